@@ -1,0 +1,228 @@
+"""The backend protocol, and the callable that ``load`` returns."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..errors import PerfguardError, UnsupportedModelError
+from ..values import map_leaves, unwrap_single
+from ..wording import brief
+from . import registry
+from .arrays import is_array, leaf_to_host, to_host
+from .libraries import is_instance
+from .onnx_model import OnnxModel
+from .runners import Binder, Call, Runner, Setup, picking
+
+FUNCTION = "a Python function"
+TORCH_MODULE = "a torch module"
+ONNX_MODEL = "an ONNX model"
+SKLEARN_METHOD = "a scikit-learn method"
+_RUNS_ON = {
+    FUNCTION: "numpy, torch, jax, cupy, torch-cuda",
+    TORCH_MODULE: "numpy, torch, onnxruntime, torch-cuda, onnxruntime-cuda",
+    ONNX_MODEL: "numpy, onnxruntime, onnxruntime-cuda",
+    SKLEARN_METHOD: "numpy, onnxruntime, onnxruntime-cuda",
+}
+
+
+def _classify(model: Any) -> tuple[str, Any]:
+    if isinstance(model, OnnxModel):
+        return ONNX_MODEL, model
+    if isinstance(model, str | os.PathLike | bytes) or is_instance(model, "onnx", "ModelProto"):
+        return ONNX_MODEL, OnnxModel.read(model)
+    if is_instance(model, "torch.nn", "Module"):
+        return TORCH_MODULE, model
+    if is_instance(getattr(model, "__self__", None), "sklearn.base", "BaseEstimator"):
+        return SKLEARN_METHOD, model
+    if callable(model):
+        return FUNCTION, model
+    fix = "Give a function, a torch module, an ONNX path, bytes or ModelProto, or a scikit-learn method."
+    if is_instance(model, "sklearn.base", "BaseEstimator"):
+        fix = "Give one of its methods, as in load(model.predict)."
+    elif is_instance(model, "onnxruntime", "InferenceSession"):
+        fix = "Give the model's path or bytes, or pass the session straight to the check."
+    raise PerfguardError(f"load() cannot take {brief(model)}. {fix}")
+
+
+class Backend:
+    """One library on one device.
+
+    To add a backend, subclass this, set ``xp``, override what differs, and name the class in the
+    entry-point group ``pytest_perfguard.backends``.
+    """
+
+    name: str
+    xp: Any = None
+
+    def unavailable(self) -> str | None:
+        """Why the backend cannot run here, or ``None`` if it can."""
+        return None
+
+    def asarray(self, x: Any) -> Any:
+        """``x`` as an array on this backend's device, with its dtype."""
+        return self.xp.asarray(leaf_to_host(x))
+
+    def to_numpy(self, x: Any) -> Any:
+        """One of this backend's arrays as a numpy array. Other values are returned as they are."""
+        return leaf_to_host(x)
+
+    def synchronize(self) -> None:
+        """Wait until all work that was started has finished."""
+
+    def load(
+        self, model: Any = None, /, *, outputs: Sequence[str | int] | None = None, **implementations: Any
+    ) -> Callable[..., Any]:
+        """A callable that runs ``model``, or this backend's implementation, on this backend."""
+        __tracebackhide__ = True
+        if (model is None) == (not implementations):
+            raise PerfguardError("load() takes one model, or one for each backend: load(numpy=f, torch=g).")
+        if outputs is not None and not (
+            isinstance(outputs, list | tuple) and outputs and all(isinstance(key, str | int) for key in outputs)
+        ):
+            raise PerfguardError(f"outputs={brief(outputs)} must be a list of names or positions, such as [0].")
+        if implementations:
+            model = self._choose(implementations)
+        kind, model = _classify(model)
+        runner = self._runner(kind, model, outputs)
+        if runner is None and implementations and kind != ONNX_MODEL and self.xp is None:
+            runner = FunctionRunner(model, self, outputs)  # written for this very backend
+        if runner is None:
+            raise UnsupportedModelError(
+                self.name,
+                f"{self.name} cannot run {kind}, which runs on: {_RUNS_ON[kind]}. "
+                "List only those in backends=[...], or give each its own: load(numpy=f, onnxruntime='m.onnx').",
+            )
+        runner.backend_name = self.name
+        return Loaded(self, runner, outputs)
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name}>"
+
+    def _choose(self, implementations: Mapping[str, Any]) -> Any:
+        given = {registry.split_names(key, "in load()")[0]: model for key, model in implementations.items()}
+        shared = ("cuda", self.name.removesuffix("-cuda")) if self.name in registry.CUDA else ()
+        for name in (self.name, *shared):
+            if name in given:
+                return given[name]
+        raise UnsupportedModelError(
+            self.name,
+            f"load() has no implementation for {self.name}, only for {', '.join(given)}. "
+            "Add one, or list only those in backends=[...].",
+        )
+
+    def _runner(self, kind: str, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+        return FunctionRunner(model, self, outputs) if kind == FUNCTION and self.xp is not None else None
+
+    def _scope(self, inputs: Any) -> Callable[[], AbstractContextManager[object]]:
+        """The library state under which these inputs are converted and used."""
+        return nullcontext
+
+    def _synchronizer(self) -> Callable[[], object] | None:
+        return None if type(self).synchronize is Backend.synchronize else self.synchronize
+
+
+def convert_arrays(asarray: Callable[[Any], Any], value: Any) -> Any:
+    """Apply ``asarray`` to each numeric dense array in ``value``."""
+
+    def convert(leaf: Any) -> Any:
+        if not is_array(leaf) or hasattr(leaf, "iloc") or hasattr(leaf, "tocsr"):
+            return leaf
+        return leaf if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMm" else asarray(leaf)
+
+    return map_leaves(convert, value)
+
+
+def with_transfers(fn: Callable[..., Any], asarray: Callable[[Any], Any], to_numpy: Callable[[Any], Any]) -> Any:
+    """``fn`` from host values to host values."""
+
+    def round_trip(*args: Any, **kwargs: Any) -> Any:
+        return map_leaves(to_numpy, fn(*convert_arrays(asarray, args), **convert_arrays(asarray, kwargs)))
+
+    return round_trip
+
+
+class FunctionRunner(Runner):
+    """Runs a function on the backend's arrays."""
+
+    def __init__(self, model: Any, backend: Backend, outputs: Sequence[str | int] | None) -> None:
+        super().__init__(model)
+        self._backend, self._outputs = backend, outputs
+        self.on_device = backend._synchronizer() is not None
+        self.requires = ("array_api_compat",)
+
+    def open(self, setup: Setup) -> Binder:
+        backend = self._backend
+
+        def finish(raw: Any) -> Any:
+            backend.synchronize()
+            return map_leaves(backend.to_numpy, raw)
+
+        def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+            fn, scope = self.model, backend._scope((args, kwargs))
+            if setup.transfers and self.on_device:
+                fn = with_transfers(fn, backend.asarray, backend.to_numpy)
+                args, kwargs = convert_arrays(leaf_to_host, (args, kwargs))
+            else:
+                with scope():
+                    args, kwargs = convert_arrays(backend.asarray, (args, kwargs))
+            return picking(Call(fn, args, kwargs, finish, scope), self._outputs)
+
+        return bind
+
+    def synchronizer(self) -> Callable[[], object] | None:
+        return self._backend._synchronizer()
+
+
+class Loaded:
+    """A model on a backend. Called directly, it takes and returns numpy values."""
+
+    def __init__(self, backend: Backend, runner: Runner, outputs: Sequence[str | int] | None) -> None:
+        self._backend, self._runner, self._outputs = backend, runner, outputs
+        self._opened: tuple[object, Binder] | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        stamp = self._runner.stamp()
+        if self._opened is None or self._opened[0] != stamp:
+            self._opened = stamp, self._runner.open(Setup())
+        call = self._opened[1](args, kwargs)
+        try:
+            output = call.run()
+        except Exception as error:
+            if cause := self._runner.explain(error, call):
+                raise PerfguardError(cause) from error
+            raise
+        self._runner.verify()
+        return unwrap_single(to_host(output))
+
+    def __repr__(self) -> str:
+        return f"<{brief(self._runner.model)} on {self._backend.name}>"
+
+
+def parts_of(loaded: Loaded) -> tuple[Backend, Runner, Sequence[str | int] | None]:
+    return loaded._backend, loaded._runner, loaded._outputs
+
+
+def runner_for(side: Any, role: str) -> Runner:
+    """The runner for whatever a check was given as a side."""
+    if isinstance(side, Loaded):
+        return side._runner
+    if is_instance(side, "torch.nn", "Module"):
+        from .torch_module import ModuleRunner
+
+        return ModuleRunner(side)
+    if is_instance(side, "onnxruntime", "InferenceSession"):
+        from .onnxruntime_backend import BareSessionRunner
+
+        return BareSessionRunner(side)
+    if callable(side):
+        return Runner(side)
+    fix = "Pass the function itself and then its arguments, as in compare(f, g, x), not f(x)."
+    if isinstance(side, str | os.PathLike | bytes) or is_instance(side, "onnx", "ModelProto"):
+        fix = "For an ONNX model, pass perfguard_backend.load(model) or an InferenceSession."
+    elif is_instance(side, "sklearn.base", "BaseEstimator"):
+        fix = "Pass one of its methods, such as model.predict."
+    raise PerfguardError(f"the {role} is not callable: got {type(side).__name__} {brief(side, 40)}. {fix}")

@@ -1,0 +1,105 @@
+"""A runner knows how to call one kind of model, with all preparation done before the call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from ..errors import PerfguardError
+from ..values import Outputs, split
+from ..wording import suggest
+
+
+class Setup(NamedTuple):
+    threads: int | None = None
+    transfers: bool = False
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True)
+class Call:
+    """``fn(*args, **kwargs)`` is all that is timed."""
+
+    fn: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    finish: Callable[[Any], Any] = unchanged  # gives the result the form that the user expects
+    scope: Callable[[], AbstractContextManager[object]] = nullcontext
+
+    def run(self) -> Any:
+        __tracebackhide__ = True
+        with self.scope():
+            return self.finish(self.fn(*self.args, **self.kwargs))
+
+
+Binder = Callable[[tuple[Any, ...], Mapping[str, Any]], Call]
+
+
+class Runner:
+    """Runs a plain callable, whose arguments keep their types. Subclasses convert them."""
+
+    backend_name: str | None = None
+    on_device = False
+    requires: tuple[str, ...] = ()  # modules that a replay needs and no pickle names
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def open(self, setup: Setup) -> Binder:
+        """Get ready for the model as it is now. The result turns arguments into a call."""
+        return lambda args, kwargs: Call(self.model, args, kwargs)
+
+    def stamp(self) -> object:
+        """Changes when ``open`` has to run again. Cheap, and so not proof against every change."""
+        return None
+
+    def synchronizer(self) -> Callable[[], object] | None:
+        return None
+
+    def explain(self, error: Exception, call: Call) -> str | None:
+        """The misuse behind an error from the model, if there is one."""
+        return None
+
+    def verify(self) -> None:
+        """Raise if the calls so far did not run where they should."""
+
+    def randomness(self) -> str | None:
+        """Why the model may give another result on each call."""
+        return None
+
+    def precision_hint(self) -> str | None:
+        return None
+
+    def exported(self) -> bytes | None:
+        """The ONNX model last made from this one."""
+        return None
+
+
+def output_positions(wanted: Sequence[str | int], names: Sequence[str]) -> list[int]:
+    positions = []
+    for key in wanted:
+        if key not in names and not (isinstance(key, int) and -len(names) <= key < len(names)):
+            raise PerfguardError(
+                f"outputs=[{key!r}]: the model has no such output. {suggest(key, names)} Positions work too."
+            )
+        positions.append(key % len(names) if isinstance(key, int) else names.index(key))
+    return positions
+
+
+def picking(call: Call, wanted: Sequence[str | int] | None) -> Call:
+    """The call, with only the ``wanted`` outputs in its result."""
+    if wanted is None:
+        return call
+
+    def finish(raw: Any) -> Outputs:
+        output = call.finish(raw)
+        node = split(output)
+        children = node.children if node else [output]
+        names = [str(name) for name in (node and node.names) or range(len(children))]
+        positions = output_positions(wanted, names)
+        return Outputs((children[at] for at in positions), (names[at] for at in positions))
+
+    return replace(call, finish=finish)

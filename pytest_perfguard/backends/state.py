@@ -1,0 +1,43 @@
+"""Global state across libraries: thread counts, settings and devices."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import threadpoolctl
+
+from .libraries import imported_libraries
+
+
+@contextlib.contextmanager
+def limit_threads(threads: int | None) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if threads:
+            # torch first: it reads its count from OpenMP, which threadpoolctl changes.
+            for library in imported_libraries():
+                stack.enter_context(library.limit_threads(threads))
+            stack.enter_context(threadpoolctl.threadpool_limits(threads))
+        yield
+
+
+def current_settings() -> dict[str, dict[str, Any]]:
+    settings = {library.name: library.settings() for library in imported_libraries()}
+    settings["threadpools"] = {}
+    for pool in threadpoolctl.threadpool_info():
+        settings["threadpools"].setdefault(pool["user_api"], pool["num_threads"])
+    return {name: values for name, values in settings.items() if values}
+
+
+@contextlib.contextmanager
+def use_settings(settings: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
+    """Apply recorded settings to the libraries that are imported."""
+    with contextlib.ExitStack() as stack:
+        for library in imported_libraries():
+            stack.enter_context(library.use_settings(settings.get(library.name, {})))
+        if pools := dict(settings.get("threadpools", {})):
+            stack.enter_context(threadpoolctl.threadpool_limits(pools))
+        yield
+
+
+def devices_in_use() -> list[str]:
+    return sorted({device for library in imported_libraries() for device in library.devices()})

@@ -1,0 +1,175 @@
+"""Export a torch module to ONNX: once per input signature, quietly, with a dynamic batch axis."""
+
+import contextlib
+import io
+import logging
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..errors import PerfguardError
+from ..values import SCALARS, Outputs, is_flat_list, leaves, map_leaves
+from ..wording import error_line
+from .arrays import fingerprint, leaf_to_host
+from .base import convert_arrays
+from .onnx_model import OnnxModel
+from .onnx_runners import Export, Exporting
+from .torch_module import device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
+
+__all__ = ["REQUIRES", "exporting", "randomness", "stamp"]
+
+REQUIRES: tuple[str, ...] = ("torch", "onnx", "onnxscript")
+_HOLE = object()  # where a tensor goes in a template of inputs or outputs
+
+
+@dataclass(frozen=True)
+class _Made:
+    signature: object
+    export: Export
+    rows: list[int | str | None]  # per input: a frozen length, a symbol, or None for a scalar
+    ranges: dict[str, tuple[float, float]]
+
+    def fits(self, tensors: Sequence[Any]) -> bool:
+        seen: dict[str, int] = {}
+        for rows, tensor in zip(self.rows, tensors, strict=True):
+            if isinstance(rows, str):
+                low, high = self.ranges.get(rows, (0, float("inf")))
+                if seen.setdefault(rows, len(tensor)) != len(tensor) or not low <= len(tensor) <= high:
+                    return False
+            elif rows is not None and rows != len(tensor):
+                return False
+        return True
+
+
+_MADE: "weakref.WeakKeyDictionary[Any, tuple[object, list[_Made]]]" = weakref.WeakKeyDictionary()
+
+
+def _hollow(value: Any) -> tuple[Any, list[Any]]:
+    """A template of ``value``, and the tensors that were taken out of it."""
+    tensors = []
+
+    def take(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor | torch.SymInt):
+            return leaf
+        tensors.append(leaf)
+        return _HOLE
+
+    return map_leaves(take, value), tensors
+
+
+def _fill(template: Any, values: Sequence[Any]) -> Any:
+    remaining = iter(values)
+    return map_leaves(lambda leaf: next(remaining) if leaf is _HOLE else leaf, template)
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """Tensors in, tensors out, so that the exporter meets no container that it does not know."""
+
+    def __init__(self, module: Any, template: Any) -> None:
+        super().__init__()
+        self.module = module
+        self.training = False  # not eval(), which would reach the user's module
+        templates = []
+        self.output_template = lambda: templates[-1]
+
+        def call(module: Any, tensors: Sequence[Any]) -> tuple[Any, ...]:
+            args, kwargs = _fill(template, tensors)
+            output_template, outputs = _hollow(module(*args, **kwargs))
+            templates.append(output_template)
+            return tuple(outputs)
+
+        self.call = call
+
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        return self.call(self.module, tensors)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    sink = io.StringIO()
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _export(module: Any, template: Any, tensors: Sequence[Any], signature: object, dynamic: bool) -> _Made:
+    flat = _Flat(module, template)
+    shapes = tuple({0: torch.export.Dim.AUTO} if dynamic and tensor.ndim else None for tensor in tensors)
+    with _quiet(), inference(module):
+        program = torch.onnx.export(
+            flat,
+            tuple(tensor.detach().clone() for tensor in tensors),  # the same tensor twice would be one input
+            dynamo=True,
+            verbose=False,
+            dynamic_shapes=(shapes,) if dynamic else None,
+        )
+        proto = program.model_proto
+    output_template = flat.output_template()
+    for leaf in leaves(output_template):
+        if leaf is not _HOLE and type(leaf) not in SCALARS and not is_flat_list(leaf):
+            raise TypeError(f"its output holds a {type(leaf).__name__}, which ONNX cannot return")
+    firsts = [next(iter(info.type.tensor_type.shape.dim), None) for info in proto.graph.input]
+    rows = [dim and (dim.dim_value if dim.HasField("dim_value") else dim.dim_param) for dim in firsts]
+    # torch assumes two or more rows for every dynamic axis, yet the graph serves fewer.
+    ranges = {
+        str(symbol): (float(bounds.lower) if bounds.lower > 2 else 0.0, float(bounds.upper))
+        for symbol, bounds in program.exported_program.range_constraints.items()
+    }
+
+    def restore(outputs: Outputs) -> Any:
+        return _fill(output_template, outputs)
+
+    return _Made(signature, Export(OnnxModel(proto.SerializeToString()), restore), rows, ranges)
+
+
+def _make(module: Any, template: Any, tensors: Sequence[Any], signature: object) -> _Made:
+    __tracebackhide__ = True
+    try:  # The module's own errors come first, with their own traceback.
+        with inference(module):
+            _Flat(module, template)(*(tensor.clone() for tensor in tensors))
+    except Exception as error:
+        if cause := dtype_misuse(module, list(tensors), error):
+            raise PerfguardError(cause) from error
+        raise
+    if tensors and tensors[0].ndim and len(tensors[0]) == 1:
+        # The exporter silently freezes an axis of length 1.
+        doubled = [torch.cat([each, each]) if each.ndim and len(each) == 1 else each for each in tensors]
+        with contextlib.suppress(Exception):
+            if (made := _export(module, template, doubled, signature, dynamic=True)).fits(tensors):
+                return made
+    try:
+        return _export(module, template, tensors, signature, dynamic=True)
+    except Exception as error:
+        raise PerfguardError(
+            f"{type(module).__name__} could not be exported to ONNX ({error_line(error.__cause__ or error)}). "
+            "Change what the error above names, or export it yourself and load the file."
+        ) from error
+
+
+def exporting(model: Any) -> Exporting:
+    state = state_of(model)
+    if model not in _MADE or _MADE[model][0] != state:
+        _MADE[model] = state, []
+    made, device = _MADE[model][1], device_of(model)
+
+    def export_for(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Export, tuple[Any, ...]]:
+        __tracebackhide__ = True
+        template, tensors = _hollow(convert_arrays(lambda value: on_device(value, device), (args, kwargs)))
+        constants = [fingerprint(leaf) for leaf in leaves(template) if leaf is not _HOLE]
+        layout = repr(map_leaves(lambda leaf: leaf is _HOLE, template))
+        signature = layout, constants, [(each.dtype, each.ndim, tuple(each.shape[1:])) for each in tensors]
+        found = next((each for each in made if each.signature == signature and each.fits(tensors)), None)
+        if found is None:
+            made.append(found := _make(model, template, tensors, signature))
+        return found.export, tuple(map(leaf_to_host, tensors))
+
+    return export_for

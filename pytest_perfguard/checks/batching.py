@@ -1,0 +1,142 @@
+"""Take rows out of batched arguments, and join the outputs of single rows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backends.arrays import is_array, take_rows
+from ..errors import PerfguardError
+from ..values import Node, map_leaves, rebuild, split
+from ..wording import brief, count
+from .case import Inputs
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list)
+
+
+def _has_axes(value: Any) -> bool:
+    return is_array(value) and len(value.shape) > 0
+
+
+def _is_axis(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def checked_axis(name: str, axis: Any) -> int:
+    if not _is_axis(axis):
+        raise PerfguardError(f"{name}={brief(axis)} is not valid: it must be a whole number, such as 0.")
+    return int(axis)
+
+
+def axes_for(in_axes: Any, args: Sequence[Any]) -> list[int | None]:
+    """One axis, or ``None``, for each argument."""
+    axes = list(in_axes) if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
+    if not all(axis is None or _is_axis(axis) for axis in axes):
+        raise PerfguardError(f"in_axes={brief(in_axes)} is not valid: give an int, None, or a tuple of those.")
+    if len(axes) != len(args):
+        raise PerfguardError(
+            f"in_axes={in_axes!r} has {count(len(axes), 'value')} for {count(len(args), 'argument')}. "
+            "Give one for each, with None for those that are not batched."
+        )
+    return [None if axis is None else int(axis) for axis in axes]
+
+
+class Batch:
+    """Which parts of the inputs are batched, and along which axis."""
+
+    def __init__(self, inputs: Inputs, axes: Sequence[int | None]) -> None:
+        self._axes = axes
+        lengths: dict[str, set[int]] = {}
+
+        def measure(name: str, value: Any, axis: int) -> Any:
+            shape = (len(value),) if _is_list(value) else tuple(value.shape)
+            if not -len(shape) <= axis < len(shape):
+                raise PerfguardError(f"{name} has shape {shape}, and so no axis {axis}. Correct in_axes.")
+            lengths.setdefault(name, set()).add(shape[axis])
+            return value
+
+        self._map(inputs, measure)
+        sizes = set().union(*lengths.values())
+        if not sizes:
+            raise PerfguardError("no argument is batched. Pass an array or a list, with an in_axes other than None.")
+        if len(sizes) > 1:
+            found = ", ".join(f"{name} has {' and '.join(map(str, sorted(each)))}" for name, each in lengths.items())
+            raise PerfguardError(
+                f"the batched arguments have unequal lengths: {found}. Make them equal, or pass what is "
+                "not batched by position, with None for it in in_axes, as in in_axes=(0, None)."
+            )
+        self.size = sizes.pop()
+        if not self.size:
+            raise PerfguardError("the batch has length 0, so there is nothing to check. Pass at least one item.")
+
+    def _map(self, inputs: Inputs, fn: Callable[[str, Any, int], Any]) -> Inputs:
+        def each(name: str, value: Any, axis: int | None) -> Any:
+            if axis is None:
+                return value
+            return map_leaves(lambda leaf: fn(name, leaf, axis) if _is_list(leaf) or _has_axes(leaf) else leaf, value, _is_list)
+
+        args, kwargs = inputs
+        return (
+            tuple(each(f"argument {at + 1}", arg, axis) for at, (arg, axis) in enumerate(zip(args, self._axes, strict=True))),
+            # A list among the keywords is a setting, such as sizes=[2, 3].
+            {
+                key: map_leaves(lambda leaf, key=key: fn(f"kwargs[{key!r}]", leaf, 0) if _has_axes(leaf) else leaf, value)  # type: ignore[misc]
+                for key, value in kwargs.items()
+            },
+        )
+
+    def take(self, inputs: Inputs, index: int | slice | list[int]) -> Inputs:
+        """An int drops the batch axis; a slice or a list keeps it."""
+        return self._map(inputs, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0]))))
+
+
+def join(outputs: list[Any], like: Any, axis: int, stack: bool) -> Any:
+    """The outputs of single items in the form of ``like``, the batched call's output.
+
+    What cannot be joined stays a list, which the diff then reports.
+    """
+    first = outputs[0]
+    # A list holds one result for each item, unless it holds a model's outputs, as from InferenceSession.run.
+    if _is_list(like) and len(like) == len(outputs) and stack:
+        return outputs
+    if not stack and all(map(_is_list, outputs)) and _is_list(like) and len(like) != len(first):
+        return [item for output in outputs for item in output]
+    likes = split(like)
+    nodes = [split(output) for output in outputs]
+    if (node := nodes[0]) and all(each and each.names == node.names and len(each.children) == len(node.children) for each in nodes):
+        columns = zip(*(each.children for each in nodes if each), strict=True)
+        parts = likes.children if likes and len(likes.children) == len(node.children) else [None] * len(node.children)
+        joined = [join(list(column), part, axis, stack) for column, part in zip(columns, parts, strict=True)]
+        return rebuild(first, Node(joined, node.names))
+    if all(output is None for output in outputs):
+        return None
+    if len(outputs) == 1 and _is_list(first) and not stack:
+        return first
+    if isinstance(like, str | int | float) and all(type(each) is type(like) and each == first for each in outputs):
+        return first  # a constant beside the results, such as a sample rate
+    try:
+        return _join_leaves(outputs, axis, stack)
+    except np.exceptions.AxisError:
+        raise PerfguardError(f"an output has shape {np.shape(first)}, and so no axis {axis}. Correct out_axis.") from None
+    except ValueError:
+        return outputs
+
+
+def _join_leaves(outputs: list[Any], axis: int, stack: bool) -> Any:
+    first = outputs[0]
+    if hasattr(first, "tocsr"):
+        import scipy.sparse
+
+        return (scipy.sparse.vstack if axis in (0, -2) else scipy.sparse.hstack)([each.reshape(1, -1) if each.ndim == 1 else each for each in outputs])
+    if hasattr(first, "iloc"):
+        import pandas
+
+        return pandas.DataFrame(outputs) if stack else pandas.concat(outputs, axis=axis)
+    if not all(isinstance(each, np.ndarray | np.generic) for each in outputs):
+        return outputs
+    library: Any = np.ma if any(np.ma.isMaskedArray(each) for each in outputs) else np
+    if not first.ndim:
+        return library.stack(outputs)
+    return (library.stack if stack else library.concatenate)(outputs, axis=axis)

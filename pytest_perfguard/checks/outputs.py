@@ -1,0 +1,91 @@
+"""Run both sides once, and judge their outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..backends.arrays import snapshot
+from ..equivalence.api import judge
+from ..equivalence.tolerance import Given
+from ..errors import PerfguardError, add_note
+from ..options import Options
+from ..results import Diff
+from ..values import Outputs, is_flat_list, split, unwrap_single
+from ..wording import brief
+from .batching import Batch
+from .case import Inputs
+from .side import Side
+
+
+def given_tolerances(options: Options) -> Given:
+    return Given(options.rtol, options.atol, options.min_cosine)
+
+
+def _presented(output: Any, other: Any) -> Any:
+    """A model's only output is a bare array, unless the other side has several: one ``post`` must fit both."""
+    has_several = split(other) is not None and not (isinstance(other, Outputs) and len(other) == 1)
+    is_zipmap = isinstance(other, list) and bool(other) and (isinstance(other[0], dict) or is_flat_list(other[0]))
+    return output if has_several and not is_zipmap else unwrap_single(output)
+
+
+@dataclass(frozen=True)
+class Duel:
+    """Two sides that should agree."""
+
+    reference: Side
+    candidate: Side
+    options: Options
+    batch: Callable[[Inputs], Batch]  # raises PerfguardError for inputs that have no rows
+    # Gives the reference's output the form of the candidate's.
+    reshape: Callable[[Any, Any], Any] = lambda reference, _: reference
+    out_axis: int = 0
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.reference, self.candidate
+
+    def run(self, inputs: Inputs) -> tuple[Any, Any]:
+        __tracebackhide__ = True
+        reference, candidate = self.reference.output(inputs), self.candidate.output(inputs)
+        return self.reshape(reference, candidate), candidate
+
+    def post(self, outputs: tuple[Any, Any]) -> tuple[Any, Any]:
+        __tracebackhide__ = True
+        results = []
+        for side, output, other in zip(self.sides, outputs, outputs[::-1], strict=True):
+            output = _presented(output, other)
+            if self.options.post:
+                try:
+                    output = snapshot(self.options.post(snapshot(output)))
+                except Exception as error:
+                    add_note(error, f"perfguard: post= raised this on the output of the {side.label}")
+                    raise
+            results.append(output)
+        return results[0], results[1]
+
+    def diff(self, compared: tuple[Any, Any], explain: bool = False) -> Diff:
+        __tracebackhide__ = True
+        return judge(*compared, given_tolerances(self.options), explain)
+
+
+def custom_objection(check: Callable[[Any, Any], Any], compared: tuple[Any, Any]) -> str | None:
+    """Why the user's own comparison rejects the outputs, if it does."""
+    __tracebackhide__ = True
+    try:
+        answer = check(*snapshot(compared))
+    except PerfguardError:
+        raise
+    except Exception as error:
+        return f"check= raised {type(error).__name__}: {str(error).strip()}".removesuffix(": ")
+    if answer is None:
+        return None
+    answer = snapshot(answer)
+    if isinstance(answer, list | tuple | dict) or np.size(answer) != 1:
+        raise PerfguardError(
+            f"check= returned {brief(answer)}, which is not one answer. Return one bool, as with .all(), or raise."
+        )
+    if isinstance(answer, Diff) and not answer:
+        return f"check= returned a diff: {answer}"
+    return None if answer else f"check= returned {answer}"

@@ -1,0 +1,240 @@
+"""Walk two nested outputs, and pair up their leaves."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backends.arrays import leaf_to_host
+from ..backends.libraries import is_instance
+from ..errors import PerfguardError
+from ..values import SCALARS, Node, Outputs, check_depth, leaves, split
+from ..wording import brief, count, some
+
+_LONGEST_TUPLE = 16  # up to here, the numbers of a tuple are separate results, each with its own scale
+
+
+class Pair(NamedTuple):
+    path: str
+    reference: Any = None
+    candidate: Any = None
+    problem: str = ""  # if set, the two cannot be paired
+
+
+def _child(path: str, key: Any, is_name: bool) -> str:
+    if is_name and isinstance(key, str):
+        return f"{path}.{key}" if path else key
+    return f"{path}[{key!r}]"
+
+
+def _is_frame(value: Any) -> bool:
+    return is_instance(value, "pandas", "DataFrame")
+
+
+def _is_pandas(value: Any) -> bool:
+    return type(value).__module__.startswith("pandas") and hasattr(value, "shape")
+
+
+def _plain(value: Any) -> Any:
+    """Without pandas: a frame as a dict of columns, a column as an array."""
+    if not _is_pandas(value):
+        return value
+    from ..backends.pandas_library import column_values, columns_of
+
+    return columns_of(value) if _is_frame(value) else column_values(value)
+
+
+def _node(value: Any) -> Node | None:
+    if type(value) is list:
+        return Node(value)
+    if isinstance(value, np.ndarray | np.void) and value.dtype.names:
+        return Node([value[name] for name in value.dtype.names], value.dtype.names)
+    if node := split(value):
+        return node
+    if type(value) in SCALARS or hasattr(value, "shape") or callable(value):
+        return None
+    # An object with its own == may hold arrays, for which that raises or is too strict.
+    fields = getattr(value, "__dict__", None)
+    if attributes := getattr(type(value), "__attrs_attrs__", None):
+        fields = {attribute.name: getattr(value, attribute.name) for attribute in attributes}
+    if not fields or isinstance(value, numbers.Number) or isinstance(value, Enum):
+        return None
+    has_equality = type(value).__eq__ is not object.__eq__
+    if has_equality and not any(isinstance(leaf, float) or hasattr(leaf, "shape") for leaf in leaves(fields)):
+        return None
+    return Node(list(fields.values()), list(fields))
+
+
+def _zipmap(value: Any) -> Any:
+    """A list of {label: probability} as a matrix, in float32 if that is what the Python floats were."""
+    if type(value) is not list or not value or type(value[0]) is not dict or not value[0]:
+        return None
+    labels = value[0].keys()
+    if not all(type(row) is dict and row.keys() == labels and set(map(type, row.values())) == {float} for row in value):
+        return None
+    matrix = np.array([[row[label] for label in labels] for row in value])
+    with np.errstate(all="ignore"):
+        narrow = matrix.astype(np.float32)
+    return narrow if np.array_equal(narrow, matrix, equal_nan=True) else matrix
+
+
+def _stacked(value: Any, must: bool, depth: int = 0) -> Any:
+    """A sequence of scalars, or of such sequences, as one array; of arrays too if it ``must``."""
+    check_depth(depth)
+    kinds = set(map(type, value))
+    if not kinds:
+        return np.empty(0) if must else None
+    if kinds <= {list, tuple} and (must or tuple not in kinds):
+        parts = [_stacked(value[0], must, depth + 1)]
+        if parts[0] is None:
+            return None
+        parts += [_stacked(part, must, depth + 1) for part in value[1:]]
+    elif all(kind in SCALARS or issubclass(kind, np.generic) for kind in kinds):
+        if len(kinds) > 1 and not must:
+            return None
+        array = np.array(value)
+        # numpy would round huge integers, turn numbers beside strings into text, and drop trailing NULs.
+        has_huge = array.dtype.kind == "f" and int in kinds and bool((np.abs(array) >= 2**53).any())
+        return np.array(value, object) if has_huge or array.dtype.kind in "SU" else array
+    elif must:
+        parts = [leaf_to_host(part) for part in value]
+    else:
+        return None
+    if not all(type(part) is np.ndarray or isinstance(part, np.generic) for part in parts):
+        return None
+    if len({part.shape for part in parts}) > 1 or len({part.dtype.kind for part in parts}) > 1 + must:
+        return None
+    return np.stack(parts)
+
+
+def _describe(value: Any, node: Node | None) -> str:
+    if node:
+        inside = some(node.names) if node.names else count(len(node.children), "item")
+        return f"{'ONNX outputs' if isinstance(value, Outputs) else type(value).__name__} ({inside})"
+    return f"an array of shape {tuple(value.shape)}" if getattr(value, "shape", ()) else brief(value, 30)
+
+
+def _like(value: Any, node: Node, other: Any) -> Any:
+    """The container in the form of ``other``, which is a leaf; ``None`` if it has none."""
+    if node.names is not None and not isinstance(value, Outputs):
+        return None
+    if (matrix := _zipmap(value)) is not None:
+        return matrix
+    only = node.children[0] if len(node.children) == 1 else None
+    if isinstance(value, Outputs) or other is None:
+        return only
+    stacked = _stacked(node.children, must=True)
+    if only is not None and type(only) not in SCALARS and getattr(stacked, "shape", None) != np.shape(other):
+        return only
+    return stacked
+
+
+def _frames(path: str, reference: Any, candidate: Any, depth: int) -> Iterator[Pair]:
+    both = (reference, candidate)
+    if all(hasattr(value, "iloc") for value in both) and not reference.index.equals(candidate.index):
+        labels = (_plain(value.index) for value in both)
+        yield from align(*labels, _child(path, "index", True), depth + 1)
+    plain = [_plain(value) for value in both]
+    for index, (value, other) in enumerate(zip(both, plain[::-1], strict=True)):
+        if _is_frame(value) and not isinstance(other, Mapping):
+            columns = list(plain[index].values())
+            if isinstance(other, np.ndarray) and other.shape == value.shape:
+                plain[1 - index] = dict(zip(plain[index], other.T, strict=True))
+            elif columns and not isinstance(other, Outputs):
+                is_mixed = len({column.dtype.kind for column in columns}) > 1
+                plain[index] = value.to_numpy(object) if is_mixed else np.ma.stack(columns, axis=1)
+    yield from align(*plain, path, depth + 1)
+
+
+def _by_position(path: str, names: Any, ones: Sequence[Any], others: Sequence[Any], depth: int) -> Iterator[Pair]:
+    for index, (one, other) in enumerate(zip(ones, others, strict=True)):
+        yield from align(one, other, _child(path, names[index] if names else index, bool(names)), depth + 1)
+
+
+def _containers(path: str, reference: Any, candidate: Any, ones: Node, others: Node, depth: int) -> Iterator[Pair]:
+    from_onnx = isinstance(reference, Outputs) or isinstance(candidate, Outputs)
+    if ones.names is not None and others.names is not None and not (from_onnx and set(ones.names).isdisjoint(others.names)):
+        wanted, got = (dict(zip(node.names or (), node.children, strict=True)) for node in (ones, others))
+        for name in {**wanted, **got}:
+            if name in wanted and name in got:
+                yield from align(wanted[name], got[name], _child(path, name, True), depth + 1)
+            # ONNX cannot return None, and a model output leaves such a field out.
+            elif wanted.get(name, got.get(name)) is not None or not (from_onnx or _has_fields(reference, candidate)):
+                side = "reference" if name in wanted else "candidate"
+                yield Pair(_child(path, name, True), problem=f"only the {side} has this output; pick outputs with post=")
+        return
+    names = ones.names or others.names
+    if from_onnx:
+        flat = [
+            list(value) if isinstance(value, Outputs) else [leaf for leaf in leaves(value, _is_zipmap) if leaf is not None]
+            for value in (reference, candidate)
+        ]
+        if len(flat[0]) == len(flat[1]) and len(ones.children) != len(others.children):
+            names = next(value.names for value in (reference, candidate) if isinstance(value, Outputs))
+            yield from _by_position(path, names, flat[0], flat[1], depth)
+            return
+    is_ordered = from_onnx or all(node.names is None or isinstance(value, tuple) for value, node in ((reference, ones), (candidate, others)))
+    if is_ordered and len(ones.children) == len(others.children):
+        yield from _by_position(path, names, ones.children, others.children, depth)
+    else:
+        yield _unpaired(path, reference, candidate)
+
+
+def _has_fields(*values: Any) -> bool:
+    return any(dataclasses.is_dataclass(value) for value in values)
+
+
+def _is_zipmap(value: Any) -> bool:
+    return _zipmap(value) is not None
+
+
+def _unpaired(path: str, reference: Any, candidate: Any) -> Pair:
+    wanted, got = (_describe(value, _node(value)) for value in (reference, candidate))
+    return Pair(path, problem=f"the reference is {wanted}, the candidate {got}")
+
+
+def _as_arrays(reference: Any, candidate: Any) -> tuple[Any, Any] | None:
+    """Two plain sequences that are really arrays."""
+    both = (reference, candidate)
+    if not all(type(value) in (list, tuple) for value in both):
+        return None
+    if all(type(value) is tuple and len(value) <= _LONGEST_TUPLE for value in both):
+        return None
+    if (one := _zipmap(reference)) is not None and _is_zipmap(candidate) and reference[0].keys() == candidate[0].keys():
+        return one, _zipmap([{label: row[label] for label in reference[0]} for row in candidate])
+    one = _stacked(reference, must=False)
+    other = None if one is None else _stacked(candidate, must=False)
+    return None if other is None else (one, other)
+
+
+def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Iterator[Pair]:
+    check_depth(depth)
+    reference, candidate = (value if split(value) else leaf_to_host(value) for value in (reference, candidate))
+    if _is_pandas(reference) or _is_pandas(candidate):
+        yield from _frames(path, reference, candidate, depth)
+        return
+    if arrays := _as_arrays(reference, candidate):
+        yield Pair(path, *arrays)
+        return
+    ones, others = _node(reference), _node(candidate)
+    for value, other in ((reference, candidate), (candidate, reference)):
+        # A model's only output may itself be a list, such as a ZipMap.
+        if isinstance(value, Outputs) and len(value) == 1 and type(other) is list and (len(other) != 1 or _is_zipmap(other)):
+            unwrapped = (value[0], other) if value is reference else (other, value[0])
+            yield from align(*unwrapped, path or value.names[0], depth + 1)
+            return
+    if ones and others:
+        yield from _containers(path, reference, candidate, ones, others, depth)
+    elif ones and (same := _like(reference, ones, candidate)) is not None:
+        yield from align(same, candidate, path, depth + 1)
+    elif others and (same := _like(candidate, others, reference)) is not None:
+        yield from align(reference, same, path, depth + 1)
+    elif ones or others or (reference is None) != (candidate is None):
+        yield _unpaired(path, reference, candidate)
+    elif callable(reference) or callable(candidate):
+        raise PerfguardError(f"{path or 'the output'} is a function, which cannot be compared. Call it, or drop it with post=.")
+    else:
+        yield Pair(path, reference, candidate)

@@ -1,0 +1,49 @@
+"""``diff``: compare two values, and say how they differ."""
+
+from typing import Any
+
+from ..errors import NestingError, PerfguardError
+from ..options import TOLERANCES, checked_value
+from ..results import Diff
+from ..wording import suggest
+from .leaves import compare_values
+from .tolerance import Given
+
+_OUTPUTS_WITH_HINTS = 3
+
+
+def judge(reference: Any, candidate: Any, given: Given, explain: bool = True) -> Diff:
+    outputs, pending = [], []
+    try:
+        for compared in compare_values(reference, candidate, given):
+            outputs.append(compared.output)
+            if explain and not compared.output.ok and len(pending) < _OUTPUTS_WITH_HINTS:
+                pending.append(compared)
+    except RecursionError:  # through object arrays, which the depth count does not follow
+        raise NestingError("the value contains itself. Return only the arrays that matter.") from None
+    ok = all(output.ok for output in outputs)
+    if ok and not any(output.informative for output in outputs):
+        raise PerfguardError(
+            "there is nothing to compare: both sides are None, empty, masked or NaN throughout. "
+            "Return the result from both callables; to time them alone, pass check=False."
+        )
+    hints = [
+        f"{each.output.path}: {hint}" if len(outputs) > 1 else hint for each in pending for hint in each.hints()
+    ]
+    largest = max((output.max_abs for output in outputs if output.max_abs is not None), default=None)
+    if any(output.problem for output in outputs):
+        largest = None  # part of the output was not compared, so there is no true maximum
+    return Diff(ok, largest, tuple(outputs), tuple(hints))
+
+
+def diff(reference: Any, candidate: Any, **tolerances: float | None) -> Diff:
+    """Compare two values: arrays of any library, scalars, or containers of them.
+
+    ``rtol`` and ``atol`` default by the reference's dtype and scale; ``min_cosine`` takes their place.
+    """
+    __tracebackhide__ = True
+    for name in tolerances:
+        if name not in TOLERANCES:
+            raise PerfguardError(f"diff() has no option {name!r}. {suggest(name, TOLERANCES)}")
+    given = Given(**{name: checked_value(name, value, "in diff()") for name, value in tolerances.items()})
+    return judge(reference, candidate, given)

@@ -1,0 +1,233 @@
+"""Compare one pair of leaves: dense, masked or sparse arrays, and scalars of any kind."""
+
+import datetime
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backends.arrays import Array
+from ..errors import PerfguardError
+from ..results import OutputDiff, atol_advice
+from ..wording import brief, count
+from .align import align
+from .chunks import chunks
+from .cosine import row_cosines
+from .hints import shape_hints, value_hints
+from .scan import scan_arrays
+from .tolerance import Given, Tolerance, is_float, magnitudes, sample, tolerance_for
+
+_EXACT = Tolerance(0.0, 0.0, "always for booleans")
+
+
+class Compared(NamedTuple):
+    output: OutputDiff
+    hints: Callable[[], list[str]] = list
+    # For plots: what was scanned, and against what.
+    numeric: tuple[Array, Array, Tolerance] | None = None
+
+
+def _is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocoo")
+
+
+def _family(dtype: np.dtype[Any]) -> str:
+    if dtype.kind in "biu" or is_float(dtype) or dtype.name.startswith(("int", "uint")):
+        return "numbers"
+    return {"U": "text", "T": "text", "S": "bytes", "M": "dates", "m": "durations"}.get(dtype.kind, "objects")
+
+
+def _from_objects(array: Array) -> Array:
+    """An object array of plain numbers or dates in the dtype that holds them without loss."""
+    items = array.reshape(-1).tolist()
+    kinds = set(map(type, items))
+    if kinds and all(issubclass(kind, float | complex | np.inexact) for kind in kinds):
+        return np.array(items).reshape(array.shape)
+    if kinds and all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        if all(abs(item) < 2**53 for item in items if isinstance(item, int | np.integer)):
+            return np.array(items).reshape(array.shape)
+    elif kinds and kinds <= {datetime.date, datetime.datetime} and not any(getattr(item, "tzinfo", None) for item in items):
+        return array.astype("datetime64[us]")
+    elif kinds == {datetime.timedelta}:
+        return array.astype("timedelta64[us]")
+    return array
+
+
+def _as_array(value: Any) -> Array:
+    if isinstance(value, np.ndarray | np.generic) or type(value) in (bool, float, complex):
+        array = np.asarray(value)
+    else:
+        array = np.empty((), object)
+        array[()] = value
+    return _from_objects(array) if array.dtype.kind == "O" else array
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.str_ | np.bytes_):
+        value = value.item()
+    return str(value) if isinstance(value, np.generic) else brief(value, 24)
+
+
+def _position(index: tuple[int, ...]) -> str:
+    return f"[{', '.join(map(str, index))}]" if index else ""
+
+
+def _at(output: OutputDiff, index: tuple[int, ...] | None, reference: Array, candidate: Array) -> OutputDiff:
+    if index is None:
+        return output
+    one, other = _text(reference[index]), _text(candidate[index])
+    return replace(output, at=_position(index), reference=one, candidate=other, worst_row=index[0] if index else None)
+
+
+def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Given) -> Compared:
+    is_boolean = reference.dtype.kind == "b"
+    tolerance = _EXACT if is_boolean else tolerance_for(reference, candidate, given)
+    scan = scan_arrays(reference, candidate, tolerance)
+    output = replace(
+        output,
+        outside=scan.outside,
+        misplaced=scan.misplaced,
+        max_abs=scan.max_abs,
+        max_rel=scan.max_rel if is_float(reference.dtype) else None,
+        tolerance=str(tolerance),
+        would_pass=atol_advice(scan.atol_needed) if scan.outside and not is_boolean else "",
+        informative=scan.nan_in_both < reference.size,
+    )
+    output = _at(output, scan.at, reference, candidate)
+    if scan.outside and (large := float(magnitudes(sample(reference)).max())):
+        output = replace(output, share_of_range=scan.max_abs / large)
+    # The cosine of single numbers would check their sign alone.
+    if given.min_cosine is not None and is_float(reference.dtype) and reference.ndim and reference.shape[-1] > 1:
+        cosines = row_cosines(reference, candidate, given.min_cosine)
+        found = f"{math.floor(cosines.lowest * 1e6) / 1e6:.6f}"
+        output = replace(
+            output,
+            outside=cosines.below,
+            size=cosines.rows,
+            tolerance=f"min_cosine={given.min_cosine:g} for each row; the lowest is {found}",
+            would_pass=f"min_cosine={found} would pass" if cosines.below and cosines.lowest > 0 else "",
+        )
+        if not scan.misplaced:
+            row = cosines.at[0] if cosines.at else None
+            output = replace(output, at=_position(cosines.at), reference="", candidate="", worst_row=row)
+    return Compared(output, lambda: value_hints(reference, candidate, tolerance, scan), (reference, candidate, tolerance))
+
+
+def _same_object(one: Any, other: Any, given: Given) -> bool:
+    if any(isinstance(item, float | complex | list | tuple | dict) or hasattr(item, "shape") for item in (one, other)):
+        if not any(isinstance(item, int) for item in (one, other)):
+            return all(compared.output.ok for compared in compare_values(one, other, given))
+    elif one is not None and type(one).__eq__ is object.__eq__ and type(one) is type(other) and not isinstance(one, Enum):
+        raise PerfguardError(
+            f"a {type(one).__name__} has neither fields nor its own ==, so it cannot be compared. "
+            "Turn it into arrays with post=, or compare it yourself with check=."
+        )
+    elif _is_exact_number(one) and _is_exact_number(other):
+        return abs(Fraction(one) - Fraction(other)) <= Fraction(given.atol or 0) + Fraction(given.rtol or 0) * abs(Fraction(one))
+    return bool(np.all(one == other)) or (one != one and other != other)
+
+
+def _is_exact_number(item: Any) -> bool:
+    return isinstance(item, numbers.Rational) or (isinstance(item, Decimal) and item.is_finite())
+
+
+def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Given) -> Compared:
+    """Text, dates, and whatever an object array holds."""
+    outside, first, missing, gaps = 0, None, 0, []
+    for place, (one, other) in chunks(reference, candidate):
+        if "O" in (one.dtype.kind, other.dtype.kind):
+            pairs = list(zip(one.tolist(), other.tolist(), strict=True))
+            differs = np.array([a != b if type(a) is type(b) is str else not _same_object(a, b, given) for a, b in pairs])
+            missing += sum(a is None and b is None for a, b in pairs)
+            gaps += [abs(Fraction(a) - Fraction(b)) for a, b in pairs if _is_exact_number(a) and _is_exact_number(b)]
+        else:
+            both_missing = (one != one) & (other != other)
+            differs = (one != other) & ~both_missing
+            missing += int(np.count_nonzero(both_missing))
+        outside += int(np.count_nonzero(differs))
+        if first is None and differs.any():
+            first = place.index_of(differs.argmax())
+    largest = max(gaps, default=None)
+    max_abs = None if largest is None else int(largest) if largest.denominator == 1 else float(largest)
+    output = replace(output, outside=outside, max_abs=max_abs, informative=missing < reference.size)
+    return Compared(_at(output, first, reference, candidate))
+
+
+def _dense(output: OutputDiff, reference: Array, candidate: Array, given: Given) -> Compared:
+    families = _family(reference.dtype), _family(candidate.dtype)
+    if not reference.size:
+        return Compared(replace(output, max_abs=0.0))
+    if families == ("numbers", "numbers"):
+        return _numbers(output, reference, candidate, given)
+    if families[0] != families[1] and "objects" not in families:
+        return Compared(replace(output, problem=f"the reference holds {families[0]}, the candidate {families[1]}"))
+    return _exactly(output, reference, candidate, given)
+
+
+def _sparse(output: OutputDiff, reference: Any, candidate: Any, given: Given) -> Compared:
+    """Compare the values at every position where either side stores one."""
+    if given.min_cosine is not None:
+        raise PerfguardError("min_cosine does not apply to two sparse arrays. Use rtol and atol, or densify with post=.")
+    both = [value.tocoo(copy=True) for value in (reference, candidate)]
+    for each in both:
+        each.sum_duplicates()
+    coordinates = np.concatenate([np.stack(each.coords) for each in both], axis=1)
+    order = np.lexsort(coordinates[::-1])
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = np.diff(coordinates[:, order], axis=1).any(axis=0)
+    slots = np.empty(len(order), np.intp)
+    slots[order] = np.cumsum(is_new) - 1
+    one, other = (np.zeros(int(is_new.sum()), each.dtype) for each in both)
+    one[slots[: both[0].nnz]], other[slots[both[0].nnz :]] = both[0].data, both[1].data
+    compared = _dense(output, one, other, given)
+    output = replace(compared.output, informative=compared.output.informative or len(one) < output.size)
+    if output.worst_row is not None:
+        index = tuple(map(int, coordinates[:, order[is_new][output.worst_row]]))
+        output = replace(output, at=_position(index), worst_row=index[0])
+    return compared._replace(output=output)
+
+
+def _masked(output: OutputDiff, reference: Any, candidate: Any, given: Given) -> Compared:
+    mask, other_mask = np.ma.getmaskarray(reference), np.ma.getmaskarray(candidate)
+    if number := int(np.count_nonzero(mask != other_mask)):
+        first = tuple(map(int, np.argwhere(mask != other_mask)[0]))
+        return Compared(replace(output, problem=f"the masks differ in {count(number, 'place')}, first at {_position(first)}"))
+    one, other = (np.array(np.ma.getdata(value)) for value in (reference, candidate))
+    for array in (one, other):
+        array[mask] = np.zeros((), array.dtype)
+    compared = _dense(output, one, other, given)
+    shows_something = compared.output.informative and bool((~mask & (one == one)).any())
+    return compared._replace(output=replace(compared.output, informative=shows_something))
+
+
+def compare_leaves(path: str, reference: Any, candidate: Any, given: Given) -> Compared:
+    if reference is None and candidate is None:
+        return Compared(OutputDiff(path, dtype="None", informative=False))
+    one, other = (value if _is_sparse(value) or np.ma.is_masked(value) else _as_array(value) for value in (reference, candidate))
+    dtypes = dict.fromkeys(value.dtype.name if value.ndim or value.dtype.kind != "O" else type(value[()]).__name__ for value in (one, other))
+    output = OutputDiff(path, str(one.shape), " vs ".join(dtypes), math.prod(one.shape))
+    if one.shape != other.shape:
+        output = replace(output, problem=f"the reference has shape {one.shape}, the candidate {other.shape}")
+        are_numbers = all(type(value) is np.ndarray and _family(value.dtype) == "numbers" for value in (one, other))
+        return Compared(output, lambda: list(shape_hints(one, other, given)) if are_numbers else [])
+    if _is_sparse(one) and _is_sparse(other):
+        return _sparse(output, one, other, given)
+    # Beside a dense array of the same shape, a dense copy is affordable.
+    one, other = (value.toarray() if _is_sparse(value) else value for value in (one, other))  # type: ignore[union-attr]
+    return (_masked if np.ma.is_masked(one) or np.ma.is_masked(other) else _dense)(output, one, other, given)
+
+
+def compare_values(reference: Any, candidate: Any, given: Given) -> Iterator[Compared]:
+    """Compare each pair of leaves of two nested values."""
+    for pair in align(reference, candidate):
+        path = pair.path or "output"
+        if pair.problem:
+            yield Compared(OutputDiff(path, problem=pair.problem))
+        else:
+            yield compare_leaves(path, pair.reference, pair.candidate, given)

@@ -1,0 +1,169 @@
+"""One pass over two numeric arrays of the same shape."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ..backends.arrays import Array
+from .chunks import Place, chunks
+from .tolerance import Tolerance, is_float
+
+_EXACT_IN_FLOAT64 = 2**53
+
+
+@dataclass
+class Scan:
+    outside: int = 0
+    misplaced: int = 0  # NaNs and infinities
+    nan_in_both: int = 0
+    max_abs: float = 0
+    max_rel: float = 0.0
+    atol_needed: float = 0.0
+    at: tuple[int, ...] | None = None  # of the largest difference among those outside the tolerance
+    distance_at: float = 0.0
+    bad_rows: Array | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not (self.outside or self.misplaced)
+
+    def note_worst(self, distance: float, place: Place, position: Any) -> None:
+        if self.at is None or distance > self.distance_at:
+            self.at, self.distance_at = place.index_of(position), distance
+
+    def note_rows(self, place: Place, is_bad: Array) -> None:
+        if self.bad_rows is not None:
+            rows, has_bad = place.rows_with(is_bad)
+            self.bad_rows[rows] |= has_bad
+
+
+def _widen(array: Array, other: Array) -> Array:
+    wide = np.complex128 if array.dtype.kind == "c" else np.float64
+    is_long = any(each.dtype.char in "gG" for each in (array, other))
+    return array.astype(np.promote_types(wide, np.longdouble) if is_long else wide, copy=False)
+
+
+def _is_huge_integer(array: Array) -> bool:
+    if array.dtype.kind not in "iu" or array.itemsize < 8:
+        return False
+    return max(int(array.max()), -int(array.min())) >= _EXACT_IN_FLOAT64 // 2
+
+
+def _exact_distance(reference: Array, candidate: Array, finite: Array) -> Array:
+    """For integers that float64 would round."""
+    if reference.dtype.kind == candidate.dtype.kind:
+        high, low = np.maximum(reference, candidate), np.minimum(reference, candidate)
+        distance: Array = high.astype(np.uint64) - low.astype(np.uint64)  # wraps to the true gap
+        return distance
+    gaps = [
+        abs(Fraction(one.real) - Fraction(other.real)) + Fraction(abs(one.imag - other.imag)) if is_finite else 0
+        for one, other, is_finite in zip(reference.tolist(), candidate.tolist(), finite, strict=True)
+    ]
+    return np.array([int(gap) if gap == int(gap) else float(gap) for gap in gaps], object)
+
+
+def _same_special(reference: Array, candidate: Array) -> tuple[Array, Array]:
+    both_nan = np.isnan(reference) & np.isnan(candidate)
+    return both_nan | (reference == candidate), both_nan
+
+
+def _careful(scan: Scan, place: Place, reference: Array, candidate: Array, rtol: float, atol: Any) -> None:
+    wide, other = _widen(reference, candidate), _widen(candidate, reference)
+    distance, size = np.abs(other - wide), np.abs(wide)
+    finite = np.isfinite(wide) & np.isfinite(other)
+    if not finite.all():
+        same, both_nan = _same_special(wide, other)
+        scan.nan_in_both += int(np.count_nonzero(both_nan))
+        is_misplaced = ~(finite | same)
+        if number := int(np.count_nonzero(is_misplaced)):
+            scan.misplaced += number
+            scan.note_worst(math.inf, place, is_misplaced.argmax())
+            scan.note_rows(place, is_misplaced)
+        distance[~finite], size[~finite] = 0, 0
+    if _is_huge_integer(reference) or _is_huge_integer(candidate):
+        exact = _exact_distance(reference, candidate, finite)
+        largest, distance = exact.max(keepdims=True).tolist()[0], exact.astype(np.float64)
+    elif is_float(reference.dtype) or is_float(candidate.dtype):
+        largest = float(distance.max())
+    else:
+        largest = int(distance.max())
+    scan.max_abs = max(largest, scan.max_abs)
+    scan.max_rel = max(scan.max_rel, float(np.divide(distance, size, np.zeros_like(size), where=size > 0).max()))
+    needed = distance - rtol * size if rtol else distance
+    scan.atol_needed = max(scan.atol_needed, float(needed.max()))
+    is_outside = distance > (atol + rtol * size if rtol else atol)
+    if number := int(np.count_nonzero(is_outside)):
+        scan.outside += number
+        worst = np.where(is_outside, distance, -1).argmax()
+        scan.note_worst(float(distance[worst]), place, worst)
+        scan.note_rows(place, is_outside)
+
+
+def _quick(scan: Scan, place: Place, reference: Array, candidate: Array, rtol: float, atol: float) -> bool:
+    """In the arrays' own precision, going to float64 only for elements where rounding could matter.
+
+    Returns False, having changed nothing, for a chunk with NaNs, infinities or an overflow.
+    """
+    distance = candidate - reference
+    np.abs(distance, out=distance)
+    largest = float(distance.max())
+    if not largest or not math.isfinite(largest):
+        return not largest
+    size = np.abs(reference)
+    scratch = distance / size
+    relative = float(scratch.max())
+    if not math.isfinite(relative):
+        relative = float(scratch.max(where=size > 0, initial=0))
+    scan.max_rel = max(scan.max_rel, relative)
+
+    def exact(at: Array) -> Array:
+        return np.abs(candidate[at].astype(np.float64) - reference[at])  # type: ignore[no-any-return]
+
+    info = np.finfo(reference.dtype)
+    if largest * (1 + float(info.eps)) > scan.max_abs:
+        scan.max_abs = max(scan.max_abs, float(exact(np.flatnonzero(distance == largest)).max()))
+    if relative < 0.99 * rtol and size.min() > 0:
+        return True
+    np.multiply(size, rtol, out=scratch)
+    needed = np.subtract(distance, scratch, out=scratch)
+    most_needed = float(needed.max())
+    scan.atol_needed = max(scan.atol_needed, most_needed)
+    doubt = 4 * float(info.eps) * (largest + atol) + 4 * float(info.smallest_subnormal)
+    if not most_needed > atol - doubt:
+        return True
+    is_outside, may_be_outside = needed > atol + doubt, needed > atol - doubt
+    number = int(np.count_nonzero(is_outside))
+    if np.count_nonzero(may_be_outside) > number:
+        close = np.flatnonzero(may_be_outside ^ is_outside)
+        is_outside[close] = exact(close) > atol + rtol * size[close].astype(np.float64)
+        number = int(np.count_nonzero(is_outside))
+    if number:
+        scan.outside += number
+        if scan.at is None or largest > scan.distance_at:
+            worst = np.multiply(distance, is_outside, out=scratch).argmax()
+            scan.note_worst(float(distance[worst]), place, worst)
+        scan.note_rows(place, is_outside)
+    return True
+
+
+def scan_arrays(reference: Array, candidate: Array, tolerance: Tolerance) -> Scan:
+    scan = Scan(bad_rows=np.zeros(len(reference), bool) if reference.ndim > 1 and reference.size > len(reference) else None)
+    rtol, atol = tolerance.rtol, tolerance.atol
+    by_column = [np.broadcast_to(atol, reference.shape)] if isinstance(atol, np.ndarray) else []
+    is_plain = reference.dtype == candidate.dtype and reference.dtype in (np.float32, np.float64)
+    is_whole = not is_float(reference.dtype) and reference.dtype == candidate.dtype
+    with np.errstate(all="ignore"):
+        for place, (one, other, *atols) in chunks(reference, candidate, *by_column):
+            if is_whole and np.array_equal(one, other):
+                continue
+            if is_plain and not atols and _quick(scan, place, one, other, rtol, float(atol)):
+                continue
+            _careful(scan, place, one, other, rtol, atols[0] if atols else atol)
+    if scan.misplaced:
+        scan.max_abs = math.inf
+    elif is_float(reference.dtype) or is_float(candidate.dtype):
+        scan.max_abs = float(scan.max_abs)
+    return scan

@@ -1,0 +1,163 @@
+"""Default tolerances, from the reference's dtype and scale."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backends.arrays import Array
+from .chunks import chunks
+
+_SAMPLE = 2048
+_FEW = 16  # with fewer distinct magnitudes, a quartile says little about scale
+_COLUMN_SAMPLE, _FEWEST_ROWS, _MOST_COLUMNS = 64, 8, 4096
+_COLUMN_APART = 30  # chance alone hardly ever puts a column's scale this far from the whole array's
+
+
+class Given(NamedTuple):
+    """The user's tolerances."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    min_cosine: float | None = None
+
+
+class Precision(NamedTuple):
+    name: str
+    rtol: float
+    per_scale: float  # atol as a share of the scale
+    floor: float  # the most that atol grants for cancellation, whatever the scale
+    eps: float
+    smallest: float = 0.0
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float | Array  # one, or one for each column
+    origin: str
+
+    def __str__(self) -> str:
+        if not self.rtol and not np.any(self.atol):
+            return f"exact ({self.origin})"
+        low, high = np.min(self.atol), np.max(self.atol)
+        atol = f"{low:.2g}" if low == high else f"{low:.2g} to {high:.2g} by column"
+        return f"rtol={self.rtol:.2g}, atol={atol} ({self.origin})"
+
+
+_FLOAT32 = Precision("float32", 1e-4, 1e-4, 1e-5, 2.0**-23)
+_FLOAT64 = Precision("float64", 1e-9, 1e-9, 1e-11, 2.0**-52)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "fc" or dtype.name.startswith(("bfloat", "float"))
+
+
+@functools.cache
+def precision_of(dtype: np.dtype[Any]) -> Precision:
+    if dtype.kind in "fc" and dtype.itemsize >= 4:
+        return _FLOAT32 if np.finfo(dtype).bits == 32 else _FLOAT64
+    import ml_dtypes
+
+    info = ml_dtypes.finfo(dtype.newbyteorder("="))
+    eps, smallest = float(info.eps), float(info.smallest_subnormal)
+    if dtype.itemsize == 1:  # a storage format: one step of rounding, and no more
+        return Precision(dtype.name, min(eps, 0.25), 0.0, 0.0, eps, smallest)
+    return Precision(dtype.name, 4 * eps, 16 * eps, eps / 8, eps, smallest)
+
+
+def magnitudes(array: Array) -> Array:
+    """In float64, with 0 for NaN and infinities."""
+    with np.errstate(all="ignore"):
+        values = np.abs(array.astype(np.complex128 if array.dtype.kind == "c" else np.float64))
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def spread(length: int, most: int) -> Array:
+    """Up to ``most`` positions, without the regular step that could fall in line with rows."""
+    if length <= most:
+        return np.arange(length)
+    return (np.arange(most) * ((math.sqrt(5) - 1) / 2) % 1 * length).astype(np.intp)
+
+
+def sample(array: Array, most: int = _SAMPLE) -> Array:
+    if array.size <= most:
+        return array.reshape(-1)
+    picked: Array = array[np.unravel_index(spread(array.size, most), array.shape)]
+    return picked
+
+
+def _lower_quartiles(columns: Array) -> tuple[Array, Array, Array]:
+    """Per column of magnitudes: the lower quartile of the distinct ones, their number, and their clusters'.
+
+    Magnitudes that agree to 12 bits count once, so that scores with -1e9 added do not set the scale.
+    """
+    ordered = np.sort(columns, axis=0)
+    clusters = ordered.view(np.int64) >> 40
+    starts, is_new = ordered > 0, ordered > 0
+    starts[1:] &= clusters[1:] != clusters[:-1]
+    is_new[1:] &= ordered[1:] != ordered[:-1]
+    ranks = np.cumsum(starts, axis=0)
+    at = np.argmax(ranks > (ranks[-1] - 1) // 4, axis=0)
+    return ordered[at, np.arange(ordered.shape[1])], is_new.sum(axis=0), ranks[-1]
+
+
+def _scale(reference: Array, sampled: Array) -> tuple[float, bool]:
+    """The scale, and whether it rests on enough values."""
+    if sampled.size < reference.size and np.count_nonzero(sampled) < 4 * _FEW:
+        # Mostly zeros: the sample missed the values that matter.
+        found = (magnitudes(block) for _, (block,) in chunks(reference))
+        sampled = np.concatenate([[0.0], *(sample(values[values > 0], 64) for values in found)])
+    quartile, distinct, _ = _lower_quartiles(sampled[:, None])
+    is_rich = bool(distinct[0] >= _FEW)
+    return (float(quartile[0]) if is_rich else min(float(quartile[0]), 1.0)), is_rich
+
+
+def _by_column(reference: Array, scale: float) -> float | Array:
+    """A column far from the others' scale is judged on its own."""
+    width = reference.shape[-1] if reference.ndim > 1 else 0
+    if not 1 < width <= _MOST_COLUMNS or reference.size < _FEWEST_ROWS * width:
+        return scale
+    rows = np.unravel_index(spread(reference.size // width, _COLUMN_SAMPLE), reference.shape[:-1])
+    columns = magnitudes(reference[rows])
+    quartiles, _, clusters = _lower_quartiles(columns)
+    is_small = (quartiles * _COLUMN_APART < scale) & (np.count_nonzero(columns, axis=0) >= _FEWEST_ROWS)
+    is_large = (quartiles > scale * _COLUMN_APART) & (clusters >= _FEWEST_ROWS)
+    apart = is_small | is_large
+    return np.where(apart, quartiles, scale) if apart.any() else scale
+
+
+def _largest(reference: Array, sampled: Array, enough: float) -> float:
+    """The largest finite magnitude, or any that is ``enough``."""
+    largest = float(sampled.max())
+    if sampled.size == reference.size or largest >= enough:
+        return largest
+    for _, (block,) in chunks(reference):
+        with np.errstate(all="ignore"):
+            top = float(np.abs(block).max())
+        largest = max(largest, top if math.isfinite(top) else float(magnitudes(block).max()))
+    return largest
+
+
+def tolerance_for(reference: Array, candidate: Array, given: Given) -> Tolerance:
+    if not is_float(reference.dtype):
+        origin = "given" if given.rtol is not None or given.atol is not None else "default for integers"
+        return Tolerance(given.rtol or 0.0, given.atol or 0.0, origin)
+    precision = precision_of(reference.dtype)
+    if precision is _FLOAT64 and is_float(candidate.dtype) and precision_of(candidate.dtype) is not _FLOAT64:
+        precision = _FLOAT32  # and no further, so that an accidental float16 fails
+    rtol = precision.rtol if given.rtol is None else given.rtol
+    if given.atol is not None:
+        return Tolerance(rtol, given.atol, "given" if given.rtol is not None else f"rtol by default for {precision.name}")
+    sampled = magnitudes(sample(reference))
+    scale, is_rich = _scale(reference, sampled)
+    floor = precision.smallest
+    per_scale = precision.per_scale if is_rich else min(precision.per_scale, precision.rtol)
+    atol = per_scale * _by_column(reference, scale)
+    if np.min(atol) < precision.floor:  # else skip the pass that finds the largest magnitude
+        largest = _largest(reference, sampled, precision.floor / (8 * precision.eps))
+        floor = max(floor, min(precision.floor, min(8 * precision.eps, precision.floor) * largest))
+    origin = f"{'defaults' if given.rtol is None else 'atol by default'} for {precision.name}"
+    return Tolerance(rtol, np.maximum(atol, floor) if np.ndim(atol) else max(float(atol), floor), origin)

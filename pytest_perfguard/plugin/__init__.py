@@ -1,0 +1,22 @@
+"""The pytest plugin. Loading it imports no numpy and no framework."""
+
+from .fixtures import perfguard, perfguard_backend
+from .hooks import (
+    pytest_configure,
+    pytest_generate_tests,
+    pytest_runtest_call,
+    pytest_runtest_makereport,
+    pytest_runtest_setup,
+)
+from .settings import pytest_addoption
+
+__all__ = [
+    "perfguard",
+    "perfguard_backend",
+    "pytest_addoption",
+    "pytest_configure",
+    "pytest_generate_tests",
+    "pytest_runtest_call",
+    "pytest_runtest_makereport",
+    "pytest_runtest_setup",
+]

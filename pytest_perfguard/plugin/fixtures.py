@@ -1,0 +1,40 @@
+"""The two fixtures."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from ..backends import registry
+from ..errors import PerfguardError
+from .markers import plan_of
+
+if TYPE_CHECKING:
+    from ..backends.base import Backend
+    from .guard import Perfguard
+
+
+@pytest.fixture
+def perfguard(request: pytest.FixtureRequest) -> Perfguard:
+    """Checks for equal outputs and speed ratios: compare() and batch_vs_loop()."""
+    from .guard import Perfguard
+
+    plan = plan_of(request.node)
+    plan.uses_fixture = True
+    return Perfguard(request.node, plan)
+
+
+@pytest.fixture(scope="session")
+def perfguard_backend(request: pytest.FixtureRequest) -> Backend:
+    """Runs the test once for each backend. Its load(model) gives a callable on that backend."""
+    __tracebackhide__ = True
+    if not hasattr(request, "param"):
+        raise PerfguardError(
+            "perfguard_backend was asked for after the tests were collected, too late to run once for each "
+            "backend. Name it as an argument of the test or of a fixture."
+        )
+    name = registry.split_names(request.param, "given for perfguard_backend")[0]
+    if reason := registry.why_unavailable(name):
+        pytest.skip(reason)
+    return registry.get_backend(name)

@@ -1,0 +1,129 @@
+"""Hooks around each test."""
+
+import contextlib
+import json
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from ..backends import registry
+from ..errors import PerfguardError, UnsupportedModelError
+from .markers import BACKEND_FIXTURE, PLAN, backend_of, named_backends, plan_of
+from .settings import SETTINGS, path_from_flag, read_settings
+from .summary import Summary
+
+_FILTERED_OUT = "none of its backends is in --perfguard-backends"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "perfguard(**options): limits, tolerances and backends for the perfguard fixture's checks, "
+        "such as min_speedup=2 or backends=['numpy', 'torch']",
+    )
+    try:
+        config.stash[SETTINGS] = settings = read_settings(config)
+        if bundle := config.getoption("perfguard_replay"):
+            from .replaying import Replaying
+
+            config.pluginmanager.register(Replaying(path_from_flag(config, bundle), config), "perfguard-replay")
+    except PerfguardError as error:
+        raise pytest.UsageError(f"perfguard: {error}") from None
+    config.pluginmanager.register(Summary(settings), "perfguard-summary")
+
+
+def _parametrized_by_user(node: pytest.Item) -> bool:
+    for mark in node.iter_markers("parametrize"):
+        names = mark.args[0] if mark.args else mark.kwargs.get("argnames", ())
+        if BACKEND_FIXTURE in (names.replace(",", " ").split() if isinstance(names, str) else names):
+            return True
+    return False
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
+    yield  # last, so that the backend ends each test id
+    if not {"perfguard", BACKEND_FIXTURE} & set(metafunc.fixturenames) or _parametrized_by_user(metafunc.definition):
+        return
+    try:
+        named = named_backends(metafunc.definition)
+    except PerfguardError:
+        return  # The test's setup raises it again, which spares the module's other tests.
+    if BACKEND_FIXTURE not in metafunc.fixturenames:
+        if named is None:
+            return
+        metafunc.fixturenames.append(BACKEND_FIXTURE)
+    settings = metafunc.config.stash[SETTINGS]
+    names = registry.expand(named or settings.default_backends)
+    params: list[Any] = [name for name in names if settings.only_backends is None or name in settings.only_backends]
+    params = params or [pytest.param(None, id="no-backend", marks=pytest.mark.skip(reason=_FILTERED_OUT))]
+    metafunc.parametrize(BACKEND_FIXTURE, params, indirect=True, scope="module")
+
+
+def _skip_if_optional(item: pytest.Item, error: UnsupportedModelError) -> None:
+    """A backend that cannot take the model skips, unless a marker asked for it by name."""
+    __tracebackhide__ = True
+    plan = plan_of(item)
+    if error.backend == plan.backend and plan.backend not in (plan.named or ()):
+        pytest.skip(str(error))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
+    __tracebackhide__ = True
+    if PLAN in item.stash:
+        del item.stash[PLAN]  # the test is being run again
+    backend = backend_of(item)
+    try:
+        if backend or item.get_closest_marker("perfguard"):
+            plan_of(item)  # a bad marker fails even where the backend would skip
+    except PerfguardError as error:
+        # The other plugins' setup has to run, or their teardown fails.
+        with contextlib.suppress(Exception, pytest.skip.Exception):
+            yield
+        raise error.with_traceback(None) from None
+    if backend and (reason := registry.why_unavailable(backend)):
+        item.add_marker(pytest.mark.skip(reason=reason))  # a marker reports the test's own line
+    try:
+        yield
+    except UnsupportedModelError as error:
+        _skip_if_optional(item, error)
+        raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    except UnsupportedModelError as error:
+        _skip_if_optional(item, error)
+        raise
+    if plan := item.stash.get(PLAN, None):
+        plan.uses_fixture |= plan.backend is not None
+        try:
+            plan.refuse_unused()
+        except PerfguardError as error:
+            raise error.with_traceback(None) from None
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    plan = item.stash.get(PLAN, None)
+    if plan is None:
+        return report
+    skip = None
+    if plan.backend and report.skipped and isinstance(report.longrepr, tuple) and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if plan.backend in registry.expand(plan.settings.required):
+            report.outcome = "failed"
+            report.longrepr = f"--perfguard-require asks for {plan.backend}, but the test skipped: {reason}"
+        else:
+            skip = plan.backend, reason
+    if plan.records or skip:
+        # One string, since pytest-xdist can send only the plainest types.
+        vars(report)["perfguard"] = json.dumps({"records": plan.records, "skip": skip})
+        plan.records = []
+    return report

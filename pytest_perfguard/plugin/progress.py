@@ -1,0 +1,41 @@
+"""A line on the terminal while a long check runs."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+import pytest
+
+from ..wording import count, times
+
+_QUIET_SECONDS = 2.0
+_SAVE_CURSOR, _RESTORE_CURSOR, _CLEAR_RIGHT = "\x1b7", "\x1b8", "\x1b[K"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+
+
+class Progress:
+    def __init__(self, config: pytest.Config) -> None:
+        self._plugins = config.pluginmanager
+        self._next, self._shown = _QUIET_SECONDS, False
+
+    @contextlib.contextmanager
+    def _uncaptured(self) -> Iterator[None]:
+        capture = self._plugins.get_plugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            yield
+
+    def _write(self, text: str) -> None:
+        with self._uncaptured():
+            if sys.stdout.isatty():
+                # After pytest's own line, and back again, so that its layout is undisturbed.
+                sys.stdout.write(f"{_SAVE_CURSOR}{_NO_WRAP}{text}{_CLEAR_RIGHT}{_WRAP}{_RESTORE_CURSOR}")
+                sys.stdout.flush()
+
+    def __call__(self, seconds: float, pairs: int, estimate: float) -> None:
+        if seconds >= self._next:
+            self._next, self._shown = seconds + 1, True
+            self._write(f" timing for {seconds:.0f} s: {count(pairs, 'pair')}, about {times(estimate)}")
+
+    def clear(self) -> None:
+        if self._shown:
+            self._write("")

@@ -1,0 +1,55 @@
+"""``--perfguard-replay``: run a bundle's test, as it is today, on the saved inputs."""
+
+import contextlib
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from ..bundle.reader import open_bundle
+from ..bundle.restore import inputs_like
+from ..checks.case import Case
+
+
+class Replaying:
+    def __init__(self, path: Path, config: pytest.Config) -> None:
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        self._bundle = stack.enter_context(open_bundle(path))
+        self._manifest = self._bundle.manifest
+        self._was_reached = self._ended = False
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        test = self._manifest["test"]
+        if not any(item.nodeid == test for item in items):
+            raise pytest.UsageError(
+                f"perfguard: the bundle is of {test}, which is not among the collected tests. "
+                "Run pytest from the same root directory, and name the test's file if it is not a default one."
+            )
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid != test])
+        items[:] = [item for item in items if item.nodeid == test]
+
+    def substitute(self, case: Case, position: int) -> Case:
+        """The case with the saved inputs, if it is the test's check that wrote the bundle."""
+        __tracebackhide__ = True
+        if position != self._manifest["position"] or case.check != self._manifest["check"]:
+            return case
+        self._was_reached = True
+        args, kwargs = inputs_like(self._bundle, (case.args, case.options.kwargs))
+        return replace(case, args=args, options=replace(case.options, kwargs=kwargs))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        is_last_chance = report.skipped or (report.passed and call.when == "teardown" and not self._ended)
+        self._ended |= not report.passed
+        if is_last_chance and not self._was_reached:
+            reason = f" It skipped: {report.longrepr[2]}" if isinstance(report.longrepr, tuple) else ""
+            report.outcome = "failed"
+            report.longrepr = (
+                f"the saved inputs were not used: the test did not reach its check number "
+                f"{self._manifest['position']}, a {self._manifest['check']}().{reason}"
+            )
+        return report

@@ -1,0 +1,111 @@
+"""Command-line flags and ini keys."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from ..backends import registry
+from ..errors import PerfguardError
+from ..options import PLAIN_OPTIONS, POLICIES, RULES, value_from_text
+from ..wording import suggest
+
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_INI_HELP = {
+    "backends": "backends for tests that name none (default: numpy, torch, onnxruntime, cuda)",
+    "max_bundle_size": "the most that one bundle holds, such as 200 MiB (default: 1 GiB)",
+    **{name: f"default for {name}: {RULES[name].expected}" for name in PLAIN_OPTIONS},
+}
+
+
+class Settings(NamedTuple):
+    flags: dict[str, Any]
+    ini: dict[str, Any]
+    default_backends: tuple[str, ...]
+    only_backends: tuple[str, ...] | None
+    required: list[str]  # as given, so "cuda" is one entry
+    timing: bool
+    directory: Path
+    max_bundle_size: int
+
+
+SETTINGS = pytest.StashKey[Settings]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("perfguard", "equal outputs and speed ratios across backends").addoption
+    add("--perfguard-backends", action="append", metavar="NAMES", help="of each test's backends, run only these")
+    add("--perfguard-require", action="append", metavar="NAMES", help="fail if these backends skip or never run")
+    add("--perfguard-no-timing", action="store_true", help="check outputs only")
+    add("--perfguard-budget", metavar="SECONDS", help="time for each check (default: 10)")
+    add("--perfguard-on-inconclusive", metavar="POLICY", help=f"{', '.join(POLICIES)} (default: estimate)")
+    add("--perfguard-dir", metavar="PATH", help="where bundles go (default: .perfguard in the root directory)")
+    add("--perfguard-replay", metavar="BUNDLE", help="run the bundle's test, as it is today, on the saved inputs")
+    for name, text in _INI_HELP.items():
+        parser.addini(f"perfguard_{name}", text, default=None)
+
+
+def _ini_values(config: pytest.Config) -> dict[str, Any]:
+    """Our ini keys as the user typed them.
+
+    ``getini`` allows one type for each key, and so refuses either ``5`` or ``"5"`` in TOML; nor can it list
+    keys, and pytest only warns about a misspelt one. This is our one use of pytest's private attributes.
+    """
+    stored: Any = config._inicfg if hasattr(config, "_inicfg") else vars(config).get("inicfg", {})
+    values = {key: getattr(value, "value", value) for key, value in stored.items()}
+    values.update(text.split("=", 1) for text in config.getoption("override_ini") or () if "=" in text)
+    found = {}
+    for key, value in values.items():
+        if not key.lower().startswith(("perfguard_", "perfguard-")):
+            continue
+        known = [f"perfguard_{name}" for name in _INI_HELP]
+        if key not in known:
+            raise PerfguardError(f"unknown ini key {key!r}. {suggest(key, known)}")
+        if isinstance(value, str):
+            value = re.sub(r"(^|\s)[#;].*", "", value).strip()  # a comment after the value
+        found[key.removeprefix("perfguard_")] = value
+    return found
+
+
+def backend_list(names: object, where: str) -> list[str]:
+    found = registry.split_names(names, where)
+    if not found:
+        raise PerfguardError(f"the list of backends {where} is empty, so nothing would run. Name one, or remove it.")
+    return found
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(?:i?b)?", text.strip("\"' ").lower())
+    if not match or not float(match[1]):
+        raise PerfguardError(f"perfguard_max_bundle_size={text!r} is not valid: it must be a size, such as 200 MiB.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def path_from_flag(config: pytest.Config, text: str) -> Path:
+    return Path(os.path.normpath(config.invocation_params.dir / Path(text).expanduser()))
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    flags = {
+        name: value_from_text(name, text, f"in --perfguard-{name.replace('_', '-')}")
+        for name in ("budget", "on_inconclusive")
+        if (text := config.getoption(f"perfguard_{name}")) is not None
+    }
+    ini = _ini_values(config)
+    defaults = registry.DEFAULT
+    if "backends" in ini:
+        defaults = registry.expand(backend_list(ini.pop("backends"), "in perfguard_backends"))
+    max_size = _size(str(ini.pop("max_bundle_size", "1 GiB")))
+    only, required, directory = (config.getoption(f"perfguard_{name}") for name in ("backends", "require", "dir"))
+    return Settings(
+        flags=flags,
+        ini={name: value_from_text(name, str(text), f"in the ini key perfguard_{name}") for name, text in ini.items()},
+        default_backends=defaults,
+        only_backends=registry.expand(backend_list(only, "in --perfguard-backends")) if only else None,
+        required=backend_list(required, "in --perfguard-require") if required else [],
+        timing=not config.getoption("perfguard_no_timing"),
+        directory=path_from_flag(config, directory) if directory else config.rootpath / ".perfguard",
+        max_bundle_size=max_size,
+    )

@@ -1,0 +1,1 @@
+"""Render results as text and HTML."""

@@ -1,0 +1,88 @@
+"""Small SVG plots, with no script and no dependency."""
+
+import math
+from collections.abc import Sequence
+from html import escape
+
+WIDTH, HEIGHT = 720, 260
+_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 16, 12, 44
+
+
+class Plot:
+    """A linear x axis and a logarithmic y axis. Values off the y range are drawn on its edge."""
+
+    def __init__(self, x_range: tuple[float, float], y_range: tuple[float, float], x_title: str, y_title: str) -> None:
+        self._x_low, self._x_span = x_range[0], (x_range[1] - x_range[0]) or 1
+        low, high = math.log10(y_range[0]), math.log10(y_range[1])
+        margin = max(0.06 * (high - low), 0.005)
+        self._low, self._high = low - margin, high + margin
+        self._title = f"{y_title} by {x_title}"
+        middle = (_TOP + HEIGHT - _BOTTOM) / 2
+        self._parts = [
+            _text((_LEFT + WIDTH) / 2, HEIGHT - 6, x_title),
+            f'<g transform="translate(12 {middle}) rotate(-90)">{_text(0, 0, y_title)}</g>',
+        ]
+        for value, label in self._y_ticks():
+            y = self._y(value)
+            self._parts += [
+                f'<path class="grid" d="M{_LEFT} {y:.1f}H{WIDTH - _RIGHT}"/>',
+                _text(_LEFT - 6, y + 4, label, "end"),
+            ]
+        for value in dict.fromkeys(round(self._x_low + self._x_span * step / 4) for step in range(5)):
+            anchor = "end" if value == round(self._x_low + self._x_span) else "middle"
+            self._parts.append(_text(self._x(value), HEIGHT - _BOTTOM + 16, f"{value:,}", anchor))
+
+    def _y_ticks(self) -> list[tuple[float, str]]:
+        span = self._high - self._low
+        if span > 2:
+            powers = range(math.ceil(self._low), min(math.floor(self._high), 308) + 1, math.ceil(span / 7))
+            return [(10.0**power, f"1e{power}") for power in powers]
+        values = (float(f"{10 ** (self._low + span * (step + 0.5) / 5):.3g}") for step in range(5))
+        return [(value, f"{value:g}") for value in dict.fromkeys(values)]
+
+    def _x(self, value: float) -> float:
+        return _LEFT + (value - self._x_low) / self._x_span * (WIDTH - _LEFT - _RIGHT)
+
+    def _y(self, value: float) -> float:
+        share = (math.log10(value) - self._low) / (self._high - self._low) if value > 0 else 0
+        return HEIGHT - _BOTTOM - min(max(share, 0), 1) * (HEIGHT - _TOP - _BOTTOM)
+
+    def dots(self, points: Sequence[tuple[float, float]], style: str) -> None:
+        self._parts += [f'<circle class="{style}" cx="{self._x(x):.1f}" cy="{self._y(y):.1f}" r="3"/>' for x, y in points]
+
+    def level(self, value: float, label: str) -> None:
+        y = self._y(value)
+        self._parts += [
+            f'<path class="limit" d="M{_LEFT} {y:.1f}H{WIDTH - _RIGHT}"/>',
+            _text(WIDTH - _RIGHT, y + 15 if y < 30 else y - 5, label, "end"),
+        ]
+
+    def __str__(self) -> str:
+        return _svg(self._title, HEIGHT, self._parts)
+
+
+def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
+
+
+def _svg(title: str, height: float, parts: Sequence[str]) -> str:
+    return f'<svg viewBox="0 0 {WIDTH} {height:.0f}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
+
+
+def heat_map(cells: Sequence[Sequence[float]], rows: int, columns: int) -> str:
+    """A grid for ``rows`` by ``columns`` elements. A cell above 1 is outside the tolerance."""
+    width, height = (WIDTH - _LEFT - _RIGHT) / len(cells[0]), min(24, 240 / len(cells))
+    bottom = _TOP + height * len(cells)
+    parts = [
+        f'<rect class="{"bad" if cell > 1 else "good"}" x="{_LEFT + column * width:.1f}" y="{_TOP + row * height:.1f}" '
+        f'width="{width:.1f}" height="{height:.1f}" opacity="{1 if cell > 1 else 0.15 + 0.5 * cell:.2f}"/>'
+        for row, line in enumerate(cells)
+        for column, cell in enumerate(line)
+    ]
+    if rows > 1:
+        parts += [_text(_LEFT - 6, _TOP + 10, "row 0", "end"), _text(_LEFT - 6, bottom, f"{rows - 1:,}", "end")]
+    parts += [
+        _text(_LEFT, bottom + 16, "column 0" if rows > 1 else "element 0", "start"),
+        _text(WIDTH - _RIGHT, bottom + 16, f"{columns - 1:,}", "end"),
+    ]
+    return _svg("where the differences are", bottom + 24, parts)

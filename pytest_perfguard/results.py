@@ -1,0 +1,140 @@
+"""What a check hands back."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from .wording import count, round_up, table
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+_SHOWN_OUTPUTS = 20
+
+
+@dataclass(frozen=True)
+class OutputDiff:
+    """How one leaf of the candidate's output differs from the reference's."""
+
+    path: str
+    shape: str = ""
+    dtype: str = ""
+    size: int = 0
+    outside: int = 0
+    misplaced: int = 0  # NaNs and infinities, which ``outside`` does not count
+    max_abs: float | None = None
+    max_rel: float | None = None
+    at: str = ""
+    reference: str = ""
+    candidate: str = ""
+    tolerance: str = ""
+    would_pass: str = ""
+    problem: str = ""  # a difference that is not in the values: shape, structure, kind
+    share_of_range: float = math.inf  # max_abs against the reference's large values
+    worst_row: int | None = None
+    informative: bool = True  # false where agreement shows nothing, as for two Nones
+
+    @property
+    def ok(self) -> bool:
+        return not (self.outside or self.misplaced or self.problem)
+
+
+def atol_advice(needed: float) -> str:
+    return f"atol={round_up(needed):.1e} would pass" if math.isfinite(needed) else ""
+
+
+def difference_text(number: float | None) -> str:
+    if number is None:
+        return ""
+    if isinstance(number, int):
+        return str(number) if number < 10**20 else f"over 1e+{int(math.log10(number))}"
+    return f"{number:.1e}" if number else "0"
+
+
+@dataclass(frozen=True, repr=False)
+class Diff:
+    """How two values differ. ``str()`` gives the report."""
+
+    ok: bool
+    max_abs: float | None  # None if there are no numbers, or shapes or structures differ
+    _outputs: tuple[OutputDiff, ...] = ()
+    _hints: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        # Without this, ``assert diff(a, b)`` would always pass.
+        return self.ok
+
+    def __repr__(self) -> str:
+        return f"Diff(ok={self.ok}, max_abs={self.max_abs})"
+
+    def __str__(self) -> str:
+        title = "candidate matches reference" if self.ok else "candidate differs from reference"
+        return "\n  ".join([title, *diff_lines(self)])
+
+
+def outputs_of(diff: Diff) -> tuple[OutputDiff, ...]:
+    return diff._outputs
+
+
+def with_hints(diff: Diff, hints: Sequence[str]) -> Diff:
+    return replace(diff, _hints=(*diff._hints, *hints))
+
+
+def diff_rows(diff: Diff) -> list[list[str]]:
+    """The diff table, header first. Of many outputs, those that differ are kept."""
+    header = ["output", "shape", "dtype", "max abs diff", "at", "reference", "candidate", "max rel diff"]
+    rows = [[*header, "outside tolerance", "misplaced NaN/inf"]]
+    for output in _shown(diff):
+        outside = f"{output.outside:,} of {output.size:,}" if output.outside else "0"
+        worst = [output.at, output.reference, output.candidate] if not output.ok else [""] * 3
+        rows.append(
+            [
+                *(output.path, output.shape, output.dtype, difference_text(output.max_abs), *worst),
+                difference_text(output.max_rel),
+                "not compared" if output.problem and not output.outside else outside,
+                f"{output.misplaced:,}" if output.misplaced else "",
+            ]
+        )
+    return rows
+
+
+def _shown(diff: Diff) -> list[OutputDiff]:
+    outputs = list(diff._outputs)
+    if len(outputs) > _SHOWN_OUTPUTS:
+        outputs.sort(key=lambda output: (output.ok, -(output.max_abs or 0)))
+    return outputs[:_SHOWN_OUTPUTS]
+
+
+def labelled(label: str, text: str) -> str:
+    return f"{label:<9} {text}"
+
+
+def diff_remarks(diff: Diff) -> list[str]:
+    """What stands under the table: problems, tolerances and hints."""
+    lines, outputs = [], diff._outputs
+    if len(outputs) > _SHOWN_OUTPUTS:
+        differing = sum(not output.ok for output in outputs)
+        lines.append(f"... {count(len(outputs), 'output')} in all, of which {differing:,} differ")
+    for output in [output for output in _shown(diff) if diff.ok or not output.ok][:5]:
+        name = f"{output.path}: " if len(outputs) > 1 else ""
+        if output.problem:
+            lines.append(labelled("problem", name + output.problem))
+        if output.tolerance:
+            advice = "no tolerance covers a misplaced NaN or inf" if output.misplaced else output.would_pass
+            lines.append(labelled("tolerance", name + "; ".join(filter(None, [output.tolerance, advice]))))
+    return lines + [labelled("hint", hint) for hint in diff._hints]
+
+
+def diff_lines(diff: Diff) -> list[str]:
+    return (table(diff_rows(diff)) if diff._outputs else []) + diff_remarks(diff)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a check found. A field that does not apply is ``None``."""
+
+    verdict: Verdict
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    diff: Diff | None = None
+    bundle: Path | None = None

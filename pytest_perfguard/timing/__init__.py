@@ -1,0 +1,1 @@
+"""The sampler and its stopping rule, over an injected clock and anything that can time a block."""

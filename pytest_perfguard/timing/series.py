@@ -1,0 +1,91 @@
+"""Pairs of blocks of one size, and what they show."""
+
+import bisect
+import math
+from dataclasses import dataclass, field
+
+from ..results import Verdict
+from . import betting
+from .blocks import Block
+
+ENOUGH_CALLS = 100
+ENOUGH_SECONDS = 0.25
+_LARGE_GAP = 0.2  # between the log ratios of totals and of medians
+_NEGLIGIBLE_GAP = 0.01
+_SHORTEST = 1e-12
+
+
+@dataclass
+class Series:
+    """A ratio is the first side's time per call over the second's."""
+
+    calls: tuple[int, int]  # per block
+    alpha: float
+    pairs: list[tuple[float, float]] = field(default_factory=list)  # seconds per call
+    blocks: list[tuple[Block, Block]] = field(default_factory=list)
+    ordered: list[float] = field(default_factory=list)
+    _totals: list[float] = field(default_factory=lambda: [0.0, 0.0])
+
+    def add(self, first: Block, second: Block) -> None:
+        # Time spent waiting for a core belongs to a neighbour. It is left out for both sides or neither.
+        discount = first.only_computed and second.only_computed
+        one, other = (
+            max(min(block.cpu, block.wall) if discount and block.preempted else block.wall, _SHORTEST) / block.calls
+            for block in (first, second)
+        )
+        self.blocks.append((first, second))
+        self.pairs.append((one, other))
+        bisect.insort(self.ordered, one / other)
+        self._totals = [self._totals[0] + one, self._totals[1] + other]
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    @property
+    def median(self) -> float:
+        return math.sqrt(self.ordered[len(self) // 2] * self.ordered[(len(self) - 1) // 2])
+
+    @property
+    def total_ratio(self) -> float:
+        return self._totals[0] / self._totals[1]
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return betting.interval(self.ordered, self.alpha)
+
+    @property
+    def saw_enough(self) -> bool:
+        """Whether a stall on every 50th call would have shown."""
+        return all(
+            calls * len(self) >= ENOUGH_CALLS or calls * total >= ENOUGH_SECONDS
+            for calls, total in zip(self.calls, self._totals, strict=True)
+        )
+
+    def share_clearing(self, limit: float) -> float:
+        return 1 - bisect.bisect_left(self.ordered, limit) / len(self)
+
+    def verdict_of_median(self, limit: float) -> Verdict:
+        low, high = self.interval
+        return "pass" if low >= limit else "fail" if high < limit else "inconclusive"
+
+    def totals_contradict(self, limit: float) -> bool:
+        return (self.total_ratio >= limit) != (self.median >= limit)
+
+    def totals_disagree(self, limit: float | None) -> bool:
+        """Whether totals stray far from the median, or more than half-way from it to the limit."""
+        gap = math.log(self.total_ratio / self.median)
+        if abs(gap) > _LARGE_GAP:
+            return True
+        if limit is None:
+            return False
+        room = math.log(limit / self.median)
+        return gap * room > 0 and abs(gap) > max(abs(room) / 2, _NEGLIGIBLE_GAP)
+
+    def stalls_recur(self) -> bool:
+        """Whether a large gap remains without the one pair that adds most to it."""
+        if len(self) < 3:
+            return False
+        median, (one, other) = self.median, self._totals
+        direction = 1 if self.total_ratio > median else -1
+        worst = max(self.pairs, key=lambda pair: direction * (pair[0] - median * pair[1]))
+        return direction * math.log((one - worst[0]) / (other - worst[1]) / median) > _LARGE_GAP

@@ -1,0 +1,71 @@
+"""Time real calls with as little of our own code inside the clock as Python allows."""
+
+import functools
+import sys
+import time
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .blocks import Block, worker_time
+
+_UNROLLED = 20
+
+if sys.platform == "linux":
+    import resource
+
+    def _switches() -> tuple[int, int] | None:
+        """How often this thread has given up its core, and how often it was made to."""
+        usage = resource.getrusage(resource.RUSAGE_THREAD)
+        return usage.ru_nvcsw, usage.ru_nivcsw
+else:
+
+    def _switches() -> tuple[int, int] | None:
+        return None
+
+
+def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Callable[[], object]]) -> Block:
+    """Time ``work``, which makes ``calls`` calls, from idle devices to idle devices."""
+    __tracebackhide__ = True
+    for wait in synchronize:
+        wait()
+    workers, before, cpu = worker_time(), _switches(), time.thread_time()
+    start = time.perf_counter()
+    work()
+    for wait in synchronize:
+        wait()
+    wall = time.perf_counter() - start
+    cpu, after, workers = time.thread_time() - cpu, _switches(), max(0.0, worker_time() - workers)
+    if before is None or after is None:
+        return Block(calls, wall, cpu, workers)
+    only_computed = before[0] == after[0] and not synchronize and workers < 0.1 * wall
+    return Block(calls, wall, cpu, workers, only_computed, preempted=before[1] != after[1])
+
+
+@functools.lru_cache(maxsize=128)
+def _compile(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> types.CodeType:
+    # Written out, as timeit does: `fn(*args, **kwargs)` in a loop costs as much as a 100 ns call itself.
+    names = [f"a{index}" for index in range(arity)]
+    job = ", ".join(["fn", *names, "kwargs"])
+    call = f"{'await ' if awaits else ''}fn({', '.join([*names, '**kwargs'] if has_kwargs else names)})"
+    call = f"wait({call})" if waits else call
+    if repeats:
+        body = [
+            f"{job} = jobs[0]",
+            f"for _ in range(times // {_UNROLLED}): {'; '.join([call] * _UNROLLED)}",
+            f"for _ in range(times % {_UNROLLED}): {call}",
+        ]
+    else:
+        body = ["for _ in range(times):", f"    for {job} in jobs: {call}"]
+    header = f"{'async ' if awaits else ''}def loop(jobs, times, wait):"
+    scope: dict[str, Any] = {}
+    exec(compile("\n    ".join([header, *body]), "<perfguard timing loop>", "exec"), scope)
+    code: types.CodeType = scope["loop"].__code__
+    return code
+
+
+def make_loop(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> Callable[..., Any]:
+    """``loop(jobs, times, wait)``, where a job is ``(fn, *args, kwargs)``; ``repeats`` if there is one job."""
+    # Its own code object, because Python tunes a call site to the function that it meets there.
+    code = _compile(arity, has_kwargs, waits, awaits, repeats).replace()
+    return types.FunctionType(code, {"__tracebackhide__": True})
