@@ -36,7 +36,8 @@ class CupyLibrary(Library):
         cupy.cuda.runtime.deviceSynchronize()  # get() waits for the current stream alone
         return value.get(order="A") if isinstance(value, cupy.ndarray) else value.get()
 
-    def from_host(self, value: Any, traits: Mapping[str, Any]) -> Any:
+    def unpack(self, parts: Mapping[str, Any]) -> Any:
+        value = parts["host"]
         if not has_device():
             raise PerfguardError("an array was on a GPU, and CuPy finds no CUDA device here")
         if not hasattr(value, "tocsr"):

@@ -85,13 +85,16 @@ class JaxLibrary(Library):
     def to_host(self, value: Any) -> Any:
         return np.asarray(jax.random.key_data(value) if _is_key(value) else value)
 
-    def traits(self, value: Any) -> dict[str, Any]:
-        return {"key": str(jax.random.key_impl(value))} if _is_key(value) else {}
+    def pack(self, value: Any) -> dict[str, Any]:
+        return {
+            "host": self.to_host(value),
+            "key": str(jax.random.key_impl(value)) if _is_key(value) else None,
+        }
 
-    def from_host(self, value: Any, traits: Mapping[str, Any]) -> Any:
+    def unpack(self, parts: Mapping[str, Any]) -> Any:
         with x64_scope():
-            array = jax.numpy.asarray(value)
-        return jax.random.wrap_key_data(array, impl=traits["key"]) if "key" in traits else array
+            array = jax.numpy.asarray(parts["host"])
+        return jax.random.wrap_key_data(array, impl=parts["key"]) if parts["key"] else array
 
     def copy(self, value: Any) -> Any:
         # Arrays are immutable, but a call may be given one's buffer. This copy compiles nothing.
@@ -130,7 +133,11 @@ class JaxLibrary(Library):
 
     def narrowing(self, inputs: Any, output: Any) -> str | None:
         arrays = _arrays_in(output)
-        if not arrays or x64_is_on() or any(array.dtype.itemsize > 4 and array.dtype != np.complex64 for array in arrays):
+        if (
+            not arrays
+            or x64_is_on()
+            or any(array.dtype.itemsize > 4 and array.dtype != np.complex64 for array in arrays)
+        ):
             return None
         if not needs_x64([leaf for leaf in leaves(inputs) if isinstance(leaf, np.ndarray)]):
             return None

@@ -18,13 +18,12 @@ class Library:
         """The value as a numpy or scipy.sparse array, which may share its memory."""
         return value
 
-    def from_host(self, value: Any, traits: Mapping[str, Any]) -> Any:
-        """Undo ``to_host``."""
-        return value
+    def pack(self, value: Any) -> dict[str, Any]:
+        """The value as a dict of arrays and plain values. "host", if present, stands in for it."""
+        return {"host": self.to_host(value)}
 
-    def traits(self, value: Any) -> dict[str, Any]:
-        """What ``to_host`` loses, as JSON."""
-        return {}
+    def unpack(self, parts: Mapping[str, Any]) -> Any:
+        return parts["host"]
 
     def copy(self, value: Any) -> Any:
         return value.copy()

@@ -86,9 +86,7 @@ class OnnxRunner(EngineRunner):
 
     def open(self, setup: Setup) -> Binder:
         engine = self._use(self._export, setup.threads)
-        return lambda args, kwargs: named_call(
-            engine, bind_inputs(engine.inputs, args, kwargs), self._outputs, setup
-        )
+        return lambda args, kwargs: named_call(engine, bind_inputs(engine.inputs, args, kwargs), self._outputs, setup)
 
 
 Exporting = Callable[[tuple[Any, ...], Mapping[str, Any]], tuple[Export, tuple[Any, ...]]]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 ENTRY_POINT_GROUP = "pytest_perfguard.backends"
 CUDA = ("cupy", "torch-cuda", "onnxruntime-cuda")
-DEFAULT = ("numpy", "torch", "onnxruntime", *CUDA)
+DEFAULT: tuple[str, ...] = ("numpy", "torch", "onnxruntime", *CUDA)
 
 # name: (module, class, the library that it imports, what to give pip)
 _BUILT_IN = {

@@ -5,7 +5,7 @@ import io
 import logging
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,8 +73,9 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.module = module
         self.training = False  # not eval(), which would reach the user's module
-        templates = []
-        self.output_template = lambda: templates[-1]
+        # The exporter undoes changes to a module's attributes, so the template leaves through a closure.
+        templates: list[Any] = []
+        self.output_template: Callable[[], Any] = lambda: templates[-1]
 
         def call(module: Any, tensors: Sequence[Any]) -> tuple[Any, ...]:
             args, kwargs = _fill(template, tensors)

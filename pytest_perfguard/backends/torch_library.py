@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import PerfguardError
+from ..errors import NotCapturedError, PerfguardError
 from .libraries import Library
 from .torch_pickling import reduce_torch_object
 
@@ -90,19 +90,24 @@ class TorchLibrary(Library):
             return bits.numpy().view(getattr(ml_dtypes, name))
         return (tensor.to(torch.complex64) if name == "complex32" else tensor).numpy()
 
-    def traits(self, value: Any) -> dict[str, Any]:
-        traits = {"device": str(value.device), "dtype": _name(value.dtype), "layout": _name(value.layout)}
-        if value.is_nested or value.is_quantized:
-            raise PerfguardError("nested and quantised tensors have no plain form")
-        return {**traits, "requires_grad": value.requires_grad}
+    def pack(self, value: Any) -> dict[str, Any]:
+        if value.is_nested or value.is_quantized or value.is_meta:
+            raise NotCapturedError("a nested, quantised or meta tensor has no plain form")
+        return {
+            "host": self.to_host(value),
+            "device": str(value.device),
+            "dtype": _name(value.dtype),
+            "layout": _name(value.layout),
+            "requires_grad": value.requires_grad,
+        }
 
-    def from_host(self, value: Any, traits: Mapping[str, Any]) -> Any:
-        if traits["device"].startswith("cuda") and not torch.cuda.is_available():
-            raise PerfguardError(f"a tensor was on {traits['device']}, and torch finds no CUDA device here")
-        tensor = to_tensor(value).to(traits["device"], getattr(torch, traits["dtype"]))
-        if traits["layout"] in _SPARSE_LAYOUTS:
-            tensor = getattr(tensor, _SPARSE_LAYOUTS[traits["layout"]])()
-        return tensor.requires_grad_(traits["requires_grad"])
+    def unpack(self, parts: Mapping[str, Any]) -> Any:
+        if parts["device"].startswith("cuda") and not torch.cuda.is_available():
+            raise PerfguardError(f"a tensor was on {parts['device']}, and torch finds no CUDA device here")
+        tensor = to_tensor(parts["host"]).to(parts["device"], getattr(torch, parts["dtype"]))
+        if parts["layout"] in _SPARSE_LAYOUTS:
+            tensor = getattr(tensor, _SPARSE_LAYOUTS[parts["layout"]])()
+        return tensor.requires_grad_(parts["requires_grad"])
 
     def copy(self, value: Any) -> Any:
         source = value.detach()

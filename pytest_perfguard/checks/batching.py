@@ -72,24 +72,25 @@ class Batch:
             raise PerfguardError("the batch has length 0, so there is nothing to check. Pass at least one item.")
 
     def _map(self, inputs: Inputs, fn: Callable[[str, Any, int], Any]) -> Inputs:
-        def each(name: str, value: Any, axis: int | None) -> Any:
-            if axis is None:
-                return value
-            return map_leaves(lambda leaf: fn(name, leaf, axis) if _is_list(leaf) or _has_axes(leaf) else leaf, value, _is_list)
+        def each(name: str, value: Any, axis: int | None, lists_too: bool) -> Any:
+            def visit(leaf: Any) -> Any:
+                is_batch = _has_axes(leaf) or (lists_too and _is_list(leaf))
+                return fn(name, leaf, axis) if is_batch and axis is not None else leaf
+
+            return value if axis is None else map_leaves(visit, value, _is_list if lists_too else None)
 
         args, kwargs = inputs
         return (
-            tuple(each(f"argument {at + 1}", arg, axis) for at, (arg, axis) in enumerate(zip(args, self._axes, strict=True))),
+            tuple(each(f"argument {at + 1}", arg, self._axes[at], True) for at, arg in enumerate(args)),
             # A list among the keywords is a setting, such as sizes=[2, 3].
-            {
-                key: map_leaves(lambda leaf, key=key: fn(f"kwargs[{key!r}]", leaf, 0) if _has_axes(leaf) else leaf, value)  # type: ignore[misc]
-                for key, value in kwargs.items()
-            },
+            {key: each(f"kwargs[{key!r}]", value, 0, False) for key, value in kwargs.items()},
         )
 
     def take(self, inputs: Inputs, index: int | slice | list[int]) -> Inputs:
         """An int drops the batch axis; a slice or a list keeps it."""
-        return self._map(inputs, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0]))))
+        return self._map(
+            inputs, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0])))
+        )
 
 
 def join(outputs: list[Any], like: Any, axis: int, stack: bool) -> Any:
@@ -105,7 +106,9 @@ def join(outputs: list[Any], like: Any, axis: int, stack: bool) -> Any:
         return [item for output in outputs for item in output]
     likes = split(like)
     nodes = [split(output) for output in outputs]
-    if (node := nodes[0]) and all(each and each.names == node.names and len(each.children) == len(node.children) for each in nodes):
+    if (node := nodes[0]) and all(
+        each and each.names == node.names and len(each.children) == len(node.children) for each in nodes
+    ):
         columns = zip(*(each.children for each in nodes if each), strict=True)
         parts = likes.children if likes and len(likes.children) == len(node.children) else [None] * len(node.children)
         joined = [join(list(column), part, axis, stack) for column, part in zip(columns, parts, strict=True)]
@@ -119,7 +122,9 @@ def join(outputs: list[Any], like: Any, axis: int, stack: bool) -> Any:
     try:
         return _join_leaves(outputs, axis, stack)
     except np.exceptions.AxisError:
-        raise PerfguardError(f"an output has shape {np.shape(first)}, and so no axis {axis}. Correct out_axis.") from None
+        raise PerfguardError(
+            f"an output has shape {np.shape(first)}, and so no axis {axis}. Correct out_axis."
+        ) from None
     except ValueError:
         return outputs
 
@@ -129,7 +134,9 @@ def _join_leaves(outputs: list[Any], axis: int, stack: bool) -> Any:
     if hasattr(first, "tocsr"):
         import scipy.sparse
 
-        return (scipy.sparse.vstack if axis in (0, -2) else scipy.sparse.hstack)([each.reshape(1, -1) if each.ndim == 1 else each for each in outputs])
+        return (scipy.sparse.vstack if axis in (0, -2) else scipy.sparse.hstack)(
+            [each.reshape(1, -1) if each.ndim == 1 else each for each in outputs]
+        )
     if hasattr(first, "iloc"):
         import pandas
 

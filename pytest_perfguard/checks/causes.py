@@ -84,7 +84,7 @@ def _shrink(duel: Duel, outcome: Outcome, batch: Batch, suspect: int, now: Calla
     if len(rows) == batch.size:
         return []
     outcome.smallest = rows, batch.take(outcome.inputs, rows)
-    return [f"{count(len(rows), 'input row')} of {batch.size:,} {'is' if len(rows) == 1 else 'are'} enough to fail: {some(rows)}"]
+    return [f"it also fails on {count(len(rows), 'input row')} of the {batch.size:,} alone: {some(rows)}"]
 
 
 def _precision(duel: Duel, diff: Diff) -> list[str]:

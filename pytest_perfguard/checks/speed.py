@@ -21,7 +21,9 @@ class Limit(NamedTuple):
     text: str  # as the user wrote it
 
 
-def _sample(sides: tuple[Side, Side], inputs: Inputs, limit: float | None, options: Options, runtime: Runtime) -> Timing:
+def _sample(
+    sides: tuple[Side, Side], inputs: Inputs, limit: float | None, options: Options, runtime: Runtime
+) -> Timing:
     __tracebackhide__ = True
 
     def progress(elapsed: float, series: Series) -> None:
@@ -92,7 +94,9 @@ def _advice(timing: Timing) -> str:
     return f"budget={round_up(timing.budget_needed):g} should settle it"
 
 
-def judge_speed(sides: tuple[Side, Side], outcome: Outcome, limit: Limit | None, options: Options, runtime: Runtime) -> None:
+def judge_speed(
+    sides: tuple[Side, Side], outcome: Outcome, limit: Limit | None, options: Options, runtime: Runtime
+) -> None:
     __tracebackhide__ = True
     timing = _sample(sides, outcome.inputs, limit.speedup if limit else None, options, runtime)
     lines = _lines(sides, timing, limit, options.threads)

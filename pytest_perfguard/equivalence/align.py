@@ -47,6 +47,10 @@ def _plain(value: Any) -> Any:
     return columns_of(value) if _is_frame(value) else column_values(value)
 
 
+def has_own_equality(value: Any) -> bool:
+    return any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
 def _node(value: Any) -> Node | None:
     if type(value) is list:
         return Node(value)
@@ -60,9 +64,9 @@ def _node(value: Any) -> Node | None:
     fields = getattr(value, "__dict__", None)
     if attributes := getattr(type(value), "__attrs_attrs__", None):
         fields = {attribute.name: getattr(value, attribute.name) for attribute in attributes}
-    if not fields or isinstance(value, numbers.Number) or isinstance(value, Enum):
+    if not fields or isinstance(value, numbers.Number | Enum):
         return None
-    has_equality = type(value).__eq__ is not object.__eq__
+    has_equality = has_own_equality(value)
     if has_equality and not any(isinstance(leaf, float) or hasattr(leaf, "shape") for leaf in leaves(fields)):
         return None
     return Node(list(fields.values()), list(fields))
@@ -135,8 +139,8 @@ def _like(value: Any, node: Node, other: Any) -> Any:
 def _frames(path: str, reference: Any, candidate: Any, depth: int) -> Iterator[Pair]:
     both = (reference, candidate)
     if all(hasattr(value, "iloc") for value in both) and not reference.index.equals(candidate.index):
-        labels = (_plain(value.index) for value in both)
-        yield from align(*labels, _child(path, "index", True), depth + 1)
+        one, other = (_plain(value.index) for value in both)
+        yield from align(one, other, _child(path, "index", True), depth + 1)
     plain = [_plain(value) for value in both]
     for index, (value, other) in enumerate(zip(both, plain[::-1], strict=True)):
         if _is_frame(value) and not isinstance(other, Mapping):
@@ -146,7 +150,7 @@ def _frames(path: str, reference: Any, candidate: Any, depth: int) -> Iterator[P
             elif columns and not isinstance(other, Outputs):
                 is_mixed = len({column.dtype.kind for column in columns}) > 1
                 plain[index] = value.to_numpy(object) if is_mixed else np.ma.stack(columns, axis=1)
-    yield from align(*plain, path, depth + 1)
+    yield from align(plain[0], plain[1], path, depth + 1)
 
 
 def _by_position(path: str, names: Any, ones: Sequence[Any], others: Sequence[Any], depth: int) -> Iterator[Pair]:
@@ -156,7 +160,11 @@ def _by_position(path: str, names: Any, ones: Sequence[Any], others: Sequence[An
 
 def _containers(path: str, reference: Any, candidate: Any, ones: Node, others: Node, depth: int) -> Iterator[Pair]:
     from_onnx = isinstance(reference, Outputs) or isinstance(candidate, Outputs)
-    if ones.names is not None and others.names is not None and not (from_onnx and set(ones.names).isdisjoint(others.names)):
+    if (
+        ones.names is not None
+        and others.names is not None
+        and not (from_onnx and set(ones.names).isdisjoint(others.names))
+    ):
         wanted, got = (dict(zip(node.names or (), node.children, strict=True)) for node in (ones, others))
         for name in {**wanted, **got}:
             if name in wanted and name in got:
@@ -164,19 +172,26 @@ def _containers(path: str, reference: Any, candidate: Any, ones: Node, others: N
             # ONNX cannot return None, and a model output leaves such a field out.
             elif wanted.get(name, got.get(name)) is not None or not (from_onnx or _has_fields(reference, candidate)):
                 side = "reference" if name in wanted else "candidate"
-                yield Pair(_child(path, name, True), problem=f"only the {side} has this output; pick outputs with post=")
+                yield Pair(
+                    _child(path, name, True),
+                    problem=f"only the {side} has this output; pick outputs with post=",
+                )
         return
     names = ones.names or others.names
     if from_onnx:
         flat = [
-            list(value) if isinstance(value, Outputs) else [leaf for leaf in leaves(value, _is_zipmap) if leaf is not None]
+            list(value)
+            if isinstance(value, Outputs)
+            else [leaf for leaf in leaves(value, _is_zipmap) if leaf is not None]
             for value in (reference, candidate)
         ]
         if len(flat[0]) == len(flat[1]) and len(ones.children) != len(others.children):
             names = next(value.names for value in (reference, candidate) if isinstance(value, Outputs))
             yield from _by_position(path, names, flat[0], flat[1], depth)
             return
-    is_ordered = from_onnx or all(node.names is None or isinstance(value, tuple) for value, node in ((reference, ones), (candidate, others)))
+    is_ordered = from_onnx or all(
+        node.names is None or isinstance(value, tuple) for value, node in ((reference, ones), (candidate, others))
+    )
     if is_ordered and len(ones.children) == len(others.children):
         yield from _by_position(path, names, ones.children, others.children, depth)
     else:
@@ -222,9 +237,14 @@ def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Ite
     ones, others = _node(reference), _node(candidate)
     for value, other in ((reference, candidate), (candidate, reference)):
         # A model's only output may itself be a list, such as a ZipMap.
-        if isinstance(value, Outputs) and len(value) == 1 and type(other) is list and (len(other) != 1 or _is_zipmap(other)):
+        if (
+            isinstance(value, Outputs)
+            and len(value) == 1
+            and type(other) is list
+            and (len(other) != 1 or _is_zipmap(other))
+        ):
             unwrapped = (value[0], other) if value is reference else (other, value[0])
-            yield from align(*unwrapped, path or value.names[0], depth + 1)
+            yield from align(unwrapped[0], unwrapped[1], path or value.names[0], depth + 1)
             return
     if ones and others:
         yield from _containers(path, reference, candidate, ones, others, depth)
@@ -235,6 +255,8 @@ def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Ite
     elif ones or others or (reference is None) != (candidate is None):
         yield _unpaired(path, reference, candidate)
     elif callable(reference) or callable(candidate):
-        raise PerfguardError(f"{path or 'the output'} is a function, which cannot be compared. Call it, or drop it with post=.")
+        raise PerfguardError(
+            f"{path or 'the output'} is a function, which cannot be compared. Call it, or drop it with post=."
+        )
     else:
         yield Pair(path, reference, candidate)

@@ -6,14 +6,15 @@ from ..errors import NestingError, PerfguardError
 from ..options import TOLERANCES, checked_value
 from ..results import Diff
 from ..wording import suggest
-from .leaves import compare_values
+from .leaves import Compared, compare_values
 from .tolerance import Given
 
 _OUTPUTS_WITH_HINTS = 3
 
 
 def judge(reference: Any, candidate: Any, given: Given, explain: bool = True) -> Diff:
-    outputs, pending = [], []
+    outputs = []
+    pending: list[Compared] = []
     try:
         for compared in compare_values(reference, candidate, given):
             outputs.append(compared.output)
@@ -27,9 +28,7 @@ def judge(reference: Any, candidate: Any, given: Given, explain: bool = True) ->
             "there is nothing to compare: both sides are None, empty, masked or NaN throughout. "
             "Return the result from both callables; to time them alone, pass check=False."
         )
-    hints = [
-        f"{each.output.path}: {hint}" if len(outputs) > 1 else hint for each in pending for hint in each.hints()
-    ]
+    hints = [f"{each.output.path}: {hint}" if len(outputs) > 1 else hint for each in pending for hint in each.hints()]
     largest = max((output.max_abs for output in outputs if output.max_abs is not None), default=None)
     if any(output.problem for output in outputs):
         largest = None  # part of the output was not compared, so there is no true maximum

@@ -15,11 +15,11 @@ class Place(NamedTuple):
     """Where a flat chunk lies in its array."""
 
     axes: Sequence[int]  # the array's axes, in the chunk's order
-    index: tuple[slice, ...]
+    slices: tuple[slice, ...]
     shape: tuple[int, ...]
 
     def _start(self, position: int) -> int:
-        return int(self.index[position].start) if position < len(self.index) else 0
+        return int(self.slices[position].start) if position < len(self.slices) else 0
 
     def index_of(self, flat: Any) -> tuple[int, ...]:
         local = np.unravel_index(flat, self.shape) if self.shape else ()

@@ -21,7 +21,7 @@ def _unit_rows(block: Array) -> Array:
     largest = np.abs(rows).max(axis=-1, keepdims=True)
     rows /= np.where(largest > 0, largest, 1)  # squares would overflow or vanish
     norms = np.linalg.norm(rows, axis=-1, keepdims=True)
-    return rows / np.where(norms > 0, norms, 1)  # type: ignore[no-any-return]
+    return rows / np.where(norms > 0, norms, 1)
 
 
 def row_cosines(reference: Array, candidate: Array, least: float) -> Cosines:
@@ -36,5 +36,8 @@ def row_cosines(reference: Array, candidate: Array, least: float) -> Cosines:
             if cosines.min() < lowest:
                 local = np.unravel_index(cosines.argmin(), cosines.shape)[: len(at)]
                 starts = [part.start for part in index] + [0] * len(at)
-                lowest, at = cosines.min(), tuple(int(each) + start for each, start in zip(local, starts, strict=False))
+                lowest, at = (
+                    cosines.min(),
+                    tuple(int(each) + start for each, start in zip(local, starts, strict=False)),
+                )
     return Cosines(float(lowest), at, below, reference.size // reference.shape[-1])

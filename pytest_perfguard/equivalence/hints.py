@@ -19,7 +19,9 @@ _FEWEST_FOR_PATTERN = 3
 def _agree(reference: Array, candidate: Array, tolerance: Tolerance) -> bool:
     # A sample settles most cases without a pass over the arrays.
     loose = replace(tolerance, atol=float(np.max(tolerance.atol)))
-    return scan_arrays(sample(reference), sample(candidate), loose).ok and scan_arrays(reference, candidate, tolerance).ok
+    return (
+        scan_arrays(sample(reference), sample(candidate), loose).ok and scan_arrays(reference, candidate, tolerance).ok
+    )
 
 
 def shape_hints(reference: Array, candidate: Array, given: Given) -> Iterator[str]:
@@ -91,7 +93,9 @@ def _fits(array: Array, dtype: Any) -> bool:
     picked = sample(array)
     if not np.array_equal(picked.astype(dtype).astype(array.dtype), picked, equal_nan=True):
         return False
-    return all(np.array_equal(part.astype(dtype).astype(part.dtype), part, equal_nan=True) for _, (part,) in chunks(array))
+    return all(
+        np.array_equal(part.astype(dtype).astype(part.dtype), part, equal_nan=True) for _, (part,) in chunks(array)
+    )
 
 
 def _narrowing(reference: Array, candidate: Array) -> str | None:
@@ -122,5 +126,8 @@ def value_hints(reference: Array, candidate: Array, tolerance: Tolerance, scan: 
     rows = scan.bad_rows
     if not pattern and rows is not None and 0 < (number := int(np.count_nonzero(rows))) <= len(rows) / 2:
         first = np.flatnonzero(rows[: 2**20] if number > 2**16 else rows)[:6].tolist() or [int(rows.argmax())]
-        hints.append(f"only {count(number, 'row')} of {len(rows):,} differ{'s' * (number == 1)}: {some(first)}" + (", ..." if number > len(first) else ""))
+        hints.append(
+            f"only {count(number, 'row')} of {len(rows):,} differ{'s' * (number == 1)}: {some(first)}"
+            + (", ..." if number > len(first) else "")
+        )
     return [hint for hint in hints if hint]

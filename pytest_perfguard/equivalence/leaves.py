@@ -16,7 +16,7 @@ from ..backends.arrays import Array
 from ..errors import PerfguardError
 from ..results import OutputDiff, atol_advice
 from ..wording import brief, count
-from .align import align
+from .align import align, has_own_equality
 from .chunks import chunks
 from .cosine import row_cosines
 from .hints import shape_hints, value_hints
@@ -50,9 +50,13 @@ def _from_objects(array: Array) -> Array:
     if kinds and all(issubclass(kind, float | complex | np.inexact) for kind in kinds):
         return np.array(items).reshape(array.shape)
     if kinds and all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
-        if all(abs(item) < 2**53 for item in items if isinstance(item, int | np.integer)):
+        if all(abs(int(item)) < 2**53 for item in items if isinstance(item, int | np.integer)):
             return np.array(items).reshape(array.shape)
-    elif kinds and kinds <= {datetime.date, datetime.datetime} and not any(getattr(item, "tzinfo", None) for item in items):
+    elif (
+        kinds
+        and kinds <= {datetime.date, datetime.datetime}
+        and not any(getattr(item, "tzinfo", None) for item in items)
+    ):
         return array.astype("datetime64[us]")
     elif kinds == {datetime.timedelta}:
         return array.astype("timedelta64[us]")
@@ -116,20 +120,24 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
         if not scan.misplaced:
             row = cosines.at[0] if cosines.at else None
             output = replace(output, at=_position(cosines.at), reference="", candidate="", worst_row=row)
-    return Compared(output, lambda: value_hints(reference, candidate, tolerance, scan), (reference, candidate, tolerance))
+    return Compared(
+        output, lambda: value_hints(reference, candidate, tolerance, scan), (reference, candidate, tolerance)
+    )
 
 
 def _same_object(one: Any, other: Any, given: Given) -> bool:
     if any(isinstance(item, float | complex | list | tuple | dict) or hasattr(item, "shape") for item in (one, other)):
         if not any(isinstance(item, int) for item in (one, other)):
             return all(compared.output.ok for compared in compare_values(one, other, given))
-    elif one is not None and type(one).__eq__ is object.__eq__ and type(one) is type(other) and not isinstance(one, Enum):
+    elif one is not None and not has_own_equality(one) and type(one) is type(other) and not isinstance(one, Enum):
         raise PerfguardError(
             f"a {type(one).__name__} has neither fields nor its own ==, so it cannot be compared. "
             "Turn it into arrays with post=, or compare it yourself with check=."
         )
     elif _is_exact_number(one) and _is_exact_number(other):
-        return abs(Fraction(one) - Fraction(other)) <= Fraction(given.atol or 0) + Fraction(given.rtol or 0) * abs(Fraction(one))
+        return abs(Fraction(one) - Fraction(other)) <= Fraction(given.atol or 0) + Fraction(given.rtol or 0) * abs(
+            Fraction(one)
+        )
     return bool(np.all(one == other)) or (one != one and other != other)
 
 
@@ -143,7 +151,9 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
     for place, (one, other) in chunks(reference, candidate):
         if "O" in (one.dtype.kind, other.dtype.kind):
             pairs = list(zip(one.tolist(), other.tolist(), strict=True))
-            differs = np.array([a != b if type(a) is type(b) is str else not _same_object(a, b, given) for a, b in pairs])
+            differs = np.array(
+                [a != b if type(a) is type(b) is str else not _same_object(a, b, given) for a, b in pairs]
+            )
             missing += sum(a is None and b is None for a, b in pairs)
             gaps += [abs(Fraction(a) - Fraction(b)) for a, b in pairs if _is_exact_number(a) and _is_exact_number(b)]
         else:
@@ -173,7 +183,9 @@ def _dense(output: OutputDiff, reference: Array, candidate: Array, given: Given)
 def _sparse(output: OutputDiff, reference: Any, candidate: Any, given: Given) -> Compared:
     """Compare the values at every position where either side stores one."""
     if given.min_cosine is not None:
-        raise PerfguardError("min_cosine does not apply to two sparse arrays. Use rtol and atol, or densify with post=.")
+        raise PerfguardError(
+            "min_cosine does not apply to two sparse arrays. Use rtol and atol, or densify with post=."
+        )
     both = [value.tocoo(copy=True) for value in (reference, candidate)]
     for each in both:
         each.sum_duplicates()
@@ -197,7 +209,9 @@ def _masked(output: OutputDiff, reference: Any, candidate: Any, given: Given) ->
     mask, other_mask = np.ma.getmaskarray(reference), np.ma.getmaskarray(candidate)
     if number := int(np.count_nonzero(mask != other_mask)):
         first = tuple(map(int, np.argwhere(mask != other_mask)[0]))
-        return Compared(replace(output, problem=f"the masks differ in {count(number, 'place')}, first at {_position(first)}"))
+        return Compared(
+            replace(output, problem=f"the masks differ in {count(number, 'place')}, first at {_position(first)}")
+        )
     one, other = (np.array(np.ma.getdata(value)) for value in (reference, candidate))
     for array in (one, other):
         array[mask] = np.zeros((), array.dtype)
@@ -209,8 +223,13 @@ def _masked(output: OutputDiff, reference: Any, candidate: Any, given: Given) ->
 def compare_leaves(path: str, reference: Any, candidate: Any, given: Given) -> Compared:
     if reference is None and candidate is None:
         return Compared(OutputDiff(path, dtype="None", informative=False))
-    one, other = (value if _is_sparse(value) or np.ma.is_masked(value) else _as_array(value) for value in (reference, candidate))
-    dtypes = dict.fromkeys(value.dtype.name if value.ndim or value.dtype.kind != "O" else type(value[()]).__name__ for value in (one, other))
+    one, other = (
+        value if _is_sparse(value) or np.ma.is_masked(value) else _as_array(value) for value in (reference, candidate)
+    )
+    dtypes = dict.fromkeys(
+        value.dtype.name if value.ndim or value.dtype.kind != "O" else type(value[()]).__name__
+        for value in (one, other)
+    )
     output = OutputDiff(path, str(one.shape), " vs ".join(dtypes), math.prod(one.shape))
     if one.shape != other.shape:
         output = replace(output, problem=f"the reference has shape {one.shape}, the candidate {other.shape}")

@@ -120,7 +120,7 @@ def _quick(scan: Scan, place: Place, reference: Array, candidate: Array, rtol: f
     scan.max_rel = max(scan.max_rel, relative)
 
     def exact(at: Array) -> Array:
-        return np.abs(candidate[at].astype(np.float64) - reference[at])  # type: ignore[no-any-return]
+        return np.abs(candidate[at].astype(np.float64) - reference[at])
 
     info = np.finfo(reference.dtype)
     if largest * (1 + float(info.eps)) > scan.max_abs:
@@ -150,7 +150,9 @@ def _quick(scan: Scan, place: Place, reference: Array, candidate: Array, rtol: f
 
 
 def scan_arrays(reference: Array, candidate: Array, tolerance: Tolerance) -> Scan:
-    scan = Scan(bad_rows=np.zeros(len(reference), bool) if reference.ndim > 1 and reference.size > len(reference) else None)
+    scan = Scan(
+        bad_rows=np.zeros(len(reference), bool) if reference.ndim > 1 and reference.size > len(reference) else None
+    )
     rtol, atol = tolerance.rtol, tolerance.atol
     by_column = [np.broadcast_to(atol, reference.shape)] if isinstance(atol, np.ndarray) else []
     is_plain = reference.dtype == candidate.dtype and reference.dtype in (np.float32, np.float64)

@@ -150,7 +150,9 @@ def tolerance_for(reference: Array, candidate: Array, given: Given) -> Tolerance
         precision = _FLOAT32  # and no further, so that an accidental float16 fails
     rtol = precision.rtol if given.rtol is None else given.rtol
     if given.atol is not None:
-        return Tolerance(rtol, given.atol, "given" if given.rtol is not None else f"rtol by default for {precision.name}")
+        return Tolerance(
+            rtol, given.atol, "given" if given.rtol is not None else f"rtol by default for {precision.name}"
+        )
     sampled = magnitudes(sample(reference))
     scale, is_rich = _scale(reference, sampled)
     floor = precision.smallest

@@ -4,6 +4,7 @@ from .fixtures import perfguard, perfguard_backend
 from .hooks import (
     pytest_configure,
     pytest_generate_tests,
+    pytest_ignore_collect,
     pytest_runtest_call,
     pytest_runtest_makereport,
     pytest_runtest_setup,
@@ -16,6 +17,7 @@ __all__ = [
     "pytest_addoption",
     "pytest_configure",
     "pytest_generate_tests",
+    "pytest_ignore_collect",
     "pytest_runtest_call",
     "pytest_runtest_makereport",
     "pytest_runtest_setup",

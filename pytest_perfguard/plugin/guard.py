@@ -93,7 +93,7 @@ class Perfguard:
         settings = self._plan.settings
         origin = Origin(self._item.nodeid, self._plan.checks_run, self._plan.backend)
         try:
-            written = write_bundle(case, outcome, origin, settings.directory / "bundles", settings.max_bundle_size)
+            written = write_bundle(case, outcome, origin, settings.directory, settings.max_bundle_size)
         except Exception as error:  # Trouble with a bundle must not hide the failure.
             return None, [labelled("bundle", f"not written ({error_line(error)}); --perfguard-dir moves it")]
         return written.path, written.notes(self._item.config.invocation_params.dir)

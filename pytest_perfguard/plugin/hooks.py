@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -31,6 +33,12 @@ def pytest_configure(config: pytest.Config) -> None:
     except PerfguardError as error:
         raise pytest.UsageError(f"perfguard: {error}") from None
     config.pluginmanager.register(Summary(settings), "perfguard-summary")
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    # A bundle carries project modules, wherever it was written or unpacked.
+    is_bundle = all(os.path.exists(collection_path / name) for name in ("perfguard-core.zip", "repro.py"))  # noqa: PTH110 (never raises)
+    return True if is_bundle or collection_path.name == "perfguard-store" else None
 
 
 def _parametrized_by_user(node: pytest.Item) -> bool:

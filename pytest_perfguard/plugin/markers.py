@@ -61,7 +61,9 @@ def backend_of(item: pytest.Item) -> str | None:
 def _marker_level(mark: pytest.Mark) -> dict[str, Any]:
     where = "in the perfguard marker"
     if mark.args:
-        raise PerfguardError(f"the perfguard marker takes options by name, as in min_speedup=2; got {brief(mark.args[0])}.")
+        raise PerfguardError(
+            f"the perfguard marker takes options by name, as in min_speedup=2; got {brief(mark.args[0])}."
+        )
     for name in mark.kwargs:
         if name not in RULES and name != "backends":
             raise PerfguardError(f"unknown option {name!r} {where}. {suggest(name, [*RULES, 'backends'])}")
@@ -79,7 +81,9 @@ class Plan:
         self.records: list[dict[str, Any]] = []
         self.uses_fixture = False
         self._used: set[str] = set()
-        param_marks = [mark for mark in getattr(getattr(item, "callspec", None), "marks", ()) if mark.name == "perfguard"]
+        param_marks = [
+            mark for mark in getattr(getattr(item, "callspec", None), "marks", ()) if mark.name == "perfguard"
+        ]
         if any("backends" in mark.kwargs for mark in param_marks):
             raise PerfguardError(
                 "backends= has no effect on a pytest.param, as backends are chosen before parameters. "

@@ -41,7 +41,9 @@ class Replaying:
         return replace(case, args=args, options=replace(case.options, kwargs=kwargs))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         is_last_chance = report.skipped or (report.passed and call.when == "teardown" and not self._ended)
         self._ended |= not report.passed

@@ -36,13 +36,27 @@ SETTINGS = pytest.StashKey[Settings]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("perfguard", "equal outputs and speed ratios across backends").addoption
-    add("--perfguard-backends", action="append", metavar="NAMES", help="of each test's backends, run only these")
-    add("--perfguard-require", action="append", metavar="NAMES", help="fail if these backends skip or never run")
+    add(
+        "--perfguard-backends",
+        action="append",
+        metavar="NAMES",
+        help="of each test's backends, run only these",
+    )
+    add(
+        "--perfguard-require",
+        action="append",
+        metavar="NAMES",
+        help="fail if these backends skip or never run",
+    )
     add("--perfguard-no-timing", action="store_true", help="check outputs only")
     add("--perfguard-budget", metavar="SECONDS", help="time for each check (default: 10)")
     add("--perfguard-on-inconclusive", metavar="POLICY", help=f"{', '.join(POLICIES)} (default: estimate)")
     add("--perfguard-dir", metavar="PATH", help="where bundles go (default: .perfguard in the root directory)")
-    add("--perfguard-replay", metavar="BUNDLE", help="run the bundle's test, as it is today, on the saved inputs")
+    add(
+        "--perfguard-replay",
+        metavar="BUNDLE",
+        help="run the bundle's test, as it is today, on the saved inputs",
+    )
     for name, text in _INI_HELP.items():
         parser.addini(f"perfguard_{name}", text, default=None)
 

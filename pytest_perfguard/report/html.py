@@ -17,6 +17,7 @@ from ..results import diff_remarks, diff_rows
 from ..timing.sampler import Timing
 from ..wording import count
 from .svg import Plot, heat_map
+from .terminal import user_traceback
 
 _MOST_PLOTTED_OUTPUTS = 3
 _MOST_DOTS = 300
@@ -46,7 +47,12 @@ def _pre(lines: Sequence[str]) -> str:
 def _sorted_plot(ranked: Array, size: int) -> str:
     shown = ranked[np.isfinite(ranked) & (ranked > 0)]
     low, high = min(float(shown.min(initial=1)), 0.1), max(float(shown.max(initial=1)), 10)
-    plot = Plot((1, size), (max(low, 1e-6), min(high, 1e30)), "elements, largest difference first", "difference / tolerance")
+    plot = Plot(
+        (1, size),
+        (max(low, 1e-6), min(high, 1e30)),
+        "elements, largest difference first",
+        "difference / tolerance",
+    )
     at = np.unique(np.linspace(0, len(ranked) - 1, _MOST_DOTS).astype(int))
     points = [(1 + index * (size - 1) / max(len(ranked) - 1, 1), float(ranked[index])) for index in at]
     plot.dots([point for point in points if point[1] <= 1], "good")
@@ -106,6 +112,8 @@ def failure_page(case: Case, outcome: Outcome, manifest: Mapping[str, Any], how_
     ]
     if outcome.diff is None or outcome.diff.ok:
         parts.append(_pre([line.strip() for line in details]))
+    if outcome.error:
+        parts.append(_pre([user_traceback(outcome.error)]))
     if outcome.timing:
         parts.append(_timing_plot(outcome.timing, outcome.labels))
     if outcome.diff is not None and outcome.compared is not None:

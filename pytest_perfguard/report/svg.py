@@ -48,7 +48,9 @@ class Plot:
         return HEIGHT - _BOTTOM - min(max(share, 0), 1) * (HEIGHT - _TOP - _BOTTOM)
 
     def dots(self, points: Sequence[tuple[float, float]], style: str) -> None:
-        self._parts += [f'<circle class="{style}" cx="{self._x(x):.1f}" cy="{self._y(y):.1f}" r="3"/>' for x, y in points]
+        self._parts += [
+            f'<circle class="{style}" cx="{self._x(x):.1f}" cy="{self._y(y):.1f}" r="3"/>' for x, y in points
+        ]
 
     def level(self, value: float, label: str) -> None:
         y = self._y(value)
@@ -80,7 +82,10 @@ def heat_map(cells: Sequence[Sequence[float]], rows: int, columns: int) -> str:
         for column, cell in enumerate(line)
     ]
     if rows > 1:
-        parts += [_text(_LEFT - 6, _TOP + 10, "row 0", "end"), _text(_LEFT - 6, bottom, f"{rows - 1:,}", "end")]
+        parts += [
+            _text(_LEFT - 6, _TOP + 10, "row 0", "end"),
+            _text(_LEFT - 6, bottom, f"{rows - 1:,}", "end"),
+        ]
     parts += [
         _text(_LEFT, bottom + 16, "column 0" if rows > 1 else "element 0", "start"),
         _text(WIDTH - _RIGHT, bottom + 16, f"{columns - 1:,}", "end"),

@@ -184,7 +184,13 @@ class Sampler:
         return elapsed >= 3 * budget or series.ordered[-1] * _CLEAR_MARGIN <= limit
 
     def _timing(
-        self, series: Series, limit: float | None, alpha: float, verdict: Verdict, elapsed: float, in_series: float
+        self,
+        series: Series,
+        limit: float | None,
+        alpha: float,
+        verdict: Verdict,
+        elapsed: float,
+        in_series: float,
     ) -> Timing:
         has_stalls = series.stalls_recur() or (limit is not None and series.totals_contradict(limit))
         ratio = series.total_ratio if has_stalls else series.median

@@ -1,0 +1,38 @@
+"""Unpack a zipped bundle, within limits."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+from ..errors import BundleError
+from ..wording import error_line, size_in_bytes
+from .layout import is_inside
+
+LARGEST_UNPACKED = 2**30 + 2**24  # the default cap, and room for the reports
+_MOST_FILES = 100_000
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    try:
+        with zipfile.ZipFile(archive) as zipped:
+            entries, total = zipped.infolist(), 0
+            if len(entries) > _MOST_FILES:
+                raise BundleError(f"{archive} holds more than {_MOST_FILES:,} files, which no bundle does.")
+            for entry in entries:
+                if not is_inside(entry.filename) and not (entry.is_dir() and entry.filename.strip("./") == ""):
+                    raise BundleError(f"{archive} holds {entry.filename!r}, which points outside the bundle.")
+                # zipfile stops reading an entry at its stated size, so these can be relied on.
+                total += entry.file_size
+                if total > LARGEST_UNPACKED:
+                    raise BundleError(
+                        f"{archive} expands past {size_in_bytes(2**30)} at {entry.filename!r}. "
+                        "If you trust it, unzip it yourself and give the folder."
+                    )
+            for entry in entries:
+                entry.filename = entry.filename.replace("\\", "/")  # as older PowerShell writes them
+                if not entry.is_dir() and "__MACOSX" not in entry.filename.split("/"):
+                    zipped.extract(entry, folder)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, NotImplementedError) as error:
+        raise BundleError(
+            f"{archive} is not a whole zip file ({error_line(error)}). Give a bundle's folder, or fetch it again."
+        ) from None

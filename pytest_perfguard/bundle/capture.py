@@ -1,0 +1,133 @@
+"""Put a case's callables, models and data into a staged bundle, and name what would not go."""
+
+import contextlib
+import errno
+import platform
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from ..backends.base import Loaded, parts_of
+from ..backends.libraries import is_instance
+from ..backends.onnx_model import OnnxModel
+from ..errors import NotCapturedError
+from ..wording import error_line
+from .encoding import Encoder
+from .layout import MODULES, PICKLE, is_inside
+from .pickling import Capture
+from .project import needed_files
+from .staging import Staging
+
+# With these, nothing more can be written, and no bundle is better than half of one.
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EIO)
+
+
+class Contents:
+    def __init__(self, staging: Staging) -> None:
+        self._staging = staging
+        self._objects: dict[str, tuple[str, Any]] = {}  # by key: what the user calls it, and the object
+        self._models: dict[int, dict[str, Any]] = {}
+        self.libraries: set[str] = set()
+        self.not_captured: list[dict[str, Any]] = []
+        self.inputs_need_code = False
+
+    @contextlib.contextmanager
+    def trying(self, what: str, needed: bool) -> Iterator[None]:
+        """Note a failure, and take back its files. ``needed``: a replay cannot do without."""
+        try:
+            with self._staging.all_or_nothing():
+                yield
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+                raise
+            self._models = {key: each for key, each in self._models.items() if each["onnx"] in self._staging.files}
+            why = str(error) if isinstance(error, NotCapturedError) else error_line(error)
+            self.not_captured.append({"what": what, "why": why, "needed": needed})
+
+    def _keep(self, what: str, value: Any) -> str:
+        key = str(len(self._objects))
+        self._objects[key] = what, value
+        return key
+
+    def add_values(self, folder: str, values: dict[str, Any], is_input: bool) -> None:
+        def keep(value: Any) -> str:
+            return self._keep(f"the {type(value).__name__} among the inputs", value)
+
+        encoder = Encoder(self._staging, folder, keep if is_input else None)
+        self._staging.write_json(f"{folder}/tree.json", encoder.encode(values))
+        self.libraries |= encoder.libraries
+        self.inputs_need_code |= encoder.has_objects
+
+    def _add_onnx(self, model: OnnxModel) -> str:
+        folder = f"models/{len(self._models)}"
+        for location in model.external_files():
+            if model.path is None or not is_inside(location):
+                raise NotCapturedError(f"its weights in {location!r} do not lie beside the model's file")
+            source = model.path.parent / location
+            if source.stat().st_mtime > model.read_at:
+                raise NotCapturedError(f"{source} has changed since the model was loaded")
+            self._staging.copy(f"{folder}/{PurePosixPath(location)}", source)
+        name = f"{folder}/model.onnx"
+        return self._staging.write_bytes(name + ".onnx" * (name in self._staging.files), model.data)
+
+    def _describe_model(self, value: Any) -> dict[str, Any]:
+        """An ONNX model or a session as JSON."""
+        if id(value) not in self._models:
+            model, more = value, {}
+            if not isinstance(value, OnnxModel):
+                from ..backends.onnxruntime_sessions import describe_session
+
+                model, more["session"] = describe_session(value)
+                self.libraries.add("onnxruntime")
+            self.libraries.update(["onnx"] if model.may_have_external_data else [])
+            self._models[id(value)] = {"onnx": self._add_onnx(model), **more}
+        return self._models[id(value)]
+
+    def add_callable(self, name: str, value: Any) -> dict[str, Any] | None:
+        """Its entry for the manifest. ONNX models need no code."""
+        what = f"{name}=" if name in ("post", "check", "loop") else name if name == "fn" else f"the {name}"
+        with self.trying(what, needed=True):
+            if is_instance(value, "onnxruntime", "InferenceSession"):
+                return self._describe_model(value)
+            if isinstance(value, Loaded):
+                backend, runner, outputs = parts_of(value)
+                if isinstance(runner.model, OnnxModel):
+                    self.libraries.update(runner.requires)
+                    return {**self._describe_model(runner.model), "backend": backend.name, "outputs": outputs}
+            return {"key": self._keep(what, value)}
+        return None
+
+    def _capture(self) -> Capture:
+        return Capture(self._describe_model, self._staging.room, self._staging.too_large)
+
+    def _add_pickle(self, objects: dict[str, Any]) -> dict[str, Any]:
+        capture = self._capture()
+        self._staging.write_bytes(PICKLE, capture.dumps(objects))
+        for name, source in capture.sources.values():
+            self._staging.write_bytes(name, source)
+        files, libraries = needed_files(capture.modules)
+        for name, path in files.items():
+            self._staging.copy(f"{MODULES}/{name}", path)
+        self.libraries |= libraries
+        is_bound = capture.has_bytecode or any(path.suffix in (".so", ".pyd") for path in files.values())
+        return {"python": ".".join(platform.python_version_tuple()[:2]) if is_bound else None}
+
+    def add_code(self) -> dict[str, Any] | None:
+        """One pickle for all, so that what they share stays shared."""
+        if not self._objects:
+            return None
+        objects, known = {key: value for key, (_, value) in self._objects.items()}, len(self.not_captured)
+        with self.trying("the code", needed=True):
+            return self._add_pickle(objects)
+        together = self.not_captured.pop()
+        for key, (what, value) in self._objects.items():  # find out whose fault it is
+            del objects[key]
+            with self.trying(what, needed=True):
+                self._capture().dumps(value)
+                objects[key] = value
+        if len(self.not_captured) == known:
+            self.not_captured.append(together)
+            return None
+        with self.trying("the code", needed=True):
+            return self._add_pickle(objects)
+        return None

@@ -1,0 +1,137 @@
+"""Values as a JSON tree with .npy files at its leaves. No pickle."""
+
+import random
+import re
+from collections import OrderedDict, deque
+from collections.abc import Callable, Mapping
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ..backends.arrays import Array, has_plain_memory
+from ..backends.libraries import library_of
+from ..errors import NotCapturedError
+from ..values import Node, Outputs, check_depth, rebuild, split
+from .forms import ARGUMENT_FORMS, TEXT_FORMS, class_name
+from .staging import Staging
+
+_LONGEST_INLINE_LIST = 64
+_BUILT_IN_CONTAINERS = (tuple, list, dict, OrderedDict, deque, SimpleNamespace, Outputs)
+
+
+class Encoder:
+    """``keep`` stores a class or an object as code and returns its key; without it, only data is stored."""
+
+    def __init__(self, staging: Staging, folder: str, keep: Callable[[Any], str] | None = None) -> None:
+        self._staging, self._folder, self._keep = staging, folder, keep
+        self._arrays: dict[int, tuple[Array, dict[str, Any]]] = {}
+        self.libraries: set[str] = set()
+        self.has_objects = False
+
+    def encode(self, value: Any, path: str = "", depth: int = 0) -> Any:
+        check_depth(depth)
+        kind = type(value)
+
+        def inner(child: Any, name: Any = "") -> Any:
+            return self.encode(child, "-".join(filter(None, [path, str(name)])), depth + 1)
+
+        if value is None or kind in (bool, str) or (kind is int and abs(value) < 2**53):
+            return value
+        for name, (text_kind, to_text, _) in TEXT_FORMS.items():
+            if kind is text_kind:
+                return {"type": name, "text": to_text(value)}
+        for name, (made_kind, to_arguments) in ARGUMENT_FORMS.items():
+            if kind is made_kind:
+                return {"type": name, "arguments": inner(to_arguments(value))}
+        if isinstance(value, np.ma.MaskedArray):
+            mask = np.ma.getmaskarray(value)
+            return {"type": "masked", "data": inner(np.ma.getdata(value)), "mask": inner(mask, "mask")}
+        if isinstance(value, np.generic):
+            return {"type": "scalar", "array": inner(np.asarray(value))}
+        if kind in (np.matrix, np.recarray):
+            return {"type": kind.__name__, "array": inner(np.asarray(value))}
+        if kind in (np.ndarray, np.memmap) and not (value.dtype.hasobject and value.dtype.names):
+            if id(value) not in self._arrays:
+                self._arrays[id(value)] = value, self._array(value, path, inner)
+            return self._arrays[id(value)][1]
+        if kind is np.random.Generator:
+            return {"type": "generator", "state": inner(value.bit_generator.state)}
+        if kind in (np.random.RandomState, random.Random):
+            state = value.getstate() if kind is random.Random else value.get_state()
+            return {"type": kind.__name__, "state": inner(state)}
+        if library := library_of(value):
+            try:
+                parts = library.pack(value)
+            except NotCapturedError:
+                return self._opaque(value, inner)
+            self.libraries.add(library.name)
+            packed = {name: inner(part, "" if name == "host" else name) for name, part in parts.items()}
+            return {"type": "library", "library": library.name, "parts": packed}
+        if kind is list and len(value) > _LONGEST_INLINE_LIST and set(map(type, value)) in ({float}, {int}, {bool}):
+            array = np.array(value)
+            if array.dtype.kind == {float: "f", int: "i", bool: "b"}[type(value[0])]:
+                return {"type": "numbers", "array": inner(array)}
+        if node := Node(value) if kind is list else split(value):
+            return self._container(value, node, inner)
+        return self._opaque(value, inner)
+
+    def _array(self, array: Array, path: str, inner: Callable[..., Any]) -> dict[str, Any]:
+        if array.dtype.hasobject or array.dtype.kind == "T":
+            items = [inner(item, index) for index, item in enumerate(array.reshape(-1).tolist())]
+            is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
+            dtype = "T" if array.dtype.kind == "T" else "O"
+            return {
+                "type": "items",
+                "dtype": dtype,
+                "shape": array.shape,
+                "order": "CF"[is_fortran],
+                "items": items,
+            }
+        tree: dict[str, Any] = {"type": "array", "writeable": array.flags.writeable}
+        if has_plain_memory(array):
+            tree["strides"] = array.strides
+        if array.dtype.type.__module__ == "ml_dtypes":  # .npy would forget the type
+            tree["ml_dtype"] = array.dtype.name
+            array = array.view(f"u{array.itemsize}")
+            self.libraries.add("ml_dtypes")
+        stem = re.sub(r"[^a-z0-9_-]+", "_", path.lower())[:60] or "value"
+        name = f"{self._folder}/{stem}.npy"
+        if name in self._staging.files or re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", stem):  # Windows' devices
+            name = f"{self._folder}/{stem}+{len(self._staging.files)}.npy"
+        tree["file"] = self._staging.write(name, array.nbytes, lambda file: np.save(file, array, allow_pickle=False))
+        return tree
+
+    def _container(self, value: Any, node: Node, inner: Callable[..., Any]) -> dict[str, Any]:
+        kind = type(value)
+        if kind in _BUILT_IN_CONTAINERS:
+            tree: dict[str, Any] = {"type": kind.__name__}
+        else:
+            base = "dict" if isinstance(value, Mapping) else "SimpleNamespace"
+            if isinstance(value, tuple | list | deque):
+                base = "namedtuple" if node.names else "tuple" if isinstance(value, tuple) else "list"
+            tree = {"type": base, "class": class_name(kind)}
+            if self._keep:
+                # The container with its fields emptied: what is not a field, such as a default, survives.
+                tree["shell"] = self._keep(rebuild(value, Node([None] * len(node.children), node.names)))
+        if node.names is not None:
+            tree["names"] = [inner(name) for name in node.names]
+        if isinstance(value, deque):
+            tree["maxlen"] = value.maxlen
+        labels = node.names or range(len(node.children))
+        tree["items"] = [inner(child, label) for child, label in zip(node.children, labels, strict=True)]
+        return tree
+
+    def _opaque(self, value: Any, inner: Callable[..., Any]) -> dict[str, Any]:
+        tree = {"type": "object", "class": class_name(type(value))}
+        if self._keep:
+            self.has_objects = True
+            return {**tree, "key": self._keep(value)}
+        fields = getattr(value, "__dict__", None)
+        if fields and not callable(value) and not isinstance(value, Enum):
+            return {
+                **self._container(SimpleNamespace(**fields), Node(list(fields.values()), list(fields)), inner),
+                "class": tree["class"],
+            }
+        return tree

@@ -1,0 +1,77 @@
+"""What a case ran on, and what it takes to run it again."""
+
+import os
+import platform
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ..backends.state import current_settings, devices_in_use
+from ..version import __version__
+from .project import distributions_of
+
+CORE_LIBRARIES = ("numpy", "scipy", "threadpoolctl", "cloudpickle", "ml_dtypes", "array_api_compat")
+# Nothing else is recorded: an environment holds secrets.
+_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OMP_WAIT_POLICY",
+    "OPENBLAS_NUM_THREADS",
+    "OPENBLAS_CORETYPE",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NPY_DISABLE_CPU_FEATURES",
+    "ATEN_CPU_CAPABILITY",
+    "CUDA_VISIBLE_DEVICES",
+    "NVIDIA_TF32_OVERRIDE",
+    "CUPY_TF32",
+    "JAX_ENABLE_X64",
+    "JAX_PLATFORMS",
+    "PYTHONHASHSEED",
+)
+
+
+def _processor() -> str:
+    try:
+        with open("/proc/cpuinfo") as file:  # noqa: PTH123
+            return next(line.partition(":")[2].strip() for line in file if line.startswith("model name"))
+    except (OSError, StopIteration):
+        return platform.processor() or platform.machine()
+
+
+def describe_environment(libraries: Iterable[str]) -> dict[str, Any]:
+    found = [each for library in {*CORE_LIBRARIES, *libraries} for each in distributions_of(library)]
+    return {
+        "python": platform.python_version(),
+        "perfguard": __version__,
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": _processor(),
+        "cores": os.cpu_count(),
+        "devices": devices_in_use(),
+        "packages": dict(sorted((re.sub(r"[_.]", "-", each.name.lower()), each.version) for each in found)),
+        "settings": current_settings(),
+        "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
+    }
+
+
+def requirements(environment: Mapping[str, Any]) -> str:
+    """Names and versions only, so that no URL or credential can get in."""
+    lines = []
+    for name, version in environment["packages"].items():
+        public, _, build = version.partition("+")  # an index serves 2.1.0, not 2.1.0+cpu
+        lines.append(f"{name}=={public}" + (f"  # the {build} build" if build else ""))
+    return "\n".join([f"# Recorded on Python {environment['python']}", *lines, ""])
+
+
+def differences(recorded: Mapping[str, Any], current: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name in {**recorded, **current}:
+        then, now = recorded.get(name), current.get(name)
+        if isinstance(then, Mapping) and isinstance(now, Mapping):
+            yield from differences(
+                then, now, f"{prefix}{name} " if name not in ("packages", "settings", "variables") else ""
+            )
+        elif then != now and not isinstance(then or now, Mapping):
+            yield f"{prefix}{name}: was {_shown(then)}, now {_shown(now)}"
+
+
+def _shown(value: Any) -> str:
+    return "none" if value in (None, []) else ", ".join(value) if isinstance(value, list) else str(value)

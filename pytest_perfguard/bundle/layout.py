@@ -1,0 +1,34 @@
+"""The names, limits and digests that writer and reader agree on."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+CORE = "perfguard-core.zip"
+PICKLE = "code/objects.pkl"
+MODULES = "code/modules"
+TEXT_SUFFIXES = (".py", ".txt", ".html", ".json")
+
+
+def is_inside(name: str) -> bool:
+    """Whether a relative path stays in its folder on every system."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and not {":", "\0"} & set(name)
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def manifest_digest(manifest: Mapping[str, Any]) -> str:
+    """Of the content, so that line endings and indentation do not count."""
+    content = {key: value for key, value in manifest.items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

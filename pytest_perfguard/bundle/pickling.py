@@ -1,0 +1,147 @@
+"""Pickle callables so that they load away from the project.
+
+Whatever is ours goes in as a persistent id, a tuple of plain values, so that a stored pickle names none of
+this package's internals. ``restore.py`` reads them.
+"""
+
+import contextlib
+import functools
+import io
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from ..backends.base import Backend, Loaded, parts_of
+from ..backends.libraries import imported_libraries, is_instance
+from ..backends.onnx_model import OnnxModel
+from ..errors import NotCapturedError
+from ..values import SCALARS
+from .code_objects import address_of, syntax_of
+from .project import file_of, imports_in, is_test_module
+
+_CACHED_FUNCTION = type(functools.cache(len))
+_PLAIN = SCALARS | {tuple, list, dict}
+
+
+class _Capped(io.BytesIO):
+    def __init__(self, room: int, too_large: Callable[[], Exception]) -> None:
+        super().__init__()
+        self._room, self._too_large = room, too_large
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > self._room:
+            raise self._too_large()
+        return super().write(data)
+
+
+class _CacheDecorator(functools.partial[Any]):
+    """Unpickles as ``functools.lru_cache(maxsize, typed)``, which itself would be stored as bytecode."""
+
+    def __new__(cls, maxsize: int | None, typed: bool) -> "_CacheDecorator":
+        return super().__new__(cls, functools.lru_cache, maxsize, typed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.func, self.args
+
+
+class Capture(cloudpickle.Pickler):  # type: ignore[misc]
+    """One pickle, and what it needs beside it."""
+
+    def __init__(
+        self, describe: Callable[[Any], dict[str, Any]], room: int, too_large: Callable[[], Exception]
+    ) -> None:
+        self._buffer = _Capped(room, too_large)
+        super().__init__(self._buffer, protocol=5)
+        self._describe = describe
+        self.modules: set[str] = set()
+        self.sources: dict[str, tuple[str, bytes]] = {}  # by original path: the name in the bundle, the text
+        self.has_bytecode = False
+        self._libraries = imported_libraries()
+        self._by_value: dict[str, bool] = {}
+        self._registered = contextlib.ExitStack()
+
+    def dumps(self, value: Any) -> bytes:
+        with self._registered:
+            self.dump(value)
+        return self._buffer.getvalue()
+
+    def _note_module(self, name: object) -> bool:
+        """Whether the module's objects are stored by value."""
+        if not isinstance(name, str):
+            return False
+        if name not in self._by_value:
+            module = sys.modules.get(name)
+            self._by_value[name] = module is not None and is_test_module(module)
+            if not self._by_value[name]:
+                self.modules.add(name)
+            elif module is not None:
+                self._registered.enter_context(_by_value(module))
+        return self._by_value[name]
+
+    def _code_id(self, code: CodeType) -> tuple[Any, ...] | None:
+        file = code.co_filename
+        if file.endswith(".py") and Path(file).is_file():
+            name, source = self.sources.get(file) or (
+                f"code/sources/{len(self.sources)}_{Path(file).name}",
+                Path(file).read_bytes(),
+            )
+            if address := address_of(code, source):
+                self.sources[file] = name, source
+                module = next((each for each in list(sys.modules.values()) if file_of(each) == file), None)
+                for definition in syntax_of(code, source):
+                    self.modules.update(imports_in(definition, getattr(module, "__package__", None) or ""))
+                return "code", name, address
+        self.has_bytecode = True
+        return None
+
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
+        if type(value) in _PLAIN:
+            return None
+        if isinstance(value, CodeType):
+            return self._code_id(value)
+        if isinstance(value, ModuleType) and value.__name__ == "_pytest.assertion.rewrite":
+            return ("nothing",)  # only the rewritten asserts used it
+        if isinstance(value, Backend):
+            self.modules.update([type(value).__module__, getattr(value.xp, "__name__", "")])
+            return "backend", value.name
+        if isinstance(value, Loaded):
+            backend, runner, outputs = parts_of(value)
+            self.modules.update(runner.requires)
+            return "loaded", backend, runner.model, outputs
+        if isinstance(value, OnnxModel) or is_instance(value, "onnxruntime", "InferenceSession"):
+            return "model", self._describe(value)
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind.__module__.startswith("_pytest."):
+            raise NotCapturedError(f"it refers to pytest's {kind.__name__}; read what it needs into a variable first")
+        if isinstance(value, ModuleType):
+            self._note_module(value.__name__)
+            return NotImplemented
+        for library in self._libraries:
+            if reduced := library.reduce(value):
+                return reduced
+        if isinstance(value, type | FunctionType):
+            self._note_module(value.__module__)
+        elif callable(value) and self._note_module(getattr(value, "__module__", None)) and kind is _CACHED_FUNCTION:
+            # Plain pickle stores it by its name, in a module that will not be there.
+            options = value.cache_parameters()
+            return _CacheDecorator(options["maxsize"], options["typed"]), (value.__wrapped__,)
+        return super().reducer_override(value)
+
+
+@contextlib.contextmanager
+def _by_value(module: ModuleType) -> Iterator[None]:
+    if module.__name__ in cloudpickle.list_registry_pickle_by_value():
+        yield
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)

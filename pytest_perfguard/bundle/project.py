@@ -1,0 +1,143 @@
+"""Tell the user's own modules from installed libraries, and find the files that they need."""
+
+import ast
+import functools
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import json
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+
+from .layout import is_inside
+
+_OUR_PACKAGE = __name__.partition(".")[0]
+
+
+@functools.cache
+def _distributions() -> dict[str, list[str]]:
+    return dict(importlib.metadata.packages_distributions())
+
+
+def distributions_of(module: str) -> list[importlib.metadata.Distribution]:
+    names = _distributions().get(module.partition(".")[0], [])
+    return [importlib.metadata.distribution(name) for name in dict.fromkeys(names) if name]
+
+
+@functools.cache
+def _is_installed_from_source(top: str) -> bool:
+    """A pure-Python package from a folder or a repository, as tox installs it, is on no index."""
+    for distribution in distributions_of(top):
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if origin and "Root-Is-Purelib: true" in (distribution.read_text("WHEEL") or ""):
+            return True
+    return False
+
+
+def is_project_file(file: str | None, module: str = "") -> bool:
+    top = module.partition(".")[0]
+    if not file or top == _OUR_PACKAGE or not Path(file).is_file():
+        return False
+    path = Path(file)
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return bool(top) and _is_installed_from_source(top)
+    homes = (
+        sysconfig.get_path("stdlib"),
+        sysconfig.get_path("platstdlib"),
+        Path(sys.base_prefix, "DLLs"),
+        Path(__file__).parents[1],
+    )
+    return not any(path.is_relative_to(home) for home in homes)
+
+
+def file_of(module: ModuleType | None) -> str | None:
+    file = getattr(module, "__dict__", {}).get("__file__")  # not getattr: lazy modules would load
+    return file if isinstance(file, str) else None
+
+
+def is_test_module(module: ModuleType) -> bool:
+    """Importing one of these needs pytest and runs its set-up, so its objects are stored by value."""
+    if not is_project_file(file_of(module), module.__name__):
+        return False
+    names = vars(module)
+    if module.__name__ == "__main__" or any(value is sys.modules.get("pytest", names) for value in names.values()):
+        return True
+    # pytest also rewrites installed plugins and registered helpers, which import well enough.
+    stem = Path(names["__file__"]).stem
+    is_rewritten = "@pytest_ar" in names or "_pytest" in type(names.get("__loader__")).__module__
+    return stem == "conftest" or (is_rewritten and "__path__" not in names)
+
+
+def _locate(name: str) -> tuple[str | None, list[str] | None] | None:
+    """A module's file and, for a package, its folders. Nothing is imported."""
+    if (module := sys.modules.get(name)) is not None:
+        folders = getattr(module, "__dict__", {}).get("__path__")
+        return file_of(module), None if folders is None else list(folders)
+    parent = name.rpartition(".")[0]
+    try:
+        if not parent:
+            spec = importlib.util.find_spec(name)
+        elif (above := _locate(parent)) and above[1]:
+            spec = importlib.machinery.PathFinder.find_spec(name, above[1])
+        else:
+            return None
+    except (ImportError, ValueError, KeyError):
+        return None
+    if spec is None:
+        return None
+    folders = spec.submodule_search_locations
+    return spec.origin if spec.has_location else None, None if folders is None else list(folders)
+
+
+def imports_in(tree: ast.AST, package: str) -> Iterator[str]:
+    """Every name that the code may import as a module, wherever the statement stands."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(package):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield base
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def _named_data_files(tree: ast.AST, folder: Path) -> Iterator[str]:
+    """Files beside or under a module that its source names. Hidden ones may hold secrets."""
+    texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    names = {text for text in texts if len(text) < 100 and text.isprintable() and is_inside(text)}
+    names = {name for name in names if not any(part.startswith(".") for part in name.split("/"))}
+    for subfolder in ["", *(f"{name}/" for name in names if (folder / name).is_dir())]:
+        yield from (subfolder + name for name in names if "." in name and (folder / subfolder / name).is_file())
+
+
+def needed_files(modules: Iterable[str]) -> tuple[dict[str, Path], set[str]]:
+    """The project's files that these modules reach, by their path under an import root; and the libraries."""
+    files: dict[str, Path] = {}
+    libraries, seen, pending = set(), set(), list(modules)
+    while pending:
+        name = pending.pop()
+        top = name.partition(".")[0]
+        if name in seen or top in (_OUR_PACKAGE, "__main__", "") or not (found := _locate(name)):
+            continue
+        seen.add(name)
+        file, folders = found
+        if not is_project_file(file, name):
+            libraries.update([top] if file else [])
+            continue
+        path, parts = Path(file or ""), name.split(".")
+        package = parts if folders is not None else parts[:-1]
+        files["/".join([*package, path.name if path.suffix != ".py" or folders is not None else f"{parts[-1]}.py"])] = (
+            path
+        )
+        pending.append(".".join(parts[:-1]))
+        if path.suffix != ".py":
+            continue
+        source = path.read_bytes()
+        tree = ast.parse(source)
+        pending += imports_in(tree, ".".join(package))
+        if b"import_module" in source or b"__import__" in source:
+            pending += [loaded for loaded in sys.modules if loaded.startswith(f"{top}.")]
+        files.update({"/".join([*package, data]): path.parent / data for data in _named_data_files(tree, path.parent)})
+    return files, libraries

@@ -1,0 +1,116 @@
+"""Turn a bundle back into a case."""
+
+import pickle
+import platform
+import posixpath
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..backends import registry
+from ..backends.onnx_model import OnnxModel
+from ..checks.case import Case, Inputs
+from ..errors import BundleError
+from ..options import Options, checked_value
+from ..values import split
+from .code_objects import code_at
+from .forms import class_name
+from .layout import MANIFEST, PICKLE, is_inside
+from .reader import Bundle, refusing
+
+# Other providers have options that name files and libraries.
+_HARMLESS_PROVIDERS = ("CPUExecutionProvider", "CUDAExecutionProvider")
+
+
+def needs_trust(manifest: Mapping[str, Any]) -> bool:
+    return bool(manifest["inputs_need_code"]) or any(
+        "key" in entry
+        or any(name not in _HARMLESS_PROVIDERS for name, _ in entry.get("session", {}).get("providers", ()))
+        for entry in manifest["callables"].values()
+        if entry
+    )
+
+
+def _model(bundle: Bundle, entry: Mapping[str, Any]) -> Any:
+    name = entry["onnx"]
+    with refusing(name):
+        model = OnnxModel.read(bundle.file(name))
+        for location in model.external_files():
+            if not is_inside(location):
+                raise BundleError(f"{name} keeps weights in {location!r}, which points outside the bundle.")
+            bundle.file(posixpath.normpath(posixpath.join(posixpath.dirname(name), location)))
+        if "session" in entry:
+            from ..backends.onnxruntime_sessions import build_session
+
+            return build_session(model, entry["session"])
+    return registry.get_backend(entry["backend"]).load(model, outputs=entry["outputs"]) if "backend" in entry else model
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: Any, bundle: Bundle) -> None:
+        super().__init__(file)
+        self._bundle = bundle
+        self._models: dict[str, Any] = {}
+
+    def persistent_load(self, pid: Any) -> Any:
+        match pid:
+            case ("code", name, address):
+                path = self._bundle.file(name)
+                return code_at(path.read_bytes(), str(path), address)
+            case ("backend", name):
+                return registry.get_backend(name)
+            case ("loaded", backend, model, outputs):
+                return backend.load(**{backend.name: model}, outputs=outputs)
+            case ("model", entry):
+                if entry["onnx"] not in self._models:
+                    self._models[entry["onnx"]] = _model(self._bundle, entry)
+                return self._models[entry["onnx"]]
+        return None
+
+
+def _objects(bundle: Bundle) -> dict[str, Any]:
+    recorded, running = bundle.manifest["code"]["python"], ".".join(platform.python_version_tuple()[:2])
+    if recorded not in (None, running):
+        raise BundleError(
+            f"part of the code is stored compiled, so it needs Python {recorded}; this is {running}. "
+            "`perfguard show` and load_bundle() work on any version."
+        )
+    with refusing(PICKLE), bundle.file(PICKLE).open("rb") as file:
+        objects: dict[str, Any] = _Unpickler(file, bundle).load()
+    return objects
+
+
+def restore_case(bundle: Bundle, trusted: bool) -> Case:
+    """Runs the bundle's code, if it needs any; the caller has made sure that this is allowed."""
+    manifest = bundle.manifest
+    objects = _objects(bundle) if trusted and needs_trust(manifest) and manifest["code"] else {}
+    callables = {
+        name: objects[entry["key"]] if "key" in entry else _model(bundle, entry)
+        for name, entry in manifest["callables"].items()
+    }
+    inputs = bundle.read("inputs", lambda tree: objects.get(tree.get("key", tree.get("shell"))), exact=True)
+    options = {name: checked_value(name, value, f"in {MANIFEST}") for name, value in manifest["options"].items()}
+    hooks = {name: callables.pop(name) for name in ("post", "check") if name in callables}
+    merged = Options(**options, **hooks, kwargs=inputs["kwargs"])
+    return Case(manifest["check"], callables, inputs["args"], merged, manifest["parameters"])
+
+
+def _everything_in(value: Any) -> Iterator[Any]:
+    yield value
+    for child in node.children if (node := split(value)) else ():
+        yield from _everything_in(child)
+
+
+def inputs_like(bundle: Bundle, today: Inputs) -> Inputs:
+    """The saved inputs. Classes, and objects that are not data, come from ``today``'s, so no saved code runs."""
+    by_class: dict[str, list[Any]] = {}
+    for value in _everything_in(today):
+        by_class.setdefault(class_name(type(value)), []).append(value)
+
+    def lookup(tree: Mapping[str, Any]) -> Any:
+        found = by_class.get(tree["class"])
+        return None if not found else found.pop(0) if tree["type"] == "object" else found[0]
+
+    inputs = bundle.read("inputs", lookup, exact=True)
+    if inputs is None:
+        raise BundleError("the bundle's inputs were not captured; `perfguard show` says why.")
+    return inputs["args"], inputs["kwargs"]

@@ -1,0 +1,147 @@
+"""Build a bundle out of sight, and move it into place in one step."""
+
+import contextlib
+import filecmp
+import itertools
+import json
+import os
+import re
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from ..errors import BundleError, NotCapturedError
+from ..wording import size_in_bytes
+from .layout import TEXT_SUFFIXES, file_digest
+from .reader import Bundle, read_manifest
+
+STORE = "perfguard-store"
+_WORTH_SHARING = 2**16
+_ABANDONED_AFTER = 24 * 3600
+
+
+def _make_ignored(folder: Path) -> None:
+    """Create the folder, and keep it out of git if it is new and no folder of ours above does."""
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        above = folder.parent / ".gitignore"
+        if not (above.is_file() and above.read_bytes().split() == [b"*"]):
+            (folder / ".gitignore").write_text("*\n")
+
+
+def _is_untouched(folder: Path) -> bool:
+    """Whether the folder is a bundle that holds only what we wrote."""
+    try:
+        bundle = Bundle(folder, read_manifest(folder))
+        bundle.verify()
+    except (BundleError, OSError):
+        return False
+    found = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
+    return not folder.is_symlink() and len(found - set(bundle.manifest["files"])) == 1  # the manifest
+
+
+class Staging:
+    def __init__(self, directory: Path, cap: int) -> None:
+        self._bundles, self._store = directory / "bundles", directory / STORE
+        for folder in (directory, self._bundles, self._store):
+            _make_ignored(folder)
+        self.root = self._store / f"partial-{uuid.uuid4().hex}"
+        self.root.mkdir()
+        self.files: dict[str, dict[str, Any]] = {}
+        self._cap = cap
+
+    def __enter__(self) -> "Staging":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._tidy_store()
+
+    @property
+    def room(self) -> int:
+        return self._cap - sum(int(entry["size"]) for entry in self.files.values())
+
+    def too_large(self) -> NotCapturedError:
+        return NotCapturedError(f"it does not fit in {size_in_bytes(self._cap)}; raise perfguard_max_bundle_size")
+
+    def write(self, name: str, size: int, fill: Callable[[IO[bytes]], object], capped: bool = True) -> str:
+        """Write a file of about ``size`` bytes, and return its name."""
+        if capped and size > self.room:
+            raise self.too_large()
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # never write through a link to another bundle's file
+        with path.open("wb") as file:
+            fill(file)
+        self.files[name] = {"size": path.stat().st_size, "sha256": file_digest(path)}
+        # Text is left alone: an edit to a shared file would reach every bundle.
+        if self.files[name]["size"] >= _WORTH_SHARING and path.suffix not in TEXT_SUFFIXES:
+            with contextlib.suppress(OSError):  # no hard links here
+                self._share(path, self._store / self.files[name]["sha256"])
+        return name
+
+    def write_bytes(self, name: str, data: bytes, capped: bool = True) -> str:
+        return self.write(name, len(data), lambda file: file.write(data), capped)
+
+    def write_text(self, name: str, text: str, capped: bool = True) -> str:
+        return self.write_bytes(name, text.encode(errors="backslashreplace"), capped)
+
+    def write_json(self, name: str, value: Any) -> str:
+        return self.write_text(name, json.dumps(value, allow_nan=False))
+
+    def copy(self, name: str, source: Path) -> str:
+        with source.open("rb") as original:
+            return self.write(name, source.stat().st_size, lambda file: shutil.copyfileobj(original, file))
+
+    @contextlib.contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        before = set(self.files)
+        try:
+            yield
+        except Exception:
+            for name in set(self.files) - before:
+                (self.root / name).unlink()
+                del self.files[name]
+            raise
+
+    def _share(self, path: Path, stored: Path) -> None:
+        if stored.exists() and filecmp.cmp(path, stored, shallow=False):
+            link = self.root / "link"
+            os.link(stored, link)
+            link.replace(path)
+        else:
+            stored.unlink(missing_ok=True)
+            os.link(path, stored)
+
+    def _tidy_store(self) -> None:
+        for path in self._store.iterdir():
+            if re.fullmatch("[0-9a-f]{64}", path.name) and path.stat().st_nlink == 1:
+                path.unlink()
+            elif (
+                re.fullmatch("partial-[0-9a-f]{32}", path.name)
+                and path.stat().st_mtime < time.time() - _ABANDONED_AFTER
+            ):
+                shutil.rmtree(path, ignore_errors=True)
+
+    def publish(self, name: str) -> Path:
+        """Replace the bundle of this name. If someone has changed or added to that one, take the next name."""
+        for number in itertools.count(1):
+            target = self._bundles / (name if number == 1 else f"{name}-{number}")
+            old = self._store / f"partial-{uuid.uuid4().hex}"
+            try:
+                if os.path.lexists(target):
+                    if not _is_untouched(target):
+                        continue
+                    target.rename(old)
+                self.root.rename(target)
+                break
+            except OSError:
+                if number >= 10:  # before that, another process may just have been quicker
+                    raise
+            finally:
+                shutil.rmtree(old, ignore_errors=True)
+        return target

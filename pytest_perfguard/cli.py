@@ -1,0 +1,82 @@
+"""The ``perfguard`` command."""
+
+import argparse
+import re
+import sys
+import traceback
+from collections.abc import Sequence
+
+from .backends import registry
+from .errors import PerfguardError
+from .version import __version__
+from .wording import table
+
+_CANNOT_RUN = 2
+
+
+def _print(text: str, to_error: bool = False) -> None:
+    # A bundle's text is someone else's, and must not steer the terminal.
+    stream = sys.stderr if to_error else sys.stdout
+    visible = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+    encoding = stream.encoding or "utf-8"
+    print(visible.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def _replay(arguments: argparse.Namespace) -> int:
+    from .bundle.reader import open_bundle
+    from .bundle.replay import replay
+
+    with open_bundle(arguments.bundle) as bundle:
+        status, lines = replay(bundle, arguments.trust)
+    _print("\n".join(lines))
+    return status
+
+
+def _show(arguments: argparse.Namespace) -> int:
+    from .bundle.reader import open_bundle
+
+    with open_bundle(arguments.bundle) as bundle:
+        _print(bundle.file("report.txt").read_text("utf-8-sig", "replace").rstrip())
+    return 0
+
+
+def _backends(_: argparse.Namespace) -> int:
+    rows = [["backend", "available", "why not"]]
+    for name in registry.all_names():
+        reason = registry.why_unavailable(name)
+        rows.append([name, "no" if reason else "yes", reason or ""])
+    _print("\n".join(table(rows)))
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="perfguard", description="Replay and read pytest-perfguard's failures.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    replay = commands.add_parser(
+        "replay",
+        help="rerun a bundle",
+        description="Exit status 1: the failure reproduces. 0: the check passes. 2: it cannot run.",
+    )
+    replay.add_argument("--trust", action="store_true", help="allow the Python code in the bundle to run")
+    show = commands.add_parser("show", help="print a bundle's report, and execute nothing")
+    for command, run in ((replay, _replay), (show, _show)):
+        command.add_argument("bundle", metavar="BUNDLE", help="its folder, or a zip of it")
+        command.set_defaults(run=run)
+    commands.add_parser("backends", help="list what is available here, and why the rest is not").set_defaults(
+        run=_backends
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except PerfguardError as error:
+        _print(f"perfguard: {error}", to_error=True)
+    except ModuleNotFoundError as error:
+        _print(f"perfguard: {error.name} is missing: pip install -r the bundle's requirements.txt", to_error=True)
+    except (Exception, SystemExit):  # Python's own status 1 would read as "the failure reproduces".
+        _print(f"{traceback.format_exc()}perfguard: cannot run, for the reason above", to_error=True)
+    return _CANNOT_RUN
