@@ -15,7 +15,7 @@ import torch
 from common import print_table, run_as_tests
 from onnx import TensorProto, helper, numpy_helper
 
-REPEATS = 5
+REPEATS = 9
 RNG = np.random.default_rng(0)
 MATRIX, WEIGHTS = RNG.random((2, 384, 384), np.float32)
 
@@ -76,7 +76,7 @@ def overhead(rows: list[Any], request: pytest.FixtureRequest) -> None:
 def main() -> None:
     in_torch = functools.partial(torch.mm, torch.from_numpy(MATRIX), torch.from_numpy(WEIGHTS))
     cases = {
-        "Python sums, of about 100 ns": ((lambda: sum((1,) * 40), lambda: sum((1,) * 10)), alone),
+        "tiny calls: sums of 40 and of 10 integers": ((lambda: sum((1,) * 40), lambda: sum((1,) * 10)), alone),
         "1,000 sines against 1": ((sines(1_000), sines(1)), alone),
         "a computing stall on every 50th call": ((sines(10), stalling(sines(1_000))), in_fifties),
         "a sleeping stall on every 50th call": ((sines(10), stalling(lambda: time.sleep(0.02))), in_fifties),

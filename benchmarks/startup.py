@@ -26,13 +26,10 @@ def main() -> None:
     plugins = {"perfguard": "pytest_perfguard.plugin", "pytest-benchmark": "pytest_benchmark.plugin"}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_plain.py").write_text("def test_plain():\n    assert 1 + 1 == 2\n")
-        rows = [
-            [
-                name,
-                f"{1000 * statistics.median(collect(folder, '-p', module) - collect(folder) for _ in range(PAIRS)):.0f} ms",
-            ]
-            for name, module in plugins.items()
-        ]
+        rows = []
+        for name, module in plugins.items():
+            added = statistics.median(collect(folder, "-p", module) - collect(folder) for _ in range(PAIRS))
+            rows.append([name, f"{1000 * added:.0f} ms"])
     print_table(f"Added to a run, as the median of {PAIRS} pairs", ["Plugin", "Time"], rows)
 
 

@@ -58,7 +58,7 @@ def split(value: Any) -> Node | None:
         return Node(tuple(value), fields if fields and len(fields) == len(value) else None)
     if isinstance(value, list | deque):
         return Node(list(value))
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not hasattr(type(value), "tocoo"):  # scipy's dok_array is a dict
         return Node(list(value.values()), list(value))
     if isinstance(value, SimpleNamespace):
         return Node(list(vars(value).values()), list(vars(value)))

@@ -6,9 +6,14 @@ import importlib
 import pkgutil
 import subprocess
 import sys
+import sysconfig
 import time
+import venv
+from importlib.metadata import distribution
+from pathlib import Path
 
 import numpy as np
+from packaging.requirements import Requirement
 
 import pytest_perfguard
 from pytest_perfguard.backends.registry import get_backend
@@ -66,6 +71,24 @@ def bundle_of(case, directory, test="test_it.py::test", cap=2**30):
 
 def command(*arguments, cwd=None, python=sys.executable):
     return subprocess.run([python, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+
+
+def environment_with(folder, requirements):
+    """A venv that holds the listed distributions and what they depend on, linked from this one."""
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    pending, seen = [Requirement(line.partition("#")[0]) for line in requirements if line[0] != "#"], set()
+    while pending:
+        wanted = pending.pop()
+        if wanted.name in seen or (wanted.marker and not wanted.marker.evaluate({"extra": ""})):
+            continue
+        seen.add(wanted.name)
+        found = distribution(wanted.name)
+        pending += map(Requirement, found.requires or ())
+        for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(found.locate_file(top))
+    return folder / "bin/python"
 
 
 def spin(seconds):

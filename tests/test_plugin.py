@@ -10,7 +10,8 @@ SPY = """
     @pytest.fixture(autouse=True)
     def seen(monkeypatch):
         options, real = [], catalog.CHECKS["compare"]
-        monkeypatch.setitem(catalog.CHECKS, "compare", lambda case, run: options.append(case.options) or real(case, run))
+        spy = lambda case, runtime: options.append(case.options) or real(case, runtime)
+        monkeypatch.setitem(catalog.CHECKS, "compare", spy)
         return options
 """
 SLOW = """

@@ -4,13 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import bundle_of, command, compare_case
+from helpers import bundle_of, command, compare_case, environment_with
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.cli import main
@@ -45,32 +43,6 @@ def failed_run(tmp_path_factory):
     return {path.name.split("-")[0].removeprefix("test_"): path for path in bundles.iterdir()}, result.stdout
 
 
-def environment_with(folder, requirements):
-    """A venv that holds the listed distributions and what they depend on, linked from this one."""
-    from importlib.metadata import PackageNotFoundError, distribution
-
-    from packaging.requirements import Requirement
-
-    venv.create(folder, symlinks=True)
-    site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
-    pending, seen = [Requirement(line.partition("#")[0]) for line in requirements if line[0] != "#"], set()
-    while pending:
-        wanted = pending.pop()
-        if wanted.name in seen or (wanted.marker and not wanted.marker.evaluate({"extra": ""})):
-            continue
-        seen.add(wanted.name)
-        try:
-            found = distribution(wanted.name)
-        except PackageNotFoundError:
-            continue
-        pending += map(Requirement, found.requires or ())
-        for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
-            if not (site / top).exists():
-                (site / top).symlink_to(found.locate_file(top))
-    assert not list(site.glob("*pytest*"))
-    return folder / "bin/python"
-
-
 def assert_reproduces(result, name):
     assert result.returncode == 1, result.stdout + result.stderr
     assert result.stdout.endswith("The failure reproduces.\n")
@@ -81,6 +53,8 @@ def assert_reproduces(result, name):
 def test_repro_script_needs_only_its_requirements(failed_run, tmp_path, name):
     bundle = failed_run[0][name]
     python = environment_with(tmp_path / "venv", (bundle / "requirements.txt").read_text().splitlines())
+    assert command("-c", "import pytest", python=python).returncode
+    assert command("-c", "import pytest_perfguard", python=python, cwd=tmp_path).returncode
     before = sorted(bundle.rglob("*"))
     assert_reproduces(command(bundle / "repro.py", python=python, cwd=tmp_path), name)
     assert sorted(bundle.rglob("*")) == before

@@ -142,8 +142,7 @@ def test_tracers_and_the_collector_pause_and_come_back_after_ctrl_c():
 
 def test_a_profiler_pauses_and_comes_back():
     with cProfile.Profile() as profile:
-        with undisturbed():
-            slow()
+        undisturbed(slow)
         fast()
     names = {getattr(entry.code, "co_name", "") for entry in profile.getstats()}
     assert "fast" in names

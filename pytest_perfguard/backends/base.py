@@ -14,7 +14,7 @@ from . import registry
 from .arrays import is_array, leaf_to_host, to_host
 from .libraries import is_instance
 from .onnx_model import OnnxModel
-from .runners import Binder, Call, Runner, Setup, picking
+from .runners import Binder, Call, Runner, Setup, picking, unchanged
 
 FUNCTION = "a Python function"
 TORCH_MODULE = "a torch module"
@@ -161,14 +161,16 @@ class FunctionRunner(Runner):
             return map_leaves(backend.to_numpy, raw)
 
         def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
-            fn, scope = self.model, backend._scope((args, kwargs))
+            scope = backend._scope((args, kwargs))
             if setup.transfers and self.on_device:
-                fn = with_transfers(fn, backend.asarray, backend.to_numpy)
+                fn = with_transfers(self.model, backend.asarray, backend.to_numpy)
                 args, kwargs = convert_arrays(leaf_to_host, (args, kwargs))
-            else:
-                with scope():
-                    args, kwargs = convert_arrays(backend.asarray, (args, kwargs))
-            return picking(Call(fn, args, kwargs, finish, scope), self._outputs)
+                return picking(Call(fn, args, kwargs, scope=scope), self._outputs)
+            with scope():
+                args, kwargs = convert_arrays(backend.asarray, (args, kwargs))
+            # Only an added backend's own to_numpy can read its arrays.
+            readable = unchanged if type(backend).to_numpy is Backend.to_numpy else finish
+            return picking(Call(self.model, args, kwargs, finish, scope, readable), self._outputs)
 
         return bind
 

@@ -91,6 +91,10 @@ def _create(name: str) -> Backend | str:
         return error_line(error)
 
 
+def library_behind(name: str) -> str | None:
+    return _BUILT_IN[name][2] if name in _BUILT_IN else None
+
+
 def why_unavailable(name: str) -> str | None:
     backend = _create(name)
     return backend if isinstance(backend, str) else None

@@ -28,6 +28,7 @@ class Call:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     finish: Callable[[Any], Any] = unchanged  # gives the result the form that the user expects
     scope: Callable[[], AbstractContextManager[object]] = nullcontext
+    readable: Callable[[Any], Any] = unchanged  # gives an argument a form in which a change shows
 
     def run(self) -> Any:
         __tracebackhide__ = True

@@ -18,6 +18,7 @@ import cloudpickle
 from ..backends.base import Backend, Loaded, parts_of
 from ..backends.libraries import imported_libraries, is_instance
 from ..backends.onnx_model import OnnxModel
+from ..backends.registry import library_behind
 from ..errors import NotCapturedError
 from ..values import SCALARS
 from .code_objects import address_of, syntax_of
@@ -106,7 +107,9 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, ModuleType) and value.__name__ == "_pytest.assertion.rewrite":
             return ("nothing",)  # only the rewritten asserts used it
         if isinstance(value, Backend):
-            self.modules.update([type(value).__module__, getattr(value.xp, "__name__", "")])
+            self.modules.update(
+                [library_behind(value.name) or type(value).__module__, getattr(value.xp, "__name__", "")]
+            )
             return "backend", value.name
         if isinstance(value, Loaded):
             backend, runner, outputs = parts_of(value)

@@ -34,6 +34,10 @@ def _arguments(call: Call) -> list[Any]:
     return [*call.args, *call.kwargs.values()]
 
 
+def _fingerprints(call: Call) -> list[object]:
+    return [fingerprint(call.readable(argument)) for argument in _arguments(call)]
+
+
 def _size(inputs: Inputs) -> int:
     try:
         return sum(int(getattr(leaf, "nbytes", 0)) for leaf in leaves(inputs))
@@ -86,9 +90,10 @@ class Side:
         own = copy_inputs(inputs)
         return [self._bind(*each) for each in (self._spread(own) if self._spread else [own])]
 
-    def _run(self, call: Call, keep: bool) -> Any:
+    def _run(self, call: Call, keep: bool) -> tuple[Any, set[int]]:
+        """The output, and the positions of the arguments that the call changed."""
         __tracebackhide__ = True
-        before = [fingerprint(argument) for argument in _arguments(call)]
+        before = _fingerprints(call)
         with self._blamed(call), call.scope():
             raw = call.fn(*call.args, **call.kwargs)
             if inspect.isawaitable(raw):
@@ -102,24 +107,27 @@ class Side:
                 self._wait(raw)
             for synchronize in self._synchronizers():
                 synchronize()
-            changed = [each for each, old in zip(_arguments(call), before, strict=True) if fingerprint(each) != old]
-            self._changes_inputs |= bool(changed)
+            changed = {position for position, now in enumerate(_fingerprints(call)) if now != before[position]}
             output = call.finish(raw)
-            if output is None and changed:
-                output = call.finish(changed[0] if len(changed) == 1 else tuple(changed))
             if keep:
-                return snapshot(output)  # now, as the next call may write to the same buffer
+                return snapshot(output), changed  # now, as the next call may write to the same buffer
             for leaf in leaves(output):
                 refuse_lazy(leaf)
-            return None
+            return None, changed
 
     def output(self, inputs: Inputs, keep: bool = True) -> Any:
         """Run once on a copy of ``inputs``. The output is a copy too, in host values."""
         __tracebackhide__ = True
         with self._blamed():
             calls = self._prepare(inputs)
-        outputs = [self._run(call, keep) for call in calls]
+        runs = [self._run(call, keep) for call in calls]
         self.runner.verify()
+        # Over all items of a loop, since sorting, say, leaves some as they were.
+        outputs, changed = [output for output, _ in runs], sorted(set().union(*(each for _, each in runs)))
+        self._changes_inputs |= bool(changed)
+        if keep and changed and all(output is None for output in outputs):
+            results = [tuple(call.readable(_arguments(call)[at]) for at in changed) for call in calls]
+            outputs = [snapshot(result[0] if len(result) == 1 else result) for result in results]
         return outputs if self._spread else outputs[0]
 
     def _synchronizers(self) -> list[Callable[[], object]]:
@@ -137,7 +145,7 @@ class Side:
         self._loop = make_loop(len(first.args), bool(first.kwargs), bool(self._wait), bool(self._awaiter), repeats)
 
     def _fingerprint(self) -> object:
-        return None if self._changes_inputs else [fingerprint(_arguments(call)) for call in self._calls]
+        return None if self._changes_inputs else [_fingerprints(call) for call in self._calls]
 
     def timing_was_valid(self) -> bool:
         """False if only a later call changed the inputs. From then on, each call gets fresh ones."""

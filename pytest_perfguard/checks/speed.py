@@ -1,5 +1,6 @@
 """Time two sides, and put the verdict into words."""
 
+import functools
 import math
 import random
 import tracemalloc
@@ -33,9 +34,9 @@ def _sample(
     for _ in range(3):  # each side can be caught changing its inputs once
         for side in sides:
             side.start_timing(inputs)
-        with undisturbed():
-            # Its own coin: a test that seeds `random` must not fix the order, nor see its stream move.
-            timing = Sampler(sides, runtime.clock, random.Random(), progress).run(limit, options.alpha, options.budget)
+        # Its own coin: a test that seeds `random` must not fix the order, nor see its stream move.
+        sampler = Sampler(sides, runtime.clock, random.Random(), progress)
+        timing = undisturbed(functools.partial(sampler.run, limit, options.alpha, options.budget))
         if all([side.timing_was_valid() for side in sides]):  # noqa: C419 (both must be asked)
             return timing
     raise PerfguardError("the inputs keep changing while they are timed. Stop whatever else writes to them.")

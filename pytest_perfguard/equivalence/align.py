@@ -105,6 +105,8 @@ def _stacked(value: Any, must: bool, depth: int = 0) -> Any:
         return np.array(value, object) if has_huge or array.dtype.kind in "SU" else array
     elif must:
         parts = [leaf_to_host(part) for part in value]
+        if not any(hasattr(part, "shape") or _node(part) for part in parts):
+            return np.fromiter(parts, object)  # dates, say
     else:
         return None
     if not all(type(part) is np.ndarray or isinstance(part, np.generic) for part in parts):

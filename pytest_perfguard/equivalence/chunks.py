@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backends.arrays import Array
 
-CHUNK = 32_768
+CHUNK = 65_536
 
 
 class Place(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.arrays import Array
-from .chunks import Place, chunks
+from .chunks import CHUNK, Place, chunks
 from .tolerance import Tolerance, is_float
 
 _EXACT_IN_FLOAT64 = 2**53
@@ -102,32 +102,40 @@ def _careful(scan: Scan, place: Place, reference: Array, candidate: Array, rtol:
         scan.note_rows(place, is_outside)
 
 
-def _quick(scan: Scan, place: Place, reference: Array, candidate: Array, rtol: float, atol: float) -> bool:
+def _extreme(values: Array) -> float:
+    """The largest magnitude, or NaN. Two searches are faster than abs() and max()."""
+    return max(float(values[values.argmax()]), -float(values[values.argmin()]))
+
+
+def _quick(
+    scan: Scan, place: Place, reference: Array, candidate: Array, rtol: float, atol: float, buffers: Array
+) -> bool:
     """In the arrays' own precision, going to float64 only for elements where rounding could matter.
 
     Returns False, having changed nothing, for a chunk with NaNs, infinities or an overflow.
     """
-    distance = candidate - reference
-    np.abs(distance, out=distance)
-    largest = float(distance.max())
+    distance, scratch = buffers[:, : len(reference)]
+    largest = _extreme(np.subtract(candidate, reference, out=distance))
     if not largest or not math.isfinite(largest):
         return not largest
-    size = np.abs(reference)
-    scratch = distance / size
-    relative = float(scratch.max())
-    if not math.isfinite(relative):
-        relative = float(scratch.max(where=size > 0, initial=0))
+    relative = _extreme(np.divide(distance, reference, out=scratch))
+    has_zeros = not math.isfinite(relative)
+    if has_zeros:
+        relative = _extreme(np.where(reference == 0, 0, scratch))
     scan.max_rel = max(scan.max_rel, relative)
 
     def exact(at: Array) -> Array:
         return np.abs(candidate[at].astype(np.float64) - reference[at])
 
     info = np.finfo(reference.dtype)
-    if largest * (1 + float(info.eps)) > scan.max_abs:
-        scan.max_abs = max(scan.max_abs, float(exact(np.flatnonzero(distance == largest)).max()))
-    if relative < 0.99 * rtol and size.min() > 0:
+    if relative < 0.25:  # the difference of two floats this close is exact (Sterbenz's lemma)
+        scan.max_abs = max(scan.max_abs, largest)
+    elif largest * (1 + float(info.eps)) > scan.max_abs:
+        scan.max_abs = max(scan.max_abs, float(exact(np.flatnonzero(np.abs(distance) == largest)).max()))
+    if largest < 0.99 * atol or (relative < 0.99 * rtol and not has_zeros and rtol > float(info.tiny)):
         return True
-    np.multiply(size, rtol, out=scratch)
+    np.abs(distance, out=distance)
+    np.multiply(np.abs(reference, out=scratch), rtol, out=scratch)
     needed = np.subtract(distance, scratch, out=scratch)
     most_needed = float(needed.max())
     scan.atol_needed = max(scan.atol_needed, most_needed)
@@ -138,7 +146,7 @@ def _quick(scan: Scan, place: Place, reference: Array, candidate: Array, rtol: f
     number = int(np.count_nonzero(is_outside))
     if np.count_nonzero(may_be_outside) > number:
         close = np.flatnonzero(may_be_outside ^ is_outside)
-        is_outside[close] = exact(close) > atol + rtol * size[close].astype(np.float64)
+        is_outside[close] = exact(close) > atol + rtol * np.abs(reference[close], dtype=np.float64)
         number = int(np.count_nonzero(is_outside))
     if number:
         scan.outside += number
@@ -157,11 +165,12 @@ def scan_arrays(reference: Array, candidate: Array, tolerance: Tolerance) -> Sca
     by_column = [np.broadcast_to(atol, reference.shape)] if isinstance(atol, np.ndarray) else []
     is_plain = reference.dtype == candidate.dtype and reference.dtype in (np.float32, np.float64)
     is_whole = not is_float(reference.dtype) and reference.dtype == candidate.dtype
+    buffers = np.empty((2, min(reference.size, CHUNK) if is_plain else 0), reference.dtype)
     with np.errstate(all="ignore"):
         for place, (one, other, *atols) in chunks(reference, candidate, *by_column):
             if is_whole and np.array_equal(one, other):
                 continue
-            if is_plain and not atols and _quick(scan, place, one, other, rtol, float(atol)):
+            if is_plain and not atols and _quick(scan, place, one, other, rtol, float(atol), buffers):
                 continue
             _careful(scan, place, one, other, rtol, atols[0] if atols else atol)
     if scan.misplaced:

@@ -1,12 +1,14 @@
 """Keep tracers and the garbage collector out of the clock."""
 
 import contextlib
+import functools
 import gc
 import sys
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 _MONITORING_TOOLS = 6
 
 
@@ -24,28 +26,30 @@ def _pause_monitoring(stack: contextlib.ExitStack, monitoring: Any) -> None:
                 stack.callback(monitoring.register_callback, tool, event, callback)
 
 
-@contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
-    """Pause coverage, debuggers, profilers and automatic garbage collection."""
+def undisturbed(work: Callable[[], T]) -> T:
+    """Run ``work`` with coverage, debuggers, profilers and automatic garbage collection paused."""
+    __tracebackhide__ = True
     with contextlib.ExitStack() as stack:
         if gc.isenabled():
             stack.callback(gc.enable)
             gc.disable()
         if monitoring := getattr(sys, "monitoring", None):
             _pause_monitoring(stack, monitoring)
-        hooks: list[tuple[Any, Any]] = [
-            (threading.gettrace(), threading.settrace),
-            (sys.getprofile(), sys.setprofile),
-            (sys.gettrace(), sys.settrace),
-        ]
-        for hook, install in hooks:
-            if hook is None:
-                continue
-            if callable(hook):
-                stack.callback(install, hook)
-            elif hasattr(hook, "enable"):  # cProfile's hook is not callable
-                stack.callback(hook.enable)
-            else:
-                continue  # a profiler that we could not put back
-            install(None)
-        yield
+        if for_new_threads := threading.gettrace():
+            stack.callback(threading.settrace, for_new_threads)
+            threading.settrace(None)
+        tracer, profiler = sys.gettrace(), sys.getprofile()
+        # cProfile's hook is not callable. One that we could not put back stays on.
+        resume = (
+            functools.partial(sys.setprofile, profiler) if callable(profiler) else getattr(profiler, "enable", None)
+        )
+        # Both in this very frame: a tracer counts calls and returns, and would lose its place.
+        try:
+            sys.settrace(None)
+            if resume:
+                sys.setprofile(None)
+            return work()
+        finally:
+            if resume:
+                resume()
+            sys.settrace(tracer)

@@ -36,7 +36,7 @@ class Timing:
     calls: tuple[int, int]  # per block
     elapsed: float
     cores: tuple[float, float]  # how many each side kept busy
-    has_stalls: bool  # totals and medians still disagree, and ``ratio`` is that of the totals
+    has_stalls: bool  # if so, ``ratio`` is that of the totals
     threads_rested: bool
     budget_needed: float | None  # for an inconclusive one; None if none would do
 
@@ -58,6 +58,7 @@ class Sampler:
         self._per_call = [0.0, 0.0]
         self._threaded = [False, False]
         self._threads_rest = True
+        self._met_stalls = False
         self._looked_for_workers = False
         self._recent = [0.0, 0.0]  # wall and worker time since the last look
         self._last: int | None = None
@@ -86,6 +87,7 @@ class Sampler:
                 pass
             elif can_grow and self._needs_longer_blocks(series, limit):
                 duration = _GROWTH * pair_time / 2
+                self._met_stalls |= series.stalls_recur()
             else:
                 verdict = self._verdict(series, limit, elapsed, can_grow)
                 if verdict != "inconclusive" or self._is_out_of_time(series, limit, elapsed, budget):
@@ -192,7 +194,9 @@ class Sampler:
         elapsed: float,
         in_series: float,
     ) -> Timing:
-        has_stalls = series.stalls_recur() or (limit is not None and series.totals_contradict(limit))
+        is_split = series.stalls_recur() or (limit is not None and series.totals_contradict(limit))
+        # Even long blocks hold a whole number of stalls, so their median stays a little off.
+        has_stalls = is_split or self._met_stalls
         ratio = series.total_ratio if has_stalls else series.median
         low, high = series.interval
         typical = statistics.fmean if has_stalls else statistics.median
@@ -204,7 +208,7 @@ class Sampler:
         needed = None
         if limit is not None and verdict == "inconclusive":
             pairs = betting.pairs_needed(series.share_clearing(limit), series.alpha)
-            if has_stalls:
+            if is_split:
                 needed = 2 * _GROWTH * elapsed
             elif pairs is not None:
                 pairs = max(pairs, len(series) + 1, 0 if series.saw_enough else _pairs_for_enough(series))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import threading
 import time
 
@@ -65,7 +64,9 @@ def test_lambdas(perfguard):
 
 
 def test_classes(perfguard):
-    perfguard.compare(lambda config, other, x: config.apply(x), lambda _, other, x: other.gain * x, Config(2), Opaque(), X)
+    perfguard.compare(
+        lambda config, other, x: config.apply(x), lambda _, other, x: other.gain * x, Config(2), Opaque(), X
+    )
 
 
 def test_project_modules(perfguard):
@@ -109,7 +110,7 @@ def test_sessions(perfguard, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_with_external_data(matmul_model(2 * EYE), tmp_path / "external.onnx")
     (tmp_path / "plain.onnx").write_bytes(matmul_model(EYE).SerializeToString())
-    os.symlink("plain.onnx", "link.onnx")
+    (tmp_path / "link.onnx").symlink_to("plain.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.disable_prepacking", "1")

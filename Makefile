@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# For `make test-gpu`: an environment that already has CUDA builds, and the backends that must run in it.
+GPU_PYTHON ?= python3
+GPU_BACKENDS ?= cuda
+
+.PHONY: demo test lint test-gpu example-minilm bench
+
+# torch goes in first, alone: asked for by range, pip would fetch its newest build instead.
+$(VENV)/.demo: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[torch,onnx,sklearn]'
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.demo requirements-dev.txt
+	$(BIN)/python -m pip install --quiet -c constraints.txt -r requirements-dev.txt
+	touch $@
+
+demo: $(VENV)/.demo
+	@$(BIN)/python examples/demo.py
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/python examples/demo.py
+	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax
+
+test-gpu:
+	PYTHONPATH=. $(GPU_PYTHON) -m pytest -p pytest_perfguard.plugin -p no:perfguard \
+		tests/test_backend_contract.py examples --perfguard-require=$(GPU_BACKENDS)
+
+example-minilm: $(VENV)/.dev
+	$(BIN)/pytest examples/minilm.py
+
+bench: $(VENV)/.dev
+	for script in verdicts ratios diffs startup; do $(BIN)/python benchmarks/$$script.py || exit 1; done
