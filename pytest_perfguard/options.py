@@ -11,8 +11,9 @@ from .wording import brief, suggest
 
 POLICIES = ("estimate", "fail", "warn", "skip")
 CHECK_LIMITS = {
-    "compare": ("min_speedup", "max_slowdown"),
-    "batch_vs_loop": ("min_batch_speedup",),
+    "compare": ("min_speedup", "max_slowdown", "max_regression"),
+    "batch_vs_loop": ("min_batch_speedup", "max_regression"),
+    "track": ("max_regression",),
 }
 LIMITS = tuple(dict.fromkeys(name for names in CHECK_LIMITS.values() for name in names))
 TOLERANCES = ("rtol", "atol", "min_cosine")
@@ -25,6 +26,7 @@ class Options:
     min_speedup: float | None = None
     max_slowdown: float | None = None
     min_batch_speedup: float | None = None
+    max_regression: float | None = 1.1
     rtol: float | None = None
     atol: float | None = None
     min_cosine: float | None = None

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import time
 import venv
+from html.parser import HTMLParser
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from packaging.requirements import Requirement
 
 import pytest_perfguard
 from pytest_perfguard.backends.registry import get_backend
-from pytest_perfguard.bundle.writer import Origin, write_bundle
+from pytest_perfguard.bundle.origin import Origin
+from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.case import Case, Runtime
 from pytest_perfguard.checks.catalog import CHECKS
 from pytest_perfguard.options import Options
@@ -89,6 +91,19 @@ def environment_with(folder, requirements):
             if not (site / top).exists():
                 (site / top).symlink_to(found.locate_file(top))
     return folder / "bin/python"
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags += [tag, *(name for name, _ in attributes)]
+
+    def handle_data(self, data):
+        self.text += data
 
 
 def spin(seconds):

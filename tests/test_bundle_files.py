@@ -5,12 +5,11 @@ import json
 import os
 import shutil
 import zipfile
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import bundle_of, command, compare_case, load, matmul_model, normal, save_with_external_data
+from helpers import Page, bundle_of, command, compare_case, load, matmul_model, normal, save_with_external_data
 
 from pytest_perfguard import PerfguardError, load_bundle
 from pytest_perfguard.bundle import archive
@@ -221,19 +220,6 @@ def test_output_stays_out_of_git_and_collection(run_tests, pytester):
     untracked = pytester.run("git", "status", "--porcelain").stdout.str()
     assert "test_it.py" in untracked
     assert not any(folder in untracked for folder in ("new", "existing", ".perfguard"))
-
-
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags += [tag, *(name for name, _ in attributes)]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_text_stays_text_and_secrets_stay_out(tmp_path, monkeypatch, capsys):

@@ -166,7 +166,7 @@ def test_results_failures_and_the_summary(run_tests):
     result.stdout.fnmatch_lines(
         [
             "E * replay    perfguard replay --trust .perfguard/bundles/test_wrong-*",
-            "check *speedup *interval *limit *max abs diff *verdict",
+            "check *time *speedup *interval *limit *max abs diff *verdict",
             "test_fast *x *x to *x *min_speedup=2 *0 *pass",
             "test_wrong *2.0e+00 *FAIL (outputs)",
             "test_wrong #2 *max_slowdown=2 *FAIL (speed)",

@@ -14,7 +14,7 @@ from ..checks.outputs import given_tolerances
 from ..equivalence.api import judge
 from ..equivalence.tolerance import Given
 from ..errors import BundleError, PerfguardError
-from ..report.terminal import user_traceback
+from ..report.tracebacks import user_traceback
 from ..results import diff_lines, difference_text
 from .environment import describe_environment, differences
 from .layout import MODULES

@@ -13,6 +13,7 @@ from ..errors import BundleError
 from ..options import Options, checked_value
 from ..values import split
 from .code_objects import code_at
+from .decoding import Lookup
 from .forms import class_name
 from .layout import MANIFEST, PICKLE, is_inside
 from .reader import Bundle, refusing
@@ -100,8 +101,8 @@ def _everything_in(value: Any) -> Iterator[Any]:
         yield from _everything_in(child)
 
 
-def inputs_like(bundle: Bundle, today: Inputs) -> Inputs:
-    """The saved inputs. Classes, and objects that are not data, come from ``today``'s, so no saved code runs."""
+def lookup_in(today: Inputs) -> Lookup:
+    """Takes classes, and objects that are not data, from ``today``'s inputs, so that no saved code runs."""
     by_class: dict[str, list[Any]] = {}
     for value in _everything_in(today):
         by_class.setdefault(class_name(type(value)), []).append(value)
@@ -110,7 +111,11 @@ def inputs_like(bundle: Bundle, today: Inputs) -> Inputs:
         found = by_class.get(tree["class"])
         return None if not found else found.pop(0) if tree["type"] == "object" else found[0]
 
-    inputs = bundle.read("inputs", lookup, exact=True)
+    return lookup
+
+
+def inputs_like(bundle: Bundle, today: Inputs) -> Inputs:
+    inputs = bundle.read("inputs", lookup_in(today), exact=True)
     if inputs is None:
         raise BundleError("the bundle's inputs were not captured; `perfguard show` says why.")
     return inputs["args"], inputs["kwargs"]

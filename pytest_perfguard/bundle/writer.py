@@ -1,7 +1,6 @@
 """Write the bundle for a failed case."""
 
 import functools
-import hashlib
 import io
 import json
 import os
@@ -9,7 +8,6 @@ import re
 import shlex
 import subprocess
 import sys
-import unicodedata
 import warnings
 import zipfile
 from pathlib import Path
@@ -17,13 +15,14 @@ from typing import Any, NamedTuple
 
 from ..checks.case import Case, Inputs, Outcome
 from ..options import PLAIN_OPTIONS
-from ..report.html import failure_page
+from ..report.failure_page import failure_page
 from ..report.record import record_of
-from ..report.terminal import user_traceback
+from ..report.tracebacks import user_traceback
 from ..results import labelled
 from .capture import Contents
 from .environment import describe_environment, requirements
 from .layout import CORE, FORMAT, MANIFEST, manifest_digest
+from .origin import Origin
 from .restore import needs_trust
 from .staging import Staging
 
@@ -51,12 +50,6 @@ except Exception as error:
     print(f"cannot run: {{error!r}}. Use Python 3.10 or newer, and check {CORE}.", file=sys.stderr)
     sys.exit(2)
 '''
-
-
-class Origin(NamedTuple):
-    test: str
-    position: int  # among the test's checks, from 1
-    backend: str | None
 
 
 class Written(NamedTuple):
@@ -88,14 +81,6 @@ def _omissions(manifest: dict[str, Any]) -> list[str]:
     return [labelled("bundle", f"not captured: {each['what']} ({each['why']})") for each in manifest["not_captured"]]
 
 
-def bundle_name(origin: Origin) -> str:
-    """Short, safe on every file system, and the same for each run of one check."""
-    name = unicodedata.normalize("NFKD", origin.test.partition("::")[2] or origin.test)
-    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name.encode("ascii", "ignore").decode())[:60].strip("-") or "test"
-    identity = json.dumps([origin.test, origin.position])
-    return f"{slug}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-
-
 @functools.cache
 def _core() -> bytes:
     """This package without the plugin, so that repro.py judges as the test did."""
@@ -121,6 +106,9 @@ def _fill(staging: Staging, case: Case, outcome: Outcome, origin: Origin) -> dic
     contents, options = Contents(staging), case.options
     with contents.trying("the inputs", needed=True):
         contents.add_values("inputs", _named(outcome.inputs), is_input=True)
+    if origin.against:
+        why = f"it runs from the repository: repeat the test against {origin.against} with --perfguard-replay"
+        contents.not_captured.append({"what": "the other revision", "why": why, "needed": True})
     hooks = {name: hook for name in ("post", "check") if callable(hook := getattr(options, name))}
     callables = {name: contents.add_callable(name, value) for name, value in {**case.callables, **hooks}.items()}
     code = contents.add_code()
@@ -177,4 +165,4 @@ def write_bundle(case: Case, outcome: Outcome, origin: Origin, directory: Path, 
         manifest["files"] = dict(sorted(staging.files.items()))
         manifest["sha256"] = manifest_digest(manifest)
         (staging.root / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")
-        return Written(staging.publish(bundle_name(origin)), manifest)
+        return Written(staging.publish(origin.bundle_name), manifest)

@@ -27,7 +27,7 @@ class Runtime:
     """How to run checks, as opposed to what they assert."""
 
     timing: bool = True
-    explain: bool = True  # after a mismatch, look for its cause and the fewest rows that show it
+    rerun: bool = True  # after a mismatch, to find its cause and the fewest rows that show it
     clock: Clock = field(default_factory=SystemClock)
     progress: Callable[[float, int, float], None] | None = None  # seconds, pairs, estimate
 
@@ -46,6 +46,8 @@ class Outcome:
     limit: str = ""
     diff: Diff | None = None
     timing: Timing | None = None
+    alone: Timing | None = None  # of a call against itself
+    new: str | None = None  # why the other revision cannot run the check
     error: Exception | None = None  # what a side raised
     outputs: dict[str, Any] = field(default_factory=dict)  # by role, before ``post``
     compared: tuple[Any, Any] | None = None  # after ``post``

@@ -15,10 +15,15 @@ from ..wording import count, some
 from .batching import Batch
 from .case import Inputs, Outcome
 from .outputs import Duel
+from .side import AnySide, Side
 
 SLOWEST_TO_RERUN = 5.0  # seconds for one run of both sides
 _SHRINK_SECONDS = 2.0
 _TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers
+
+
+def _randomness(side: AnySide) -> str | None:
+    return side.runner.randomness() if isinstance(side, Side) else None
 
 
 def _unstable_sides(duel: Duel, first: tuple[Any, Any], inputs: Inputs) -> list[str]:
@@ -26,7 +31,7 @@ def _unstable_sides(duel: Duel, first: tuple[Any, Any], inputs: Inputs) -> list[
     for side, before, again in zip(duel.sides, first, duel.post(duel.run(inputs)), strict=True):
         with contextlib.suppress(Exception):  # an output of NaNs alone cannot be compared with itself
             if not duel.diff((before, again)).ok:
-                why = side.runner.randomness() or "seed it, or compare what matters with check="
+                why = _randomness(side) or "seed it, or compare what matters with check="
                 hints.append(f"the {side.role} gives another result when run twice; {why}")
     return hints
 
@@ -47,7 +52,7 @@ def _batch_mates(duel: Duel, first: tuple[Any, Any], inputs: Inputs, batch: Batc
     if same[0] == same[1]:
         return []
     side = duel.sides[same.index(False)]
-    why = side.runner.randomness() or "look for a statistic or a quantisation scale taken over the whole batch"
+    why = _randomness(side) or "look for a statistic or a quantisation scale taken over the whole batch"
     return [f"in the {side.role}, rows depend on their batch-mates: row {row} changes with the others; {why}"]
 
 
@@ -94,7 +99,7 @@ def _precision(duel: Duel, diff: Diff) -> list[str]:
         for output in differing
     ):
         return []
-    sources: list[Any] = [*(side.runner for side in duel.sides), *imported_libraries()]
+    sources: list[Any] = [*(side.runner for side in duel.sides if isinstance(side, Side)), *imported_libraries()]
     return list(dict.fromkeys(hint for source in sources if (hint := source.precision_hint())))
 
 

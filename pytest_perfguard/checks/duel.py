@@ -1,4 +1,7 @@
-"""What ``compare`` and ``batch_vs_loop`` share: outputs first, then speed."""
+"""What the checks share: outputs first, then speed."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from ..backends.arrays import copy_inputs
 from ..backends.state import limit_threads
@@ -8,11 +11,11 @@ from ..wording import error_line
 from .case import Case, Outcome, Runtime
 from .causes import SLOWEST_TO_RERUN, find_causes
 from .outputs import Duel, custom_objection
-from .side import SideRaisedError
+from .side import Side, SideRaisedError
 from .speed import Limit, judge_speed
 
 
-def _judge_outputs(duel: Duel, outcome: Outcome, runtime: Runtime) -> None:
+def judge_outputs(duel: Duel, outcome: Outcome, runtime: Runtime) -> None:
     __tracebackhide__ = True
     check, start = duel.options.check, runtime.clock.now()
     if check is False:
@@ -28,12 +31,32 @@ def _judge_outputs(duel: Duel, outcome: Outcome, runtime: Runtime) -> None:
         if objection := custom_objection(check, outcome.compared):
             outcome.fail("\n  ".join([title, *objection.splitlines()]))
         return
-    outcome.diff = diff = duel.diff(outcome.compared, runtime.explain)
+    outcome.diff = diff = duel.diff(outcome.compared, explain=True)
     if not diff.ok:
-        if runtime.explain:
-            hints = find_causes(duel, outcome, diff, seconds < SLOWEST_TO_RERUN, runtime.clock.now)
-            outcome.diff = with_hints(diff, hints)
+        rerun = runtime.rerun and seconds < SLOWEST_TO_RERUN
+        outcome.diff = with_hints(diff, find_causes(duel, outcome, diff, rerun, runtime.clock.now))
         outcome.fail("\n  ".join([title, *diff_lines(outcome.diff)]))
+
+
+@contextlib.contextmanager
+def running(case: Case, sides: Sequence[Side], limit: Limit | None = None) -> Iterator[Outcome]:
+    """An outcome to fill in. An exception from a side ends the block, and becomes the outcome."""
+    __tracebackhide__ = True
+    outcome = Outcome(copy_inputs((case.args, dict(case.options.kwargs))), limit=limit.text if limit else "")
+    outcome.labels = [side.label for side in sides]
+    outcome.backends = [name for side in sides if (name := side.runner.backend_name)]
+    try:
+        yield outcome
+    except SideRaisedError as raised:
+        outcome.error = raised.error
+        outcome.fail(f"{raised.label} raised {error_line(raised.error)}")
+    finally:
+        for side in sides:
+            side.close()
+    for role, side in zip(("candidate", "reference"), reversed(sides), strict=False):
+        outcome.warnings += side.warnings
+        if exported := side.runner.exported():
+            outcome.exports[role] = exported
 
 
 def run_duel(duel: Duel, case: Case, limit: Limit | None, runtime: Runtime) -> Outcome:
@@ -41,22 +64,9 @@ def run_duel(duel: Duel, case: Case, limit: Limit | None, runtime: Runtime) -> O
     options = case.options
     if options.check is False and not (limit or options.measure):
         raise PerfguardError("with check=False and no limit, nothing is asserted. Set a limit, or measure=True.")
-    outcome = Outcome(copy_inputs((case.args, dict(options.kwargs))), limit=limit.text if limit else "")
-    outcome.labels = [side.label for side in duel.sides]
-    outcome.backends = [name for side in duel.sides if (name := side.runner.backend_name)]
-    try:
-        with limit_threads(options.threads):
-            _judge_outputs(duel, outcome, runtime)
-            if not outcome.failed and runtime.timing and (limit or options.measure):
-                judge_speed(duel.sides, outcome, limit, options, runtime)
-    except SideRaisedError as raised:
-        outcome.error = raised.error
-        outcome.fail(f"{raised.label} raised {error_line(raised.error)}")
-    finally:
-        for side in duel.sides:
-            side.close()
-    for role, side in zip(("reference", "candidate"), duel.sides, strict=True):
-        outcome.warnings += side.warnings
-        if exported := side.runner.exported():
-            outcome.exports[role] = exported
+    sides = [side for side in duel.sides if isinstance(side, Side)]
+    with running(case, sides, limit) as outcome, limit_threads(options.threads):
+        judge_outputs(duel, outcome, runtime)
+        if not outcome.failed and runtime.timing and (limit or options.measure):
+            judge_speed(duel.sides, outcome, limit, options, runtime)
     return outcome

@@ -16,7 +16,7 @@ from ..values import Outputs, is_flat_list, split, unwrap_single
 from ..wording import brief
 from .batching import Batch
 from .case import Inputs
-from .side import Side
+from .side import AnySide
 
 
 def given_tolerances(options: Options) -> Given:
@@ -34,8 +34,8 @@ def _presented(output: Any, other: Any) -> Any:
 class Duel:
     """Two sides that should agree."""
 
-    reference: Side
-    candidate: Side
+    reference: AnySide
+    candidate: AnySide
     options: Options
     batch: Callable[[Inputs], Batch]  # raises PerfguardError for inputs that have no rows
     # Gives the reference's output the form of the candidate's.
@@ -43,7 +43,7 @@ class Duel:
     out_axis: int = 0
 
     @property
-    def sides(self) -> tuple[Side, Side]:
+    def sides(self) -> tuple[AnySide, AnySide]:
         return self.reference, self.candidate
 
     def run(self, inputs: Inputs) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ import gc
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from ..backends.arrays import copy_inputs, fingerprint, refuse_lazy, snapshot
 from ..backends.base import runner_for
@@ -43,6 +43,21 @@ def _size(inputs: Inputs) -> int:
         return sum(int(getattr(leaf, "nbytes", 0)) for leaf in leaves(inputs))
     except (PerfguardError, RuntimeError):  # cyclic or sparse
         return _FRESH_BYTES
+
+
+class AnySide(Protocol):
+    """A side in this process or in another."""
+
+    role: str
+    label: str
+
+    def output(self, inputs: Inputs, keep: bool = True) -> Any: ...
+
+    def start_timing(self, inputs: Inputs) -> None: ...
+
+    def time_block(self, calls: int) -> Block: ...
+
+    def timing_was_valid(self) -> bool: ...
 
 
 class Side:

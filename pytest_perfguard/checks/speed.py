@@ -12,9 +12,10 @@ from ..results import labelled
 from ..timing.quiet import undisturbed
 from ..timing.sampler import Sampler, Timing
 from ..timing.series import Series
+from ..timing.turns import own_turn
 from ..wording import count, duration, round_up, times
 from .case import Inputs, Outcome, Runtime
-from .side import Side
+from .side import AnySide
 
 
 class Limit(NamedTuple):
@@ -22,8 +23,8 @@ class Limit(NamedTuple):
     text: str  # as the user wrote it
 
 
-def _sample(
-    sides: tuple[Side, Side], inputs: Inputs, limit: float | None, options: Options, runtime: Runtime
+def sample(
+    sides: tuple[AnySide, AnySide], inputs: Inputs, limit: float | None, options: Options, runtime: Runtime
 ) -> Timing:
     __tracebackhide__ = True
 
@@ -36,7 +37,8 @@ def _sample(
             side.start_timing(inputs)
         # Its own coin: a test that seeds `random` must not fix the order, nor see its stream move.
         sampler = Sampler(sides, runtime.clock, random.Random(), progress)
-        timing = undisturbed(functools.partial(sampler.run, limit, options.alpha, options.budget))
+        with own_turn():  # before the sampler starts its clock, so waiting costs no budget
+            timing = undisturbed(functools.partial(sampler.run, limit, options.alpha, options.budget))
         if all([side.timing_was_valid() for side in sides]):  # noqa: C419 (both must be asked)
             return timing
     raise PerfguardError("the inputs keep changing while they are timed. Stop whatever else writes to them.")
@@ -55,7 +57,7 @@ def interval_text(timing: Timing) -> str:
     return f"too few pairs for an interval, which ranged from {times(min(ratios))} to {times(max(ratios))}"
 
 
-def _lines(sides: tuple[Side, Side], timing: Timing, limit: Limit | None, threads: int | None) -> list[str]:
+def _lines(sides: tuple[AnySide, AnySide], timing: Timing, limit: Limit | None, threads: int | None) -> list[str]:
     reference, candidate = sides
     if timing.ratio >= 1:
         change = f"{_ratio(timing.ratio, timing.limit)} faster"
@@ -75,7 +77,7 @@ def _lines(sides: tuple[Side, Side], timing: Timing, limit: Limit | None, thread
     return lines
 
 
-def _doubts(sides: tuple[Side, Side], timing: Timing, threads: int | None) -> list[str]:
+def _doubts(sides: tuple[AnySide, AnySide], timing: Timing, threads: int | None) -> list[str]:
     doubts = [
         f"the {side.label} kept {cores:.1f} cores busy despite threads={threads}, so the ratio is not like for "
         "like. Limit it where it is made, as with intra_op_num_threads for an InferenceSession."
@@ -96,10 +98,10 @@ def _advice(timing: Timing) -> str:
 
 
 def judge_speed(
-    sides: tuple[Side, Side], outcome: Outcome, limit: Limit | None, options: Options, runtime: Runtime
+    sides: tuple[AnySide, AnySide], outcome: Outcome, limit: Limit | None, options: Options, runtime: Runtime
 ) -> None:
     __tracebackhide__ = True
-    timing = _sample(sides, outcome.inputs, limit.speedup if limit else None, options, runtime)
+    timing = sample(sides, outcome.inputs, limit.speedup if limit else None, options, runtime)
     lines = _lines(sides, timing, limit, options.threads)
     outcome.timing, outcome.verdict, outcome.failed = timing, timing.verdict, timing.verdict == "fail"
     outcome.warnings += _doubts(sides, timing, options.threads)

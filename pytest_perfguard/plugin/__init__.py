@@ -2,6 +2,7 @@
 
 from .fixtures import perfguard, perfguard_backend
 from .hooks import (
+    pytest_collection_modifyitems,
     pytest_configure,
     pytest_generate_tests,
     pytest_ignore_collect,
@@ -15,6 +16,7 @@ __all__ = [
     "perfguard",
     "perfguard_backend",
     "pytest_addoption",
+    "pytest_collection_modifyitems",
     "pytest_configure",
     "pytest_generate_tests",
     "pytest_ignore_collect",

@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,14 +10,16 @@ import pytest
 
 from ..backends import registry
 from ..backends.base import Backend
+from ..bundle.origin import Origin
 from ..checks.case import Case, Outcome, Runtime
 from ..checks.catalog import CHECKS
+from ..checks.regression import regression
 from ..errors import PerfguardError, PerfguardFailure, PerfguardWarning, add_note
-from ..report.record import record_of
-from ..results import Result, labelled
-from ..wording import error_line
+from ..results import Result
 from .markers import Plan
 from .progress import Progress
+from .recording import record_check
+from .settings import AGAINST, HELPER, REPLAY
 
 _TEST_FRAME = 4  # from _conclude, through _run and the check's method
 
@@ -28,6 +29,7 @@ class Perfguard:
 
     def __init__(self, item: pytest.Item, plan: Plan) -> None:
         self._item, self._plan = item, plan
+        self._results: dict[int, Result] = {}  # by position
 
     @property
     def backend(self) -> Backend:
@@ -64,53 +66,61 @@ class Perfguard:
         merged = self._plan.options_for("batch_vs_loop", options)
         return self._run(Case("batch_vs_loop", callables, args, merged, {"in_axes": in_axes, "out_axis": out_axis}))
 
+    def track(self, fn: Any, /, *args: Any, **options: Any) -> Result:
+        """Under --perfguard-against, assert the same output as at that revision, within ``max_regression``.
+
+        Without the flag, only measure.
+        """
+        __tracebackhide__ = True
+        return self._run(Case("track", {"fn": fn}, args, self._plan.options_for("track", options)))
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A callable may close over this fixture to reach the backend, which is all that a bundle needs.
         return SimpleNamespace, (), {"backend": self.backend if self._plan.backend else None}
 
     def _run(self, case: Case) -> Result:
         __tracebackhide__ = True
-        item, plan = self._item, self._plan
+        plan, plugins = self._plan, self._item.config.pluginmanager
         plan.checks_run += 1
-        if replaying := item.config.pluginmanager.get_plugin("perfguard-replay"):
+        if helper := plugins.get_plugin(HELPER):
+            served: Result = helper.meet(case, plan.checks_run)
+            return served
+        if replaying := plugins.get_plugin(REPLAY):
             case = replaying.substitute(case, plan.checks_run)
-        progress = Progress(item.config)
-        try:
-            outcome = CHECKS[case.check](case, Runtime(timing=plan.settings.timing, progress=progress))
-        finally:
-            progress.clear()
-        # A replay leaves the bundle that it reads as it is.
-        bundle, notes = self._store(case, outcome) if outcome.failed and not replaying else (None, [])
-        name = item.nodeid.partition("::")[2] + (f" #{plan.checks_run}" if plan.checks_run > 1 else "")
-        backend = plan.backend or next(reversed(outcome.backends), None)
-        record = {**record_of(outcome), "test": item.nodeid, "name": name, "backend": backend}
-        plan.records.append(record)
-        return self._conclude(case, outcome, outcome.result(bundle), notes)
+        against, progress = plugins.get_plugin(AGAINST), Progress(self._item.config)
+        runtime = Runtime(timing=not plan.settings.timing_off_by, progress=progress)
+        is_tracked = case.check == "track"
+        with contextlib.closing(progress):
+            if not (is_tracked and against):
+                outcome = CHECKS[case.check](case, runtime)
+                self._conclude(case, outcome, Origin(self._item.nodeid, plan.checks_run, plan.backend))
+            if against:
+                revisions = against.revisions(self._item, plan.checks_run, self._results)
+                outcome = regression(case, revisions, runtime)
+                if outcome.new and is_tracked:
+                    plan.skip_after = f"new: {outcome.new}"
+                origin = Origin(self._item.nodeid, plan.checks_run, plan.backend, against.name)
+                self._conclude(case, outcome, origin, revisions.note)
+        return self._results[plan.checks_run]
 
-    def _store(self, case: Case, outcome: Outcome) -> tuple[Path | None, list[str]]:
-        from ..bundle.writer import Origin, write_bundle
-
-        settings = self._plan.settings
-        origin = Origin(self._item.nodeid, self._plan.checks_run, self._plan.backend)
-        try:
-            written = write_bundle(case, outcome, origin, settings.directory, settings.max_bundle_size)
-        except Exception as error:  # Trouble with a bundle must not hide the failure.
-            return None, [labelled("bundle", f"not written ({error_line(error)}); --perfguard-dir moves it")]
-        return written.path, written.notes(self._item.config.invocation_params.dir)
-
-    @staticmethod
-    def _conclude(case: Case, outcome: Outcome, result: Result, notes: list[str]) -> Result:
+    def _conclude(self, case: Case, outcome: Outcome, origin: Origin, note: str | None = None) -> None:
         __tracebackhide__ = True
+        plan = self._plan
+        bundle, lines = record_check(self._item, plan, case, outcome, origin, note)
+        result = outcome.result(bundle)
+        self._results.setdefault(origin.position, result)  # a check's own result, if it has two
+        is_timed = case.check == "track" or case.options.measure or (outcome.limit and not origin.against)
+        if plan.settings.skips_timed_tests and is_timed:
+            plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
         for text in outcome.warnings:
             # Under -W error, a warning must not take the failure's place.
             with contextlib.suppress(PerfguardWarning) if outcome.failed else contextlib.nullcontext():
                 warnings.warn(text, PerfguardWarning, stacklevel=_TEST_FRAME)
         if outcome.error is not None:
-            for note in notes:
-                add_note(outcome.error, f"  {note}")
+            for line in lines:
+                add_note(outcome.error, f"  {line}")
             raise outcome.error
         if outcome.failed:
-            raise PerfguardFailure("\n  ".join([outcome.message, *notes]), result)
-        if outcome.verdict == "inconclusive" and case.options.on_inconclusive == "skip":
+            raise PerfguardFailure("\n  ".join([outcome.message, *lines]), result)
+        if outcome.verdict == "inconclusive" and not outcome.new and case.options.on_inconclusive == "skip":
             pytest.skip(f"inconclusive: {' '.join(outcome.message.split())}")
-        return result

@@ -11,8 +11,8 @@ import pytest
 
 from ..backends import registry
 from ..errors import PerfguardError, UnsupportedModelError
-from .markers import BACKEND_FIXTURE, PLAN, backend_of, named_backends, plan_of
-from .settings import SETTINGS, path_from_flag, read_settings
+from .markers import BACKEND_FIXTURE, PLAN, backend_of, named_backends, place_in_grid, plan_of
+from .settings import AGAINST, HELPER, REPLAY, SETTINGS, path_from_flag, read_settings
 from .summary import Summary
 
 _FILTERED_OUT = "none of its backends is in --perfguard-backends"
@@ -25,14 +25,20 @@ def pytest_configure(config: pytest.Config) -> None:
         "such as min_speedup=2 or backends=['numpy', 'torch']",
     )
     try:
-        config.stash[SETTINGS] = settings = read_settings(config)
-        if bundle := config.getoption("perfguard_replay"):
+        config.stash[SETTINGS] = read_settings(config)
+        if (bundle := config.getoption("perfguard_replay")) and not config.pluginmanager.has_plugin(HELPER):
             from .replaying import Replaying
 
-            config.pluginmanager.register(Replaying(path_from_flag(config, bundle), config), "perfguard-replay")
+            config.pluginmanager.register(Replaying(path_from_flag(config, bundle), config), REPLAY)
+        if not config.pluginmanager.has_plugin(HELPER) and any(
+            config.getoption(name) is not None for name in ("perfguard_against", "perfguard_against_python")
+        ):
+            from .against.client import Against
+
+            config.pluginmanager.register(Against(config), AGAINST)
     except PerfguardError as error:
         raise pytest.UsageError(f"perfguard: {error}") from None
-    config.pluginmanager.register(Summary(settings), "perfguard-summary")
+    config.pluginmanager.register(Summary(config), "perfguard-summary")
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
@@ -82,6 +88,7 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
     __tracebackhide__ = True
     if PLAN in item.stash:
         del item.stash[PLAN]  # the test is being run again
+        item.user_properties[:] = [each for each in item.user_properties if not each[0].startswith("perfguard.")]
     backend = backend_of(item)
     try:
         if backend or item.get_closest_marker("perfguard"):
@@ -114,6 +121,16 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
             plan.refuse_unused()
         except PerfguardError as error:
             raise error.with_traceback(None) from None
+        if plan.skip_after:
+            pytest.skip(plan.skip_after)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("benchmark_only", False):
+        from .benchmark_bridge import keep_under_benchmark_only
+
+        keep_under_benchmark_only(items)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -122,16 +139,20 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     plan = item.stash.get(PLAN, None)
     if plan is None:
         return report
-    skip = None
-    if plan.backend and report.skipped and isinstance(report.longrepr, tuple) and not hasattr(report, "wasxfail"):
+    skip, is_expected = None, hasattr(report, "wasxfail")
+    if report.skipped and isinstance(report.longrepr, tuple) and not is_expected:
         reason = report.longrepr[2].removeprefix("Skipped: ")
-        if plan.backend in registry.expand(plan.settings.required):
-            report.outcome = "failed"
-            report.longrepr = f"--perfguard-require asks for {plan.backend}, but the test skipped: {reason}"
-        else:
-            skip = plan.backend, reason
+        if "pytest_perfguard" in Path(report.longrepr[0]).parts:  # the user wants the test's line, not ours
+            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, report.longrepr[2])
+        if plan.backend and reason != plan.skip_after:
+            if plan.backend in registry.expand(plan.settings.required):
+                report.outcome = "failed"
+                report.longrepr = f"--perfguard-require asks for {plan.backend}, but the test skipped: {reason}"
+            else:
+                skip = {**place_in_grid(item), "backend": plan.backend, "reason": reason}
     if plan.records or skip:
+        records = [{**record, "expected_to_fail": is_expected} for record in plan.records]
         # One string, since pytest-xdist can send only the plainest types.
-        vars(report)["perfguard"] = json.dumps({"records": plan.records, "skip": skip})
+        vars(report)["perfguard"] = json.dumps({"records": records, "skip": skip})
         plan.records = []
     return report

@@ -58,6 +58,15 @@ def backend_of(item: pytest.Item) -> str | None:
     return name.lower() if isinstance(name, str) else None
 
 
+def place_in_grid(item: pytest.Item) -> dict[str, str]:
+    """The test's id as its function, and its parameters without the backend."""
+    parameters = getattr(getattr(item, "callspec", None), "id", "")
+    function = item.nodeid.removesuffix(f"[{parameters}]")
+    if backend := backend_of(item):
+        parameters = parameters.removesuffix(backend).removesuffix("-")
+    return {"test": item.nodeid, "function": function, "parameters": parameters}
+
+
 def _marker_level(mark: pytest.Mark) -> dict[str, Any]:
     where = "in the perfguard marker"
     if mark.args:
@@ -80,6 +89,7 @@ class Plan:
         self.checks_run = 0
         self.records: list[dict[str, Any]] = []
         self.uses_fixture = False
+        self.skip_after: str | None = None  # the test runs to its end, and is then reported as skipped
         self._used: set[str] = set()
         param_marks = [
             mark for mark in getattr(getattr(item, "callspec", None), "marks", ()) if mark.name == "perfguard"
@@ -135,7 +145,7 @@ class Plan:
                 "this test has a perfguard marker, but uses neither the perfguard nor the perfguard_backend "
                 "fixture. The marker never times the test's body: add the fixture and call perfguard.compare(...)."
             )
-        own = merge(map(_spelled_out, self._own), self.backend)
+        own = merge([*map(_spelled_out, self._own), dict.fromkeys(LIMITS)], self.backend)  # no defaults
         for name in LIMITS:
             if getattr(own, name) is not None and name not in self._used:
                 checks = " or ".join(f"perfguard.{check}()" for check, names in CHECK_LIMITS.items() if name in names)

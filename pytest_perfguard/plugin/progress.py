@@ -36,6 +36,6 @@ class Progress:
             self._next, self._shown = seconds + 1, True
             self._write(f" timing for {seconds:.0f} s: {count(pairs, 'pair')}, about {times(estimate)}")
 
-    def clear(self) -> None:
+    def close(self) -> None:
         if self._shown:
             self._write("")

@@ -12,6 +12,8 @@ from ..errors import PerfguardError
 from ..options import PLAIN_OPTIONS, POLICIES, RULES, value_from_text
 from ..wording import suggest
 
+# The names under which optional parts register themselves.
+AGAINST, HELPER, REPLAY = "perfguard-against", "perfguard-helper", "perfguard-replay"
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _INI_HELP = {
     "backends": "backends for tests that name none (default: numpy, torch, onnxruntime, cuda)",
@@ -26,7 +28,9 @@ class Settings(NamedTuple):
     default_backends: tuple[str, ...]
     only_backends: tuple[str, ...] | None
     required: list[str]  # as given, so "cuda" is one entry
-    timing: bool
+    timing_off_by: str | None  # the flag that switched timing off
+    skips_timed_tests: bool
+    reports: dict[str, Path]  # by format
     directory: Path
     max_bundle_size: int
 
@@ -57,6 +61,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="BUNDLE",
         help="run the bundle's test, as it is today, on the saved inputs",
     )
+    add("--perfguard-json", metavar="PATH", help="write every check, with its samples, as JSON")
+    add("--perfguard-markdown", metavar="PATH", help="write a summary for a CI job or a pull request")
+    add("--perfguard-html", metavar="PATH", help="write a report with plots, as one file")
+    add("--perfguard-against", metavar="GIT_REF", help="gate each candidate against the source at this revision")
+    add("--perfguard-against-python", metavar="PATH", help="gate each candidate against another environment")
     for name, text in _INI_HELP.items():
         parser.addini(f"perfguard_{name}", text, default=None)
 
@@ -101,6 +110,25 @@ def path_from_flag(config: pytest.Config, text: str) -> Path:
     return Path(os.path.normpath(config.invocation_params.dir / Path(text).expanduser()))
 
 
+def benchmark_flag(config: pytest.Config) -> str | None:
+    """The pytest-benchmark flag that switches timing off, by that plugin's own rules."""
+    skip, only, disable, enable = (
+        config.getoption(f"benchmark_{name}", False) for name in ("skip", "only", "disable", "enable")
+    )
+    return "--benchmark-skip" if skip and not only else "--benchmark-disable" if disable and not enable else None
+
+
+def _report_paths(config: pytest.Config) -> dict[str, Path]:
+    paths = {}
+    for name in ("json", "markdown", "html"):
+        if (text := config.getoption(f"perfguard_{name}")) is not None:
+            paths[name] = path = path_from_flag(config, text)
+            # With the path left out, the flag takes the next argument: a folder or a file of tests.
+            if path.is_dir() or ".py::" in text or path.suffix == ".py":
+                raise PerfguardError(f"--perfguard-{name}={text!r} is not valid: it must name a file to write.")
+    return paths
+
+
 def read_settings(config: pytest.Config) -> Settings:
     flags = {
         name: value_from_text(name, text, f"in --perfguard-{name.replace('_', '-')}")
@@ -113,13 +141,16 @@ def read_settings(config: pytest.Config) -> Settings:
         defaults = registry.expand(backend_list(ini.pop("backends"), "in perfguard_backends"))
     max_size = _size(str(ini.pop("max_bundle_size", "1 GiB")))
     only, required, directory = (config.getoption(f"perfguard_{name}") for name in ("backends", "require", "dir"))
+    switched_off_by = benchmark_flag(config)
     return Settings(
         flags=flags,
         ini={name: value_from_text(name, str(text), f"in the ini key perfguard_{name}") for name, text in ini.items()},
         default_backends=defaults,
         only_backends=registry.expand(backend_list(only, "in --perfguard-backends")) if only else None,
         required=backend_list(required, "in --perfguard-require") if required else [],
-        timing=not config.getoption("perfguard_no_timing"),
+        timing_off_by="--perfguard-no-timing" if config.getoption("perfguard_no_timing") else switched_off_by,
+        skips_timed_tests=switched_off_by == "--benchmark-skip",
+        reports=_report_paths(config),
         directory=path_from_flag(config, directory) if directory else config.rootpath / ".perfguard",
         max_bundle_size=max_size,
     )

@@ -1,55 +1,130 @@
 """Collect every check of a run, also from pytest-xdist's workers, and report them at the end."""
 
+from __future__ import annotations
+
 import json
-from typing import Any
+import os
+import platform
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..backends import registry
-from .settings import Settings
+from ..wording import error_line, table
+from .settings import SETTINGS
+
+if TYPE_CHECKING:
+    from ..report.summary import Run
+
+_HOME = "perfguard_home"
+
+
+def _home(config: pytest.Config) -> list[str]:
+    return [platform.node(), str(config.stash[SETTINGS].directory)]
+
+
+def is_remote_worker(config: pytest.Config) -> bool:
+    """Whether this process's bundles land where the controller cannot see them."""
+    return bool(getattr(config, "workerinput", {}).get(_HOME, _home(config)) != _home(config))
 
 
 class Summary:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._settings = config, config.stash[SETTINGS]
+        self._is_worker = hasattr(config, "workerinput")
         self._records: list[dict[str, Any]] = []
-        self._skips: list[tuple[str, str]] = []
-        self._never_ran: list[str] = []
+        self._skips: list[dict[str, Any]] = []
+        self._lines: list[str] = []
+        self._run: Run | None = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_HOME] = _home(self._config)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if str(report.outcome) == "rerun":  # pytest-rerunfailures: only the last attempt counts
             self._records = [record for record in self._records if record["test"] != report.nodeid]
-        elif payload := getattr(report, "perfguard", None):
+        elif not self._is_worker and (payload := vars(report).pop("perfguard", None)):
             data = json.loads(payload)
+            for record in data["records"]:
+                if packed := record.pop("packed_bundle", None):
+                    self._receive(record, packed)
             self._records += data["records"]
-            self._skips += [tuple(data["skip"])] if data["skip"] else []
+            self._skips += [data["skip"]] if data["skip"] else []
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        options = session.config.option
-        if hasattr(session.config, "workerinput") or options.collectonly or getattr(options, "setuponly", False):
-            return
+    def _receive(self, record: dict[str, Any], packed: str) -> None:
+        from ..bundle.shipping import receive
+
+        try:
+            record["bundle"] = str(receive(packed, self._settings.directory))
+            self._lines.append(f"bundle from a worker: {record['bundle']}")
+        except Exception as error:
+            self._lines.append(f"{record['bundle']} stayed on its worker ({error_line(error)})")
+
+    # First, because pytest-benchmark saves its results as this hook begins.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        options, settings = self._config.option, self._settings
+        is_dry = options.collectonly or getattr(options, "setuponly", False)
+        if not (self._is_worker or is_dry) and (self._records or self._skips or settings.required or settings.reports):
+            self._finish(session)
+        yield
+
+    def _finish(self, session: pytest.Session) -> None:
+        from ..report.summary import Run
+
+        settings = self._settings
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
-        self._never_ran = [name for name in self._settings.required if ran.isdisjoint(registry.expand([name]))]
-        if self._never_ran and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        never_ran = [name for name in settings.required if ran.isdisjoint(registry.expand([name]))]
+        if never_ran and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        self._run = Run(self._records, self._skips, never_ran, settings.timing_off_by, int(session.exitstatus))
+        if self._config.pluginmanager.has_plugin("benchmark"):
+            from .benchmark_bridge import add_to_benchmarks
+
+            self._lines += add_to_benchmarks(self._config, self._records)
+        for name, path in settings.reports.items():
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(_render(self._run, name, path), encoding="utf-8", errors="backslashreplace")
+                self._lines.append(f"{name} report: {path}")
+            except OSError as error:
+                self._lines.append(f"FAILED: cannot write the {name} report to {path}: {error.strerror}")
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if not (self._records or self._skips or self._never_ran):
+        if (run := self._run) is None:
             return
-        from ..report.terminal import skip_lines, summary_counts, summary_table
+        from ..report.summary import HEADER, cells, status_of
 
         write = terminalreporter.write_line
         terminalreporter.section("perfguard")
-        if self._records:
-            header, *lines = summary_table(self._records)
+        if run.records:
+            header, *lines = table([HEADER, *map(cells, run.records)])
             write(header, bold=True)
-            for record, line in zip(self._records, lines, strict=True):
-                failed = record["kind"] != "pass"
-                write(line, red=failed, yellow=not failed and record["verdict"] == "inconclusive")
-            write(summary_counts(self._records), bold=True)
-            if not self._settings.timing:
-                write("speed limits were not checked: --perfguard-no-timing", yellow=True)
-        for line in skip_lines(self._skips):
-            write(line, yellow=True)
-        for name in self._never_ran:
-            write(f"FAILED: --perfguard-require asks for {name}, but no check ran on it", red=True, bold=True)
+            for status, line in zip(map(status_of, run.records), lines, strict=True):
+                write(line, red=status == "failed", yellow=status in ("inconclusive", "new"))
+        write(run.headline(), bold=True)
+        for line in run.caveats():
+            write(line, **{"red" if line.startswith("FAILED") else "yellow": True})
+        for line in self._lines:
+            write(line, red=line.startswith("FAILED"))
+
+
+def _render(run: Run, name: str, path: Path) -> str:
+    from urllib.parse import quote
+
+    from ..report.run_json import run_as_json
+    from ..report.run_markdown import run_as_markdown
+    from ..report.run_page import run_as_page
+
+    def link(bundle: str) -> str:
+        target = Path(bundle, "report.html").absolute()
+        try:  # relative, so that the link survives when both are uploaded together
+            return quote(Path(os.path.relpath(target, path.parent)).as_posix(), errors="surrogateescape")
+        except ValueError:  # another drive
+            return target.as_uri()
+
+    return run_as_page(run, link) if name == "html" else run_as_json(run) if name == "json" else run_as_markdown(run)

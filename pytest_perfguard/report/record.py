@@ -1,11 +1,9 @@
 """An outcome as strict JSON values: the form that crosses processes and is stored."""
 
 import math
-from typing import Any
 
 from ..checks.case import Outcome
-
-Record = dict[str, Any]
+from .summary import Record
 
 
 def _number(value: float | None) -> float | str | None:
@@ -24,12 +22,13 @@ def record_of(outcome: Outcome) -> Record:
         "limit": outcome.limit,
         "max_abs": None if outcome.diff is None else _number(outcome.diff.max_abs),
         "error": type(outcome.error).__name__ if outcome.error else None,
+        "new": outcome.new,
         "timing": None,
     }
-    if timing := outcome.timing:
+    if timing := outcome.timing or outcome.alone:
         record["timing"] = {
-            "speedup": timing.ratio,
-            "interval": [_number(end) for end in timing.interval],
+            "speedup": timing.ratio if outcome.timing else None,
+            "interval": [_number(end) for end in timing.interval] if outcome.timing else None,
             "required": timing.limit,
             "seconds_per_call": list(timing.seconds),
             "calls_per_block": list(timing.calls),

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from html import escape
+from typing import NamedTuple
 
+PALETTE = ("#1570ef", "#e04f16", "#099250", "#7839ee", "#c11574", "#667085", "#a15c07")
 WIDTH, HEIGHT = 720, 260
 _LEFT, _RIGHT, _TOP, _BOTTOM = 72, 16, 12, 44
 
@@ -91,3 +93,43 @@ def heat_map(cells: Sequence[Sequence[float]], rows: int, columns: int) -> str:
         _text(WIDTH - _RIGHT, bottom + 16, f"{columns - 1:,}", "end"),
     ]
     return _svg("where the differences are", bottom + 24, parts)
+
+
+class Mark(NamedTuple):
+    value: float
+    low: float
+    high: float
+    limit: float | None
+    colour: str
+
+
+def interval_plot(rows: Sequence[tuple[str, Sequence[Mark]]]) -> str:
+    """Ratios on a logarithmic axis, one line for each label."""
+    numbers = [number for _, marks in rows for mark in marks for number in mark[:4] if number and math.isfinite(number)]
+    low, high = math.log(min([1, *numbers]) / 1.15), math.log(max([1, *numbers]) * 1.15)
+    longest = 56
+    left = 16 + 6.2 * min(longest, max(len(label) for label, _ in rows))
+
+    def x(value: float) -> float:
+        share = (math.log(value) - low) / (high - low) if value > 0 else 0
+        return left + min(max(share, 0), 1) * (WIDTH - left - _RIGHT)
+
+    parts, y = [], 24.0
+    for label, marks in rows:
+        short = label if len(label) <= longest else f"{label[: longest // 2 - 2]}...{label[-longest // 2 + 1 :]}"
+        parts.append(_text(left - 8, y + 5 * len(marks) + 3, short, "end"))
+        for mark in marks:
+            y += 5
+            parts.append(
+                f'<path stroke="{mark.colour}" stroke-width="2" d="M{x(mark.low):.1f} {y}H{x(mark.high):.1f}"/>'
+            )
+            parts.append(f'<circle fill="{mark.colour}" cx="{x(mark.value):.1f}" cy="{y}" r="3.5"/>')
+            if mark.limit:
+                parts.append(f'<path stroke="#000" stroke-width="2" d="M{x(mark.limit):.1f} {y - 5}v10"/>')
+            y += 5
+        y += 8
+    steps = (1,) if high - low > 5 else (1, 2, 5) if high - low > 1.5 else (1, 1.2, 1.5, 2, 3, 5, 7, 8.5)
+    powers = range(math.floor(low / math.log(10)), math.ceil(high / math.log(10)) + 1)
+    ticks = [step * 10.0**power for power in powers for step in steps if low <= math.log(step * 10.0**power) <= high]
+    axis = [f'<path class="grid" d="M{x(tick):.1f} 18V{y}"/>{_text(x(tick), 12, f"{tick:g}x")}' for tick in ticks]
+    return _svg("speedups with their intervals and limits", y, [*axis, *parts])

@@ -1,0 +1,102 @@
+"""Gate a check's candidate against the same callable at another revision."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from ..backends.state import limit_threads
+from ..errors import PerfguardError
+from ..timing.blocks import Clock
+from .case import Case, Inputs, Outcome, Runtime
+from .duel import judge_outputs, running
+from .outputs import Duel
+from .side import AnySide, Side
+from .speed import Limit, judge_speed
+
+
+class CannotRunThereError(Exception):
+    """The test does not get as far as this check at the other revision."""
+
+
+class RemoteSide(AnySide, Protocol):
+    def rest(self) -> bool: ...
+
+
+class Revisions(Protocol):
+    """Runs the current check's candidate in other processes."""
+
+    def old(self, inputs: Inputs, fresh: bool = False) -> contextlib.AbstractContextManager[RemoteSide]: ...
+
+    def current(self, inputs: Inputs) -> contextlib.AbstractContextManager[RemoteSide]:
+        """Today's code in a fresh process."""
+
+
+class _SharedClock:
+    """Threads have to rest in every process that takes part."""
+
+    def __init__(self, clock: Clock, remotes: Sequence[RemoteSide]) -> None:
+        self.now, self._clocks = clock.now, [clock, *remotes]
+
+    def rest(self) -> bool:
+        return all(clock.rest() for clock in self._clocks)
+
+
+def candidate_of(case: Case) -> Any:
+    return case.callables.get("candidate", case.callables.get("fn"))
+
+
+def _no_rows(_: Inputs) -> Any:
+    raise PerfguardError("rows are not taken apart across processes")
+
+
+def _judge_outputs(
+    case: Case, old: AnySide, new: Side, outcome: Outcome, revisions: Revisions, runtime: Runtime
+) -> None:
+    __tracebackhide__ = True
+    duel, once = Duel(old, new, case.options, _no_rows), replace(runtime, rerun=False)
+    judge_outputs(duel, outcome, once)
+    if not outcome.failed:
+        return
+    # The inputs are the same, but weights and the like may be drawn anew in each process.
+    control = Outcome(outcome.inputs)
+    with revisions.old(outcome.inputs, fresh=True) as again:
+        judge_outputs(Duel(old, again, case.options, _no_rows), control, once)
+    if control.failed:
+        outcome.verdict, outcome.failed, outcome.message, outcome.diff = "pass", False, "", None
+        outcome.warnings.append(
+            f"outputs were not compared with those of the {old.label}, which differ from one process to the next. "
+            "Seed what the test builds, or pass check=False."
+        )
+
+
+def regression(case: Case, revisions: Revisions, runtime: Runtime) -> Outcome:
+    __tracebackhide__ = True
+    options, most = case.options, case.options.max_regression
+    limit = None if most is None else Limit(1 / most, f"max_regression={most:g}")
+
+    def time(sides: tuple[AnySide, AnySide], *remotes: RemoteSide) -> None:
+        __tracebackhide__ = True
+        judge_speed(sides, outcome, limit, options, replace(runtime, clock=_SharedClock(runtime.clock, remotes)))
+
+    new = Side("current code", candidate_of(case), options)
+    with running(case, [new], limit) as outcome, limit_threads(options.threads):
+        try:
+            with revisions.old(outcome.inputs) as old:
+                outcome.labels.insert(0, old.label)
+                _judge_outputs(case, old, new, outcome, revisions, runtime)
+                if outcome.failed or not runtime.timing:
+                    return outcome
+                doubts = outcome.warnings[:]
+                time((old, new), old)
+            if outcome.failed:
+                # A process is fast or slow by the luck of its memory layout, so both sides get a new one.
+                outcome.warnings = doubts
+                with revisions.old(outcome.inputs, fresh=True) as old, revisions.current(outcome.inputs) as current:
+                    for side in (old, current):
+                        side.output(outcome.inputs, keep=False)
+                    time((old, current), old, current)
+        except CannotRunThereError as error:
+            if not outcome.failed:  # a failure that could not be confirmed stands
+                outcome.verdict, outcome.new = "inconclusive", str(error)
+    return outcome

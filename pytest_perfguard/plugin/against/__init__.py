@@ -1,0 +1,1 @@
+"""Run today's tests on another revision or environment, in helper processes."""

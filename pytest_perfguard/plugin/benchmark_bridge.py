@@ -1,0 +1,57 @@
+"""Show timed checks in pytest-benchmark. It has no public way in, so all use of its internals is here."""
+
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from ..wording import error_line
+
+
+def keep_under_benchmark_only(items: Sequence[pytest.Item]) -> None:
+    """It skips every test that lacks its own fixture, but ours are benchmarks too."""
+    for item in items:
+        if "perfguard" in getattr(item, "fixturenames", ()):
+            item.own_markers[:] = [
+                mark
+                for mark in item.own_markers
+                if not (mark.name == "skip" and "--benchmark-only" in str(mark.kwargs.get("reason")))
+            ]
+
+
+def _entries(record: dict[str, Any]) -> Iterator[Any]:
+    from pytest_benchmark.stats import Metadata
+
+    timing = record["timing"]
+    # Its history goes by full name, which must not change with the revision that a run is against.
+    check = record["suffix"].partition(" vs ")[0]
+    roles = ["tracked call"] if record["measured_only"] else [side.partition(" (")[0] for side in record["sides"]]
+    roles = ["other revision", "current code"] if record["against"] else roles
+    for side, role in enumerate(roles):
+        fixture = SimpleNamespace(
+            name=f"{record['test'].partition('::')[2]}{check} ({role})",
+            fullname=f"{record['test']}{check} ({role})",
+            group=record["name"],
+            param=record["parameters"] or None,
+            params={"backend": record["backend"], "side": role},
+            extra_info={"verdict": record["verdict"], "speedup": timing["speedup"], "limit": record["limit"]},
+            cprofile_stats=None,
+            has_error=False,
+        )
+        calls = timing["calls_per_block"][side]
+        entry = Metadata(fixture, calls, {"disable_gc": True, "timer": "perf_counter", "warmup": True})
+        for pair in timing["pairs"]:
+            entry.update(pair[side] * calls)
+        entry.as_dict()  # what it will call later, when an error would end the run
+        yield entry
+
+
+def add_to_benchmarks(config: Any, records: Sequence[dict[str, Any]]) -> list[str]:
+    """A warning for the summary, if it could not be done."""
+    try:
+        entries = [entry for record in records if record["timing"] for entry in _entries(record)]
+        config._benchmarksession.benchmarks.extend(entries)
+    except Exception as error:
+        return [f"warning: timings were not passed to this version of pytest-benchmark ({error_line(error)})"]
+    return []

@@ -1,0 +1,81 @@
+"""A whole run, and the words that every format uses for it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..results import difference_text
+from ..wording import count, duration, times
+
+Record = dict[str, Any]
+HEADER = ("check", "backend", "time", "speedup", "interval", "limit", "max abs diff", "verdict")
+_FAILURES = {"mismatch": "outputs", "speed": "speed"}
+
+
+def status_of(record: Record) -> str:
+    if record["kind"] != "pass":
+        return "xfailed" if record["expected_to_fail"] else "failed"
+    if record["new"]:
+        return "new"
+    return (
+        "inconclusive" if record["verdict"] == "inconclusive" else "measured" if record["measured_only"] else "passed"
+    )
+
+
+def _verdict(record: Record) -> str:
+    status = status_of(record)
+    if status not in ("failed", "xfailed"):
+        return "pass" if status == "passed" else status
+    why = "inconclusive" if record["verdict"] == "inconclusive" else _FAILURES.get(record["kind"], record["error"])
+    return f"{'FAIL' if status == 'failed' else 'xfail'} ({why})"
+
+
+def cells(record: Record) -> list[str]:
+    """One value for each of ``HEADER``."""
+    time = speedup = interval = ""
+    if timing := record["timing"]:
+        time = duration(timing["seconds_per_call"][-1])
+        if timing["speedup"] is not None:
+            low, high = timing["interval"]
+            speedup = times(timing["speedup"])
+            interval = "too few pairs" if high == "inf" else f"{times(low)} to {times(high)}"
+    limit = record["limit"] + (" (not timed)" if record["limit"] and not timing else "")
+    max_abs = record["max_abs"]
+    difference = max_abs if isinstance(max_abs, str) else difference_text(max_abs)
+    return [record["name"], record["backend"] or "", time, speedup, interval, limit, difference, _verdict(record)]
+
+
+@dataclass(frozen=True)
+class Run:
+    records: Sequence[Record]
+    skips: Sequence[Record]  # test, backend, reason
+    never_ran: Sequence[str]  # required backends
+    timing_off_by: str | None
+    exit_status: int
+
+    def headline(self) -> str:
+        counts = Counter(map(status_of, self.records))
+        order = ("passed", "failed", "inconclusive", "new", "measured", "xfailed")
+        found = ", ".join(f"{counts[status]:,} {status}" for status in order if counts[status])
+        skipped = f"; {count(len(self.skips), 'test')} skipped on a backend" if self.skips else ""
+        return count(len(self.records), "check") + (f": {found}" if found else "") + skipped
+
+    def caveats(self) -> list[str]:
+        """Whatever was not checked."""
+        lines = [f"speed limits were not checked: {self.timing_off_by}"] if self.timing_off_by else []
+        skips = Counter((skip["backend"], skip["reason"]) for skip in self.skips)
+        lines += [f"skipped {count(number, 'test')} on {name}: {why}" for (name, why), number in skips.items()]
+        new = Counter(record["new"] for record in self.records if record["new"])
+        lines += [f"{count(number, 'new check')}, not gated: {why}" for why, number in new.items()]
+        notes = Counter(record["note"] for record in self.records if record["note"])
+        lines += [f"{count(number, 'check')}: {note}" for note, number in notes.items()]
+        return lines + [
+            f"FAILED: --perfguard-require asks for {name}, but no check ran on it" for name in self.never_ran
+        ]
+
+    def other_trouble(self) -> list[str]:
+        """A report must not look clean when the run was not."""
+        if not self.exit_status or self.never_ran or "failed" in map(status_of, self.records):
+            return []
+        return [f"pytest exited with status {self.exit_status}, for a reason that its own output gives"]

@@ -1,0 +1,277 @@
+"""The gate against another revision, on real repositories."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import textwrap
+import time
+from importlib.metadata import requires
+from pathlib import Path
+
+import pytest
+from conftest import OTHER_PLUGINS
+from helpers import environment_with
+
+from pytest_perfguard import load_bundle
+
+LIBRARY = """
+import time
+def work(x):
+    time.sleep({seconds})
+    return x * {factor}
+"""
+TEST = """
+import numpy as np, pytest
+from lib import work
+from today import SIZE
+
+def test(perfguard):
+    perfguard.track(work, np.random.default_rng().random(SIZE), max_regression=2)
+"""
+# How setuptools makes an editable install of a package that has no folder of its own on the path.
+FINDER = """
+import sys, importlib.machinery
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        return importlib.machinery.PathFinder.find_spec(name, [{folder!r}]) if name == "lib" else None
+sys.meta_path.append(Finder)
+"""
+
+
+class Project:
+    """A src layout whose first commit has no tests yet."""
+
+    def __init__(self, home):
+        self.root, self.temp = home / "project", home / "temp"
+        self.temp.mkdir()
+        self.environment = {**os.environ, "TMPDIR": str(self.temp), "PYTHONPATH": str(self.root / "src")}
+        self.write_library()
+        self.write(".gitignore", "__pycache__\nreport.json")
+        self.git("init", "-qb", "main")
+        self.git("add", ".")
+        self.git("-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "First")
+        self.write("pytest.ini", "")
+        self.write("tests/today.py", "SIZE = 4")
+        self.write("tests/test_it.py", TEST)
+
+    def git(self, *arguments):
+        return subprocess.run(["git", *arguments], cwd=self.root, check=True, capture_output=True, text=True).stdout
+
+    def write(self, name, text):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(textwrap.dedent(text))
+
+    def write_library(self, seconds=0.001, factor=2, more=""):
+        self.write("src/lib/__init__.py", LIBRARY.format(seconds=seconds, factor=factor) + more)
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [sys.executable, "-B", "-m", "pytest", *OTHER_PLUGINS, "-rs", "--perfguard-json=report.json", *arguments],
+            cwd=self.root,
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, *arguments, against="main"):
+        with self.start(*arguments, *[f"--perfguard-against={against}"] * bool(against)) as process:
+            self.output = process.communicate()[0]
+        assert not list(self.temp.glob("perfguard-against-*"))
+        return process.returncode
+
+    @property
+    def checks(self):
+        return json.loads((self.root / "report.json").read_text())["checks"]
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def test_the_same_code_passes_on_unseeded_inputs_and_nothing_is_touched(project):
+    def state():
+        files = [path for path in project.root.rglob("*") if path.is_file() and path.name != "report.json"]
+        return {path: path.read_bytes() for path in files}
+
+    before = state()
+    assert project.run() == 0, project.output
+    (check,) = project.checks
+    assert (check["verdict"], check["max_abs"], check["against"], check["note"]) == ("pass", 0, "main", None)
+    assert state() == before
+
+
+def test_without_the_flag_track_only_measures(project):
+    assert project.run(against=None) == 0
+    assert project.checks[0]["timing"]["seconds_per_call"][0] >= 0.001
+    assert "1 check: 1 measured" in project.output
+
+
+@pytest.mark.parametrize("install", ["path", "finder", "ini"])
+def test_a_regression_fails_however_the_project_is_installed(project, tmp_path, install):
+    if install == "finder":
+        (tmp_path / "site").mkdir()
+        (tmp_path / "site/sitecustomize.py").write_text(FINDER.format(folder=str(project.root / "src")))
+        project.environment["PYTHONPATH"] = str(tmp_path / "site")
+    elif install == "ini":
+        del project.environment["PYTHONPATH"]
+        project.write("pytest.ini", "[pytest]\npythonpath = src")
+    project.write_library(seconds=0.02)
+    assert project.run(str(project.root / "tests")) == 1
+    assert "slower than the code at main, max_regression=2 required" in project.output
+    assert load_bundle(project.checks[0]["bundle"]).args[0].shape == (4,)
+
+
+def test_the_candidates_of_other_checks_are_gated_too_also_under_xdist(project):
+    source = """
+    import numpy as np, pytest
+    from lib import work
+
+    @pytest.mark.perfguard(backends=["numpy"], max_regression=None)
+    def test_compare(perfguard):
+        assert perfguard.compare(abs, abs, -1).diff.max_abs == 0
+        perfguard.compare(work, perfguard.backend.load(work), np.ones(3))
+
+    def test_batch(perfguard):
+        perfguard.batch_vs_loop(work, np.ones(3))
+    """
+    project.write("tests/test_it.py", source)
+    project.write_library(factor=3)
+    assert project.run("-n2", "--perfguard-no-timing", "--cov=lib") == 1
+    assert "6 checks: 4 passed, 2 failed" in project.output
+    assert "the candidate is the reference" not in project.output
+    assert {(each["kind"], each["max_abs"]) for each in project.checks if each["bundle"]} == {("mismatch", 1)}
+
+
+def test_outputs_that_differ_between_processes_are_no_mismatch(project):
+    source = """
+    import random
+    def test(perfguard):
+        weight = random.random()
+        perfguard.track(lambda: weight)
+    """
+    project.write("tests/test_it.py", source)
+    assert project.run("--perfguard-no-timing") == 0
+    assert "outputs were not compared" in project.output
+    assert "both revisions ran the same Python code" in project.output
+
+
+def test_a_failure_that_fresh_processes_do_not_confirm_passes(project):
+    source = """
+    import time
+    def test(perfguard, pytestconfig):
+        seconds = 0.001 if pytestconfig.pluginmanager.has_plugin("perfguard-helper") else 0.02
+        perfguard.track(lambda: time.sleep(seconds) or 1, max_regression=2)
+    """
+    project.write("tests/test_it.py", source)
+    assert project.run() == 0, project.output
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        ({"tests/test_it.py": "from lib import added\n" + TEST}, "cannot import name 'added'"),
+        ({"tests/conftest.py": "from lib import added"}, "a conftest.py fails there"),
+        ({"tests/test_it.py": "import lib\ndef test(perfguard): perfguard.track(lambda: lib.added)"}, "AttributeError"),
+        (
+            {
+                "tests/test_it.py": "import lib, os\ndef test(perfguard): perfguard.track(lambda: vars(lib).get('added') or os._exit(7))"
+            },
+            "ended with status 7",
+        ),
+    ],
+)
+def test_what_cannot_run_at_the_old_revision_is_new_and_no_pass(project, files, reason):
+    project.write_library(more="added = 1")
+    for name, text in files.items():
+        project.write(name, text)
+    assert project.run() == 0
+    assert "1 check: 1 new" in project.output
+    assert "1 skipped" in project.output
+    assert reason in project.checks[0]["new"]
+
+
+def test_the_wrong_source_is_refused(project, tmp_path):
+    installed = tmp_path / "site-packages/lib"
+    installed.mkdir(parents=True)
+    (installed / "__init__.py").write_text(LIBRARY.format(seconds=0, factor=2))
+    project.environment["PYTHONPATH"] = str(installed.parent)
+    assert project.run() == 1
+    assert "lib was imported from an installed copy" in project.output
+    by_path = f"""
+    import importlib.util, sys
+    spec = importlib.util.spec_from_file_location("lib", {str(project.root / "src/lib/__init__.py")!r})
+    sys.modules["lib"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["lib"])
+    """
+    project.write("tests/conftest.py", by_path)
+    assert project.run() == 1
+    assert "lib was imported from today's checkout" in project.output
+
+
+def test_an_unknown_ref_gets_the_command_that_mends_it(project, tmp_path):
+    project.git("checkout", "-qb", "feature")
+    project.git("add", ".")
+    project.git("-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Second")
+    project.git("clone", "-q", "--depth=1", project.root.as_uri(), str(tmp_path / "shallow"))
+    project.root = tmp_path / "shallow"
+    project.environment["PYTHONPATH"] = str(project.root / "src")
+    assert project.run(against="origin/main") == pytest.ExitCode.USAGE_ERROR
+    subprocess.run(project.output.partition("shallow clone, so run: ")[2], shell=True, cwd=project.root, check=True)
+    assert project.run(against="origin/main") == 0
+    assert project.run() == pytest.ExitCode.USAGE_ERROR
+    assert "Did you mean 'origin/main'?" in project.output
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_is_left_after_an_interruption(project, tmp_path, how):
+    source = f"""
+    import os, pathlib, time
+    def test(perfguard, pytestconfig):
+        def work():
+            if pytestconfig.pluginmanager.has_plugin("perfguard-helper"):
+                pathlib.Path({str(tmp_path)!r}, f"pid-{{os.getpid()}}").touch()
+            return time.sleep(0.1) or 1
+        perfguard.track(work, alpha=1e-300, budget=100)
+    """
+    project.write("tests/test_it.py", source)
+
+    def soon(condition):
+        deadline = time.monotonic() + 60
+        while not condition() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return condition()
+
+    # A shell starts background jobs with SIGINT ignored, and children inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with project.start("--perfguard-against=main") as process:
+        signal.signal(signal.SIGINT, before)
+        (marker,) = soon(lambda: list(tmp_path.glob("pid-*")))
+        process.send_signal(how)
+        process.communicate()
+    state = ["ps", "-o", "stat=", "-p", marker.name.removeprefix("pid-")]
+    assert soon(lambda: subprocess.run(state, capture_output=True).stdout.strip()[:1] in (b"", b"Z"))
+    assert not list(project.temp.glob("perfguard-against-*"))
+
+
+def test_against_another_environment(project, tmp_path):
+    python = environment_with(
+        tmp_path / "venv", [each for each in requires("pytest-perfguard") if "extra ==" not in each]
+    )
+    site = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "venv"}))
+    (site / "sitecustomize.py").write_text("import builtins\nbuiltins.UPGRADED = False")
+    project.write(
+        "tests/test_it.py",
+        "import builtins\ndef test(perfguard): perfguard.track(lambda: vars(builtins).get('UPGRADED', True))",
+    )
+    assert project.run(f"--perfguard-against-python={python.parents[1]}", against=None) == 1
+    assert "current code differs from code in" in project.output
+    empty = environment_with(tmp_path / "empty", [])
+    assert project.run(f"--perfguard-against-python={empty}", against=None) == 1
+    assert "No module named 'pytest'" in project.output
+    assert project.run("--perfguard-against-python=nowhere", against=None) == pytest.ExitCode.USAGE_ERROR
