@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 GPU_PYTHON ?= python3
 GPU_BACKENDS ?= cuda
 
-.PHONY: demo test lint test-gpu example-minilm bench
+.PHONY: demo test test-versions lint test-gpu example-minilm bench
 
 # torch goes in first, alone: asked for by range, pip would fetch its newest build instead.
 $(VENV)/.demo: pyproject.toml constraints.txt
@@ -31,6 +31,9 @@ test: lint
 	$(BIN)/python examples/demo.py
 	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax
 
+test-versions:
+	bash .ci/other-versions
+
 test-gpu:
 	PYTHONPATH=. $(GPU_PYTHON) -m pytest -p pytest_perfguard.plugin -p no:perfguard \
 		tests/test_backend_contract.py examples --perfguard-require=$(GPU_BACKENDS)
@@ -39,4 +42,4 @@ example-minilm: $(VENV)/.dev
 	$(BIN)/pytest examples/minilm.py
 
 bench: $(VENV)/.dev
-	for script in verdicts ratios diffs startup; do $(BIN)/python benchmarks/$$script.py || exit 1; done
+	for script in verdicts ratios diffs revisions startup; do $(BIN)/python benchmarks/$$script.py || exit 1; done

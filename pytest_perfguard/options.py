@@ -102,6 +102,7 @@ RULES: dict[str, Rule] = {
 }
 PLAIN_OPTIONS = tuple(name for name, rule in RULES.items() if rule.convert)
 PER_BACKEND = frozenset((*LIMITS, *TOLERANCES))
+_FOR_CALLABLES = "Keyword arguments for the callables go in kwargs={...}."
 _NULLABLE = PER_BACKEND | {"kwargs", "post", "threads"}
 
 
@@ -112,7 +113,7 @@ def _refusal(name: str, value: Any, where: str) -> PerfguardError:
 def checked_value(name: str, value: Any, where: str) -> Any:
     """The value as it is stored, or an error that says what ``name`` takes."""
     if name not in RULES:
-        raise PerfguardError(f"unknown option {name!r} {where}. {suggest(name, RULES)}")
+        raise PerfguardError(f"unknown option {name!r} {where}. {suggest(name, RULES)} {_FOR_CALLABLES}")
     rule = RULES[name]
     if value is None and name in _NULLABLE:
         return {} if name == "kwargs" else None
@@ -136,6 +137,9 @@ def merge(levels: Iterable[Mapping[str, Any]], backend: str | None) -> Options:
     """Merge checked levels key by key; the first that has a value for ``backend`` wins."""
     merged: dict[str, Any] = {}
     for level in levels:
+        # The two ways to compare exclude each other, so a nearer rtol or atol also beats min_cosine.
+        if merged.get("rtol") is not None or merged.get("atol") is not None:
+            merged.setdefault("min_cosine", None)
         for name, value in level.items():
             if name in PER_BACKEND and isinstance(value, Mapping):
                 key = backend if backend in value else "default"
@@ -144,3 +148,9 @@ def merge(levels: Iterable[Mapping[str, Any]], backend: str | None) -> Options:
             elif name in RULES:
                 merged.setdefault(name, value)
     return Options(**merged)
+
+
+def refuse_both_ways(level: Mapping[str, Any], where: str) -> None:
+    plain = {name for name in TOLERANCES if isinstance(level.get(name), float)}
+    if "min_cosine" in plain and len(plain) > 1:
+        raise PerfguardError(f"min_cosine takes the place of rtol and atol, yet both are given {where}. Keep one.")

@@ -1,4 +1,3 @@
-import os
 import textwrap
 
 import pytest
@@ -7,13 +6,17 @@ import pytest
 OTHER_PLUGINS = ["-pno:benchmark", "-pno:hypothesispytest", "-pno:anyio", "-pno:cacheprovider"]
 
 
-@pytest.fixture
-def run_tests(pytester):
-    """Write a test module and run pytest on it."""
-    # An in-process run forgets the modules that it imported, and these cannot be imported twice.
+@pytest.fixture(scope="session")
+def everything_imported():
+    """pytester forgets the modules that were imported during a test, and these cannot be imported twice."""
     import helpers
 
     helpers.import_everything()
+
+
+@pytest.fixture
+def run_tests(pytester, everything_imported):
+    """Write a test module and run pytest on it."""
 
     def run(source, *arguments, subprocess=False):
         pytester.makepyfile(test_it="import numpy as np\nimport pytest\n" + textwrap.dedent(source))
@@ -24,5 +27,7 @@ def run_tests(pytester):
 
 
 @pytest.fixture(autouse=True)
-def wide_terminal(monkeypatch):
-    monkeypatch.setitem(os.environ, "COLUMNS", "200")
+def plain_environment(monkeypatch):
+    """For inner runs: a wide terminal, and no sign that the outer one uses pytest-xdist."""
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)

@@ -31,7 +31,15 @@ def import_everything():
         if not module.name.endswith("__main__"):
             with contextlib.suppress(ImportError):
                 importlib.import_module(module.name)
-    for name in ("numpy.fft", "numpy.testing", "array_api_compat.cupy", "torch._dynamo", "onnx.reference"):
+    for name in (
+        "ml_dtypes",
+        "filelock",
+        "numpy.fft",
+        "numpy.testing",
+        "array_api_compat.cupy",
+        "torch._dynamo",
+        "onnx.reference",
+    ):
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
 

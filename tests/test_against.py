@@ -180,7 +180,8 @@ def test_a_failure_that_fresh_processes_do_not_confirm_passes(project):
         ({"tests/test_it.py": "import lib\ndef test(perfguard): perfguard.track(lambda: lib.added)"}, "AttributeError"),
         (
             {
-                "tests/test_it.py": "import lib, os\ndef test(perfguard): perfguard.track(lambda: vars(lib).get('added') or os._exit(7))"
+                "tests/test_it.py": "import lib, os\ndef test(perfguard): "
+                "perfguard.track(lambda: vars(lib).get('added') or os._exit(7))"
             },
             "ended with status 7",
         ),

@@ -124,6 +124,8 @@ def test_changed_weights_are_seen(perfguard):
     assert diff(first + 1, loaded(X), atol=1e-2)
     net.weight.data.mul_(2)
     perfguard.compare(net, loaded, X)
+    net.register_forward_hook(lambda module, inputs, output: output + 1)
+    perfguard.compare(net, loaded, X)
 
 
 @on(MODULES)
@@ -203,6 +205,10 @@ def test_bad_input(perfguard_backend, call, message):
         ("linear_model.LogisticRegression", [0, 1], "decision_function"),
         ("linear_model.LogisticRegression", [0, 1, 2], "decision_function"),
         ("linear_model.LogisticRegression", [0, 1, 2], "predict_log_proba"),
+        ("svm.LinearSVC", [0, 1], "predict"),
+        ("svm.LinearSVC", [0, 1], "decision_function"),
+        ("svm.SVC", [0, 1], "decision_function"),
+        ("ensemble.IsolationForest", [0], "predict"),
         ("linear_model.Ridge", [0.0, 1.0], "predict"),
         ("tree.DecisionTreeClassifier", [0, 1, 2], "predict_proba"),
         ("decomposition.PCA", [0], "transform"),

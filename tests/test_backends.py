@@ -141,6 +141,19 @@ def test_a_bare_session_and_a_bare_module():
     assert (outcome.failed, outcome.labels) == (False, ["reference (torch)", "candidate (onnxruntime)"])
 
 
+def test_a_module_and_its_optimiser_are_copied_together_for_each_side():
+    def step(module, optimiser):
+        module(torch.ones(4)).sum().backward()
+        optimiser.step()
+        return module.weight
+
+    module = torch.nn.Linear(4, 3)
+    arguments = module, torch.optim.SGD(module.parameters(), lr=1)
+    assert not compare(step, lambda module, _: module.weight - 1, *arguments).failed
+    assert compare(step, lambda module, _: module.weight, *arguments).failed
+    assert module.weight.grad is None
+
+
 def test_threads_reach_torch_and_our_sessions():
     before = torch.get_num_threads()
     assert not compare(torch.get_num_threads, lambda: 3, threads=3).failed

@@ -126,6 +126,9 @@ class Tripwire:
     def __reduce__(self):
         return os.mkdir, (self.path,)
 
+    def __deepcopy__(self, memo):
+        return self
+
     def __call__(self, *_):
         return 1
 

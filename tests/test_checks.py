@@ -72,6 +72,15 @@ def test_post_and_check():
         assert compare(same, np.negative, X, check=check).kind == "mismatch"
     with pytest.raises(PerfguardError, match="not one answer"):
         compare(same, np.negative, X, check=lambda a, b: a == b)
+    with pytest.raises(PerfguardError, match="not one answer"):
+        compare(same, np.negative, X, check=lambda a, b: abs(a - b).max())
+    with pytest.raises(PerfguardError, match="must take the reference's output and"):
+        compare(same, np.negative, X, check=same)
+
+
+def test_sides_that_change_different_arguments_get_a_warning():
+    outcome = compare(lambda u, v: u.__iadd__(v), lambda u, v: v.__iadd__(u), X, X + 1)
+    assert "the reference changes argument 1, but the candidate changes argument 2" in outcome.warnings[0]
 
 
 def test_an_exception_keeps_its_type_and_names_the_side():
@@ -99,6 +108,9 @@ def test_an_exception_keeps_its_type_and_names_the_side():
         (lambda x: [x, x + 1], (X,), {}),
         (lambda x: [x, x + 1], (X[:2],), {}),
         (lambda x: [x], (X,), {}),
+        (lambda x: [x, x + 1], (X[:2],), {"loop": lambda row: [row, row + 1]}),
+        (lambda values: [value for value in values if value > 2], ([3, 1, 2],), {}),
+        (lambda x: (np.arange(5), x, x[None]), (X,), {}),
         (lambda x: (x, 16_000), (X,), {}),
         (lambda x, mask, sizes: x * mask * len(sizes), (X,), {"kwargs": {"mask": X > 0, "sizes": [1, 2]}}),
         (lambda x: 2 * x, (scipy.sparse.csr_array(X),), {}),

@@ -12,6 +12,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.sparse
 from helpers import normal
 from hypothesis import given, settings
@@ -40,6 +41,15 @@ class Plain:
         self.content = content
 
 
+class HasSlot:
+    __slots__ = ("hidden",)
+
+
+class Slotted(HasSlot):
+    def __init__(self, hidden):
+        self.hidden, self.shown = hidden, 1.0
+
+
 def f32(*values):
     return np.array(values, np.float32)
 
@@ -56,6 +66,7 @@ def lone(value):
 
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
+TONE = np.sin(2 * np.pi * 5 * np.arange(4096) / 4096).astype(np.float32)
 EQUAL = {
     "one ulp": (f32(1), np.nextafter(f32(1), f32(2)), 2**-23),
     "cancellation among large values": (f32(0, *range(20_000, 20_030)), f32(2**-9, *range(20_000, 20_030)), 2**-9),
@@ -80,6 +91,10 @@ EQUAL = {
         [{"a": float(np.float32(0.1)), "b": float(np.float32(0.9))}],
         pytest.approx(0, abs=1e-7),
     ),
+    "a fraction and a float": (Fraction(1, 4), 0.25, 0),
+    "a dtype beside values": ({"dtype": np.dtype("f4"), "x": 1}, {"dtype": np.dtype("f4"), "x": 1}, 0),
+    "a range": (range(3), np.arange(3), 0),
+    "the spectrum of a pure tone": (np.fft.fft(TONE), scipy.fft.fft(TONE), pytest.approx(0, abs=1e-3)),
     "list of one array": (GRID, [GRID], 0),
     "list of rows": (GRID, list(GRID), 0),
     "nested lists": (GRID.tolist(), GRID, 0),
@@ -88,7 +103,7 @@ EQUAL = {
     "dataclass and dict": (Box(GRID), {"content": GRID}, 0),
     "plain objects": (Plain(GRID), Plain(GRID), 0),
     "records": (np.array([(1, 2.0)], "i4,f8"), np.array([(1, 2.0)], "i8,f4"), 0),
-    "ragged": (objects(f32(1), f32(1, 2)), objects(f32(1), f32(1, 2)), None),
+    "ragged": (objects(f32(1), f32(1, 2)), objects(f32(1), f32(1, 2)), 0),
     "sets and enums": (({1, 2}, Colour.RED), ({2, 1}, Colour.RED), None),
     "None beside a value": ((None, 1), (None, 1), 0),
     "ONNX by position": ({"a": f32(1), "b": None, "c": f32(2)}, Outputs([f32(1), f32(2)], ["x", "y"]), 0),
@@ -131,7 +146,12 @@ DIFFERENT = {
     "swapped fields": (Moments(1.0, 2.0), Reversed(1.0, 2.0), 1),
     "dict against tuple": ({"a": f32(1)}, (f32(1),), None),
     "None against array": (f32(1), None, None),
-    "ragged": (objects(f32(1), f32(1, 2)), objects(f32(1), f32(1, 3)), None),
+    "ragged": (objects(f32(1), f32(1, 2)), objects(f32(1), f32(1, 3)), 1),
+    "records of round numbers": ([{"n": 20_000.0}], [{"n": 20_001.0}], 1),
+    "a count against a row": ((10**6, 0.5), f32(10**6 + 1, 0.5), 1),
+    "floats among objects": (objects(1.5, None, 1), objects(9.5, None, 1), 8),
+    "no broadcast among objects": (objects(1, "a"), objects(np.array([1, 1]), "a"), None),
+    "a slot": (Slotted(1.0), Slotted(2.0), 1),
     "enums": (Colour.RED, Colour.BLUE, None),
     "zipmap labels": ([{0: 0.5, 1: 0.5}], [{0: 0.5, 2: 0.5}], None),
 }
@@ -308,6 +328,7 @@ WIDE = normal(20, 30, dtype=np.float64)
         (SQUARE, SQUARE[::-1], "another order"),
         (SQUARE, SQUARE * 3, "times 3,"),
         (SQUARE, SQUARE - 0.5, "plus -0.5,"),
+        (1e6 + np.arange(5.0), 1e6 + np.arange(1.0, 6), "plus 1,"),
         (SQUARE, 0 * SQUARE, "all zeros"),
         (SQUARE, np.where(np.arange(20)[:, None] == 7, 0, SQUARE), "only 1 row of 20 differs: 7"),
         (SQUARE, SQUARE.astype(np.float16), "narrower"),

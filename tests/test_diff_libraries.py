@@ -43,6 +43,11 @@ EQUAL = {
     "frame and zipmap": (FRAME, FRAME.to_dict("records")),
     "series and array": (FRAME["a"], np.array([1.0, 2.0])),
     "extension types": (MIXED, MIXED.copy()),
+    "timestamps": (MIXED["when"].dt.as_unit("ns"), list(MIXED["when"])),
+    "series and dict": (FRAME["a"], {0: 1.0, 1: 2.0}),
+    "frame and records": (FRAME, FRAME.to_records(index=False)),
+    "frame and lists": (FRAME, FRAME.to_numpy().tolist()),
+    "missing values": ([pd.NA, 1], [pd.NA, 1]),
     "time zones": (MIXED["when"], MIXED["when"].dt.tz_convert("Asia/Tokyo")),
 }
 DIFFERENT = {
@@ -54,6 +59,8 @@ DIFFERENT = {
     "missing value": (MIXED, MIXED.assign(count=pd.array([1, 0], "Int64"))),
     "category": (MIXED, MIXED.assign(kind=pd.Categorical(["x", "x"]))),
     "an id beside floats": (FRAME.assign(id=[2**60, 0]), FRAME.assign(id=[2**60 + 1, 0])),
+    "an id against lists": (FRAME.assign(id=[10**10, 0]), [[1.0, 3.0, 10**10 + 1], [2.0, 4.0, 0]]),
+    "a dropped time zone": (MIXED["when"], MIXED["when"].dt.tz_localize(None)),
     "a nanosecond": (pd.Timestamp(1), pd.Timestamp(2)),
 }
 

@@ -66,14 +66,16 @@ def test_precedence(run_tests, pytester):
     run_tests(SPY + source, "--perfguard-budget=1").assert_outcomes(passed=2)
 
 
+@pytest.mark.full_install
 def test_values_by_backend_fall_through(run_tests):
     source = """
-    pytestmark = pytest.mark.perfguard(atol=1, rtol={"default": 2, "cuda": 9})
+    pytestmark = pytest.mark.perfguard(atol={"default": 1}, rtol={"default": 2, "cuda": 9}, min_cosine=0.5)
 
     @pytest.mark.perfguard(backends=["NumPy", "torch"], atol={"Torch": 3})
     def test(perfguard, seen):
         perfguard.compare(abs, abs, 1)
         assert (seen[0].atol, seen[0].rtol) == ({"numpy": 1, "torch": 3}[perfguard.backend.name], 2)
+        assert seen[0].min_cosine == {"numpy": 0.5, "torch": None}[perfguard.backend.name]
     """
     run_tests(SPY + source).assert_outcomes(passed=2)
 
@@ -100,8 +102,10 @@ def test_values_by_backend_fall_through(run_tests):
         ("", "perfguard.compare(abs, abs, 1, min_batch_speedup=2)", "not a limit of compare"),
         ("", "perfguard.compare(abs, abs, 1, backends=['numpy'])", "belongs on the marker"),
         ("", "perfguard.compare(abs, abs, 1, rtoll=1)", "Did you mean 'rtol'"),
+        ("min_cosine=0.9, atol=1", "", "min_cosine takes the place of rtol and atol"),
+        ("", "perfguard.compare(np.sum, np.sum, [1], axis=0)", "go in kwargs="),
         ("", "perfguard.backend", "does not run once for each backend"),
-        ("backends=['onnxruntime']", "perfguard.backend.load(abs)", "onnxruntime cannot run a Python function"),
+        ("backends=['numpy']", "perfguard.backend.load(jax=abs)", "no implementation for numpy"),
     ],
 )
 def test_a_gate_cannot_vanish(run_tests, marker, body, message):
@@ -111,6 +115,21 @@ def test_a_gate_cannot_vanish(run_tests, marker, body, message):
     outcomes = result.parseoutcomes()
     assert (outcomes["passed"], outcomes.get("failed", 0) + outcomes.get("errors", 0)) == (1, 1)
     result.stdout.fnmatch_lines([f"E *{message.replace('[', '[[]')}*"])
+
+
+@pytest.mark.full_install
+@pytest.mark.parametrize("body", ["load(abs)", "xp.sin"])
+def test_a_backend_that_cannot_take_the_model_skips_unless_it_is_named(run_tests, body):
+    source = f"""
+    @pytest.mark.parametrize("_", [1, pytest.param(2, marks=pytest.mark.perfguard(atol={{"onnxruntime": 1}}))])
+    def test_default(perfguard_backend, _):
+        perfguard_backend.{body}
+
+    @pytest.mark.perfguard(backends=["onnxruntime"])
+    def test_named(perfguard_backend):
+        perfguard_backend.{body}
+    """
+    run_tests(source, "--perfguard-backends=onnxruntime").assert_outcomes(skipped=1, failed=2)
 
 
 def test_markers_in_the_wrong_place(run_tests):
@@ -219,6 +238,7 @@ ON_EACH = """
 """
 
 
+@pytest.mark.full_install
 def test_the_default_backends_skip_what_cannot_take_the_model(run_tests):
     result = run_tests(ON_EACH, "-s", "--perfguard-backends=numpy,torch onnxruntime")
     result.assert_outcomes(passed=4, skipped=2)
@@ -237,6 +257,7 @@ def test_the_default_backends_skip_what_cannot_take_the_model(run_tests):
         (["--perfguard-backends=jax"], 0, "*none of its backends*"),
     ],
 )
+@pytest.mark.full_install
 def test_require_and_filter(run_tests, arguments, status, message):
     result = run_tests(ON_EACH, *arguments)
     assert result.ret == status
@@ -253,6 +274,7 @@ def test_require_and_filter(run_tests, arguments, status, message):
         ("pyproject.toml", "[tool.pytest]\nperfguard_backends = ['numpy', 'TORCH']\nperfguard_atol = '5'"),
     ],
 )
+@pytest.mark.full_install
 def test_settings_as_people_type_them(run_tests, pytester, name, text):
     (pytester.path / name).write_text(text)
     source = "def test(perfguard, perfguard_backend):\n    perfguard.compare(lambda: 1.0, lambda: 5.0)"

@@ -16,7 +16,7 @@ from pytest_perfguard.cli import main
 TESTS = Path(__file__).parent
 REPLAYABLE = [
     *("lambdas", "classes", "project_modules", "raises", "custom_check", "slow", "batch_mismatch", "batch_slow"),
-    *("backend_closure", "exported", "sessions", "pipeline", "jax_in_64_bits", "compiled"),
+    *("backend_closure", "exported", "sessions", "pipeline", "jax_in_64_bits", "compiled", "method"),
 ]
 LOST = {
     "lost_lock": "the candidate (TypeError: cannot pickle '_thread.lock' object)",
@@ -37,10 +37,10 @@ def failed_run(tmp_path_factory):
         capture_output=True,
         text=True,
     )
-    assert f"{len(REPLAYABLE) + len(LOST)} failed" in result.stdout, result.stdout
+    assert f"{len(REPLAYABLE) + len(LOST) + 1} failed" in result.stdout, result.stdout
     bundles = shutil.copytree(project / ".perfguard/bundles", home / "bundles")
     shutil.rmtree(project)
-    return {path.name.split("-")[0].removeprefix("test_"): path for path in bundles.iterdir()}, result.stdout
+    return {path.name.split("test_")[1].split("-")[0]: path for path in bundles.iterdir()}, result.stdout
 
 
 def assert_reproduces(result, name):
@@ -73,6 +73,14 @@ def test_what_is_not_captured_is_named_and_the_data_is_kept(failed_run, name, ca
     assert LOST[name] in capsys.readouterr().err
     data = load_bundle(bundles[name])
     assert data.args[0].shape == data.reference.shape == (6, 4)
+
+
+def test_patches_and_files_that_stay_behind_are_named(failed_run):
+    bundles, output = failed_run
+    assert "not captured: portlib.lazy.add (it was changed at run time" in output
+    assert "test_failures.py (only the path is stored)" in output
+    assert load_bundle(bundles["patched"]).args[1].name == "test_failures.py"
+    assert load_bundle(bundles["project_modules"]).manifest["not_captured"] == []
 
 
 def test_a_bundle_carries_only_what_it_needs(failed_run):

@@ -51,7 +51,14 @@ def test_a_killed_holder_releases_the_turn_and_waiting_costs_no_budget(own_lock)
 
 def test_bundles_from_a_worker_in_another_folder_reach_the_controller(run_tests, pytester, tmp_path):
     source = "def test(perfguard):\n    perfguard.compare(np.sin, np.cos, np.ones(3))"
-    remote = ["-d", "--tx", f"popen//chdir={tmp_path}", "--rsyncdir", ".", "--perfguard-dir=out"]
+    remote = [
+        "-d",
+        "--tx",
+        f"popen//chdir={tmp_path}",
+        f"--rsyncdir={pytester.path}",
+        "test_it.py",
+        "--perfguard-dir=out",
+    ]
     result = run_tests(source, *remote, "--perfguard-json=report.json", subprocess=True)
     result.assert_outcomes(failed=1, warnings=None)
     (bundle,) = (pytester.path / "out/bundles").iterdir()
@@ -75,6 +82,7 @@ def test_only_the_last_attempt_of_a_rerun_counts(run_tests, pytester):
     assert len(list((pytester.path / ".perfguard/bundles").iterdir())) == 1
 
 
+@pytest.mark.full_install
 def test_subtests_xfail_and_strict_settings(run_tests, pytester):
     source = """
     def test_parts(perfguard, subtests):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import io
 import pickle
 import random
@@ -49,9 +50,14 @@ def _copy_array(array: Array) -> Array:
     return clone
 
 
-def _copy_leaf(value: Any) -> Any:
-    # A copy of a function or a model would lose its compiled code, and a sentinel its identity.
-    if type(value) in SCALARS or type(value) is object or callable(value):
+def _is_function(value: Any) -> bool:
+    """As opposed to an object with state that can also be called, such as a torch module."""
+    return callable(value) and not inspect.isfunction(type(value).__call__)
+
+
+def _copy_leaf(value: Any, memo: dict[int, Any] | None = None) -> Any:
+    # A copy of a function would lose its compiled code, and a sentinel its identity.
+    if type(value) in SCALARS or type(value) is object or _is_function(value):
         return value
     if isinstance(value, np.ndarray):
         return _copy_array(value)
@@ -60,8 +66,10 @@ def _copy_leaf(value: Any) -> Any:
     if library := library_of(value):
         return library.copy(value)
     try:
-        return copy.deepcopy(value)
+        return copy.deepcopy(value, memo)
     except Exception:  # a session, a lock, a module: shared
+        if memo:
+            memo.clear()  # it may hold half-made copies
         if isinstance(value, Iterator):
             raise PerfguardError(
                 f"an input is a {type(value).__name__}, which the first call would use up. Pass a list."
@@ -73,9 +81,11 @@ def copy_inputs(value: Any) -> Any:
     """A deep copy that keeps types, devices, memory layout, and which leaves are the same object."""
     copies: dict[int, tuple[Any, Any]] = {}
 
+    memo: dict[int, Any] = {}  # shared, so that the copy of an optimiser belongs to the copy of its module
+
     def once(leaf: Any) -> Any:
         if id(leaf) not in copies:
-            copies[id(leaf)] = leaf, _copy_leaf(leaf)
+            copies[id(leaf)] = leaf, _copy_leaf(leaf, memo)
         return copies[id(leaf)][1]
 
     try:
@@ -136,8 +146,11 @@ def checksum(array: Array) -> int:
 def _leaf_fingerprint(value: Any) -> object:
     if type(value) in SCALARS:
         return repr(value) if isinstance(value, float | complex) else value  # NaN must equal itself
-    if callable(value):
+    if _is_function(value):
         return None
+    if is_instance(value, "torch.nn", "Module"):
+        weights = [(weight, weight.grad) for weight in value.parameters()]
+        return fingerprint([weights, list(value.buffers()), [part.training for part in value.modules()]])
     if library := library_of(value):
         if library.is_spent(value):
             return "spent"

@@ -87,7 +87,7 @@ class Backend:
             model = self._choose(implementations)
         kind, model = _classify(model)
         runner = self._runner(kind, model, outputs)
-        if runner is None and implementations and kind != ONNX_MODEL and self.xp is None:
+        if runner is None and implementations and kind != ONNX_MODEL and not self.xp:
             runner = FunctionRunner(model, self, outputs)  # written for this very backend
         if runner is None:
             raise UnsupportedModelError(
@@ -114,7 +114,7 @@ class Backend:
         )
 
     def _runner(self, kind: str, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
-        return FunctionRunner(model, self, outputs) if kind == FUNCTION and self.xp is not None else None
+        return FunctionRunner(model, self, outputs) if kind == FUNCTION and self.xp else None
 
     def _scope(self, inputs: Any) -> Callable[[], AbstractContextManager[object]]:
         """The library state under which these inputs are converted and used."""
@@ -199,6 +199,9 @@ class Loaded:
             raise
         self._runner.verify()
         return unwrap_single(to_host(output))
+
+    def __deepcopy__(self, memo: object) -> "Loaded":
+        return self
 
     def __repr__(self) -> str:
         return f"<{brief(self._runner.model)} on {self._backend.name}>"

@@ -15,6 +15,7 @@ from ..wording import error_line
 class OnnxModel:
     data: bytes
     path: Path | None = None
+    advice: str = "Export or download it again, with any file that holds its weights."  # if it will not load
     read_at: float = field(default_factory=time.time)
 
     @classmethod
@@ -39,7 +40,7 @@ class OnnxModel:
         return b"\x0a\x08location" in self.data  # the key of such an entry, as protobuf writes it
 
     def damaged(self, error: BaseException) -> PerfguardError:
-        fix = "Export or download it again, with any file that holds its weights."
+        fix = self.advice
         if self.data.startswith(b"version https://git-lfs"):
             fix = "It is a Git LFS pointer: run `git lfs pull`."
         return PerfguardError(f"the {self!r} is damaged or cannot be loaded ({error_line(error)}). {fix}")

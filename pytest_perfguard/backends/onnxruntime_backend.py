@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ..errors import PerfguardError
+from ..errors import PerfguardError, UnsupportedModelError
 from .arrays import leaf_to_host
 from .base import FUNCTION, Backend
 from .onnx_inputs import Input, bind_inputs
@@ -143,8 +143,27 @@ class BareSessionRunner(Runner):
         return self._engine.precision_hint()
 
 
+class _NoNamespace:
+    """False, and on any use an error that lets a test under the default backends skip."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        name = self._backend.name
+        raise UnsupportedModelError(name, f"{name} has no array namespace (xp). Leave it out of backends=[...].")
+
+
 class OrtBackend(Backend):
     _engine_type: type[SessionEngine] = SessionEngine
+
+    def __init__(self) -> None:
+        self.xp = _NoNamespace(self)
 
     def asarray(self, x: Any) -> Any:
         return np.asarray(leaf_to_host(x))

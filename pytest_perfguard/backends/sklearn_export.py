@@ -21,7 +21,7 @@ _OUTPUT_NAMES = {
     "predict": ("label", "output_label", "variable", "GPmean"),
     "predict_proba": ("probabilities", "output_probability"),
     "predict_log_proba": ("probabilities", "output_probability"),
-    "decision_function": ("scores", "probabilities"),
+    "decision_function": ("scores", "probabilities", "output_probability"),
     "score_samples": ("score_samples",),
     "transform": ("variable", "scores", "transformed_column"),
 }
@@ -39,25 +39,22 @@ def randomness(model: Any) -> str | None:
     return None
 
 
-def _final_step(estimator: Any) -> Any:
-    while hasattr(estimator, "steps"):
-        estimator = estimator.steps[-1][1]
+def _end_step(estimator: Any, end: int) -> Any:
+    """The first or last estimator inside pipelines and searches."""
+    while hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):
+        estimator = estimator.steps[end][1] if hasattr(estimator, "steps") else estimator.best_estimator_
     return estimator
 
 
-def _selects_columns(estimator: Any) -> bool:
-    while hasattr(estimator, "steps"):
-        estimator = estimator.steps[0][1]
-    return hasattr(estimator, "transformers_")
-
-
 def _convert(estimator: Any, method: str, sample: Any) -> Any:
-    from skl2onnx import to_onnx
+    from skl2onnx import get_latest_tested_opset_version, to_onnx
     from skl2onnx.common.data_types import StringTensorType
 
-    final, options = _final_step(estimator), {}
+    final, options = _end_step(estimator, -1), {}
+    estimator = getattr(estimator, "best_estimator_", estimator)
     if is_classifier(final):
-        options["zipmap"] = False
+        if hasattr(final, "predict_proba"):  # some converters of the others refuse the option
+            options["zipmap"] = False
         if method == "decision_function":
             options["raw_scores"] = True
     if method == "score_samples":
@@ -66,7 +63,13 @@ def _convert(estimator: Any, method: str, sample: Any) -> Any:
     types = [("X", StringTensorType([None, *sample.shape[1:]]))] if is_text else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return to_onnx(estimator, sample, initial_types=types, options={id(final): options} if options else None)
+        return to_onnx(
+            estimator,
+            sample,
+            initial_types=types,
+            options={id(final): options} if options else None,
+            target_opset={"": get_latest_tested_opset_version(), "ai.onnx.ml": 3},
+        )
 
 
 def _make(model: Any, sample: Any, fed: Any) -> Export:
@@ -91,6 +94,8 @@ def _make(model: Any, sample: Any, fed: Any) -> Export:
 
     def restore(outputs: Outputs) -> Any:
         result = outputs[position]
+        if isinstance(result, list):  # a ZipMap
+            result = np.array([list(row.values()) for row in result], np.float32)
         if method == "decision_function" and not trailing and result.shape[1:] == (2,):
             return result[:, 1]  # two classes: scikit-learn gives only the second's score
         if method == "predict_log_proba":
@@ -98,7 +103,8 @@ def _make(model: Any, sample: Any, fed: Any) -> Export:
                 result = np.log(result)
         return result.reshape(len(result), *trailing) if result[:1].size == np.prod(trailing) else result
 
-    return Export(OnnxModel(proto.SerializeToString()), restore)
+    advice = f"skl2onnx made it from {label}. Many of its converters need float32 inputs; else convert it yourself."
+    return Export(OnnxModel(proto.SerializeToString(), advice=advice), restore)
 
 
 def exporting(model: Any) -> Exporting:
@@ -119,7 +125,7 @@ def exporting(model: Any) -> Exporting:
         if not hasattr(data, "columns"):
             data = data.toarray() if hasattr(data, "toarray") else np.asarray(data)
         # Only a ColumnTransformer tells columns apart; other estimators take a frame as a matrix.
-        by_column = hasattr(data, "columns") and _selects_columns(estimator)
+        by_column = hasattr(data, "columns") and hasattr(_end_step(estimator, 0), "transformers_")
         fed = data if by_column else np.asarray(data)
         if by_column:
             layout = str(dict(data.dtypes))

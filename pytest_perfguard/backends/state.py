@@ -32,10 +32,16 @@ def current_settings() -> dict[str, dict[str, Any]]:
 def use_settings(settings: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
     """Apply recorded settings to the libraries that are imported."""
     with contextlib.ExitStack() as stack:
-        for library in imported_libraries():
-            stack.enter_context(library.use_settings(settings.get(library.name, {})))
+
+        def apply_to_libraries() -> None:
+            for library in imported_libraries():
+                stack.enter_context(library.use_settings(settings.get(library.name, {})))
+
+        # torch shares its thread count with OpenMP: it has to be saved before the pools change, and set after.
+        apply_to_libraries()
         if pools := dict(settings.get("threadpools", {})):
             stack.enter_context(threadpoolctl.threadpool_limits(pools))
+            apply_to_libraries()
         yield
 
 

@@ -117,7 +117,9 @@ def _export(module: Any, template: Any, tensors: Sequence[Any], signature: objec
     output_template = flat.output_template()
     for leaf in leaves(output_template):
         if leaf is not _HOLE and type(leaf) not in SCALARS and not is_flat_list(leaf):
-            raise TypeError(f"its output holds a {type(leaf).__name__}, which ONNX cannot return")
+            raise TypeError(
+                f"its output holds a {type(leaf).__name__}, which ONNX cannot return; a cache goes with use_cache=False"
+            )
     firsts = [next(iter(info.type.tensor_type.shape.dim), None) for info in proto.graph.input]
     rows = [dim and (dim.dim_value if dim.HasField("dim_value") else dim.dim_param) for dim in firsts]
     # torch assumes two or more rows for every dynamic axis, yet the graph serves fewer.

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..values import SCALARS, leaves
+from ..values import leaves
 from .arrays import fingerprint, leaf_to_host
 from .base import convert_arrays, with_transfers
 from .runners import Binder, Call, Runner, Setup, picking
@@ -28,22 +28,25 @@ def device_of(module: Any) -> Any:
 
 
 def _attributes(module: Any) -> list[Any]:
+    """Modes, settings, hooks and loose tensors."""
     return [
-        (type(part), [(name, value) for name, value in vars(part).items() if type(value) in SCALARS])
+        (type(part), name, id(leaf) if callable(leaf) else fingerprint(leaf))
         for part in module.modules()
+        for name, value in vars(part).items()
+        if name not in ("_parameters", "_buffers", "_modules")
+        for leaf in leaves(value)
     ]
 
 
 def stamp(module: Any) -> object:
-    """Sees changed modes, plain attributes and weights, but not a write through ``.data``."""
+    """Sees changed modes, attributes and weights, but not a write through ``.data``."""
     versions = [(id(weight), 0 if weight.is_inference() else weight._version) for weight in module.parameters()]
     return _attributes(module), versions, fingerprint(list(module.buffers()))
 
 
 def state_of(module: Any) -> object:
     """Like ``stamp``, but reads every weight."""
-    held = [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
-    return _attributes(module), fingerprint([*_tensors(module), *held])
+    return _attributes(module), fingerprint(list(_tensors(module)))
 
 
 def randomness(module: Any) -> str | None:

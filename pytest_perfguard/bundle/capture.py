@@ -2,9 +2,10 @@
 
 import contextlib
 import errno
+import os
 import platform
-from collections.abc import Iterator
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..backends.base import Loaded, parts_of
@@ -15,9 +16,10 @@ from ..wording import error_line
 from .encoding import Encoder
 from .layout import MODULES, PICKLE, is_inside
 from .pickling import Capture
-from .project import needed_files
+from .project import changed_globals, needed_files
 from .staging import Staging
 
+_MOST_NAMED = 5
 # With these, nothing more can be written, and no bundle is better than half of one.
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EIO)
 
@@ -57,6 +59,13 @@ class Contents:
         self._staging.write_json(f"{folder}/tree.json", encoder.encode(values))
         self.libraries |= encoder.libraries
         self.inputs_need_code |= encoder.has_objects
+        self._name_paths(encoder.paths if is_input else ())
+
+    def _name_paths(self, paths: Iterable[Path]) -> None:
+        for path in sorted(filter(os.path.exists, paths))[:_MOST_NAMED]:
+            self.not_captured.append(
+                {"what": f"what lies at {path}", "why": "only the path is stored", "needed": False}
+            )
 
     def _add_onnx(self, model: OnnxModel) -> str:
         folder = f"models/{len(self._models)}"
@@ -109,6 +118,10 @@ class Contents:
         for name, path in files.items():
             self._staging.copy(f"{MODULES}/{name}", path)
         self.libraries |= libraries
+        self._name_paths(capture.paths - set(files.values()))
+        for name in list(changed_globals(files))[:_MOST_NAMED]:
+            why = "it was changed at run time, and a replay imports its module afresh"
+            self.not_captured.append({"what": name, "why": why, "needed": False})
         is_bound = capture.has_bytecode or any(path.suffix in (".so", ".pyd") for path in files.values())
         return {"python": ".".join(platform.python_version_tuple()[:2]) if is_bound else None}
 

@@ -5,6 +5,7 @@ import re
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from enum import Enum
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,6 +29,7 @@ class Encoder:
         self._staging, self._folder, self._keep = staging, folder, keep
         self._arrays: dict[int, tuple[Array, dict[str, Any]]] = {}
         self.libraries: set[str] = set()
+        self.paths: set[Path] = set()
         self.has_objects = False
 
     def encode(self, value: Any, path: str = "", depth: int = 0) -> Any:
@@ -39,6 +41,8 @@ class Encoder:
 
         if value is None or kind in (bool, str) or (kind is int and abs(value) < 2**53):
             return value
+        if isinstance(value, Path):
+            self.paths.add(value)
         for name, (text_kind, to_text, _) in TEXT_FORMS.items():
             if kind is text_kind:
                 return {"type": name, "text": to_text(value)}

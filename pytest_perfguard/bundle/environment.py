@@ -10,7 +10,7 @@ from ..backends.state import current_settings, devices_in_use
 from ..version import __version__
 from .project import distributions_of
 
-CORE_LIBRARIES = ("numpy", "scipy", "threadpoolctl", "cloudpickle", "ml_dtypes", "array_api_compat")
+CORE_LIBRARIES = ("numpy", "scipy", "threadpoolctl", "cloudpickle", "filelock", "ml_dtypes", "array_api_compat")
 # Nothing else is recorded: an environment holds secrets.
 _VARIABLES = (
     "OMP_NUM_THREADS",

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 # Types that their text restores exactly.
@@ -12,6 +13,7 @@ TEXT_FORMS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] =
     "complex": (complex, repr, complex),
     "big int": (int, hex, lambda text: int(text, 16)),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "path": (type(Path()), Path.as_posix, Path),
     "decimal": (Decimal, str, Decimal),
     "fraction": (Fraction, str, Fraction),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),

@@ -25,7 +25,19 @@ from .code_objects import address_of, syntax_of
 from .project import file_of, imports_in, is_test_module
 
 _CACHED_FUNCTION = type(functools.cache(len))
+_PYTEST_TRIMMINGS = ("Mark", "MarkDecorator", "FixtureFunctionDefinition", "AssertionRewritingHook")
 _PLAIN = SCALARS | {tuple, list, dict}
+
+
+def _is_for_pytest_alone(value: Any) -> bool:
+    """What comes along with a test's class or module, and no callable uses."""
+    if isinstance(value, ModuleType):
+        return value.__name__ == "_pytest.assertion.rewrite"
+    if isinstance(value, FunctionType):
+        owner, _, name = value.__qualname__.rpartition(".")
+        return owner.startswith("Test") and "<locals>" not in owner and name.startswith("test")
+    kind = type(value)
+    return kind.__module__.startswith("_pytest.") and kind.__name__ in _PYTEST_TRIMMINGS
 
 
 class _Capped(io.BytesIO):
@@ -60,6 +72,7 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         self._describe = describe
         self.modules: set[str] = set()
         self.sources: dict[str, tuple[str, bytes]] = {}  # by original path: the name in the bundle, the text
+        self.paths: set[Path] = set()
         self.has_bytecode = False
         self._libraries = imported_libraries()
         self._by_value: dict[str, bool] = {}
@@ -104,8 +117,10 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         if isinstance(value, CodeType):
             return self._code_id(value)
-        if isinstance(value, ModuleType) and value.__name__ == "_pytest.assertion.rewrite":
-            return ("nothing",)  # only the rewritten asserts used it
+        if _is_for_pytest_alone(value):
+            return ("nothing",)
+        if isinstance(value, Path):
+            self.paths.add(value)
         if isinstance(value, Backend):
             self.modules.update(
                 [library_behind(value.name) or type(value).__module__, getattr(value.xp, "__name__", "")]

@@ -1,6 +1,7 @@
 """Tell the user's own modules from installed libraries, and find the files that they need."""
 
 import ast
+import contextlib
 import functools
 import importlib.machinery
 import importlib.metadata
@@ -8,9 +9,11 @@ import importlib.util
 import json
 import sys
 import sysconfig
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .layout import is_inside
 
@@ -141,3 +144,33 @@ def needed_files(modules: Iterable[str]) -> tuple[dict[str, Path], set[str]]:
             pending += [loaded for loaded in sys.modules if loaded.startswith(f"{top}.")]
         files.update({"/".join([*package, data]): path.parent / data for data in _named_data_files(tree, path.parent)})
     return files, libraries
+
+
+def _was_changed(node: ast.stmt, names: dict[str, Any]) -> str | None:
+    if isinstance(node, ast.FunctionDef) and not node.decorator_list and node.name in names:
+        code = getattr(names[node.name], "__code__", None)
+        return node.name if code is None or code.co_name != node.name else None
+    if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name) and target.id in names:
+        with contextlib.suppress(ValueError, TypeError):
+            written = ast.literal_eval(node.value)
+            # An empty value is a cache or a registry, which the module fills again by itself.
+            is_placeholder = written is None or written in ({}, [])
+            return target.id if not is_placeholder and bool(written != names[target.id]) else None
+    return None
+
+
+def changed_globals(files: dict[str, Path]) -> Iterator[str]:
+    """Functions and literal values that are no longer what the source says, as after monkeypatch.setattr."""
+    for name, path in files.items():
+        module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        if name.endswith(".py") and module in sys.modules:
+            tree = ast.parse(path.read_bytes())
+            stores = Counter(
+                each.id for each in ast.walk(tree) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
+            )
+            for node in tree.body:
+                # A name that the module itself assigns again is not the test's doing.
+                if (found := _was_changed(node, vars(sys.modules[module]))) and stores[found] <= isinstance(
+                    node, ast.Assign
+                ):
+                    yield f"{module}.{found}"

@@ -95,7 +95,7 @@ def replay(bundle: Bundle, trusted: bool) -> Replay:
         with use_settings(manifest["environment"]["settings"]):  # for thread pools that loaded with the case
             outcome = CHECKS[case.check](case, Runtime())
             environment = describe_environment(manifest["libraries"])
-    lines = [manifest["test"], ""]
+    lines, against_saved = [manifest["test"], ""], list(_against_saved(bundle, case, outcome))
     if outcome.error is not None:
         lines.append(user_traceback(outcome.error))
     if outcome.message:
@@ -105,7 +105,7 @@ def replay(bundle: Bundle, trusted: bool) -> Replay:
     lines += [
         *(f"warning: {warning}" for warning in outcome.warnings),
         "",
-        *_against_saved(bundle, case, outcome),
+        *against_saved,
     ]
     changes = [f"  {change}" for change in differences(manifest["environment"], environment)]
     lines += [
@@ -113,4 +113,10 @@ def replay(bundle: Bundle, trusted: bool) -> Replay:
         *changes,
     ]
     status, sentence = _conclusion(bundle, outcome)
+    if any("DIFFERS" in line for line in against_saved):
+        lines.append(
+            "if the environment does not explain the other output, the callable depends on something that a bundle "
+            "does not hold: a random seed, a variable, a patched module, or its own state before the check"
+        )
+    lines += [f"not captured: {each['what']} ({each['why']})" for each in manifest["not_captured"]]
     return Replay(status, [*lines, "", sentence])

@@ -93,34 +93,58 @@ class Batch:
         )
 
 
-def join(outputs: list[Any], like: Any, axis: int, stack: bool) -> Any:
+def _is_list_of_results(outputs: list[Any], like: list[Any], stack: bool) -> bool:
+    """As opposed to a list of a model's outputs, such as InferenceSession.run returns."""
+    if not all(_is_list(output) and len(output) == len(like) for output in outputs):
+        return True
+    return not all(
+        isinstance(whole, np.ndarray) and whole.ndim == np.ndim(part) + stack and len(outputs) in whole.shape
+        for whole, part in zip(like, outputs[0], strict=True)
+    )
+
+
+def _is_constant(outputs: list[Any], like: Any) -> bool:
+    """Such as a sample rate, or the frequencies of a spectrum, beside the results."""
+    first = outputs[0]
+    if isinstance(like, np.ndarray | np.generic):
+        return getattr(first, "shape", None) == like.shape and all(np.array_equal(each, first) for each in outputs)
+    return isinstance(like, str | int | float) and all(type(each) is type(like) and each == first for each in outputs)
+
+
+def _axis_of(first: Any, like: Any, number: int, axis: int) -> int:
+    """``axis``, unless the batched output shows that this leaf has its batch elsewhere, as an LSTM's state does."""
+    if not (isinstance(first, np.ndarray) and isinstance(like, np.ndarray) and first.ndim == like.ndim):
+        return axis
+    grown = [each for each in range(like.ndim) if like.shape[each] != first.shape[each]]
+    fits = len(grown) == 1 and (first.shape[grown[0]], like.shape[grown[0]]) == (1, number)
+    return grown[0] if fits and -like.ndim <= axis < like.ndim else axis
+
+
+def join(outputs: list[Any], like: Any, axis: int, stack: bool, is_nested: bool = False) -> Any:
     """The outputs of single items in the form of ``like``, the batched call's output.
 
     What cannot be joined stays a list, which the diff then reports.
     """
     first = outputs[0]
-    # A list holds one result for each item, unless it holds a model's outputs, as from InferenceSession.run.
-    if _is_list(like) and len(like) == len(outputs) and stack:
-        return outputs
-    if not stack and all(map(_is_list, outputs)) and _is_list(like) and len(like) != len(first):
-        return [item for output in outputs for item in output]
-    likes = split(like)
-    nodes = [split(output) for output in outputs]
+    if _is_list(like) and _is_list_of_results(outputs, like, stack):
+        if stack:
+            return outputs
+        if all(map(_is_list, outputs)):
+            return [item for output in outputs for item in output]
+    nodes, whole = [split(output) for output in outputs], split(like)
     if (node := nodes[0]) and all(
         each and each.names == node.names and len(each.children) == len(node.children) for each in nodes
     ):
+        parts = whole.children if whole and len(whole.children) == len(node.children) else [None] * len(node.children)
         columns = zip(*(each.children for each in nodes if each), strict=True)
-        parts = likes.children if likes and len(likes.children) == len(node.children) else [None] * len(node.children)
-        joined = [join(list(column), part, axis, stack) for column, part in zip(columns, parts, strict=True)]
+        joined = [join(list(column), part, axis, stack, True) for column, part in zip(columns, parts, strict=True)]
         return rebuild(first, Node(joined, node.names))
     if all(output is None for output in outputs):
         return None
-    if len(outputs) == 1 and _is_list(first) and not stack:
+    if is_nested and _is_constant(outputs, like):
         return first
-    if isinstance(like, str | int | float) and all(type(each) is type(like) and each == first for each in outputs):
-        return first  # a constant beside the results, such as a sample rate
     try:
-        return _join_leaves(outputs, axis, stack)
+        return _join_leaves(outputs, axis if stack else _axis_of(first, like, len(outputs), axis), stack)
     except np.exceptions.AxisError:
         raise PerfguardError(
             f"an output has shape {np.shape(first)}, and so no axis {axis}. Correct out_axis."

@@ -67,6 +67,12 @@ def run_duel(duel: Duel, case: Case, limit: Limit | None, runtime: Runtime) -> O
     sides = [side for side in duel.sides if isinstance(side, Side)]
     with running(case, sides, limit) as outcome, limit_threads(options.threads):
         judge_outputs(duel, outcome, runtime)
+        one, other = (", ".join(str(position + 1) for position in side.changed) for side in sides)
+        if one and other and one != other:
+            outcome.warnings.append(
+                f"the {sides[0].label} changes argument {one}, but the {sides[1].label} changes argument {other}. "
+                "Return the arguments from both to have them compared."
+            )
         if not outcome.failed and runtime.timing and (limit or options.measure):
             judge_speed(duel.sides, outcome, limit, options, runtime)
     return outcome

@@ -73,19 +73,25 @@ class Duel:
 def custom_objection(check: Callable[[Any, Any], Any], compared: tuple[Any, Any]) -> str | None:
     """Why the user's own comparison rejects the outputs, if it does."""
     __tracebackhide__ = True
+    outputs = snapshot(compared)
     try:
-        answer = check(*snapshot(compared))
+        answer = check(*outputs)
     except PerfguardError:
         raise
     except Exception as error:
+        if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
+            raise PerfguardError(f"check= must take the reference's output and the candidate's: {error}") from None
         return f"check= raised {type(error).__name__}: {str(error).strip()}".removesuffix(": ")
     if answer is None:
         return None
     answer = snapshot(answer)
-    if isinstance(answer, list | tuple | dict) or np.size(answer) != 1:
-        raise PerfguardError(
-            f"check= returned {brief(answer)}, which is not one answer. Return one bool, as with .all(), or raise."
-        )
+    # A distance or a complaint is true just when the outputs differ.
+    if (
+        isinstance(answer, list | tuple | dict)
+        or np.size(answer) != 1
+        or (answer and np.asarray(answer).dtype.kind in "fcU")
+    ):
+        raise PerfguardError(f"check= returned {brief(answer)}, which is not one answer. Return one bool, or raise.")
     if isinstance(answer, Diff) and not answer:
         return f"check= returned a diff: {answer}"
     return None if answer else f"check= returned {answer}"

@@ -36,10 +36,10 @@ class _SharedClock:
     """Threads have to rest in every process that takes part."""
 
     def __init__(self, clock: Clock, remotes: Sequence[RemoteSide]) -> None:
-        self.now, self._clocks = clock.now, [clock, *remotes]
+        self.now, self._rests = clock.now, [clock.rest, *(remote.rest for remote in remotes)]
 
     def rest(self) -> bool:
-        return all(clock.rest() for clock in self._clocks)
+        return all(rest() for rest in self._rests)
 
 
 def candidate_of(case: Case) -> Any:

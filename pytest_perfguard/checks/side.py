@@ -74,6 +74,7 @@ class Side:
         name = self.runner.backend_name
         self.label = f"{role} ({name})" if name else role
         self.warnings: list[str] = []
+        self.changed: list[int] = []  # the positions of the arguments that the last run changed
         self._setup = Setup(options.threads, options.transfers)
         self._spread = spread
         self._bind: Callable[..., Call] | None = None
@@ -140,6 +141,7 @@ class Side:
         # Over all items of a loop, since sorting, say, leaves some as they were.
         outputs, changed = [output for output, _ in runs], sorted(set().union(*(each for _, each in runs)))
         self._changes_inputs |= bool(changed)
+        self.changed = changed
         if keep and changed and all(output is None for output in outputs):
             results = [tuple(call.readable(_arguments(call)[at]) for at in changed) for call in calls]
             outputs = [snapshot(result[0] if len(result) == 1 else result) for result in results]

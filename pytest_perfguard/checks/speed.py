@@ -110,6 +110,6 @@ def judge_speed(
         outcome.failed = policy == "fail" or (policy == "estimate" and timing.ratio < limit.speedup)
         decided = "the estimate decided" if policy == "estimate" else f"on_inconclusive={policy!r}"
         lines.append(labelled("undecided", f"{decided}; {_advice(timing)}"))
-        if policy != "skip" and not timing.clears_widely:
+        if policy != "skip" and not timing.clears_widely and not (outcome.failed and timing.ratio < limit.speedup / 2):
             outcome.warnings.append("inconclusive: " + "\n  ".join(lines))
     outcome.message = "\n  ".join(lines)

@@ -1,6 +1,8 @@
 """Walk two nested outputs, and pair up their leaves."""
 
+import array
 import dataclasses
+import inspect
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
@@ -41,7 +43,7 @@ def _is_pandas(value: Any) -> bool:
 def _plain(value: Any) -> Any:
     """Without pandas: a frame as a dict of columns, a column as an array."""
     if not _is_pandas(value):
-        return value
+        return np.asarray(value) if isinstance(value, np.matrix) else value
     from ..backends.pandas_library import column_values, columns_of
 
     return columns_of(value) if _is_frame(value) else column_values(value)
@@ -60,16 +62,26 @@ def _node(value: Any) -> Node | None:
         return node
     if type(value) in SCALARS or hasattr(value, "shape") or callable(value):
         return None
+    if isinstance(value, numbers.Number | Enum | str | bytes | set | frozenset):
+        return None
     # An object with its own == may hold arrays, for which that raises or is too strict.
-    fields = getattr(value, "__dict__", None)
-    if attributes := getattr(type(value), "__attrs_attrs__", None):
-        fields = {attribute.name: getattr(value, attribute.name) for attribute in attributes}
-    if not fields or isinstance(value, numbers.Number | Enum):
+    slots = [
+        name for kind in type(value).__mro__ for name, each in vars(kind).items() if inspect.ismemberdescriptor(each)
+    ]
+    has_slots = any("__slots__" in vars(kind) for kind in type(value).__mro__)
+    fields = {name: getattr(value, name) for name in slots if has_slots and hasattr(value, name)}
+    fields.update(getattr(value, "__dict__", {}))
+    if not fields:
         return None
     has_equality = has_own_equality(value)
     if has_equality and not any(isinstance(leaf, float) or hasattr(leaf, "shape") for leaf in leaves(fields)):
         return None
     return Node(list(fields.values()), list(fields))
+
+
+def has_parts(value: Any) -> bool:
+    """Whether ``align`` would take the value apart or convert it."""
+    return _node(value) is not None or _is_pandas(value) or hasattr(value, "tocoo") or _host(value) is not value
 
 
 def _zipmap(value: Any) -> Any:
@@ -80,9 +92,11 @@ def _zipmap(value: Any) -> Any:
     if not all(type(row) is dict and row.keys() == labels and set(map(type, row.values())) == {float} for row in value):
         return None
     matrix = np.array([[row[label] for label in labels] for row in value])
-    with np.errstate(all="ignore"):
-        narrow = matrix.astype(np.float32)
-    return narrow if np.array_equal(narrow, matrix, equal_nan=True) else matrix
+    # Round numbers are exact in float32 by chance, so only probabilities get its looser tolerance.
+    if not (((matrix >= 0) & (matrix <= 1)).all() and np.allclose(matrix.sum(axis=1), 1, atol=1e-3)):
+        return matrix
+    narrow = matrix.astype(np.float32)
+    return narrow if np.array_equal(narrow, matrix) else matrix
 
 
 def _stacked(value: Any, must: bool, depth: int = 0) -> Any:
@@ -99,10 +113,10 @@ def _stacked(value: Any, must: bool, depth: int = 0) -> Any:
     elif all(kind in SCALARS or issubclass(kind, np.generic) for kind in kinds):
         if len(kinds) > 1 and not must:
             return None
-        array = np.array(value)
+        whole = np.array(value)
         # numpy would round huge integers, turn numbers beside strings into text, and drop trailing NULs.
-        has_huge = array.dtype.kind == "f" and int in kinds and bool((np.abs(array) >= 2**53).any())
-        return np.array(value, object) if has_huge or array.dtype.kind in "SU" else array
+        has_huge = whole.dtype.kind == "f" and int in kinds and bool((np.abs(whole) >= 2**53).any())
+        return np.array(value, object) if has_huge or whole.dtype.kind in "SU" else whole
     elif must:
         parts = [leaf_to_host(part) for part in value]
         if not any(hasattr(part, "shape") or _node(part) for part in parts):
@@ -140,12 +154,25 @@ def _like(value: Any, node: Node, other: Any) -> Any:
 
 def _frames(path: str, reference: Any, candidate: Any, depth: int) -> Iterator[Pair]:
     both = (reference, candidate)
+    zones = [getattr(getattr(value, "dtype", None), "tz", None) for value in both]
+    if (
+        all(map(_is_pandas, both))
+        and all(value.ndim == 1 for value in both)
+        and (zones[0] is None) != (zones[1] is None)
+    ):
+        yield Pair(path, problem="only one side has a time zone")
+        return
     if all(hasattr(value, "iloc") for value in both) and not reference.index.equals(candidate.index):
         one, other = (_plain(value.index) for value in both)
         yield from align(one, other, _child(path, "index", True), depth + 1)
     plain = [_plain(value) for value in both]
+    for index, (value, other) in enumerate(zip(both, both[::-1], strict=True)):
+        if isinstance(other, Mapping) and hasattr(value, "iloc") and value.ndim == 1 and value.index.is_unique:
+            plain[index] = dict(zip(value.index, plain[index], strict=True))
+        elif _is_frame(other) and type(value) is list and all(type(row) is list for row in value):
+            plain[index] = np.array(value, object)  # so that each column keeps its own type
     for index, (value, other) in enumerate(zip(both, plain[::-1], strict=True)):
-        if _is_frame(value) and not isinstance(other, Mapping):
+        if _is_frame(value) and not (isinstance(other, Mapping) or getattr(getattr(other, "dtype", 0), "names", None)):
             columns = list(plain[index].values())
             if isinstance(other, np.ndarray) and other.shape == value.shape:
                 plain[1 - index] = dict(zip(plain[index], other.T, strict=True))
@@ -227,9 +254,24 @@ def _as_arrays(reference: Any, candidate: Any) -> tuple[Any, Any] | None:
     return None if other is None else (one, other)
 
 
+def _host(value: Any) -> Any:
+    if isinstance(value, range | array.array | memoryview):
+        return np.asarray(value)
+    return value if split(value) else leaf_to_host(value)
+
+
+def _is_mixed(node: Node, other: Any) -> bool:
+    """A count beside a float, say: stacking them would give the count a float's tolerance."""
+    kinds = {
+        np.asarray(child).dtype.kind for child in node.children[:_LONGEST_TUPLE] if isinstance(child, numbers.Number)
+    }
+    is_row = isinstance(other, np.ndarray) and other.shape == (len(node.children),)
+    return is_row and node.names is None and len(kinds) > 1
+
+
 def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Iterator[Pair]:
     check_depth(depth)
-    reference, candidate = (value if split(value) else leaf_to_host(value) for value in (reference, candidate))
+    reference, candidate = _host(reference), _host(candidate)
     if _is_pandas(reference) or _is_pandas(candidate):
         yield from _frames(path, reference, candidate, depth)
         return
@@ -250,6 +292,8 @@ def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Ite
             return
     if ones and others:
         yield from _containers(path, reference, candidate, ones, others, depth)
+    elif ones and type(reference) is tuple and _is_mixed(ones, candidate):
+        yield from _by_position(path, None, ones.children, list(candidate), depth)
     elif ones and (same := _like(reference, ones, candidate)) is not None:
         yield from align(same, candidate, path, depth + 1)
     elif others and (same := _like(candidate, others, reference)) is not None:
@@ -258,7 +302,7 @@ def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Ite
         yield _unpaired(path, reference, candidate)
     elif callable(reference) or callable(candidate):
         raise PerfguardError(
-            f"{path or 'the output'} is a function, which cannot be compared. Call it, or drop it with post=."
+            f"{path or 'the output'} is a function or a model, which cannot be compared. Drop it with post=."
         )
     else:
         yield Pair(path, reference, candidate)

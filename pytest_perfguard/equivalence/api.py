@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..errors import NestingError, PerfguardError
-from ..options import TOLERANCES, checked_value
+from ..options import TOLERANCES, checked_value, refuse_both_ways
 from ..results import Diff
 from ..wording import suggest
 from .leaves import Compared, compare_values
@@ -45,4 +45,5 @@ def diff(reference: Any, candidate: Any, **tolerances: float | None) -> Diff:
         if name not in TOLERANCES:
             raise PerfguardError(f"diff() has no option {name!r}. {suggest(name, TOLERANCES)}")
     given = Given(**{name: checked_value(name, value, "in diff()") for name, value in tolerances.items()})
+    refuse_both_ways(given._asdict(), "in diff()")
     return judge(reference, candidate, given)

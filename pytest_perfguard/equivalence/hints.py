@@ -66,16 +66,19 @@ def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance) 
     if np.unique(one).size < _FEWEST_FOR_PATTERN:
         return None
     factor, offset = np.vdot(one, other) / np.vdot(one, one), np.mean(other - one)
-    loose = replace(tolerance, atol=max(float(np.max(tolerance.atol)), 1e-9 * float(np.abs(one).max())))
     guesses: list[tuple[str, Any]] = [
-        (f"times {factor:.6g}", lambda values: values / factor),
         (f"plus {offset:.6g}", lambda values: values - offset),
+        (f"times {factor:.{6 if abs(factor - 1) > 1e-3 else 12}g}", lambda values: values / factor),
     ]
-    for how, undo in guesses:
-        if scan_arrays(one, undo(other), loose).ok and all(
-            scan_arrays(wanted, undo(_wide(got)), loose).ok for _, (wanted, got) in chunks(reference, candidate)
-        ):
-            return f"the candidate is the reference {how}, throughout"
+    residuals = [float(np.abs(undo(other) - one).max()) for _, undo in guesses]
+    how, undo = guesses[residuals[1] < residuals[0]]
+    # It has to explain nearly all of the difference, and hold for every element.
+    residual, gap = min(residuals), float(np.abs(other - one).max())
+    loose = replace(tolerance, atol=max(float(np.min(tolerance.atol)), 1e-6 * gap))
+    if residual < 0.05 * gap and all(
+        scan_arrays(wanted, undo(_wide(got)), loose).ok for _, (wanted, got) in chunks(reference, candidate)
+    ):
+        return f"the candidate is the reference {how}, throughout"
     return None
 
 

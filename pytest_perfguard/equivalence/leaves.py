@@ -16,7 +16,7 @@ from ..backends.arrays import Array
 from ..errors import PerfguardError
 from ..results import OutputDiff, atol_advice
 from ..wording import brief, count
-from .align import align, has_own_equality
+from .align import align, has_own_equality, has_parts
 from .chunks import chunks
 from .cosine import row_cosines
 from .hints import shape_hints, value_hints
@@ -52,15 +52,19 @@ def _from_objects(array: Array) -> Array:
     if kinds and all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
         if all(abs(int(item)) < 2**53 for item in items if isinstance(item, int | np.integer)):
             return np.array(items).reshape(array.shape)
-    elif (
-        kinds
-        and kinds <= {datetime.date, datetime.datetime}
-        and not any(getattr(item, "tzinfo", None) for item in items)
-    ):
-        return array.astype("datetime64[us]")
-    elif kinds == {datetime.timedelta}:
-        return array.astype("timedelta64[us]")
+    elif kinds and all(issubclass(kind, datetime.date | datetime.timedelta) for kind in kinds):
+        moments = np.array([_moment(item) for item in items])
+        return moments.reshape(array.shape) if moments.dtype.kind in "Mm" else array
     return array
+
+
+def _moment(item: Any) -> Any:
+    """In UTC, if it has a time zone."""
+    if hasattr(item, "to_numpy"):  # pandas' own, with nanoseconds
+        return item.to_numpy()
+    if getattr(item, "tzinfo", None):
+        item = item.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+    return np.timedelta64(item) if isinstance(item, datetime.timedelta) else np.datetime64(item)
 
 
 def _as_array(value: Any) -> Array:
@@ -125,24 +129,37 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
     )
 
 
-def _same_object(one: Any, other: Any, given: Given) -> bool:
-    if any(isinstance(item, float | complex | list | tuple | dict) or hasattr(item, "shape") for item in (one, other)):
-        if not any(isinstance(item, int) for item in (one, other)):
-            return all(compared.output.ok for compared in compare_values(one, other, given))
-    elif one is not None and not has_own_equality(one) and type(one) is type(other) and not isinstance(one, Enum):
+def _is_exact_number(item: Any) -> bool:
+    return isinstance(item, numbers.Rational) or (isinstance(item, Decimal) and item.is_finite())
+
+
+def _is_missing(item: Any) -> bool:
+    return item is None or type(item).__name__ in ("NAType", "NaTType")
+
+
+def _compare_objects(one: Any, other: Any, given: Given) -> tuple[bool, Any]:
+    """Whether two items of object arrays agree, and their distance if they have one."""
+    both = (one, other)
+    if any(map(_is_missing, both)):
+        return all(_is_missing(item) or (isinstance(item, float) and math.isnan(item)) for item in both), None
+    is_real = [_is_exact_number(item) or (isinstance(item, float) and math.isfinite(item)) for item in both]
+    if _is_exact_number(one) and all(is_real) and (isinstance(one, numbers.Integral) or _is_exact_number(other)):
+        gap = abs(Fraction(one) - Fraction(other))
+        allowed = Fraction(given.atol or 0) + Fraction(given.rtol or 0) * abs(Fraction(one))
+        return gap <= allowed, int(gap) if gap.denominator == 1 and _is_exact_number(other) else float(gap)
+    if all(is_real):
+        one, other = float(one), float(other)
+    are_floats = all(isinstance(item, float | complex) for item in (one, other))
+    if are_floats or any(isinstance(item, np.ndarray | np.generic) or has_parts(item) for item in both):
+        outputs = [compared.output for compared in compare_values(one, other, given)]
+        gaps = [output.max_abs for output in outputs if output.max_abs is not None]
+        return all(output.ok for output in outputs), max(gaps, default=None)
+    if type(one) is type(other) and not has_own_equality(one) and not isinstance(one, Enum):
         raise PerfguardError(
             f"a {type(one).__name__} has neither fields nor its own ==, so it cannot be compared. "
             "Turn it into arrays with post=, or compare it yourself with check=."
         )
-    elif _is_exact_number(one) and _is_exact_number(other):
-        return abs(Fraction(one) - Fraction(other)) <= Fraction(given.atol or 0) + Fraction(given.rtol or 0) * abs(
-            Fraction(one)
-        )
-    return bool(np.all(one == other)) or (one != one and other != other)
-
-
-def _is_exact_number(item: Any) -> bool:
-    return isinstance(item, numbers.Rational) or (isinstance(item, Decimal) and item.is_finite())
+    return bool(np.all(one == other)) or (one != one and other != other), None
 
 
 def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Given) -> Compared:
@@ -151,11 +168,10 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
     for place, (one, other) in chunks(reference, candidate):
         if "O" in (one.dtype.kind, other.dtype.kind):
             pairs = list(zip(one.tolist(), other.tolist(), strict=True))
-            differs = np.array(
-                [a != b if type(a) is type(b) is str else not _same_object(a, b, given) for a, b in pairs]
-            )
-            missing += sum(a is None and b is None for a, b in pairs)
-            gaps += [abs(Fraction(a) - Fraction(b)) for a, b in pairs if _is_exact_number(a) and _is_exact_number(b)]
+            found = [(a == b, None) if type(a) is type(b) is str else _compare_objects(a, b, given) for a, b in pairs]
+            differs = np.array([not agree for agree, _ in found])
+            missing += sum(_is_missing(a) and _is_missing(b) for a, b in pairs)
+            gaps += [gap for _, gap in found if gap is not None]
         else:
             both_missing = (one != one) & (other != other)
             differs = (one != other) & ~both_missing
@@ -163,9 +179,7 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
         outside += int(np.count_nonzero(differs))
         if first is None and differs.any():
             first = place.index_of(differs.argmax())
-    largest = max(gaps, default=None)
-    max_abs = None if largest is None else int(largest) if largest.denominator == 1 else float(largest)
-    output = replace(output, outside=outside, max_abs=max_abs, informative=missing < reference.size)
+    output = replace(output, outside=outside, max_abs=max(gaps, default=None), informative=missing < reference.size)
     return Compared(_at(output, first, reference, candidate))
 
 
@@ -202,7 +216,7 @@ def _sparse(output: OutputDiff, reference: Any, candidate: Any, given: Given) ->
     if output.worst_row is not None:
         index = tuple(map(int, coordinates[:, order[is_new][output.worst_row]]))
         output = replace(output, at=_position(index), worst_row=index[0])
-    return compared._replace(output=output)
+    return Compared(output, numeric=compared.numeric)  # hints about stored values would not hold for the zeros
 
 
 def _masked(output: OutputDiff, reference: Any, candidate: Any, given: Given) -> Compared:

@@ -161,5 +161,9 @@ def tolerance_for(reference: Array, candidate: Array, given: Given) -> Tolerance
     if np.min(atol) < precision.floor:  # else skip the pass that finds the largest magnitude
         largest = _largest(reference, sampled, precision.floor / (8 * precision.eps))
         floor = max(floor, min(precision.floor, min(8 * precision.eps, precision.floor) * largest))
+    if reference.dtype.kind == "c":
+        # Most of a pure tone's spectrum is the rounding noise of its peak. Unlike reals, spectra hold no masks.
+        noise = 4 * precision.eps * _largest(reference, sampled, math.inf)
+        floor = max(floor, noise) if scale < noise else floor
     origin = f"{'defaults' if given.rtol is None else 'atol by default'} for {precision.name}"
     return Tolerance(rtol, np.maximum(atol, floor) if np.ndim(atol) else max(float(atol), floor), origin)

@@ -79,7 +79,7 @@ def _skip_if_optional(item: pytest.Item, error: UnsupportedModelError) -> None:
     """A backend that cannot take the model skips, unless a marker asked for it by name."""
     __tracebackhide__ = True
     plan = plan_of(item)
-    if error.backend == plan.backend and plan.backend not in (plan.named or ()):
+    if error.backend == plan.backend and not plan.names_its_backend:
         pytest.skip(str(error))
 
 

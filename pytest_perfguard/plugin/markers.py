@@ -7,7 +7,7 @@ import pytest
 
 from ..backends import registry
 from ..errors import PerfguardError
-from ..options import CHECK_LIMITS, LIMITS, PER_BACKEND, RULES, Options, checked_value, merge
+from ..options import CHECK_LIMITS, LIMITS, PER_BACKEND, RULES, Options, checked_value, merge, refuse_both_ways
 from ..wording import brief, suggest
 from .settings import SETTINGS, backend_list
 
@@ -33,6 +33,7 @@ def checked_level(options: Mapping[str, Any], where: str) -> dict[str, Any]:
             level[name] = _by_backend(name, value, where)
         else:
             level[name] = checked_value(name, value, where)
+    refuse_both_ways(level, where)
     return level
 
 
@@ -123,6 +124,12 @@ class Plan:
                         f"{name} has a value for {key}, but this test runs on {', '.join(listed)}. "
                         f"Add {key} to backends=[...], or remove the value."
                     )
+
+    @property
+    def names_its_backend(self) -> bool:
+        """Whether a marker lists the backend, or the test's own has a value for it."""
+        keyed = (level[name] for level in self._own for name in PER_BACKEND if isinstance(level.get(name), Mapping))
+        return self.backend in (self.named or ()) or any(self.backend in values for values in keyed)
 
     def options_for(self, check: str, given: Mapping[str, Any]) -> Options:
         __tracebackhide__ = True

@@ -78,7 +78,8 @@ def _timing_plot(timing: Timing, labels: Sequence[str]) -> str:
 def failure_page(case: Case, outcome: Outcome, manifest: Mapping[str, Any], how_to_run: Sequence[str]) -> str:
     title, *details = outcome.message.splitlines()
     parts = [
-        f"<h1 class=failed>{escape(title)}</h1><p>The test <code>{escape(manifest['test'])}</code> runs two implementations on "
+        f"<h1 class=failed>{escape(title)}</h1>"
+        f"<p>The test <code>{escape(manifest['test'])}</code> runs two implementations on "
         "the same inputs. It requires the same answer from both and, where it sets a limit, a certain speed. "
         "This page describes its failure, and the folder that holds the page can reproduce it.</p>"
     ]

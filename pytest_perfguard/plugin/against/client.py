@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import os
 import shutil
 import sys
 import tempfile
@@ -73,7 +72,7 @@ class Against:
         for argument in map(str, config.invocation_params.args):
             flag, equals, value = argument.rpartition("=") if argument.startswith("-") else ("", "", argument)
             arguments.append(
-                flag + equals + str(self.located(Path(value), is_old)) if os.path.isabs(value) else argument
+                flag + equals + str(self.located(Path(value), is_old)) if Path(value).is_absolute() else argument
             )
         added = ["-pno:perfguard", "-ppytest_perfguard.plugin", f"--basetemp={scratch / 'tmp'}"]
         added.append(f"--rootdir={self.located(config.rootpath, is_old)}")

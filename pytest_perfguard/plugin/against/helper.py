@@ -88,7 +88,7 @@ class Helper:
             test = self._request["test"]
             if test not in self._items:
                 try:
-                    self._items.update({item.nodeid: item for item in session.perform_collect([self._request["file"]])})  # type: ignore[misc]
+                    self._items.update({item.nodeid: item for item in session.perform_collect([self._request["file"]])})
                 except pytest.UsageError as error:
                     self._trouble = self._trouble or str(error)
             if item := self._items.get(test):

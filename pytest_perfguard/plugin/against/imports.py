@@ -76,7 +76,7 @@ class OldImports:
                     and any(map(Path.exists, homes))
                 ):
                     return (
-                        f"{name} was imported from an installed copy, {file}. Install the project with `pip install -e .`, "
+                        f"{name} was imported from an installed copy, {file}. Use `pip install -e .`, "
                         "or install the old revision in another environment and use --perfguard-against-python."
                     )
             elif self._moved(file):

@@ -1,9 +1,11 @@
 """Every test here fails, each with another kind of callable."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -143,6 +145,25 @@ def test_compiled(perfguard):
     traced = torch.jit.trace(torch.nn.Linear(4, 4), torch.from_numpy(X))
     view = torch.ones(1_000_000)[:4]
     perfguard.compare(in_place, lambda x: function(wrapped(traced(x))) * view, torch.from_numpy(X))
+
+
+@pytest.mark.perfguard(atol=0.1)
+class TestMethods:
+    @pytest.fixture(autouse=True)
+    def gain(self):
+        self.factor = 2
+
+    def scaled(self, x):
+        return self.factor * x
+
+    def test_method(self, perfguard):
+        with contextlib.suppress(pytest.skip.Exception):
+            perfguard.compare(same, self.scaled, X)
+
+
+def test_patched(perfguard, monkeypatch):
+    monkeypatch.setattr("portlib.lazy.add", np.subtract)
+    perfguard.compare(lambda x, _: x + 0.5, lambda x, _: shifted(x), X, Path(__file__))
 
 
 def test_lost_lock(perfguard):
