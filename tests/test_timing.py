@@ -66,14 +66,14 @@ def test_the_loop_makes_exactly_the_calls_asked_for(times, repeats):
 def test_a_callable_that_changes_its_input_gets_a_fresh_one_for_each_call(first_change):
     seen = []
 
-    def double(x):
+    def bump(x):
         seen.append(x[0])
         if len(seen) > first_change:
-            x *= -1
+            x += 1
         return 1
 
     x = np.ones(4)
-    compare(lambda x: 1, double, x, measure=True, budget=0.05)
+    compare(lambda x: 1, bump, x, measure=True, budget=0.05)
     assert set(seen[-20:]) == set(x) == {1}
 
 

@@ -56,7 +56,7 @@ def test_bundles_from_a_worker_in_another_folder_reach_the_controller(run_tests,
         "--tx",
         f"popen//chdir={tmp_path}",
         f"--rsyncdir={pytester.path}",
-        "test_it.py",
+        str(pytester.path / "test_it.py"),
         "--perfguard-dir=out",
     ]
     result = run_tests(source, *remote, "--perfguard-json=report.json", subprocess=True)

@@ -55,8 +55,7 @@ def _convert(estimator: Any, method: str, sample: Any) -> Any:
     if is_classifier(final):
         if hasattr(final, "predict_proba"):  # some converters of the others refuse the option
             options["zipmap"] = False
-        if method == "decision_function":
-            options["raw_scores"] = True
+        options["raw_scores"] = method == "decision_function"
     if method == "score_samples":
         options["score_samples"] = True
     is_text = isinstance(sample, np.ndarray) and sample.dtype.hasobject

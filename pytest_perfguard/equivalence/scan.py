@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import Array
+from ..backends.arrays import Array, with_strides
 from .chunks import CHUNK, Place, chunks
 from .tolerance import Tolerance, is_float
 
@@ -166,6 +166,8 @@ def scan_arrays(reference: Array, candidate: Array, tolerance: Tolerance) -> Sca
     is_plain = reference.dtype == candidate.dtype and reference.dtype in (np.float32, np.float64)
     is_whole = not is_float(reference.dtype) and reference.dtype == candidate.dtype
     buffers = np.empty((2, min(reference.size, CHUNK) if is_plain else 0), reference.dtype)
+    if is_plain and reference.size > CHUNK:
+        buffers = with_strides(buffers, buffers.strides)  # on a cache line, where vector stores are fastest
     with np.errstate(all="ignore"):
         for place, (one, other, *atols) in chunks(reference, candidate, *by_column):
             if is_whole and np.array_equal(one, other):

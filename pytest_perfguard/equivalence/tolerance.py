@@ -12,7 +12,7 @@ from .chunks import chunks
 
 _SAMPLE = 2048
 _FEW = 16  # with fewer distinct magnitudes, a quartile says little about scale
-_COLUMN_SAMPLE, _FEWEST_ROWS, _MOST_COLUMNS = 64, 8, 4096
+_COLUMN_SAMPLE, _FEWEST_ROWS, _MOST_COLUMNS = 32, 8, 4096
 _COLUMN_APART = 30  # chance alone hardly ever puts a column's scale this far from the whole array's
 
 

@@ -94,6 +94,7 @@ class Summary:
                 self._lines.append(f"FAILED: cannot write the {name} report to {path}: {error.strerror}")
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
+    @pytest.hookimpl(trylast=True)  # below pytest-benchmark's long tables
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (run := self._run) is None:
             return
