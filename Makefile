@@ -28,7 +28,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/demo.py --perfguard-require=jax
 	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax
 
 test-versions:

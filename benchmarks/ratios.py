@@ -87,7 +87,7 @@ def main() -> None:
     costs: list[Any] = []
     jobs = [functools.partial(measure, ratios, name, *case) for name, case in cases.items()]
     run_as_tests([functools.partial(overhead, costs), *jobs])
-    header = ["Sides", "Each timed alone", "perfguard", "Error", "Time for a check"]
+    header = ["Sides", "Each timed alone", "perfguard", "Difference", "Time for a check"]
     print_table(f"Ratios, as the median (and range) of {REPEATS}", header, ratios)
     print_table("A whole check with no timing", ["float32 shape", "perfguard.compare", "assert_allclose"], costs)
 

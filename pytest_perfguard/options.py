@@ -11,8 +11,10 @@ from .wording import brief, suggest
 
 POLICIES = ("estimate", "fail", "warn", "skip")
 CHECK_LIMITS = {
-    "compare": ("min_speedup", "max_slowdown", "max_regression"),
-    "batch_vs_loop": ("min_batch_speedup", "max_regression"),
+    "compare": ("min_speedup", "max_slowdown", "max_memory_ratio", "max_regression"),
+    "batch_vs_loop": ("min_batch_speedup", "max_memory_ratio", "max_regression"),
+    "scaling": ("max_exponent",),
+    "cold_start": ("max_compiles", "max_cold_ratio"),
     "track": ("max_regression",),
 }
 LIMITS = tuple(dict.fromkeys(name for names in CHECK_LIMITS.values() for name in names))
@@ -26,6 +28,10 @@ class Options:
     min_speedup: float | None = None
     max_slowdown: float | None = None
     min_batch_speedup: float | None = None
+    max_memory_ratio: float | None = None
+    max_exponent: float | None = None
+    max_compiles: int | None = None
+    max_cold_ratio: float | None = None
     max_regression: float | None = 1.1
     rtol: float | None = None
     atol: float | None = None
@@ -76,6 +82,7 @@ _SWITCH = Rule("True or False", lambda value: isinstance(value, bool), _to_switc
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(LIMITS, _RATIO),
+    "max_compiles": _whole(0),
     "rtol": _TOLERANCE,
     "atol": _TOLERANCE,
     "min_cosine": _number("a number above 0 and at most 1, such as 0.99", lambda cosine: 0 < cosine <= 1),

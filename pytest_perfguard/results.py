@@ -138,3 +138,5 @@ class Result:
     interval: tuple[float, float] | None = None
     diff: Diff | None = None
     bundle: Path | None = None
+    exponent: float | None = None  # where there is one, ``interval`` is around it
+    compiles: int | None = None

@@ -1,6 +1,9 @@
 import textwrap
+from types import SimpleNamespace
 
 import pytest
+
+from pytest_perfguard.timing import blocks, stopwatch
 
 # Each costs start-up time in every inner run; the tests that need one ask for it.
 OTHER_PLUGINS = ["-pno:benchmark", "-pno:hypothesispytest", "-pno:anyio", "-pno:cacheprovider"]
@@ -31,3 +34,22 @@ def plain_environment(monkeypatch):
     """For inner runs: a wide terminal, and no sign that the outer one uses pytest-xdist."""
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Makes callables that take their time on a fake clock."""
+    clock = {"perf_counter": 0.0, "thread_time": 0.0, "process_time": 0.0}
+    fake = SimpleNamespace(sleep=lambda _: None, **{name: lambda name=name: clock[name] for name in clock})
+    monkeypatch.setattr(stopwatch, "time", fake)
+    monkeypatch.setattr(blocks, "time", fake)
+
+    def make(seconds, cores=1):
+        def call():
+            for name in clock:
+                clock[name] += seconds * (cores if name == "process_time" else 1)
+            return 1
+
+        return call
+
+    return make

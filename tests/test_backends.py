@@ -303,7 +303,10 @@ def test_gelu_defaults_and_large_float64():
 
 def test_slow_candidates_with_equal_outputs():
     kept, x = jax.jit(lambda x: x * 2), jnp.asarray(X)
-    assert compare(kept, lambda x: jax.jit(lambda x: x * 2)(x), x, max_slowdown=2, budget=0.2).kind == "speed"
+    outcome = compare(kept, lambda x: jax.jit(lambda x: x * 2)(x), x, max_slowdown=2, budget=0.2)
+    assert outcome.kind == "speed"
+    assert "the candidate compiled" in outcome.message
+    assert "the reference compiled" not in outcome.message
     whole = (10 * normal(250, 250)).astype(np.int64)
     through_blas = lambda a: (a.astype(float) @ a.astype(float)).astype(np.int64)  # noqa: E731
     assert compare(through_blas, lambda a: a @ a, whole, max_slowdown=1.2, threads=1).kind == "speed"

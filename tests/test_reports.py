@@ -54,7 +54,7 @@ def test_every_report_is_complete(run_tests, pytester, workers):
         assert "skipped 2 tests on onnxruntime: not today" in page.text
         assert page.text.count(name) >= 2
         assert "img" not in page.tags
-    assert (markdown.tags.count("td"), "a" in markdown.tags) == (4 * 8, False)
+    assert (markdown.tags.count("td"), "a" in markdown.tags) == (4 * 9, False)
     assert html.tags.count("svg") == 2
     link = (out / "report.html").read_text().split('href="')[1].split('"')[0]
     assert link.startswith("../") and (out / link).exists()

@@ -6,7 +6,6 @@ import gc
 import itertools
 import sys
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ import threadpoolctl
 from helpers import compare, spin
 
 from pytest_perfguard import PerfguardError
-from pytest_perfguard.timing import blocks, stopwatch
 from pytest_perfguard.timing.quiet import undisturbed
 from pytest_perfguard.timing.stopwatch import make_loop
 
@@ -169,22 +167,3 @@ def test_policies_for_an_inconclusive_check(policy, limit, fails, warns, pretend
 def test_a_side_that_escapes_the_thread_limit_is_named(pretend):
     outcome = compare(pretend(1), pretend(1, cores=2), measure=True, threads=1)
     assert ["the candidate kept 2.0 cores busy despite threads=1" in each for each in outcome.warnings] == [True]
-
-
-@pytest.fixture
-def pretend(monkeypatch):
-    """Makes callables that take their time on a fake clock."""
-    clock = {"perf_counter": 0.0, "thread_time": 0.0, "process_time": 0.0}
-    fake = SimpleNamespace(sleep=lambda _: None, **{name: lambda name=name: clock[name] for name in clock})
-    monkeypatch.setattr(stopwatch, "time", fake)
-    monkeypatch.setattr(blocks, "time", fake)
-
-    def make(seconds, cores=1):
-        def call():
-            for name in clock:
-                clock[name] += seconds * (cores if name == "process_time" else 1)
-            return 1
-
-        return call
-
-    return make

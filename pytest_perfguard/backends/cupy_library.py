@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 
 from ..errors import PerfguardError
-from .libraries import Library, is_instance
+from .libraries import Library, Meter, is_instance
 
 
 @functools.cache
@@ -26,6 +26,29 @@ class _OnDevice(type):
 
 class _CupyValue(metaclass=_OnDevice):
     """Dense or sparse, without importing cupyx."""
+
+
+class PeakHook(cupy.cuda.MemoryHook):  # type: ignore[misc]
+    """CuPy's pool keeps no peak of its own."""
+
+    name = "perfguard"
+    held = peak = 0
+
+    def malloc_postprocess(self, *, mem_size: int, **_: Any) -> None:
+        self.held += mem_size
+        self.peak = max(self.peak, self.held)
+
+    def free_postprocess(self, *, mem_size: int, **_: Any) -> None:
+        self.held -= mem_size
+
+
+def _pool_peak(run: Callable[[], object]) -> int:
+    if getattr(cupy.cuda.get_allocator(), "__self__", None) is not cupy.get_default_memory_pool():
+        raise PerfguardError("max_memory_ratio sees only CuPy's default memory pool, and another allocator is set.")
+    hook = PeakHook()
+    with hook:
+        run()
+    return hook.peak
 
 
 class CupyLibrary(Library):
@@ -54,6 +77,9 @@ class CupyLibrary(Library):
 
     def synchronizer(self) -> Callable[[], object] | None:
         return cupy.cuda.runtime.deviceSynchronize if has_device() else None
+
+    def memory_meters(self) -> list[Meter]:
+        return [_pool_peak] if has_device() else []
 
     def settings(self) -> dict[str, Any]:
         return {"CUPY_TF32": os.environ.get("CUPY_TF32", "0")}

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
+Meter = Callable[[Callable[[], object]], int]  # runs a function, and gives its peak extra bytes
+
 
 class Library:
     """One library's values and global state. The defaults suit a library with nothing special."""
@@ -45,6 +47,10 @@ class Library:
 
     def limit_threads(self, threads: int) -> AbstractContextManager[object]:
         return nullcontext()
+
+    def memory_meters(self) -> list[Meter]:
+        """One for each allocator of the library's that tracemalloc does not see."""
+        return []
 
     def settings(self) -> dict[str, Any]:
         """Global settings that change results or speed, as JSON."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from ..errors import NotCapturedError, PerfguardError
-from .libraries import Library
+from .libraries import Library, Meter
 from .torch_pickling import reduce_torch_object
 
 _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
@@ -64,6 +65,32 @@ def _precision_holders() -> dict[str, Any]:
             if isinstance(holder.fp32_precision, str):
                 holders[f"{name}.fp32_precision"] = holder
     return holders
+
+
+def _cpu_peak(run: Callable[[], object]) -> int:
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [
+        event
+        for event in profile.kineto_results.events()
+        if event.name() == "[memory]" and event.device_type() != torch.autograd.DeviceType.CUDA
+    ]
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return int(max(itertools.accumulate(changes, initial=0)))
+
+
+def _cuda_peak(run: Callable[[], object]) -> int:
+    devices = _cuda_devices_in_use()
+    for device in devices:
+        torch.cuda.reset_peak_memory_stats(device)
+    before = sum(map(torch.cuda.memory_allocated, devices))
+    run()
+    return int(sum(map(torch.cuda.max_memory_allocated, devices)) - before)
+
+
+def _cuda_devices_in_use() -> list[int]:
+    # Touching any other would start CUDA on it.
+    return [index for index in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(index)]
 
 
 class TorchLibrary(Library):
@@ -125,9 +152,8 @@ class TorchLibrary(Library):
         return isinstance(value, torch.Generator)
 
     def synchronizer(self) -> Callable[[], object] | None:
-        # synchronize() would start CUDA on a device, so leave out those on which torch holds no memory.
         if torch.cuda.is_initialized():
-            devices = [index for index in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(index)]
+            devices = _cuda_devices_in_use()
             return lambda: [torch.cuda.synchronize(index) for index in devices]
         if torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
             return functools.partial(torch.mps.synchronize)
@@ -141,6 +167,9 @@ class TorchLibrary(Library):
             yield
         finally:
             torch.set_num_threads(before)
+
+    def memory_meters(self) -> list[Meter]:
+        return [_cpu_peak, _cuda_peak] if torch.cuda.is_initialized() else [_cpu_peak]
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -94,7 +94,9 @@ class Contents:
 
     def add_callable(self, name: str, value: Any) -> dict[str, Any] | None:
         """Its entry for the manifest. ONNX models need no code."""
-        what = f"{name}=" if name in ("post", "check", "loop") else name if name == "fn" else f"the {name}"
+        what = (
+            f"{name}=" if name in ("post", "check", "loop") else name if name in ("fn", "make_args") else f"the {name}"
+        )
         with self.trying(what, needed=True):
             if is_instance(value, "onnxruntime", "InferenceSession"):
                 return self._describe_model(value)

@@ -22,11 +22,19 @@ _OUR_PACKAGE = __name__.partition(".")[0]
 
 @functools.cache
 def _distributions() -> dict[str, list[str]]:
-    return dict(importlib.metadata.packages_distributions())
+    """By top-level module. On Python 3.10, importlib's own mapping leaves out numpy and many others."""
+    found: dict[str, list[str]] = {}
+    for distribution in importlib.metadata.distributions():
+        files = (distribution.read_text("RECORD") or distribution.read_text("top_level.txt") or "").splitlines()
+        name = distribution.name
+        for top in {line.partition("/")[0].partition(".")[0] for line in files}:
+            found.setdefault(top, []).append(name)
+    return found
 
 
+@functools.cache
 def distributions_of(module: str) -> list[importlib.metadata.Distribution]:
-    names = _distributions().get(module.partition(".")[0], [])
+    names = _distributions().get(module.partition(".")[0], []) if module else []
     return [importlib.metadata.distribution(name) for name in dict.fromkeys(names) if name]
 
 

@@ -118,6 +118,9 @@ def _fill(staging: Staging, case: Case, outcome: Outcome, origin: Origin) -> dic
     if outcome.outputs:
         with contents.trying("the outputs", needed=False):
             contents.add_values("outputs", outcome.outputs, is_input=False)
+    if outcome.profile:
+        with contents.trying("the profile", needed=False):
+            staging.write_bytes("profile.prof", outcome.profile)
     for role, data in outcome.exports.items():
         with contents.trying(f"the {role}'s ONNX export", needed=False):
             staging.write_bytes(f"models/{role}-export.onnx", data)

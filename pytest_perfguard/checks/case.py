@@ -1,7 +1,7 @@
 """What goes into a check, and what comes out."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ class Outcome:
 
     inputs: Inputs  # as they were before any call
     verdict: Verdict = "pass"
-    failed: bool = False
+    kind: str = "pass"  # or what went wrong: "mismatch", "error", "speed", "memory", "compiles"
     message: str = ""
     warnings: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # of the two sides
@@ -46,7 +46,14 @@ class Outcome:
     limit: str = ""
     diff: Diff | None = None
     timing: Timing | None = None
-    alone: Timing | None = None  # of a call against itself
+    is_comparison: bool = True  # whether the ratio in ``timing`` is a speedup
+    found: str = ""  # what else was measured, for the summary
+    memory: tuple[int, int] | None = None  # each side's peak, in bytes
+    exponent: tuple[float, float, float] | None = None  # the estimate, and its interval
+    by_size: list[tuple[float, float]] | None = None  # seconds per call
+    compiles: int | None = None
+    cold_pass: dict[str, float] | None = None
+    profile: bytes | None = None  # in pstats' format
     new: str | None = None  # why the other revision cannot run the check
     error: Exception | None = None  # what a side raised
     outputs: dict[str, Any] = field(default_factory=dict)  # by role, before ``post``
@@ -54,16 +61,17 @@ class Outcome:
     exports: dict[str, bytes] = field(default_factory=dict)
     smallest: tuple[list[int], Inputs] | None = None  # the fewest rows that still fail
 
-    def fail(self, message: str) -> None:
-        self.verdict, self.failed, self.message = "fail", True, message
+    def fail(self, message: str, kind: str) -> None:
+        self.verdict, self.kind, self.message = "fail", kind, message
 
     @property
-    def kind(self) -> str:
-        """What went wrong, or "pass"."""
-        if self.error is not None:
-            return "error"
-        return "pass" if not self.failed else "speed" if self.timing else "mismatch"
+    def failed(self) -> bool:
+        return self.kind != "pass"
 
     def result(self, bundle: Path | None = None) -> Result:
-        speedup, interval = (self.timing.ratio, self.timing.interval) if self.timing else (None, None)
-        return Result(self.verdict, speedup, interval, self.diff, bundle)
+        result = Result(self.verdict, diff=self.diff, bundle=bundle, compiles=self.compiles)
+        if self.exponent:
+            return replace(result, exponent=self.exponent[0], interval=self.exponent[1:])
+        if self.timing and self.is_comparison:
+            return replace(result, speedup=self.timing.ratio, interval=self.timing.interval)
+        return result

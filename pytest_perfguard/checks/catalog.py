@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from .batch_vs_loop import batch_vs_loop
 from .case import Case, Outcome, Runtime
+from .cold_start import cold_start
 from .compare import compare
+from .scaling import scaling
 from .track import track
 
 CHECKS: dict[str, Callable[[Case, Runtime], Outcome]] = {
-    "compare": compare,
-    "batch_vs_loop": batch_vs_loop,
-    "track": track,
+    check.__name__: check for check in (compare, batch_vs_loop, scaling, cold_start, track)
 }

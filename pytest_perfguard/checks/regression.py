@@ -11,6 +11,7 @@ from ..timing.blocks import Clock
 from .case import Case, Inputs, Outcome, Runtime
 from .duel import judge_outputs, running
 from .outputs import Duel
+from .profiling import explain_slowness
 from .side import AnySide, Side
 from .speed import Limit, judge_speed
 
@@ -63,7 +64,7 @@ def _judge_outputs(
     with revisions.old(outcome.inputs, fresh=True) as again:
         judge_outputs(Duel(old, again, case.options, _no_rows), control, once)
     if control.failed:
-        outcome.verdict, outcome.failed, outcome.message, outcome.diff = "pass", False, "", None
+        outcome.verdict, outcome.kind, outcome.message, outcome.diff = "pass", "pass", "", None
         outcome.warnings.append(
             f"outputs were not compared with those of the {old.label}, which differ from one process to the next. "
             "Seed what the test builds, or pass check=False."
@@ -80,10 +81,11 @@ def regression(case: Case, revisions: Revisions, runtime: Runtime) -> Outcome:
         judge_speed(sides, outcome, limit, options, replace(runtime, clock=_SharedClock(runtime.clock, remotes)))
 
     new = Side("current code", candidate_of(case), options)
-    with running(case, [new], limit) as outcome, limit_threads(options.threads):
+    with running(case, [new], "max_regression") as outcome, limit_threads(options.threads):
         try:
             with revisions.old(outcome.inputs) as old:
                 outcome.labels.insert(0, old.label)
+                outcome.is_comparison = True
                 _judge_outputs(case, old, new, outcome, revisions, runtime)
                 if outcome.failed or not runtime.timing:
                     return outcome
@@ -99,4 +101,6 @@ def regression(case: Case, revisions: Revisions, runtime: Runtime) -> Outcome:
         except CannotRunThereError as error:
             if not outcome.failed:  # a failure that could not be confirmed stands
                 outcome.verdict, outcome.new = "inconclusive", str(error)
+        if outcome.failed and outcome.timing:
+            explain_slowness(new, outcome.inputs, outcome.timing.seconds[1], outcome)
     return outcome

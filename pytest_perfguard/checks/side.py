@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from ..backends.arrays import copy_inputs, fingerprint, refuse_lazy, snapshot
 from ..backends.base import runner_for
+from ..backends.compilers import Compilation, watching
 from ..backends.libraries import imported_libraries
 from ..backends.runners import Call, Setup
 from ..errors import PerfguardError, add_note
@@ -81,6 +82,9 @@ class Side:
         self._awaiter: Awaiter | None = None
         self._wait: Callable[[Any], object] | None = None
         self._changes_inputs = False
+        self._devices: list[Callable[[], object]] = []
+        self._is_known = False  # how to wait for it; finding that out must not show in a profile
+        self._compiled: list[list[Compilation]] = []  # by each timed block that compiled
 
     def close(self) -> None:
         if self._awaiter:
@@ -106,23 +110,50 @@ class Side:
         own = copy_inputs(inputs)
         return [self._bind(*each) for each in (self._spread(own) if self._spread else [own])]
 
+    def _call_and_wait(self, call: Call) -> Any:
+        __tracebackhide__ = True
+        raw = call.fn(*call.args, **call.kwargs)
+        if inspect.isawaitable(raw):
+            self._awaiter = self._awaiter or Awaiter()
+            raw = self._awaiter.run(raw)
+        if not self._is_known:
+            for library in imported_libraries():
+                self._wait = self._wait or library.waiter(raw)
+            self._devices = self._synchronizers()
+        if self._wait:
+            self._wait(raw)
+        for synchronize in self._devices:
+            synchronize()
+        return raw
+
+    @property
+    def is_asynchronous(self) -> bool:
+        """Whether each result has to be waited for, as jax's do."""
+        return self._wait is not None
+
+    @contextlib.contextmanager
+    def ready(self, inputs: Inputs) -> Iterator[Callable[[], object]]:
+        """One run on a copy of ``inputs``, with nothing left in it but the calls and the waiting."""
+        __tracebackhide__ = True
+        with self._blamed():
+            calls = self._prepare(inputs)
+        results: list[Any] = []
+        imported_libraries()  # loads our own code for them, which must not count as the first call's
+        with self._blamed(calls[0]), calls[0].scope():
+            yield lambda: results.extend(map(self._call_and_wait, calls))
+            self._is_known = True
+            for leaf in leaves(results):
+                refuse_lazy(leaf)
+
     def _run(self, call: Call, keep: bool) -> tuple[Any, set[int]]:
         """The output, and the positions of the arguments that the call changed."""
         __tracebackhide__ = True
         before = _fingerprints(call)
         with self._blamed(call), call.scope():
-            raw = call.fn(*call.args, **call.kwargs)
-            if inspect.isawaitable(raw):
-                self._awaiter = self._awaiter or Awaiter()
-                raw = self._awaiter.run(raw)
+            raw = self._call_and_wait(call)
             for library in imported_libraries():
-                self._wait = self._wait or library.waiter(raw)
                 if (warning := library.narrowing((call.args, call.kwargs), raw)) and not self.warnings:
                     self.warnings.append(f"in the {self.label}, {warning}")
-            if self._wait:
-                self._wait(raw)
-            for synchronize in self._synchronizers():
-                synchronize()
             changed = {position for position, now in enumerate(_fingerprints(call)) if now != before[position]}
             output = call.finish(raw)
             if keep:
@@ -136,7 +167,9 @@ class Side:
         __tracebackhide__ = True
         with self._blamed():
             calls = self._prepare(inputs)
+        self._is_known = False
         runs = [self._run(call, keep) for call in calls]
+        self._is_known = True
         self.runner.verify()
         # Over all items of a loop, since sorting, say, leaves some as they were.
         outputs, changed = [output for output, _ in runs], sorted(set().union(*(each for _, each in runs)))
@@ -155,7 +188,6 @@ class Side:
         """Call after ``output``, which finds out how the callable behaves."""
         self._inputs, self._calls = inputs, self._prepare(inputs)
         self._before = self._fingerprint()
-        self._devices = self._synchronizers()
         self._at_once = max(1, min(_MOST_FRESH // len(self._calls), _FRESH_BYTES // max(1, _size(inputs))))
         first = self._calls[0]
         repeats = len(self._calls) == 1 and not self._changes_inputs
@@ -175,9 +207,20 @@ class Side:
         __tracebackhide__ = True
         jobs = [(call.fn, *call.args, dict(call.kwargs)) for call in calls]
         loop, wait = self._loop, self._wait
-        if self._awaiter:
-            return self._awaiter.time(lambda: loop(jobs, times, wait), counted, self._devices)
-        return time_work(lambda: loop(jobs, times, wait), counted, self._devices)
+        timer = self._awaiter.time if self._awaiter else time_work
+        with watching() as watch:
+            block = timer(lambda: loop(jobs, times, wait), counted, self._devices)
+        self._compiled += [watch.compilations] if watch.compilations else []
+        return block
+
+    def compiling(self) -> str | None:
+        """What the side kept compiling while it was timed. Once or twice is only warm-up."""
+        if len(self._compiled) < 3:
+            return None
+        name, reason = self._compiled[-1][-1]
+        number = sum(map(len, self._compiled))
+        fix = reason or "is a jitted function made anew on each call?"
+        return f"the {self.label} compiled {number:,} times while it was timed, last {name}: {fix}"
 
     def time_block(self, calls: int) -> Block:
         __tracebackhide__ = True

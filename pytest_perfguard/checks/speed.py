@@ -15,7 +15,7 @@ from ..timing.series import Series
 from ..timing.turns import own_turn
 from ..wording import count, duration, round_up, times
 from .case import Inputs, Outcome, Runtime
-from .side import AnySide
+from .side import AnySide, Side
 
 
 class Limit(NamedTuple):
@@ -102,14 +102,25 @@ def judge_speed(
 ) -> None:
     __tracebackhide__ = True
     timing = sample(sides, outcome.inputs, limit.speedup if limit else None, options, runtime)
-    lines = _lines(sides, timing, limit, options.threads)
-    outcome.timing, outcome.verdict, outcome.failed = timing, timing.verdict, timing.verdict == "fail"
+    conclude(sides, timing, _lines(sides, timing, limit, options.threads), outcome, options)
+
+
+def conclude(
+    sides: tuple[AnySide, AnySide], timing: Timing, lines: list[str], outcome: Outcome, options: Options
+) -> None:
+    """Turn a timing into the outcome, by the policy for inconclusive ones. ``lines`` describe it."""
+    failed = timing.verdict == "fail"
     outcome.warnings += _doubts(sides, timing, options.threads)
-    if limit and timing.verdict == "inconclusive":
+    for side in sides:
+        if isinstance(side, Side) and (compiling := side.compiling()):
+            lines.append(labelled("hint", compiling))
+            outcome.warnings += [] if failed else [compiling]
+    if timing.limit and timing.verdict == "inconclusive":
         policy = options.on_inconclusive
-        outcome.failed = policy == "fail" or (policy == "estimate" and timing.ratio < limit.speedup)
+        failed = policy == "fail" or (policy == "estimate" and timing.ratio < timing.limit)
         decided = "the estimate decided" if policy == "estimate" else f"on_inconclusive={policy!r}"
         lines.append(labelled("undecided", f"{decided}; {_advice(timing)}"))
-        if policy != "skip" and not timing.clears_widely and not (outcome.failed and timing.ratio < limit.speedup / 2):
+        if policy != "skip" and not timing.clears_widely and not (failed and timing.ratio < timing.limit / 2):
             outcome.warnings.append("inconclusive: " + "\n  ".join(lines))
+    outcome.timing, outcome.verdict, outcome.kind = timing, timing.verdict, "speed" if failed else "pass"
     outcome.message = "\n  ".join(lines)

@@ -18,5 +18,5 @@ def track(case: Case, runtime: Runtime) -> Outcome:
         if runtime.timing:
             # Against itself, so that it stops on the same rule of precision.
             brief = replace(options, budget=min(options.budget, 1.0))
-            outcome.alone = sample((side, side), outcome.inputs, None, brief, runtime)
+            outcome.timing = sample((side, side), outcome.inputs, None, brief, runtime)
     return outcome

@@ -26,7 +26,7 @@ def _entries(record: dict[str, Any]) -> Iterator[Any]:
     timing = record["timing"]
     # Its history goes by full name, which must not change with the revision that a run is against.
     check = record["suffix"].partition(" vs ")[0]
-    roles = ["tracked call"] if record["measured_only"] else [side.partition(" (")[0] for side in record["sides"]]
+    roles = [side.partition(" (")[0] for side in record["sides"]]
     roles = ["other revision", "current code"] if record["against"] else roles
     for side, role in enumerate(roles):
         fixture = SimpleNamespace(
@@ -50,7 +50,9 @@ def _entries(record: dict[str, Any]) -> Iterator[Any]:
 def add_to_benchmarks(config: Any, records: Sequence[dict[str, Any]]) -> list[str]:
     """A warning for the summary, if it could not be done."""
     try:
-        entries = [entry for record in records if record["timing"] for entry in _entries(record)]
+        entries = [
+            entry for record in records if record["timing"] and not record["by_size"] for entry in _entries(record)
+        ]
         config._benchmarksession.benchmarks.extend(entries)
     except Exception as error:
         return [f"warning: timings were not passed to this version of pytest-benchmark ({error_line(error)})"]

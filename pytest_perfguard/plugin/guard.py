@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,8 +13,11 @@ from ..backends.base import Backend
 from ..bundle.origin import Origin
 from ..checks.case import Case, Outcome, Runtime
 from ..checks.catalog import CHECKS
+from ..checks.cold_start import checked_calls
 from ..checks.regression import regression
+from ..checks.scaling import checked_sizes
 from ..errors import PerfguardError, PerfguardFailure, PerfguardWarning, add_note
+from ..options import CHECK_LIMITS
 from ..results import Result
 from .markers import Plan
 from .progress import Progress
@@ -66,6 +69,20 @@ class Perfguard:
         merged = self._plan.options_for("batch_vs_loop", options)
         return self._run(Case("batch_vs_loop", callables, args, merged, {"in_axes": in_axes, "out_axis": out_axis}))
 
+    def scaling(
+        self, fn: Any, make_args: Callable[[Any], tuple[Any, ...]], /, sizes: Iterable[float], **options: Any
+    ) -> Result:
+        """Assert that the time of ``fn(*make_args(size))`` grows no faster than ``size ** max_exponent``."""
+        __tracebackhide__ = True
+        callables, merged = {"fn": fn, "make_args": make_args}, self._plan.options_for("scaling", options)
+        return self._run(Case("scaling", callables, (), merged, {"sizes": checked_sizes(sizes)}))
+
+    def cold_start(self, fn: Any, calls: Iterable[tuple[Any, ...]], /, **options: Any) -> Result:
+        """Assert ``max_compiles`` and ``max_cold_ratio`` for the first pass of ``fn`` over argument tuples."""
+        __tracebackhide__ = True
+        merged = self._plan.options_for("cold_start", options)
+        return self._run(Case("cold_start", {"fn": fn}, checked_calls(calls), merged))
+
     def track(self, fn: Any, /, *args: Any, **options: Any) -> Result:
         """Under --perfguard-against, assert the same output as at that revision, within ``max_regression``.
 
@@ -94,7 +111,7 @@ class Perfguard:
             if not (is_tracked and against):
                 outcome = CHECKS[case.check](case, runtime)
                 self._conclude(case, outcome, Origin(self._item.nodeid, plan.checks_run, plan.backend))
-            if against:
+            if against and "max_regression" in CHECK_LIMITS[case.check]:
                 revisions = against.revisions(self._item, plan.checks_run, self._results)
                 outcome = regression(case, revisions, runtime)
                 if outcome.new and is_tracked:
@@ -109,7 +126,7 @@ class Perfguard:
         bundle, lines = record_check(self._item, plan, case, outcome, origin, note)
         result = outcome.result(bundle)
         self._results.setdefault(origin.position, result)  # a check's own result, if it has two
-        is_timed = case.check == "track" or case.options.measure or (outcome.limit and not origin.against)
+        is_timed = case.check in ("track", "scaling") or case.options.measure or (outcome.limit and not origin.against)
         if plan.settings.skips_timed_tests and is_timed:
             plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
         for text in outcome.warnings:

@@ -33,7 +33,7 @@ def _store(item: pytest.Item, plan: Plan, case: Case, outcome: Outcome, origin: 
 
 
 def _add_properties(item: pytest.Item, record: Record) -> None:
-    values = {name: record[name] for name in ("verdict", "backend", "limit", "max_abs", "new", "bundle")}
+    values = {name: record[name] for name in ("verdict", "backend", "limit", "max_abs", "found", "new", "bundle")}
     if timing := record["timing"]:
         low, high = timing["interval"] or (None, None)
         values.update(speedup=timing["speedup"], low=low, high=high, seconds=timing["seconds_per_call"][-1])
@@ -56,7 +56,7 @@ def record_check(
         "position": origin.position,
         "against": origin.against,
         "backend": plan.backend or next(reversed(outcome.backends), None),
-        "measured_only": case.check == "track" and not origin.against,
+        "measured_only": not (outcome.is_comparison or outcome.limit),
         **record_of(outcome),
         "note": note,
         "bundle": None,

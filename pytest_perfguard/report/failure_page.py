@@ -17,11 +17,19 @@ from ..results import diff_remarks, diff_rows
 from ..timing.sampler import Timing
 from ..wording import count
 from .markup import environment_table, page, pre, table
-from .svg import Plot, heat_map
+from .svg import Plot, growth_plot, heat_map
 from .tracebacks import user_traceback
 
 _MOST_PLOTTED_OUTPUTS = 3
 _MOST_DOTS = 300
+_SAME_AND_FAST = (
+    "runs two implementations on the same inputs. It requires the same answer from both and, where it sets a "
+    "limit, a certain speed or use of memory."
+)
+_PURPOSES = {
+    "scaling": "limits how fast a function's time may grow with the size of its input.",
+    "cold_start": "limits the compiling and other extra work that a function does on its first calls.",
+}
 
 
 def _sorted_plot(ranked: Array, size: int) -> str:
@@ -79,15 +87,19 @@ def failure_page(case: Case, outcome: Outcome, manifest: Mapping[str, Any], how_
     title, *details = outcome.message.splitlines()
     parts = [
         f"<h1 class=failed>{escape(title)}</h1>"
-        f"<p>The test <code>{escape(manifest['test'])}</code> runs two implementations on "
-        "the same inputs. It requires the same answer from both and, where it sets a limit, a certain speed. "
+        f"<p>The test <code>{escape(manifest['test'])}</code> {_PURPOSES.get(case.check, _SAME_AND_FAST)} "
         "This page describes its failure, and the folder that holds the page can reproduce it.</p>"
     ]
     if outcome.diff is None or outcome.diff.ok:
         parts.append(pre([line.strip() for line in details]))
     if outcome.error:
         parts.append(pre([user_traceback(outcome.error)]))
-    if outcome.timing:
+    if outcome.by_size:
+        parts += [
+            "<h2>Time by size</h2><p>The steeper the line, the higher the exponent.</p>",
+            growth_plot(outcome.by_size),
+        ]
+    elif outcome.timing:
         parts.append(_timing_plot(outcome.timing, outcome.labels))
     if outcome.diff is not None and outcome.compared is not None:
         header, *rows = diff_rows(outcome.diff)

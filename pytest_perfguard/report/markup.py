@@ -10,7 +10,9 @@ h1{font-size:1.4rem}h2{font-size:1.1rem;margin-top:2rem}h3{font-size:1rem}h1,h3,
 p{max-width:52rem}pre{background:#f4f5f7;padding:.7rem;overflow-x:auto}code,pre{font-size:13px}
 .scroll{overflow-x:auto}table{border-collapse:collapse;font-size:14px}
 td,th{text-align:left;vertical-align:top;padding:.25rem .9rem .25rem 0;border-bottom:1px solid #d8dce2}
-.figures td+td{white-space:nowrap}svg{width:100%;max-width:860px;display:block;margin-top:1rem}svg text{font-size:11px;fill:#444}
+.figures td+td{white-space:nowrap}svg{width:100%;max-width:860px;display:block;margin-top:1rem}
+svg text{font-size:11px;fill:#444}
+.trend{stroke:#1570ef}
 .grid{stroke:#e3e6ea}.limit{stroke:#1c2128;stroke-dasharray:5 4}.bad{fill:#d92d20}.good{fill:#1570ef}
 .failed{color:#b42318;font-weight:600}.inconclusive,.new{color:#b54708;font-weight:600}
 .caveat{background:#fff6e0;border-left:4px solid #e8a000;padding:.3rem .7rem;margin:.4rem 0}

@@ -23,12 +23,18 @@ def record_of(outcome: Outcome) -> Record:
         "max_abs": None if outcome.diff is None else _number(outcome.diff.max_abs),
         "error": type(outcome.error).__name__ if outcome.error else None,
         "new": outcome.new,
+        "found": outcome.found,
+        "memory": outcome.memory,
+        "exponent": outcome.exponent and [_number(each) for each in outcome.exponent],
+        "by_size": outcome.by_size,
+        "compiles": outcome.compiles,
+        "cold_pass": outcome.cold_pass,
         "timing": None,
     }
-    if timing := outcome.timing or outcome.alone:
+    if timing := outcome.timing:
         record["timing"] = {
-            "speedup": timing.ratio if outcome.timing else None,
-            "interval": [_number(end) for end in timing.interval] if outcome.timing else None,
+            "speedup": timing.ratio if outcome.is_comparison else None,
+            "interval": [_number(end) for end in timing.interval] if outcome.is_comparison else None,
             "required": timing.limit,
             "seconds_per_call": list(timing.seconds),
             "calls_per_block": list(timing.calls),

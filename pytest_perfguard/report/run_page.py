@@ -5,7 +5,7 @@ from html import escape
 
 from .markup import Markup, environment_table, page, pre, table
 from .summary import HEADER, Record, Run, cells, status_of
-from .svg import PALETTE, Mark, interval_plot
+from .svg import PALETTE, Mark, growth_plot, interval_plot
 
 _COLOURS = {"passed": "#1570ef", "failed": "#d92d20"}
 _OTHER_COLOUR = "#b54708"
@@ -33,7 +33,7 @@ def _grid(title: str, found: dict[tuple[str, str], Record], skipped: list[tuple[
         if key not in found:
             return "skipped" if key in skipped else ""
         values = dict(zip(HEADER, cells(found[key]), strict=True))
-        return _styled(found[key], f"{values['speedup']} {values['verdict']}".strip())
+        return _styled(found[key], f"{values['speedup'] or values['measured']} {values['verdict']}".strip())
 
     rows = [[row or "all", *(cell((row, backend)) for backend in backends)] for row in parameters]
     yield f"<h3><code>{escape(title)}</code></h3>"
@@ -86,6 +86,13 @@ def run_as_page(run: Run, link: Callable[[str], str]) -> str:
             "interval. To pass, it must lie to the right of the black tick, which is the limit.</p>",
             interval_plot(rows),
         ]
+    if growing := [record for record in records if record["by_size"]]:
+        parts.append("<h2>Time by size</h2>")
+        for record in growing:
+            parts += [
+                f"<h3><code>{escape(record['name'])}</code>: {record['found']}</h3>",
+                growth_plot(record["by_size"]),
+            ]
     if grids := list(_grids(run)):
         parts += ["<h2>Parameters by backend</h2>", *grids]
     if run.records:

@@ -9,8 +9,8 @@ from ..results import difference_text
 from ..wording import count, duration, times
 
 Record = dict[str, Any]
-HEADER = ("check", "backend", "time", "speedup", "interval", "limit", "max abs diff", "verdict")
-_FAILURES = {"mismatch": "outputs", "speed": "speed"}
+HEADER = ("check", "backend", "time", "speedup", "interval", "measured", "limit", "max abs diff", "verdict")
+_FAILURES = {"mismatch": "outputs", "speed": "speed", "memory": "memory", "compiles": "compiles"}
 
 
 def status_of(record: Record) -> str:
@@ -40,10 +40,20 @@ def cells(record: Record) -> list[str]:
             low, high = timing["interval"]
             speedup = times(timing["speedup"])
             interval = "too few pairs" if high == "inf" else f"{times(low)} to {times(high)}"
-    limit = record["limit"] + (" (not timed)" if record["limit"] and not timing else "")
+    limit = record["limit"] + (" (not timed)" if record["limit"] and not (timing or record["found"]) else "")
     max_abs = record["max_abs"]
     difference = max_abs if isinstance(max_abs, str) else difference_text(max_abs)
-    return [record["name"], record["backend"] or "", time, speedup, interval, limit, difference, _verdict(record)]
+    return [
+        record["name"],
+        record["backend"] or "",
+        time,
+        speedup,
+        interval,
+        record["found"],
+        limit,
+        difference,
+        _verdict(record),
+    ]
 
 
 @dataclass(frozen=True)

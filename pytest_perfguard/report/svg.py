@@ -1,7 +1,7 @@
 """Small SVG plots, with no script and no dependency."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -13,7 +13,14 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 72, 16, 12, 44
 class Plot:
     """A linear x axis and a logarithmic y axis. Values off the y range are drawn on its edge."""
 
-    def __init__(self, x_range: tuple[float, float], y_range: tuple[float, float], x_title: str, y_title: str) -> None:
+    def __init__(
+        self,
+        x_range: tuple[float, float],
+        y_range: tuple[float, float],
+        x_title: str,
+        y_title: str,
+        x_ticks: Mapping[float, str] | None = None,
+    ) -> None:
         self._x_low, self._x_span = x_range[0], (x_range[1] - x_range[0]) or 1
         low, high = math.log10(y_range[0]), math.log10(y_range[1])
         margin = max(0.06 * (high - low), 0.005)
@@ -30,9 +37,10 @@ class Plot:
                 f'<path class="grid" d="M{_LEFT} {y:.1f}H{WIDTH - _RIGHT}"/>',
                 _text(_LEFT - 6, y + 4, label, "end"),
             ]
-        for value in dict.fromkeys(round(self._x_low + self._x_span * step / 4) for step in range(5)):
-            anchor = "end" if value == round(self._x_low + self._x_span) else "middle"
-            self._parts.append(_text(self._x(value), HEIGHT - _BOTTOM + 16, f"{value:,}", anchor))
+        even = (round(self._x_low + self._x_span * step / 4) for step in range(5))
+        for value, label in (x_ticks or {value: f"{value:,}" for value in even}).items():
+            anchor = "end" if value >= x_range[1] else "middle"
+            self._parts.append(_text(self._x(value), HEIGHT - _BOTTOM + 16, label, anchor))
 
     def _y_ticks(self) -> list[tuple[float, str]]:
         span = self._high - self._low
@@ -54,6 +62,10 @@ class Plot:
             f'<circle class="{style}" cx="{self._x(x):.1f}" cy="{self._y(y):.1f}" r="3"/>' for x, y in points
         ]
 
+    def line(self, points: Sequence[tuple[float, float]], style: str) -> None:
+        path = "L".join(f"{self._x(x):.1f} {self._y(y):.1f}" for x, y in points)
+        self._parts.append(f'<path class="{style}" fill="none" d="M{path}"/>')
+
     def level(self, value: float, label: str) -> None:
         y = self._y(value)
         self._parts += [
@@ -71,6 +83,17 @@ def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
 
 def _svg(title: str, height: float, parts: Sequence[str]) -> str:
     return f'<svg viewBox="0 0 {WIDTH} {height:.0f}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
+
+
+def growth_plot(by_size: Sequence[Sequence[float]]) -> str:
+    """Time by size, with both axes logarithmic, so that a power is a straight line."""
+    points = [(math.log10(size), seconds) for size, seconds in by_size]
+    times = [seconds for _, seconds in points]
+    ticks = {math.log10(size): f"{size:,}" for size, _ in by_size[::-1][:: math.ceil(len(by_size) / 8)]}
+    plot = Plot((points[0][0], points[-1][0]), (min(times), max(times)), "size", "seconds per call", ticks)
+    plot.line(points, "trend")
+    plot.dots(points, "good")
+    return str(plot)
 
 
 def heat_map(cells: Sequence[Sequence[float]], rows: int, columns: int) -> str:
