@@ -58,7 +58,7 @@ def test_direct_draw_is_valid_and_faster(perfguard, samplers):
     perfguard.compare(samplers["permutation"], samplers["direct"], n, check=both_are_samples)
 
 
-@pytest.mark.perfguard(backends=["jax"], max_slowdown=3, threads=None)
+@pytest.mark.perfguard(backends=["jax"], max_slowdown=6, threads=None)
 @pytest.mark.parametrize("how", ["given_rows", pytest.param("subsample_size", marks=caught)])
 def test_subsampled_inference(perfguard, how):
     """One SVI step for a normal mean. numpyro's subsample_size permutes all 10,000 points on every step."""

@@ -15,6 +15,7 @@ CHECK_LIMITS = {
     "batch_vs_loop": ("min_batch_speedup", "max_memory_ratio", "max_regression"),
     "scaling": ("max_exponent",),
     "cold_start": ("max_compiles", "max_cold_ratio"),
+    "tune": ("max_regret",),
     "track": ("max_regression",),
 }
 LIMITS = tuple(dict.fromkeys(name for names in CHECK_LIMITS.values() for name in names))
@@ -32,6 +33,7 @@ class Options:
     max_exponent: float | None = None
     max_compiles: int | None = None
     max_cold_ratio: float | None = None
+    max_regret: float | None = None
     max_regression: float | None = 1.1
     rtol: float | None = None
     atol: float | None = None

@@ -1,15 +1,16 @@
 """What a check hands back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from .wording import count, round_up, table
 
 Verdict = Literal["pass", "fail", "inconclusive"]
-_SHOWN_OUTPUTS = 20
+RANKING_HEADER = ("rank", "setting", "time", "vs best", "note")
+_SHOWN_OUTPUTS, _SHOWN_SETTINGS = 20, 5
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,16 @@ def diff_lines(diff: Diff) -> list[str]:
     return (table(diff_rows(diff)) if diff._outputs else []) + diff_remarks(diff)
 
 
+def ranking_lines(ranking: list[list[str]]) -> list[str]:
+    """The first few, the chosen one, and a few that could not win."""
+    out = [row for row in ranking if row[0] == "-"]
+    shown = [row for at, row in enumerate(ranking) if row[0] != "-" and (at < _SHOWN_SETTINGS or row[-1])] + out[
+        :_SHOWN_SETTINGS
+    ]
+    more = [f"... and {len(out) - _SHOWN_SETTINGS:,} more that cannot win"] if len(out) > _SHOWN_SETTINGS else []
+    return table([RANKING_HEADER, *shown]) + more
+
+
 @dataclass(frozen=True)
 class Result:
     """What a check found. A field that does not apply is ``None``."""
@@ -140,3 +151,4 @@ class Result:
     bundle: Path | None = None
     exponent: float | None = None  # where there is one, ``interval`` is around it
     compiles: int | None = None
+    best: Mapping[str, Any] | None = None

@@ -16,7 +16,7 @@ Inputs = tuple[tuple[Any, ...], Mapping[str, Any]]
 @dataclass(frozen=True)
 class Case:
     check: str
-    callables: Mapping[str, Any]  # by parameter name
+    callables: Mapping[str, Any]  # by parameter name; also whatever else only a pickle can store
     args: tuple[Any, ...]
     options: Options
     parameters: Mapping[str, Any] = field(default_factory=dict)  # the check's own, as plain values
@@ -29,7 +29,7 @@ class Runtime:
     timing: bool = True
     rerun: bool = True  # after a mismatch, to find its cause and the fewest rows that show it
     clock: Clock = field(default_factory=SystemClock)
-    progress: Callable[[float, int, float], None] | None = None  # seconds, pairs, estimate
+    progress: Callable[[str, float], None] | None = None  # how far it is, and after how many seconds
 
 
 @dataclass
@@ -53,6 +53,9 @@ class Outcome:
     by_size: list[tuple[float, float]] | None = None  # seconds per call
     compiles: int | None = None
     cold_pass: dict[str, float] | None = None
+    best: dict[str, Any] | None = None
+    ranking: list[list[str]] | None = None  # rank, setting, time, against the best, note
+    replay_as: Case | None = None  # a smaller case that shows the same failure
     profile: bytes | None = None  # in pstats' format
     new: str | None = None  # why the other revision cannot run the check
     error: Exception | None = None  # what a side raised
@@ -69,7 +72,7 @@ class Outcome:
         return self.kind != "pass"
 
     def result(self, bundle: Path | None = None) -> Result:
-        result = Result(self.verdict, diff=self.diff, bundle=bundle, compiles=self.compiles)
+        result = Result(self.verdict, diff=self.diff, bundle=bundle, compiles=self.compiles, best=self.best)
         if self.exponent:
             return replace(result, exponent=self.exponent[0], interval=self.exponent[1:])
         if self.timing and self.is_comparison:

@@ -23,6 +23,10 @@ def given_tolerances(options: Options) -> Given:
     return Given(options.rtol, options.atol, options.min_cosine)
 
 
+def no_rows(_: Inputs) -> Batch:
+    raise PerfguardError("these inputs are not taken apart by rows")
+
+
 def _presented(output: Any, other: Any) -> Any:
     """A model's only output is a bare array, unless the other side has several: one ``post`` must fit both."""
     has_several = split(other) is not None and not (isinstance(other, Outputs) and len(other) == 1)

@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from ..backends.state import limit_threads
-from ..errors import PerfguardError
 from ..timing.blocks import Clock
 from .case import Case, Inputs, Outcome, Runtime
 from .duel import judge_outputs, running
-from .outputs import Duel
+from .outputs import Duel, no_rows
 from .profiling import explain_slowness
 from .side import AnySide, Side
 from .speed import Limit, judge_speed
@@ -47,22 +46,18 @@ def candidate_of(case: Case) -> Any:
     return case.callables.get("candidate", case.callables.get("fn"))
 
 
-def _no_rows(_: Inputs) -> Any:
-    raise PerfguardError("rows are not taken apart across processes")
-
-
 def _judge_outputs(
     case: Case, old: AnySide, new: Side, outcome: Outcome, revisions: Revisions, runtime: Runtime
 ) -> None:
     __tracebackhide__ = True
-    duel, once = Duel(old, new, case.options, _no_rows), replace(runtime, rerun=False)
+    duel, once = Duel(old, new, case.options, no_rows), replace(runtime, rerun=False)
     judge_outputs(duel, outcome, once)
     if not outcome.failed:
         return
     # The inputs are the same, but weights and the like may be drawn anew in each process.
     control = Outcome(outcome.inputs)
     with revisions.old(outcome.inputs, fresh=True) as again:
-        judge_outputs(Duel(old, again, case.options, _no_rows), control, once)
+        judge_outputs(Duel(old, again, case.options, no_rows), control, once)
     if control.failed:
         outcome.verdict, outcome.kind, outcome.message, outcome.diff = "pass", "pass", "", None
         outcome.warnings.append(

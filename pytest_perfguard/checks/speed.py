@@ -30,7 +30,7 @@ def sample(
 
     def progress(elapsed: float, series: Series) -> None:
         if runtime.progress:
-            runtime.progress(elapsed, len(series), series.median)
+            runtime.progress(f"{count(len(series), 'pair')}, about {times(series.median)}", elapsed)
 
     for _ in range(3):  # each side can be caught changing its inputs once
         for side in sides:

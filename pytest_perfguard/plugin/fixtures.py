@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def perfguard(request: pytest.FixtureRequest) -> Perfguard:
-    """Checks for equal outputs and speed ratios: compare(), batch_vs_loop(), scaling(), cold_start(), track()."""
+    """Checks on outputs and speed: compare(), batch_vs_loop(), scaling(), cold_start(), track(), tune()."""
     from .guard import Perfguard
 
     plan = plan_of(request.node)

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..checks.catalog import CHECKS
 from ..checks.cold_start import checked_calls
 from ..checks.regression import regression
 from ..checks.scaling import checked_sizes
+from ..checks.space import Space
 from ..errors import PerfguardError, PerfguardFailure, PerfguardWarning, add_note
 from ..options import CHECK_LIMITS
 from ..results import Result
@@ -91,6 +92,20 @@ class Perfguard:
         __tracebackhide__ = True
         return self._run(Case("track", {"fn": fn}, args, self._plan.options_for("track", options)))
 
+    def tune(
+        self,
+        build: Callable[..., Any],
+        space: Mapping[str, Iterable[Any]],
+        /,
+        *args: Any,
+        chosen: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Result:
+        """Assert that no correct setting in ``space`` beats ``build(**chosen)`` by more than ``max_regret``."""
+        __tracebackhide__ = True
+        merged = self._plan.options_for("tune", options)
+        return self._run(Case("tune", {"build": build, "space": Space(space).values, "chosen": chosen}, args, merged))
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A callable may close over this fixture to reach the backend, which is all that a bundle needs.
         return SimpleNamespace, (), {"backend": self.backend if self._plan.backend else None}
@@ -126,7 +141,9 @@ class Perfguard:
         bundle, lines = record_check(self._item, plan, case, outcome, origin, note)
         result = outcome.result(bundle)
         self._results.setdefault(origin.position, result)  # a check's own result, if it has two
-        is_timed = case.check in ("track", "scaling") or case.options.measure or (outcome.limit and not origin.against)
+        is_timed = (
+            case.check in ("track", "scaling", "tune") or case.options.measure or (outcome.limit and not origin.against)
+        )
         if plan.settings.skips_timed_tests and is_timed:
             plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
         for text in outcome.warnings:

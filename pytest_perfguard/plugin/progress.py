@@ -6,8 +6,6 @@ from collections.abc import Iterator
 
 import pytest
 
-from ..wording import count, times
-
 _QUIET_SECONDS = 2.0
 _SAVE_CURSOR, _RESTORE_CURSOR, _CLEAR_RIGHT = "\x1b7", "\x1b8", "\x1b[K"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
@@ -31,10 +29,10 @@ class Progress:
                 sys.stdout.write(f"{_SAVE_CURSOR}{_NO_WRAP}{text}{_CLEAR_RIGHT}{_WRAP}{_RESTORE_CURSOR}")
                 sys.stdout.flush()
 
-    def __call__(self, seconds: float, pairs: int, estimate: float) -> None:
+    def __call__(self, state: str, seconds: float) -> None:
         if seconds >= self._next:
             self._next, self._shown = seconds + 1, True
-            self._write(f" timing for {seconds:.0f} s: {count(pairs, 'pair')}, about {times(estimate)}")
+            self._write(f" timing for {seconds:.0f} s: {state}")
 
     def close(self) -> None:
         if self._shown:

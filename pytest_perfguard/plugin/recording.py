@@ -23,7 +23,9 @@ def _store(item: pytest.Item, plan: Plan, case: Case, outcome: Outcome, origin: 
     from ..bundle.writer import write_bundle
 
     try:
-        written = write_bundle(case, outcome, origin, plan.settings.directory, plan.settings.max_bundle_size)
+        written = write_bundle(
+            outcome.replay_as or case, outcome, origin, plan.settings.directory, plan.settings.max_bundle_size
+        )
         record["bundle"] = str(written.path)
         if is_remote_worker(item.config):
             record["packed_bundle"] = packed(written.path)

@@ -34,7 +34,8 @@ class Replaying:
     def substitute(self, case: Case, position: int) -> Case:
         """The case with the saved inputs, if it is the test's check that wrote the bundle."""
         __tracebackhide__ = True
-        if position != self._manifest["position"] or case.check != self._manifest["check"]:
+        kinds = ("tune", "compare") if case.check == "tune" else (case.check,)  # tune bundles its last duel
+        if position != self._manifest["position"] or self._manifest["check"] not in kinds:
             return case
         self._was_reached = True
         args, kwargs = inputs_like(self._bundle, (case.args, case.options.kwargs))

@@ -99,6 +99,7 @@ class Summary:
         if (run := self._run) is None:
             return
         from ..report.summary import HEADER, cells, status_of
+        from ..results import ranking_lines
 
         write = terminalreporter.write_line
         terminalreporter.section("perfguard")
@@ -107,6 +108,9 @@ class Summary:
             write(header, bold=True)
             for status, line in zip(map(status_of, run.records), lines, strict=True):
                 write(line, red=status == "failed", yellow=status in ("inconclusive", "new"))
+        for record in run.records:
+            if record["ranking"]:
+                write("\n  ".join([f"settings for {record['name']}:", *ranking_lines(record["ranking"])]))
         write(run.headline(), bold=True)
         for line in run.caveats():
             write(line, **{"red" if line.startswith("FAILED") else "yellow": True})

@@ -29,6 +29,7 @@ def record_of(outcome: Outcome) -> Record:
         "by_size": outcome.by_size,
         "compiles": outcome.compiles,
         "cold_pass": outcome.cold_pass,
+        "ranking": outcome.ranking,
         "timing": None,
     }
     if timing := outcome.timing:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
+from ..results import RANKING_HEADER
 from .markup import Markup, environment_table, page, pre, table
 from .summary import HEADER, Record, Run, cells, status_of
 from .svg import PALETTE, Mark, growth_plot, interval_plot
@@ -93,6 +94,10 @@ def run_as_page(run: Run, link: Callable[[str], str]) -> str:
                 f"<h3><code>{escape(record['name'])}</code>: {record['found']}</h3>",
                 growth_plot(record["by_size"]),
             ]
+    for record in records:
+        if record["ranking"]:
+            parts.append(f"<h2>Settings for <code>{escape(record['name'])}</code>: {record['found']}</h2>")
+            parts.append(table(RANKING_HEADER, record["ranking"], "figures"))
     if grids := list(_grids(run)):
         parts += ["<h2>Parameters by backend</h2>", *grids]
     if run.records:

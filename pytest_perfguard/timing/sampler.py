@@ -5,6 +5,7 @@ import random
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..results import Verdict
 from . import betting
@@ -44,6 +45,12 @@ class Timing:
     def clears_widely(self) -> bool:
         least = _CLEAR_MARGIN * (self.limit or 0)
         return all(one / other >= least for one, other in self.pairs)
+
+
+class Race(NamedTuple):
+    ratio: float
+    first_seconds: float
+    has_workers: bool
 
 
 class Sampler:
@@ -97,6 +104,23 @@ class Sampler:
             series = Series(self._block_sizes(duration), alpha / (4 * restarts * (restarts + 1)))
             began = self._clock.now()
 
+    def race(self, most_pairs: int, expects_workers: bool) -> Race:
+        """A quick estimate with no guarantee, which ends as soon as one side is clearly slower."""
+        __tracebackhide__ = True
+        for side in (0, 1):
+            self._warm_up(side)
+        self._found_workers(expects_workers)
+        ratios, series = [self._per_call[0] / self._per_call[1]], None
+        while series is None or (len(series) < most_pairs and not _is_lopsided(ratios)):
+            if series is None or self._found_workers():
+                duration = _THREADED_BLOCK if any(self._threaded) else _BLOCK
+                # Not matched to the slower side, which would double the cost of every clear loser.
+                first, second = (max(1, round(duration / seconds)) for seconds in self._per_call)
+                series = Series((first, second), alpha=0.5)
+            self._time_pair(series)
+            ratios[1:] = series.ordered
+        return Race(series.median, statistics.median(first for first, _ in series.pairs), any(self._threaded))
+
     def _time(self, side: int, calls: int) -> Block:
         __tracebackhide__ = True
         block = self._sides[side].time_block(calls)
@@ -129,10 +153,10 @@ class Sampler:
         self._per_call = [min(both) for both in zip(seen, self._per_call, strict=True)]
         return self._block_sizes(duration) != series.calls
 
-    def _found_workers(self) -> bool:
+    def _found_workers(self, expected: bool = False) -> bool:
         """Once other threads show up, find whose they are: they may be left over from before the check."""
         wall, workers = self._recent
-        if self._looked_for_workers or wall < _WORKER_WINDOW or workers < _WORKER_SHARE * wall:
+        if self._looked_for_workers or not (expected or (wall >= _WORKER_WINDOW and workers >= _WORKER_SHARE * wall)):
             return False
         self._looked_for_workers = True
         for side in (0, 1):
@@ -228,6 +252,12 @@ class Sampler:
             threads_rested=self._threads_rest,
             budget_needed=needed,
         )
+
+
+def _is_lopsided(ratios: list[float]) -> bool:
+    """The warm-up and one pair must agree on 2x, the warm-up and two pairs on 1.5x, and so on."""
+    margin = 1 + 1 / (len(ratios) - 1)
+    return min(ratios) > margin or max(ratios) < 1 / margin
 
 
 def _pairs_for_enough(series: Series) -> int:
