@@ -12,7 +12,7 @@ TEXTS = ["The cat sat on the mat.", "Prices rose again in March.", "Hi", "How do
 
 
 @pytest.mark.perfguard(backends=["onnxruntime"], measure=True)
-@pytest.mark.parametrize(("file", "min_cosine"), [("model", None), ("model_int8", 0.95)], ids=["fp32", "int8"])
+@pytest.mark.parametrize(("file", "min_cosine"), [("model", None), ("model_quantized", 0.95)], ids=["fp32", "int8"])
 def test_minilm(perfguard, file, min_cosine):
     tokens = AutoTokenizer.from_pretrained(NAME)(TEXTS, padding=True, return_tensors="pt")
     mask = tokens["attention_mask"].numpy()[..., None].astype("float32")
