@@ -161,6 +161,50 @@ def test_outputs_that_differ_between_processes_are_no_mismatch(project):
     assert "both revisions ran the same Python code" in project.output
 
 
+def test_state_that_the_test_leaves_behind_neither_fails_nor_hides_a_change(project):
+    source = """
+    import lib, numpy as np, pytest
+
+    @pytest.fixture(scope="module")
+    def rng():
+        return np.random.default_rng(0)
+
+    @pytest.mark.parametrize("path", ["first", __file__])
+    def test_same(perfguard, rng, path):
+        weight = rng.random()
+        perfguard.track(lambda: weight)
+
+    def test_changed(perfguard, rng):
+        state = {}
+        perfguard.track(lambda: state.setdefault("fitted", 1))
+        perfguard.track(lambda: lib.work(state["fitted"]) + rng.random())
+    """
+    project.write("tests/test_it.py", source)
+    project.write_library(factor=300, more='def documented():\n    """>>> 1\n    1\n    """')
+    project.run("--perfguard-no-timing", "--doctest-modules")
+    assert [(check["verdict"], check["warnings"]) for check in project.checks] == [("pass", [])] * 3 + [("fail", [])]
+
+
+def test_a_check_that_no_helper_can_reach_is_an_error_and_not_new(project):
+    source = """
+    import os, pytest
+    @pytest.mark.parametrize("pid", [os.getpid()])
+    def test(perfguard, pid):
+        perfguard.track(int)
+    """
+    project.write("tests/test_it.py", source)
+    assert project.run() == 1
+    assert "cannot reach this check, even on today's code" in project.output
+
+
+def test_a_generated_version_file_is_carried_over(project):
+    project.write(".gitignore", "_version.py")
+    project.write("src/lib/_version.py", "")
+    project.write("tests/conftest.py", "import lib._version")
+    assert project.run("--perfguard-no-timing") == 0
+    assert project.checks[0]["verdict"] == "pass"
+
+
 def test_a_failure_that_fresh_processes_do_not_confirm_passes(project):
     source = """
     import time

@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 from helpers import command, run
 
@@ -49,6 +50,20 @@ def test_a_setting_that_raises_or_differs_is_listed_and_cannot_win(pretend):
         assert isinstance(tune(build, space, {"kind": kind}, max_regret=2).error, error)
     with pytest.raises(PerfguardError, match="no setting could run"):
         tune(build, {"kind": ["raises"]})
+
+
+def test_a_build_that_sets_threads_for_the_whole_process_is_refused():
+    import torch
+
+    before = torch.get_num_threads()
+    with pytest.raises(PerfguardError, match="changed a setting of the whole process"):
+        tune(lambda threads: torch.set_num_threads(threads) or int, {"threads": [before, before + 1]})
+    assert torch.get_num_threads() == before
+
+
+def test_arrays_as_settings():
+    one, other = np.ones(2), np.zeros(2)
+    assert tune(lambda weights: weights.sum, {"weights": [one, other]}, {"weights": other}).best["weights"] is other
 
 
 def test_luck_in_the_search_cannot_fail_a_test(pretend):

@@ -1,7 +1,7 @@
 """Global state across libraries: thread counts, settings and devices."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import threadpoolctl
@@ -26,6 +26,12 @@ def current_settings() -> dict[str, dict[str, Any]]:
     for pool in threadpoolctl.threadpool_info():
         settings["threadpools"].setdefault(pool["user_api"], pool["num_threads"])
     return {name: values for name, values in settings.items() if values}
+
+
+def settings_reader() -> Callable[[], object]:
+    """Reads the settings of what is loaded now, quickly enough to do it often."""
+    libraries, pools = imported_libraries(), threadpoolctl.ThreadpoolController().lib_controllers
+    return lambda: ([library.settings() for library in libraries], [pool.num_threads for pool in pools])
 
 
 @contextlib.contextmanager

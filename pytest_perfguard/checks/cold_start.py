@@ -81,7 +81,7 @@ def _has_compiler(side: Side, cold: _Pass, inputs: Inputs) -> bool:
     """A count of 0 means something only if a compiler that we can watch is in play."""
     if side.is_asynchronous or any(watch.compilations or watch.gave_up for watch in cold.watches):
         return True
-    return take_profile(side, inputs).mentions("torch/_dynamo", "jax")
+    return take_profile(side, inputs).mentions("torch._dynamo", "jax")
 
 
 def _warm_seconds(side: Side, calls: Sequence[Inputs], options: Options) -> float:

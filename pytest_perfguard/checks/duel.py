@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from ..backends.arrays import copy_inputs
 from ..backends.state import limit_threads
@@ -20,13 +22,19 @@ from .speed import Limit, judge_speed
 
 def judge_outputs(duel: Duel, outcome: Outcome, runtime: Runtime) -> None:
     __tracebackhide__ = True
-    check, start = duel.options.check, runtime.clock.now()
-    if check is False:
+    start = runtime.clock.now()
+    if duel.options.check is False:
         for side in duel.sides:
             side.output(outcome.inputs, keep=False)
         return
     outputs = duel.run(outcome.inputs)
-    seconds = runtime.clock.now() - start
+    is_quick = runtime.clock.now() - start < SLOWEST_TO_RERUN
+    judge_given_outputs(duel, outputs, outcome, runtime if is_quick else replace(runtime, rerun=False))
+
+
+def judge_given_outputs(duel: Duel, outputs: tuple[Any, Any], outcome: Outcome, runtime: Runtime) -> None:
+    __tracebackhide__ = True
+    check = duel.options.check
     outcome.outputs = {"reference": outputs[0], "candidate": outputs[1]}
     outcome.compared = duel.post(outputs)
     title = f"{duel.candidate.label} differs from {duel.reference.label}"
@@ -36,8 +44,7 @@ def judge_outputs(duel: Duel, outcome: Outcome, runtime: Runtime) -> None:
         return
     outcome.diff = diff = duel.diff(outcome.compared, explain=True)
     if not diff.ok:
-        rerun = runtime.rerun and seconds < SLOWEST_TO_RERUN
-        outcome.diff = with_hints(diff, find_causes(duel, outcome, diff, rerun, runtime.clock.now))
+        outcome.diff = with_hints(diff, find_causes(duel, outcome, diff, runtime.rerun, runtime.clock.now))
         outcome.fail("\n  ".join([title, *diff_lines(outcome.diff)]), "mismatch")
 
 

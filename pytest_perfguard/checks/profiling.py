@@ -3,6 +3,8 @@
 import contextlib
 import cProfile
 import marshal
+import os
+import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,10 +26,11 @@ class Profile(NamedTuple):
     stats: dict[Function, Any]  # as pstats stores them
     runs: int
 
-    def mentions(self, *folders: str) -> bool:
-        """Whether code from a folder such as ``torch/_dynamo`` ran."""
-        files = {file.replace("\\", "/") for file, _, _ in self.stats}
-        return any(f"/{folder}/" in file for file in files for folder in folders)
+    def mentions(self, *packages: str) -> bool:
+        """Whether code from a package such as ``torch._dynamo`` ran."""
+        paths = (getattr(sys.modules.get(package), "__path__", ()) for package in packages)
+        folders = tuple(folder + os.sep for path in paths for folder in path)
+        return any(file.startswith(folders) for file, _, _ in self.stats)
 
 
 def take_profile(side: Side, inputs: Inputs, seconds: float = 0) -> Profile:

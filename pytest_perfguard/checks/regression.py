@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from ..backends.state import limit_threads
+from ..errors import PerfguardError
 from ..timing.blocks import Clock
 from .case import Case, Inputs, Outcome, Runtime
-from .duel import judge_outputs, running
+from .duel import judge_given_outputs, judge_outputs, running
 from .outputs import Duel, no_rows
 from .profiling import explain_slowness
 from .side import AnySide, Side
@@ -50,20 +51,40 @@ def _judge_outputs(
     case: Case, old: AnySide, new: Side, outcome: Outcome, revisions: Revisions, runtime: Runtime
 ) -> None:
     __tracebackhide__ = True
-    duel, once = Duel(old, new, case.options, no_rows), replace(runtime, rerun=False)
+    inputs, once = outcome.inputs, replace(runtime, rerun=False)
+    duel = Duel(old, new, case.options, no_rows)
     judge_outputs(duel, outcome, once)
     if not outcome.failed:
         return
-    # The inputs are the same, but weights and the like may be drawn anew in each process.
-    control = Outcome(outcome.inputs)
-    with revisions.old(outcome.inputs, fresh=True) as again:
-        judge_outputs(Duel(old, again, case.options, no_rows), control, once)
+    # Earlier tests and calls leave state behind, such as a generator's. Only first calls in new processes are alike.
+    with revisions.old(inputs, fresh=True) as one, revisions.current(inputs) as other:
+        outputs = one.output(inputs), other.output(inputs)
+    outcome.verdict, outcome.kind, outcome.message = "pass", "pass", ""
+    judge_given_outputs(duel, outputs, outcome, once)
+    if not outcome.failed:
+        return
+    control = Outcome(inputs)
+    with revisions.old(inputs, fresh=True) as again:
+        judge_given_outputs(duel, (outputs[0], again.output(inputs)), control, once)
     if control.failed:
         outcome.verdict, outcome.kind, outcome.message, outcome.diff = "pass", "pass", "", None
         outcome.warnings.append(
             f"outputs were not compared with those of the {old.label}, which differ from one process to the next. "
             "Seed what the test builds, or pass check=False."
         )
+
+
+def _refuse_if_out_of_reach(revisions: Revisions, inputs: Inputs) -> None:
+    """A check is new only if today's code does get there in a helper. Otherwise it would stay "new" for ever."""
+    __tracebackhide__ = True
+    try:
+        with revisions.current(inputs):
+            return
+    except CannotRunThereError as error:
+        raise PerfguardError(
+            f"a helper process cannot reach this check, even on today's code: {error}. "
+            "The test must run on its own, with the same id in every process."
+        ) from None
 
 
 def regression(case: Case, revisions: Revisions, runtime: Runtime) -> Outcome:
@@ -95,6 +116,7 @@ def regression(case: Case, revisions: Revisions, runtime: Runtime) -> Outcome:
                     time((old, current), old, current)
         except CannotRunThereError as error:
             if not outcome.failed:  # a failure that could not be confirmed stands
+                _refuse_if_out_of_reach(revisions, outcome.inputs)
                 outcome.verdict, outcome.new = "inconclusive", str(error)
         if outcome.failed and outcome.timing:
             explain_slowness(new, outcome.inputs, outcome.timing.seconds[1], outcome)

@@ -17,6 +17,14 @@ Point = tuple[int, ...]  # for each name, a position in its list; the values the
 _RANDOM_FIRST = 5
 
 
+def _position(wanted: Any, values: list[Any]) -> int:
+    for position, value in enumerate(values):
+        with contextlib.suppress(ValueError, RuntimeError):  # arrays have no single answer to ==
+            if value is wanted or value == wanted:
+                return position
+    return -1
+
+
 class Space:
     def __init__(self, space: Any) -> None:
         if not isinstance(space, Mapping) or not space or not all(isinstance(name, str) for name in space):
@@ -43,14 +51,14 @@ class Space:
         for name in chosen:
             if name not in self.values:
                 raise PerfguardError(f"chosen has {name!r}, which is not in the space. {suggest(name, self.values)}")
+        point = []
         for name, values in self.values.items():
             if name not in chosen:
                 raise PerfguardError(f"chosen has no value for {name!r}. Give one of {brief(values)}.")
-            if chosen[name] not in values:
-                raise PerfguardError(
-                    f"chosen has {name}={brief(chosen[name])}, which is not in {brief(values)}. Add it."
-                )
-        return tuple(values.index(chosen[name]) for name, values in self.values.items())
+            point.append(_position(chosen[name], values))
+            if point[-1] < 0:
+                raise PerfguardError(f"chosen has {name}={brief(chosen[name])}, which is not in {brief(values)}.")
+        return tuple(point)
 
     def points(self) -> Iterator[Point]:
         return itertools.product(*(range(len(values)) for values in self.values.values()))

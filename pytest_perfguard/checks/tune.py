@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..backends.state import limit_threads
+from ..backends.state import current_settings, limit_threads, settings_reader, use_settings
 from ..errors import PerfguardError, add_note
 from ..results import labelled, ranking_lines
 from ..timing.quiet import undisturbed
@@ -26,6 +26,10 @@ _FINALISTS = 4
 _CLOSE = 1.25
 
 
+class _SharedStateError(PerfguardError):
+    """Ends the search, unlike one setting's trouble."""
+
+
 class _Search:
     """Each setting races the fastest so far. Times are chained from the first one's, so that drift cancels."""
 
@@ -36,6 +40,7 @@ class _Search:
         self._sides: dict[Point, Side] = {}  # only the finalists, as each may hold a model
         self._expected: list[object] = []
         self._has_workers = False
+        self._settings = settings_reader()
 
     def close(self) -> None:
         for side in self._sides.values():
@@ -46,13 +51,20 @@ class _Search:
 
     def build(self, point: Point) -> object:
         __tracebackhide__ = True
+        before = self._settings()
         try:
-            return self._case.callables["build"](**self._space.setting(point))
+            built = self._case.callables["build"](**self._space.setting(point))
         except PerfguardError:
             raise
         except Exception as error:
             add_note(error, f"perfguard: build({self._space.text(point)}) raised this")
             raise SideRaisedError(f"build({self._space.text(point)})", error) from None
+        if self._settings() != before:
+            raise _SharedStateError(
+                f"build({self._space.text(point)}) changed a setting of the whole process, such as a thread count, "
+                "so every side would run with the last one. Set it inside the callable that build returns."
+            )
+        return built
 
     def _objection(self, side: Side) -> str | None:
         __tracebackhide__ = True
@@ -88,7 +100,7 @@ class _Search:
                 side.start_timing(self._outcome.inputs)
                 self._race(leader, point, 1 if leader == point else _PAIRS)
         except (SideRaisedError, PerfguardError) as error:
-            if must_run:
+            if must_run or isinstance(error, _SharedStateError):
                 raise
             self.trouble[point] = f"it raised {error_line(getattr(error, 'error', error))}"
         if point in self.trouble or point not in self.seconds:
@@ -154,7 +166,7 @@ def tune(case: Case, runtime: Runtime) -> Outcome:
     chosen = None if case.callables["chosen"] is None else space.point_of(case.callables["chosen"])
     if chosen is None and options.max_regret is not None:
         raise PerfguardError("max_regret needs chosen={...}, the setting that you ship. Give it, or max_regret=None.")
-    with running(case, [], "max_regret") as outcome, limit_threads(options.threads):
+    with running(case, [], "max_regret") as outcome, use_settings(current_settings()), limit_threads(options.threads):
         with contextlib.closing(_Search(case, space, outcome, runtime)) as search:
             _search(search, space, chosen, case, runtime)
         if not search.ranked():

@@ -50,11 +50,20 @@ def export(commit: Commit, target: Path) -> None:
     for arguments in (("read-tree", commit.sha), ("checkout-index", "--all", f"--prefix={target.as_posix()}/")):
         if (done := _git(commit.top, *plain, *arguments, index=index)).returncode:
             raise PerfguardError(f"git could not export {commit.sha[:10]}: {done.stderr.strip()}")
+    # A build writes these and git ignores them, but the package does not import without.
+    for name in _git(commit.top, "ls-files", "-zoi", "--exclude-standard", "--directory").stdout.split("\0"):
+        path = target / name
+        if path.name in ("_version.py", "version.py") and path.with_name("__init__.py").exists() and not path.exists():
+            shutil.copy(commit.top / name, path)
 
 
-def _test_folder(relative: Path) -> Path | None:
-    """The nearest folder above a test file that holds tests and no source."""
-    return next((folder for folder in relative.parents if folder.name in TEST_FOLDERS), None)
+def _test_folder(top: Path, relative: Path) -> Path | None:
+    """The nearest folder above a test file that holds tests and no source, which a package's `testing` does."""
+    for folder in relative.parents:
+        is_in_package = (top / folder.parent / "__init__.py").exists()
+        if folder.name in (("test", "tests") if is_in_package else TEST_FOLDERS):
+            return folder
+    return None
 
 
 def _remove(path: Path) -> None:
@@ -66,7 +75,7 @@ def _remove(path: Path) -> None:
 def lay_over(top: Path, target: Path, test_files: Iterable[Path], ini: Path | None) -> None:
     """Put today's tests, their helpers and data, and pytest's settings in place of the old ones."""
     tests = {path.resolve().relative_to(top) for path in test_files if path.resolve().is_relative_to(top)}
-    parts = {_test_folder(test) or test for test in tests}
+    parts = {_test_folder(top, test) or test for test in tests}
     parts |= {folder / "conftest.py" for test in tests for folder in test.parents}
     parts |= {ini.resolve().relative_to(top)} if ini and ini.resolve().is_relative_to(top) else set()
     for part in sorted(parts):

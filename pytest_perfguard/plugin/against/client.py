@@ -19,6 +19,7 @@ from ...errors import PerfguardError
 from ...results import Result
 from ..settings import path_from_flag
 from .checkout import export, find_commit, lay_over
+from .helper import described
 from .process import HelperProcess, HelperSide
 
 
@@ -47,7 +48,8 @@ class Against:
         config.add_cleanup(self._cleanup.close)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._test_files.add(item.path)
+        if isinstance(item, pytest.Function):  # a doctest's file is source
+            self._test_files.add(item.path)
 
     @functools.cached_property
     def workspace(self) -> Path:
@@ -135,6 +137,7 @@ class CheckRevisions:
             staging = stack.enter_context(Staging(against.workspace / "data", sys.maxsize))
             request = {
                 "test": self._item.nodeid,
+                "described": described(self._item),
                 "file": str(against.located(self._item.path, is_old)),
                 "position": self._position,
                 "results": self._results,

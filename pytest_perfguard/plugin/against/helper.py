@@ -3,6 +3,7 @@
 Requests and replies are pickled tuples on what were its standard input and output.
 """
 
+import contextlib
 import json
 import os
 import pickle
@@ -15,6 +16,7 @@ from typing import Any, NoReturn
 import pytest
 
 from ...wording import error_line
+from ..markers import place_in_grid
 from ..settings import HELPER
 from .imports import OldImports
 
@@ -26,6 +28,13 @@ _OPTIONS_OFF = {
     **dict.fromkeys(("reruns", "timeout", "maxfail"), 0),
     "log_file": os.devnull,
 }
+
+
+def described(item: pytest.Item) -> str:
+    """The test's function, and those of its parameters that are text or paths or numbers."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    plain = [f"{name}={value}" for name, value in parameters.items() if isinstance(value, str | Path | int | float)]
+    return " ".join([place_in_grid(item)["function"], *plain])
 
 
 class Helper:
@@ -91,7 +100,7 @@ class Helper:
                     self._items.update({item.nodeid: item for item in session.perform_collect([self._request["file"]])})
                 except pytest.UsageError as error:
                     self._trouble = self._trouble or str(error)
-            if item := self._items.get(test):
+            if item := self._items.get(test) or self._same_but_for_paths():
                 # With the session as the next item, only session fixtures stay up.
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=session)
             if self._request:
@@ -104,11 +113,24 @@ class Helper:
         session.config.pluginmanager.getplugin("runner").pytest_sessionfinish(session)
         os._exit(0)
 
+    def _same_but_for_paths(self) -> pytest.Item | None:
+        """A parameter may hold a path, which is another one here, and so is the id."""
+        wanted = self._request["described"]
+        if not self._imports or self._setup["top"] not in wanted:
+            return None
+        wanted = wanted.replace(self._setup["top"], self._setup["old"])
+        found = [item for item in self._items.values() if described(item) == wanted]
+        return found[0] if len(found) == 1 else None
+
     def meet(self, case: Any, position: int) -> Any:
         """Called for each of the test's checks. Earlier ones return what they gave in the user's run."""
         if position < self._request.get("position", 0):
+            from ...checks.case import Runtime
+            from ...checks.catalog import CHECKS
             from ...results import Result
 
+            with contextlib.suppress(Exception):  # run for its effects, such as fitting a model
+                CHECKS[case.check](case, Runtime(timing=False, rerun=False))
             return self._request["results"].get(position) or Result("fail")
         if self._request:
             self._serve(case)
