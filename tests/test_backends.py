@@ -61,8 +61,8 @@ class QueueBackend(Backend):
 def test_a_device_is_waited_for_and_transfers_count_only_when_asked(transfers, least):
     backend = QueueBackend()
     loaded = backend.load(functools.partial(backend.launch, 0.002))
-    outcome = compare(lambda x: (spin(1e-4), x)[1], loaded, X, max_slowdown=2, transfers=transfers, budget=0.5)
-    assert outcome.kind == "speed"
+    outcome = compare(lambda x: (spin(1e-4), x)[1], loaded, X, measure=True, transfers=transfers, budget=0.5)
+    assert outcome.timing.ratio < 0.5
     assert min(candidate for _, candidate in outcome.timing.pairs) >= least
     assert (backend.uploads > 2) == transfers
     assert transfers or outcome.timing.seconds[1] < 0.02

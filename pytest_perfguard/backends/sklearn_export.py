@@ -53,9 +53,11 @@ def _convert(estimator: Any, method: str, sample: Any) -> Any:
     final, options = _end_step(estimator, -1), {}
     estimator = getattr(estimator, "best_estimator_", estimator)
     if is_classifier(final):
-        if hasattr(final, "predict_proba"):  # some converters of the others refuse the option
+        # Each converter refuses the options that it has no use for; with none, a pipeline adds zipmap itself.
+        if hasattr(final, "predict_proba"):
             options["zipmap"] = False
-        options["raw_scores"] = method == "decision_function"
+        if method == "decision_function" or not options:
+            options["raw_scores"] = method == "decision_function"
     if method == "score_samples":
         options["score_samples"] = True
     is_text = isinstance(sample, np.ndarray) and sample.dtype.hasobject
