@@ -48,6 +48,11 @@ def times(ratio: float) -> str:
     return f"{_three_digits(ratio)}x"
 
 
+def confidence(alpha: float) -> str:
+    """Of an interval with ``alpha`` at each end."""
+    return f"{100 * (1 - 2 * alpha):.6g}%"
+
+
 def size_in_bytes(size: float) -> str:
     for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if size >= factor:

@@ -46,8 +46,7 @@ def _one_pass(side: Side, calls: Sequence[Inputs]) -> _Pass:
         # Converting an input may compile too, so that comes first.
         with side.ready(inputs) as run, watching() as watch:
             block = undisturbed(functools.partial(time_work, run, 1, ()))
-        is_local = block.only_computed and not (side.is_asynchronous or side.runner.on_device)
-        seconds += min(block.cpu, block.wall) if is_local and block.preempted else block.wall
+        seconds += block.own_seconds if side.is_local else block.wall
         watches.append(watch)
     return _Pass(seconds, watches)
 

@@ -11,7 +11,7 @@ from ..backends.state import limit_threads
 from ..errors import PerfguardError
 from ..options import Options
 from ..results import labelled
-from ..wording import brief, count, duration, table
+from ..wording import brief, confidence, count, duration, table
 from .case import Case, Inputs, Outcome, Runtime
 from .duel import running
 from .profiling import explain_slowness
@@ -109,7 +109,7 @@ def _measure(sides: dict[float, _AtSize], options: Options, outcome: Outcome, ru
     outcome.found = f"exponent {exponent:.2f} ({interval})"
     lines = [
         f"time grows as size ** {exponent:.2f}" + (f", {outcome.limit} allowed" if outcome.limit else ""),
-        f"from size {middle:,} to {largest:,}; {100 * (1 - 2 * options.alpha):.6g}% interval {interval}; "
+        f"from size {middle:,} to {largest:,}; {confidence(options.alpha)} interval {interval}; "
         f"{count(len(timing.pairs), 'pair')} in {duration(timing.elapsed)}",
         *table([["size", "time"], *([f"{size:,}", duration(time)] for size, time in outcome.by_size)]),
     ]

@@ -131,6 +131,11 @@ class Side:
         """Whether each result has to be waited for, as jax's do."""
         return self._wait is not None
 
+    @property
+    def is_local(self) -> bool:
+        """Whether nothing works for it while its thread waits for a core."""
+        return not (self.is_asynchronous or self.runner.on_device)
+
     @contextlib.contextmanager
     def ready(self, inputs: Inputs) -> Iterator[Callable[[], object]]:
         """One run on a copy of ``inputs``, with nothing left in it but the calls and the waiting."""
@@ -235,5 +240,6 @@ class Side:
                     parts.append(self._time(fresh, 1, number))
         gc.collect(0)  # automatic collection is off, and cycles may hold large arrays
         _, walls, cpus, workers, only_computed, preempted = zip(*parts, strict=True)
-        is_local = all(only_computed) and not (self._wait or self.runner.on_device)
-        return Block(calls, math.fsum(walls), sum(cpus), sum(workers), is_local, any(preempted))
+        return Block(
+            calls, math.fsum(walls), sum(cpus), sum(workers), all(only_computed) and self.is_local, any(preempted)
+        )

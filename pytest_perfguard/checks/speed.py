@@ -13,7 +13,7 @@ from ..timing.quiet import undisturbed
 from ..timing.sampler import Sampler, Timing
 from ..timing.series import Series
 from ..timing.turns import own_turn
-from ..wording import count, duration, round_up, times
+from ..wording import confidence, count, duration, round_up, times
 from .case import Inputs, Outcome, Runtime
 from .side import AnySide, Side
 
@@ -52,7 +52,7 @@ def _ratio(number: float, limit: float | None) -> str:
 def interval_text(timing: Timing) -> str:
     low, high = timing.interval
     if math.isfinite(high):
-        return f"{100 * (1 - 2 * timing.alpha):.6g}% interval {times(low)} to {times(high)}"
+        return f"{confidence(timing.alpha)} interval {times(low)} to {times(high)}"
     ratios = [one / other for one, other in timing.pairs]
     return f"too few pairs for an interval, which ranged from {times(min(ratios))} to {times(max(ratios))}"
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..backends.arrays import Array
 from .chunks import row_chunks
+from .tolerance import widened
 
 
 class Cosines(NamedTuple):
@@ -16,7 +17,7 @@ class Cosines(NamedTuple):
 
 
 def _unit_rows(block: Array) -> Array:
-    rows = block.astype(np.complex128 if block.dtype.kind == "c" else np.float64)
+    rows = widened(block)
     rows[~np.isfinite(rows)] = 0  # their places are checked apart
     largest = np.abs(rows).max(axis=-1, keepdims=True)
     rows /= np.where(largest > 0, largest, 1)  # squares would overflow or vanish

@@ -10,7 +10,7 @@ from ..backends.arrays import Array
 from ..wording import count, some
 from .chunks import chunks
 from .scan import Scan, scan_arrays
-from .tolerance import Given, Tolerance, is_float, precision_of, sample, tolerance_for
+from .tolerance import Given, Tolerance, is_float, precision_of, sample, tolerance_for, widened
 
 _MOST_TO_SORT = 1_000_000
 _FEWEST_FOR_PATTERN = 3
@@ -51,12 +51,8 @@ def _transposition(reference: Array, candidate: Array, tolerance: Tolerance) -> 
     return None
 
 
-def _wide(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
-
-
 def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance) -> str | None:
-    one, other = _wide(sample(reference)), _wide(sample(candidate))
+    one, other = widened(sample(reference)), widened(sample(candidate))
     finite = np.isfinite(one) & np.isfinite(other)
     one, other = one[finite], other[finite]
     if not one.size:
@@ -76,7 +72,7 @@ def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance) 
     residual, gap = min(residuals), float(np.abs(other - one).max())
     loose = replace(tolerance, atol=max(float(np.min(tolerance.atol)), 1e-6 * gap))
     if residual < 0.05 * gap and all(
-        scan_arrays(wanted, undo(_wide(got)), loose).ok for _, (wanted, got) in chunks(reference, candidate)
+        scan_arrays(wanted, undo(widened(got)), loose).ok for _, (wanted, got) in chunks(reference, candidate)
     ):
         return f"the candidate is the reference {how}, throughout"
     return None
@@ -85,7 +81,7 @@ def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance) 
 def _reordering(reference: Array, candidate: Array, tolerance: Tolerance) -> str | None:
     if not 1 < reference.size <= _MOST_TO_SORT:
         return None
-    one, other = (np.sort(_wide(array) if is_float(array.dtype) else array, None) for array in (reference, candidate))
+    one, other = (np.sort(widened(array) if is_float(array.dtype) else array, None) for array in (reference, candidate))
     if scan_arrays(one, other, replace(tolerance, atol=float(np.min(tolerance.atol)))).ok:
         return "the candidate has the same values in another order"
     return None

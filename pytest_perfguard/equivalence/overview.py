@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backends.arrays import Array
 from .chunks import CHUNK
-from .tolerance import Tolerance, spread
+from .tolerance import Tolerance, spread, widened
 
 _MAP_ROWS, _MAP_COLUMNS = 48, 64
 _MOST_RANKED = 100_000
@@ -23,8 +23,7 @@ class Overview(NamedTuple):
 
 
 def _multiples(reference: Array, candidate: Array, atol: Array, rtol: float) -> Array:
-    wide = np.complex128 if "c" in (reference.dtype.kind, candidate.dtype.kind) else np.float64
-    one, other = reference.astype(wide), candidate.astype(wide)
+    one, other = widened(reference), widened(candidate)
     multiples = np.abs(other - one) / (atol + rtol * np.abs(one))
     is_same = (reference == candidate) | (np.isnan(one) & np.isnan(other))
     return np.where(is_same, 0.0, np.where(np.isnan(multiples), np.inf, multiples))

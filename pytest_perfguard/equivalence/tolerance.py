@@ -68,10 +68,15 @@ def precision_of(dtype: np.dtype[Any]) -> Precision:
     return Precision(dtype.name, 4 * eps, 16 * eps, eps / 8, eps, smallest)
 
 
+def widened(array: Array) -> Array:
+    """A copy in float64, or complex128."""
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
 def magnitudes(array: Array) -> Array:
     """In float64, with 0 for NaN and infinities."""
     with np.errstate(all="ignore"):
-        values = np.abs(array.astype(np.complex128 if array.dtype.kind == "c" else np.float64))
+        values = np.abs(widened(array))
     return np.where(np.isfinite(values), values, 0.0)
 
 

@@ -17,6 +17,11 @@ class Block(NamedTuple):
     only_computed: bool = False  # known not to have slept, or waited for a thread or a device
     preempted: bool = False
 
+    @property
+    def own_seconds(self) -> float:
+        """Without the time spent waiting for a core, where that can be told."""
+        return min(self.cpu, self.wall) if self.only_computed and self.preempted else self.wall
+
 
 class Timed(Protocol):
     def time_block(self, calls: int) -> Block: ...

@@ -30,8 +30,7 @@ class Series:
         # Time spent waiting for a core belongs to a neighbour. It is left out for both sides or neither.
         discount = first.only_computed and second.only_computed
         one, other = (
-            max(min(block.cpu, block.wall) if discount and block.preempted else block.wall, _SHORTEST) / block.calls
-            for block in (first, second)
+            max(block.own_seconds if discount else block.wall, _SHORTEST) / block.calls for block in (first, second)
         )
         self.blocks.append((first, second))
         self.pairs.append((one, other))
