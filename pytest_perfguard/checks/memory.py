@@ -40,7 +40,7 @@ def _peak(side: Side, inputs: Inputs) -> int:
     if unseen:
         raise PerfguardError(
             f"max_memory_ratio cannot be checked: the {side.label} uses {unseen[0]}, whose allocations cannot be "
-            f"seen. Switch it off here, as in max_memory_ratio={{{unseen[0]!r}: None, 'default': 1.5}}."
+            "seen. Switch it off for this check, or for this backend, with max_memory_ratio=None."
         )
     total = 0
     # One run for each allocator, as one's bookkeeping would count as another's memory.
