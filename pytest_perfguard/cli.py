@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from .backends import registry
+from .backends.names import all_names
 from .errors import PerfguardError
 from .version import __version__
 from .wording import table
@@ -42,7 +43,7 @@ def _show(arguments: argparse.Namespace) -> int:
 
 def _backends(_: argparse.Namespace) -> int:
     rows = [["backend", "available", "why not"]]
-    for name in registry.all_names():
+    for name in all_names():
         reason = registry.why_unavailable(name)
         rows.append([name, "no" if reason else "yes", reason or ""])
     _print("\n".join(table(rows)))

@@ -1,4 +1,4 @@
-"""What a check hands back."""
+"""What a check hands back. Stored bundles hold pickles of these, so a new field needs a default."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -34,6 +34,7 @@ class OutputDiff:
     share_of_range: float = math.inf  # max_abs against the reference's large values
     worst_row: int | None = None
     informative: bool = True  # false where agreement shows nothing, as for two Nones
+    dtypes: tuple[str, ...] = ()  # the distinct ones that ``dtype`` shows
 
     @property
     def ok(self) -> bool:

@@ -19,9 +19,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from pytest_perfguard import Backend, PerfguardError
-from pytest_perfguard.backends import onnxruntime_backend, registry, torch_export
-from pytest_perfguard.backends.onnx_model import OnnxModel
+from pytest_perfguard.backends import registry
+from pytest_perfguard.backends.onnx.model import OnnxModel
+from pytest_perfguard.backends.onnxruntime import backend as onnxruntime_backend
+from pytest_perfguard.backends.onnxruntime.engine import bound_call
 from pytest_perfguard.backends.state import current_settings
+from pytest_perfguard.backends.torch import export as torch_export
 from pytest_perfguard.checks.side import Side
 from pytest_perfguard.cli import main
 from pytest_perfguard.options import Options
@@ -121,7 +124,7 @@ def test_a_silent_fall_back_to_the_cpu_is_an_error(cpu_only_sessions, monkeypatc
 
 def test_io_binding_gives_the_same_outputs_on_every_run():
     session = onnxruntime.InferenceSession(matmul_model(np.eye(4, dtype=np.float32)).SerializeToString())
-    call = onnxruntime_backend.bound_call(session, {"x": X.copy()}, ["y"], "cpu")
+    call = bound_call(session, {"x": X.copy()}, ["y"], "cpu")
     assert np.array_equal([call.run(), call.run()], [[X], [X]])
 
 

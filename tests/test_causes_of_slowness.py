@@ -137,7 +137,7 @@ def test_memory_of_python_objects_tiny_calls_and_loops():
 
 
 def test_cupys_hook_follows_the_peak():
-    from pytest_perfguard.backends.cupy_library import PeakHook
+    from pytest_perfguard.backends.cupy.library import PeakHook
 
     hook = PeakHook()
     for method, size in ((hook.malloc_postprocess, 512), (hook.malloc_postprocess, 1024), (hook.free_postprocess, 512)):

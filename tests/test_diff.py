@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pytest_perfguard import PerfguardError, diff
+from pytest_perfguard.arrays.nested import Outputs
 from pytest_perfguard.results import outputs_of
-from pytest_perfguard.values import Outputs
 
 NAN, INF = math.nan, math.inf
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]

@@ -1,50 +1,17 @@
 """The backend protocol, and the callable that ``load`` returns."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from ..arrays.host import leaf_to_host, to_host
+from ..arrays.nested import map_leaves, unwrap_single
 from ..errors import PerfguardError, UnsupportedModelError
-from ..values import map_leaves, unwrap_single
 from ..wording import brief
-from . import registry
-from .arrays import is_array, leaf_to_host, to_host
-from .libraries import is_instance
-from .onnx_model import OnnxModel
+from .conversion import convert_arrays, with_transfers
+from .models import FUNCTION, ONNX_MODEL, ModelKind, classify
+from .names import CUDA_BACKENDS, split_names
 from .runners import Binder, Call, Runner, Setup, picking, unchanged
-
-FUNCTION = "a Python function"
-TORCH_MODULE = "a torch module"
-ONNX_MODEL = "an ONNX model"
-SKLEARN_METHOD = "a scikit-learn method"
-_RUNS_ON = {
-    FUNCTION: "numpy, torch, jax, cupy, torch-cuda",
-    TORCH_MODULE: "numpy, torch, onnxruntime, torch-cuda, onnxruntime-cuda",
-    ONNX_MODEL: "numpy, onnxruntime, onnxruntime-cuda",
-    SKLEARN_METHOD: "numpy, onnxruntime, onnxruntime-cuda",
-}
-
-
-def _classify(model: Any) -> tuple[str, Any]:
-    if isinstance(model, OnnxModel):
-        return ONNX_MODEL, model
-    if isinstance(model, str | os.PathLike | bytes) or is_instance(model, "onnx", "ModelProto"):
-        return ONNX_MODEL, OnnxModel.read(model)
-    if is_instance(model, "torch.nn", "Module"):
-        return TORCH_MODULE, model
-    if is_instance(getattr(model, "__self__", None), "sklearn.base", "BaseEstimator"):
-        return SKLEARN_METHOD, model
-    if callable(model):
-        return FUNCTION, model
-    fix = "Give a function, a torch module, an ONNX path, bytes or ModelProto, or a scikit-learn method."
-    if is_instance(model, "sklearn.base", "BaseEstimator"):
-        fix = "Give one of its methods, as in load(model.predict)."
-    elif is_instance(model, "onnxruntime", "InferenceSession"):
-        fix = "Give the model's path or bytes, or pass the session straight to the check."
-    raise PerfguardError(f"load() cannot take {brief(model)}. {fix}")
 
 
 class Backend:
@@ -85,14 +52,14 @@ class Backend:
             raise PerfguardError(f"outputs={brief(outputs)} must be a list of names or positions, such as [0].")
         if implementations:
             model = self._choose(implementations)
-        kind, model = _classify(model)
+        kind, model = classify(model)
         runner = self._runner(kind, model, outputs)
         if runner is None and implementations and kind != ONNX_MODEL and not self.xp:
             runner = FunctionRunner(model, self, outputs)  # written for this very backend
         if runner is None:
             raise UnsupportedModelError(
                 self.name,
-                f"{self.name} cannot run {kind}, which runs on: {_RUNS_ON[kind]}. "
+                f"{self.name} cannot run {kind.description}, which runs on: {kind.runs_on}. "
                 "List only those in backends=[...], or give each its own: load(numpy=f, onnxruntime='m.onnx').",
             )
         runner.backend_name = self.name
@@ -102,8 +69,8 @@ class Backend:
         return f"<backend {self.name}>"
 
     def _choose(self, implementations: Mapping[str, Any]) -> Any:
-        given = {registry.split_names(key, "in load()")[0]: model for key, model in implementations.items()}
-        shared = ("cuda", self.name.removesuffix("-cuda")) if self.name in registry.CUDA else ()
+        given = {split_names(key, "in load()")[0]: model for key, model in implementations.items()}
+        shared = ("cuda", self.name.removesuffix("-cuda")) if self.name in CUDA_BACKENDS else ()
         for name in (self.name, *shared):
             if name in given:
                 return given[name]
@@ -113,7 +80,7 @@ class Backend:
             "Add one, or list only those in backends=[...].",
         )
 
-    def _runner(self, kind: str, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+    def _runner(self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
         return FunctionRunner(model, self, outputs) if kind == FUNCTION and self.xp else None
 
     def _scope(self, inputs: Any) -> Callable[[], AbstractContextManager[object]]:
@@ -122,26 +89,6 @@ class Backend:
 
     def _synchronizer(self) -> Callable[[], object] | None:
         return None if type(self).synchronize is Backend.synchronize else self.synchronize
-
-
-def convert_arrays(asarray: Callable[[Any], Any], value: Any) -> Any:
-    """Apply ``asarray`` to each numeric dense array in ``value``."""
-
-    def convert(leaf: Any) -> Any:
-        if not is_array(leaf) or hasattr(leaf, "iloc") or hasattr(leaf, "tocsr"):
-            return leaf
-        return leaf if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMm" else asarray(leaf)
-
-    return map_leaves(convert, value)
-
-
-def with_transfers(fn: Callable[..., Any], asarray: Callable[[Any], Any], to_numpy: Callable[[Any], Any]) -> Any:
-    """``fn`` from host values to host values."""
-
-    def round_trip(*args: Any, **kwargs: Any) -> Any:
-        return map_leaves(to_numpy, fn(*convert_arrays(asarray, args), **convert_arrays(asarray, kwargs)))
-
-    return round_trip
 
 
 class FunctionRunner(Runner):
@@ -207,27 +154,12 @@ class Loaded:
         return f"<{brief(self._runner.model)} on {self._backend.name}>"
 
 
-def parts_of(loaded: Loaded) -> tuple[Backend, Runner, Sequence[str | int] | None]:
-    return loaded._backend, loaded._runner, loaded._outputs
+class LoadedParts(NamedTuple):
+    backend: Backend
+    runner: Runner
+    outputs: Sequence[str | int] | None
 
 
-def runner_for(side: Any, role: str) -> Runner:
-    """The runner for whatever a check was given as a side."""
-    if isinstance(side, Loaded):
-        return side._runner
-    if is_instance(side, "torch.nn", "Module"):
-        from .torch_module import ModuleRunner
-
-        return ModuleRunner(side)
-    if is_instance(side, "onnxruntime", "InferenceSession"):
-        from .onnxruntime_backend import BareSessionRunner
-
-        return BareSessionRunner(side)
-    if callable(side):
-        return Runner(side)
-    fix = "Pass the function itself and then its arguments, as in compare(f, g, x), not f(x)."
-    if isinstance(side, str | os.PathLike | bytes) or is_instance(side, "onnx", "ModelProto"):
-        fix = "For an ONNX model, pass perfguard_backend.load(model) or an InferenceSession."
-    elif is_instance(side, "sklearn.base", "BaseEstimator"):
-        fix = "Pass one of its methods, such as model.predict."
-    raise PerfguardError(f"the {role} is not callable: got {type(side).__name__} {brief(side, 40)}. {fix}")
+def parts_of(loaded: Loaded) -> LoadedParts:
+    """A function and not attributes, since users hold ``Loaded`` objects and must not come to rely on these."""
+    return LoadedParts(loaded._backend, loaded._runner, loaded._outputs)

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from ..arrays.nested import Outputs, split
 from ..errors import PerfguardError
-from ..values import Outputs, split
 from ..wording import suggest
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import threadpoolctl
 
-from .libraries import imported_libraries
+from ..arrays.libraries import imported_libraries
 
 
 @contextlib.contextmanager

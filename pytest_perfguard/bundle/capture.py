@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..backends.base import Loaded, parts_of
-from ..backends.libraries import is_instance
-from ..backends.onnx_model import OnnxModel
+from ..backends.models import is_session
+from ..backends.onnx.model import OnnxModel
 from ..errors import NotCapturedError
 from ..wording import error_line
 from .encoding import Encoder
@@ -84,7 +84,7 @@ class Contents:
         if id(value) not in self._models:
             model, more = value, {}
             if not isinstance(value, OnnxModel):
-                from ..backends.onnxruntime_sessions import describe_session
+                from ..backends.onnxruntime.sessions import describe_session
 
                 model, more["session"] = describe_session(value)
                 self.libraries.add("onnxruntime")
@@ -98,7 +98,7 @@ class Contents:
             f"{name}=" if name in ("post", "check", "loop") else name if name in ("fn", "make_args") else f"the {name}"
         )
         with self.trying(what, needed=True):
-            if is_instance(value, "onnxruntime", "InferenceSession"):
+            if is_session(value):
                 return self._describe_model(value)
             if isinstance(value, Loaded):
                 backend, runner, outputs = parts_of(value)

@@ -4,10 +4,11 @@ Compiled afresh at replay, it needs neither the same Python version nor pytest's
 """
 
 import ast
-import functools
 import warnings
 from collections.abc import Iterator
 from types import CodeType
+
+from ..caches import cached
 
 Address = tuple[str, int, int]  # name, first line, and which of those that share both
 
@@ -19,7 +20,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-@functools.lru_cache(maxsize=16)
+@cached(maxsize=16)
 def _compiled(source: bytes, file: str) -> list[CodeType]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import Array, with_strides
-from ..backends.libraries import library_named
+from ..arrays.copies import with_strides
+from ..arrays.libraries import Array, library_named
+from ..arrays.nested import Node, Outputs, rebuild
 from ..errors import BundleError, PerfguardError
-from ..values import Node, Outputs, rebuild
 from .forms import ARGUMENT_FORMS, TEXT_FORMS
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")

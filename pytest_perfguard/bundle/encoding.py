@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import Array, has_plain_memory
-from ..backends.libraries import library_of
+from ..arrays.copies import has_plain_memory
+from ..arrays.libraries import Array, library_of
+from ..arrays.nested import Node, Outputs, check_depth, rebuild, split
 from ..errors import NotCapturedError
-from ..values import Node, Outputs, check_depth, rebuild, split
 from .forms import ARGUMENT_FORMS, TEXT_FORMS, class_name
 from .staging import Staging
 

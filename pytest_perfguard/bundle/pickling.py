@@ -15,13 +15,15 @@ from typing import Any
 
 import cloudpickle
 
+from ..arrays.libraries import imported_libraries
+from ..arrays.nested import SCALARS
 from ..backends.base import Backend, Loaded, parts_of
-from ..backends.libraries import imported_libraries, is_instance
-from ..backends.onnx_model import OnnxModel
+from ..backends.models import is_session
+from ..backends.onnx.model import OnnxModel
 from ..backends.registry import library_behind
 from ..errors import NotCapturedError
-from ..values import SCALARS
 from .code_objects import address_of, syntax_of
+from .our_objects import is_our_module, lasting_name
 from .project import file_of, imports_in, is_test_module
 
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -119,6 +121,10 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
             return self._code_id(value)
         if _is_for_pytest_alone(value):
             return ("nothing",)
+        if isinstance(value, type | FunctionType) and (name := lasting_name(value)):
+            return "ours", name
+        if isinstance(value, ModuleType) and is_our_module(value.__name__):
+            return ("package",)
         if isinstance(value, Path):
             self.paths.add(value)
         if isinstance(value, Backend):
@@ -130,7 +136,7 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
             backend, runner, outputs = parts_of(value)
             self.modules.update(runner.requires)
             return "loaded", backend, runner.model, outputs
-        if isinstance(value, OnnxModel) or is_instance(value, "onnxruntime", "InferenceSession"):
+        if isinstance(value, OnnxModel) or is_session(value):
             return "model", self._describe(value)
         return None
 

@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import functools
 import importlib.machinery
 import importlib.metadata
 import importlib.util
@@ -15,12 +14,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..caches import cached
 from .layout import is_inside
+from .our_objects import PACKAGE
 
-_OUR_PACKAGE = __name__.partition(".")[0]
 
-
-@functools.cache
+@cached()
 def _distributions() -> dict[str, list[str]]:
     """By top-level module. On Python 3.10, importlib's own mapping leaves out numpy and many others."""
     found: dict[str, list[str]] = {}
@@ -32,13 +31,13 @@ def _distributions() -> dict[str, list[str]]:
     return found
 
 
-@functools.cache
+@cached()
 def distributions_of(module: str) -> list[importlib.metadata.Distribution]:
     names = _distributions().get(module.partition(".")[0], []) if module else []
     return [importlib.metadata.distribution(name) for name in dict.fromkeys(names) if name]
 
 
-@functools.cache
+@cached()
 def _is_installed_from_source(top: str) -> bool:
     """A pure-Python package from a folder or a repository, as tox installs it, is on no index."""
     for distribution in distributions_of(top):
@@ -50,7 +49,7 @@ def _is_installed_from_source(top: str) -> bool:
 
 def is_project_file(file: str | None, module: str = "") -> bool:
     top = module.partition(".")[0]
-    if not file or top == _OUR_PACKAGE or not Path(file).is_file():
+    if not file or top == PACKAGE or not Path(file).is_file():
         return False
     path = Path(file)
     if {"site-packages", "dist-packages"} & set(path.parts):
@@ -130,7 +129,7 @@ def needed_files(modules: Iterable[str]) -> tuple[dict[str, Path], set[str]]:
     while pending:
         name = pending.pop()
         top = name.partition(".")[0]
-        if name in seen or top in (_OUR_PACKAGE, "__main__", "") or not (found := _locate(name)):
+        if name in seen or top in (PACKAGE, "__main__", "") or not (found := _locate(name)):
             continue
         seen.add(name)
         file, folders = found

@@ -12,7 +12,7 @@ from ..checks.case import Case, Outcome, Runtime
 from ..checks.catalog import CHECKS
 from ..checks.outputs import given_tolerances
 from ..equivalence.api import judge
-from ..equivalence.tolerance import Given
+from ..equivalence.tolerance import GivenTolerances
 from ..errors import BundleError, PerfguardError
 from ..report.tracebacks import user_traceback
 from ..results import diff_lines, difference_text
@@ -60,7 +60,7 @@ def _against_saved(bundle: Bundle, case: Case, outcome: Outcome) -> Iterator[str
     saved = bundle.read("outputs") or {}
     for (role, output), label in zip(outcome.outputs.items(), outcome.labels, strict=False):
         try:
-            exact = judge(saved[role], output, Given(0.0, 0.0), explain=False)
+            exact = judge(saved[role], output, GivenTolerances(0.0, 0.0), explain=False)
             is_close = judge(saved[role], output, given_tolerances(case.options), explain=False).ok
             gap = f" (max abs diff {difference_text(exact.max_abs)})" if exact.max_abs else ""
             how = "equals" if exact.ok else "is within tolerance of" if is_close else "DIFFERS from"

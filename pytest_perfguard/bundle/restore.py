@@ -1,21 +1,24 @@
 """Turn a bundle back into a case."""
 
+import functools
 import pickle
 import platform
 import posixpath
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any
 
+from ..arrays.nested import split
 from ..backends import registry
-from ..backends.onnx_model import OnnxModel
+from ..backends.onnx.model import OnnxModel
 from ..checks.case import Case, Inputs
 from ..errors import BundleError
 from ..options import Options, checked_value
-from ..values import split
 from .code_objects import code_at
 from .decoding import Lookup
 from .forms import class_name
 from .layout import MANIFEST, PICKLE, is_inside
+from .our_objects import PACKAGE, import_stored_module, our_object, was_in_0_2_0
 from .reader import Bundle, refusing
 
 # Other providers have options that name files and libraries.
@@ -40,7 +43,7 @@ def _model(bundle: Bundle, entry: Mapping[str, Any]) -> Any:
                 raise BundleError(f"{name} keeps weights in {location!r}, which points outside the bundle.")
             bundle.file(posixpath.normpath(posixpath.join(posixpath.dirname(name), location)))
         if "session" in entry:
-            from ..backends.onnxruntime_sessions import build_session
+            from ..backends.onnxruntime.sessions import build_session
 
             return build_session(model, entry["session"])
     return registry.get_backend(entry["backend"]).load(model, outputs=entry["outputs"]) if "backend" in entry else model
@@ -52,11 +55,23 @@ class _Unpickler(pickle.Unpickler):
         self._bundle = bundle
         self._models: dict[str, Any] = {}
 
+    def find_class(self, module: str, name: str) -> Any:
+        if was_in_0_2_0(module, name):
+            first, *attributes = name.split(".")
+            return functools.reduce(getattr, attributes, our_object(first))
+        if (module.partition(".")[0], name) == ("cloudpickle", "subimport"):
+            return import_stored_module
+        return super().find_class(module, name)
+
     def persistent_load(self, pid: Any) -> Any:
         match pid:
             case ("code", name, address):
                 path = self._bundle.file(name)
                 return code_at(path.read_bytes(), str(path), address)
+            case ("ours", name):
+                return our_object(name)
+            case ("package",):
+                return import_module(PACKAGE)
             case ("backend", name):
                 return registry.get_backend(name)
             case ("loaded", backend, model, outputs):

@@ -1,6 +1,5 @@
 """Write the bundle for a failed case."""
 
-import functools
 import io
 import json
 import os
@@ -13,6 +12,7 @@ import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..caches import cached
 from ..checks.case import Case, Inputs, Outcome
 from ..options import PLAIN_OPTIONS
 from ..report.failure_page import failure_page
@@ -81,7 +81,7 @@ def _omissions(manifest: dict[str, Any]) -> list[str]:
     return [labelled("bundle", f"not captured: {each['what']} ({each['why']})") for each in manifest["not_captured"]]
 
 
-@functools.cache
+@cached()
 def _core() -> bytes:
     """This package without the plugin, so that repro.py judges as the test did."""
     buffer = io.BytesIO()

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import is_array, take_rows
+from ..arrays.host import is_array
+from ..arrays.nested import Node, map_leaves, rebuild, split
+from ..arrays.rows import join_rows, take_rows
 from ..errors import PerfguardError
-from ..values import Node, map_leaves, rebuild, split
 from ..wording import brief, count
 from .case import Inputs
 
@@ -144,30 +145,10 @@ def join(outputs: list[Any], like: Any, axis: int, stack: bool, is_nested: bool 
     if is_nested and _is_constant(outputs, like):
         return first
     try:
-        return _join_leaves(outputs, axis if stack else _axis_of(first, like, len(outputs), axis), stack)
+        return join_rows(outputs, axis if stack else _axis_of(first, like, len(outputs), axis), stack)
     except np.exceptions.AxisError:
         raise PerfguardError(
             f"an output has shape {np.shape(first)}, and so no axis {axis}. Correct out_axis."
         ) from None
     except ValueError:
         return outputs
-
-
-def _join_leaves(outputs: list[Any], axis: int, stack: bool) -> Any:
-    first = outputs[0]
-    if hasattr(first, "tocsr"):
-        import scipy.sparse
-
-        return (scipy.sparse.vstack if axis in (0, -2) else scipy.sparse.hstack)(
-            [each.reshape(1, -1) if each.ndim == 1 else each for each in outputs]
-        )
-    if hasattr(first, "iloc"):
-        import pandas
-
-        return pandas.DataFrame(outputs) if stack else pandas.concat(outputs, axis=axis)
-    if not all(isinstance(each, np.ndarray | np.generic) for each in outputs):
-        return outputs
-    library: Any = np.ma if any(np.ma.isMaskedArray(each) for each in outputs) else np
-    if not first.ndim:
-        return library.stack(outputs)
-    return (library.stack if stack else library.concatenate)(outputs, axis=axis)

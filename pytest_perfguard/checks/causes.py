@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import take_rows
-from ..backends.libraries import imported_libraries
+from ..arrays.libraries import imported_libraries
+from ..arrays.nested import map_leaves
+from ..arrays.rows import take_rows
 from ..results import Diff, outputs_of
-from ..values import map_leaves
 from ..wording import count, some
 from .batching import Batch
 from .case import Inputs, Outcome

@@ -5,7 +5,10 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..backends.compilers import Watch, watching
+from ..arrays.host import dtype_name
+from ..arrays.nested import map_leaves
+from ..backends.compilation import CompilerActivity
+from ..backends.compilers import watching
 from ..backends.state import limit_threads
 from ..errors import PerfguardError
 from ..options import Options
@@ -13,7 +16,6 @@ from ..results import labelled
 from ..timing.quiet import undisturbed
 from ..timing.stopwatch import time_work
 from ..timing.turns import own_turn
-from ..values import map_leaves
 from ..wording import brief, count, duration, times
 from .case import Case, Inputs, Outcome, Runtime
 from .duel import running
@@ -36,7 +38,7 @@ def checked_calls(calls: Any) -> tuple[tuple[Any, ...], ...]:
 
 class _Pass(NamedTuple):
     seconds: float
-    watches: list[Watch]  # one for each call
+    watches: list[CompilerActivity]  # one for each call
 
 
 def _one_pass(side: Side, calls: Sequence[Inputs]) -> _Pass:
@@ -59,7 +61,7 @@ def _signature(args: tuple[Any, ...]) -> str:
     def short(leaf: Any) -> Any:
         if not hasattr(leaf, "dtype"):
             return _Text(brief(leaf, 20))
-        return _Text(f"{str(leaf.dtype).removeprefix('torch.')}[{', '.join(map(str, leaf.shape))}]")
+        return _Text(f"{dtype_name(leaf)}[{', '.join(map(str, leaf.shape))}]")
 
     return ", ".join(brief(map_leaves(short, arg), 100) for arg in args)
 

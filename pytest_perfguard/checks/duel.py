@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..backends.arrays import copy_inputs
+from ..arrays.copies import copy_inputs
 from ..backends.state import limit_threads
 from ..errors import PerfguardError
 from ..options import CHECK_LIMITS

@@ -4,7 +4,7 @@ import gc
 import tracemalloc
 from collections.abc import Callable
 
-from ..backends.libraries import imported_libraries
+from ..arrays.libraries import imported_libraries
 from ..errors import PerfguardError
 from ..wording import size_in_bytes, times
 from .case import Inputs, Outcome

@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import snapshot
+from ..arrays.copies import snapshot
+from ..arrays.nested import Outputs, split, unwrap_single
+from ..backends.onnx.zipmap import is_list_of_rows
 from ..equivalence.api import judge
-from ..equivalence.tolerance import Given
+from ..equivalence.tolerance import GivenTolerances
 from ..errors import PerfguardError, add_note
 from ..options import Options
 from ..results import Diff
-from ..values import Outputs, is_flat_list, split, unwrap_single
 from ..wording import brief
 from .batching import Batch
 from .case import Inputs
 from .side import AnySide
 
 
-def given_tolerances(options: Options) -> Given:
-    return Given(options.rtol, options.atol, options.min_cosine)
+def given_tolerances(options: Options) -> GivenTolerances:
+    return GivenTolerances(options.rtol, options.atol, options.min_cosine)
 
 
 def no_rows(_: Inputs) -> Batch:
@@ -30,8 +31,7 @@ def no_rows(_: Inputs) -> Batch:
 def _presented(output: Any, other: Any) -> Any:
     """A model's only output is a bare array, unless the other side has several: one ``post`` must fit both."""
     has_several = split(other) is not None and not (isinstance(other, Outputs) and len(other) == 1)
-    is_zipmap = isinstance(other, list) and bool(other) and (isinstance(other[0], dict) or is_flat_list(other[0]))
-    return output if has_several and not is_zipmap else unwrap_single(output)
+    return output if has_several and not is_list_of_rows(other) else unwrap_single(output)
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,19 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-from ..backends.arrays import copy_inputs, fingerprint, refuse_lazy, snapshot
-from ..backends.base import runner_for
-from ..backends.compilers import Compilation, watching
-from ..backends.libraries import imported_libraries
+from ..arrays.copies import copy_inputs, snapshot
+from ..arrays.fingerprints import fingerprint
+from ..arrays.host import refuse_lazy
+from ..arrays.libraries import imported_libraries
+from ..arrays.nested import leaves
+from ..backends.compilation import Compilation
+from ..backends.compilers import watching
 from ..backends.runners import Call, Setup
+from ..backends.sides import runner_for
 from ..errors import PerfguardError, add_note
 from ..options import Options
 from ..timing.blocks import Block
 from ..timing.stopwatch import make_loop, time_work
-from ..values import leaves
 from .awaiting import Awaiter
 from .case import Inputs
 

@@ -4,17 +4,19 @@ import array
 import dataclasses
 import inspect
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.arrays import leaf_to_host
-from ..backends.libraries import is_instance
+from ..arrays.host import leaf_to_host
+from ..arrays.libraries import library_of, table_library_of
+from ..arrays.nested import SCALARS, Node, Outputs, check_depth, leaves, split
+from ..backends.onnx.zipmap import is_zipmap, labels_of, zipmap_matrix
 from ..errors import PerfguardError
-from ..values import SCALARS, Node, Outputs, check_depth, leaves, split
 from ..wording import brief, count, some
+from .tables import differing_row_labels, only_one_has_a_time_zone, without_tables
 
 _LONGEST_TUPLE = 16  # up to here, the numbers of a tuple are separate results, each with its own scale
 
@@ -30,23 +32,6 @@ def _child(path: str, key: Any, is_name: bool) -> str:
     if is_name and isinstance(key, str):
         return f"{path}.{key}" if path else key
     return f"{path}[{key!r}]"
-
-
-def _is_frame(value: Any) -> bool:
-    return is_instance(value, "pandas", "DataFrame")
-
-
-def _is_pandas(value: Any) -> bool:
-    return type(value).__module__.startswith("pandas") and hasattr(value, "shape")
-
-
-def _plain(value: Any) -> Any:
-    """Without pandas: a frame as a dict of columns, a column as an array."""
-    if not _is_pandas(value):
-        return np.asarray(value) if isinstance(value, np.matrix) else value
-    from ..backends.pandas_library import column_values, columns_of
-
-    return columns_of(value) if _is_frame(value) else column_values(value)
 
 
 def has_own_equality(value: Any) -> bool:
@@ -81,22 +66,7 @@ def _node(value: Any) -> Node | None:
 
 def has_parts(value: Any) -> bool:
     """Whether ``align`` would take the value apart or convert it."""
-    return _node(value) is not None or _is_pandas(value) or hasattr(value, "tocoo") or _host(value) is not value
-
-
-def _zipmap(value: Any) -> Any:
-    """A list of {label: probability} as a matrix, in float32 if that is what the Python floats were."""
-    if type(value) is not list or not value or type(value[0]) is not dict or not value[0]:
-        return None
-    labels = value[0].keys()
-    if not all(type(row) is dict and row.keys() == labels and set(map(type, row.values())) == {float} for row in value):
-        return None
-    matrix = np.array([[row[label] for label in labels] for row in value])
-    # Round numbers are exact in float32 by chance, so only probabilities get its looser tolerance.
-    if not (((matrix >= 0) & (matrix <= 1)).all() and np.allclose(matrix.sum(axis=1), 1, atol=1e-3)):
-        return matrix
-    narrow = matrix.astype(np.float32)
-    return narrow if np.array_equal(narrow, matrix) else matrix
+    return _node(value) is not None or library_of(value) is not None or _host(value) is not value
 
 
 def _stacked(value: Any, must: bool, depth: int = 0) -> Any:
@@ -125,7 +95,8 @@ def _stacked(value: Any, must: bool, depth: int = 0) -> Any:
         return None
     if not all(type(part) is np.ndarray or isinstance(part, np.generic) for part in parts):
         return None
-    if len({part.shape for part in parts}) > 1 or len({part.dtype.kind for part in parts}) > 1 + must:
+    most_kinds = 2 if must else 1
+    if len({part.shape for part in parts}) > 1 or len({part.dtype.kind for part in parts}) > most_kinds:
         return None
     return np.stack(parts)
 
@@ -141,8 +112,8 @@ def _like(value: Any, node: Node, other: Any) -> Any:
     """The container in the form of ``other``, which is a leaf; ``None`` if it has none."""
     if node.names is not None and not isinstance(value, Outputs):
         return None
-    if (matrix := _zipmap(value)) is not None:
-        return matrix
+    if is_zipmap(value):
+        return zipmap_matrix(value)
     only = node.children[0] if len(node.children) == 1 else None
     if isinstance(value, Outputs) or other is None:
         return only
@@ -152,34 +123,13 @@ def _like(value: Any, node: Node, other: Any) -> Any:
     return stacked
 
 
-def _frames(path: str, reference: Any, candidate: Any, depth: int) -> Iterator[Pair]:
-    both = (reference, candidate)
-    zones = [getattr(getattr(value, "dtype", None), "tz", None) for value in both]
-    if (
-        all(map(_is_pandas, both))
-        and all(value.ndim == 1 for value in both)
-        and (zones[0] is None) != (zones[1] is None)
-    ):
+def _tables(path: str, reference: Any, candidate: Any, depth: int) -> Iterator[Pair]:
+    if only_one_has_a_time_zone(reference, candidate):
         yield Pair(path, problem="only one side has a time zone")
         return
-    if all(hasattr(value, "iloc") for value in both) and not reference.index.equals(candidate.index):
-        one, other = (_plain(value.index) for value in both)
-        yield from align(one, other, _child(path, "index", True), depth + 1)
-    plain = [_plain(value) for value in both]
-    for index, (value, other) in enumerate(zip(both, both[::-1], strict=True)):
-        if isinstance(other, Mapping) and hasattr(value, "iloc") and value.ndim == 1 and value.index.is_unique:
-            plain[index] = dict(zip(value.index, plain[index], strict=True))
-        elif _is_frame(other) and type(value) is list and all(type(row) is list for row in value):
-            plain[index] = np.array(value, object)  # so that each column keeps its own type
-    for index, (value, other) in enumerate(zip(both, plain[::-1], strict=True)):
-        if _is_frame(value) and not (isinstance(other, Mapping) or getattr(getattr(other, "dtype", 0), "names", None)):
-            columns = list(plain[index].values())
-            if isinstance(other, np.ndarray) and other.shape == value.shape:
-                plain[1 - index] = dict(zip(plain[index], other.T, strict=True))
-            elif columns and not isinstance(other, Outputs):
-                is_mixed = len({column.dtype.kind for column in columns}) > 1
-                plain[index] = value.to_numpy(object) if is_mixed else np.ma.stack(columns, axis=1)
-    yield from align(plain[0], plain[1], path, depth + 1)
+    if labels := differing_row_labels(reference, candidate):
+        yield from align(*labels, _child(path, "index", True), depth + 1)
+    yield from align(*without_tables(reference, candidate), path, depth + 1)
 
 
 def _by_position(path: str, names: Any, ones: Sequence[Any], others: Sequence[Any], depth: int) -> Iterator[Pair]:
@@ -211,7 +161,7 @@ def _containers(path: str, reference: Any, candidate: Any, ones: Node, others: N
         flat = [
             list(value)
             if isinstance(value, Outputs)
-            else [leaf for leaf in leaves(value, _is_zipmap) if leaf is not None]
+            else [leaf for leaf in leaves(value, is_zipmap) if leaf is not None]
             for value in (reference, candidate)
         ]
         if len(flat[0]) == len(flat[1]) and len(ones.children) != len(others.children):
@@ -231,10 +181,6 @@ def _has_fields(*values: Any) -> bool:
     return any(dataclasses.is_dataclass(value) for value in values)
 
 
-def _is_zipmap(value: Any) -> bool:
-    return _zipmap(value) is not None
-
-
 def _unpaired(path: str, reference: Any, candidate: Any) -> Pair:
     wanted, got = (_describe(value, _node(value)) for value in (reference, candidate))
     return Pair(path, problem=f"the reference is {wanted}, the candidate {got}")
@@ -247,8 +193,8 @@ def _as_arrays(reference: Any, candidate: Any) -> tuple[Any, Any] | None:
         return None
     if all(type(value) is tuple and len(value) <= _LONGEST_TUPLE for value in both):
         return None
-    if (one := _zipmap(reference)) is not None and _is_zipmap(candidate) and reference[0].keys() == candidate[0].keys():
-        return one, _zipmap([{label: row[label] for label in reference[0]} for row in candidate])
+    if is_zipmap(reference) and is_zipmap(candidate) and set(labels_of(reference)) == set(labels_of(candidate)):
+        return zipmap_matrix(reference), zipmap_matrix(candidate, labels_of(reference))
     one = _stacked(reference, must=False)
     other = None if one is None else _stacked(candidate, must=False)
     return None if other is None else (one, other)
@@ -272,8 +218,8 @@ def _is_mixed(node: Node, other: Any) -> bool:
 def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Iterator[Pair]:
     check_depth(depth)
     reference, candidate = _host(reference), _host(candidate)
-    if _is_pandas(reference) or _is_pandas(candidate):
-        yield from _frames(path, reference, candidate, depth)
+    if table_library_of(reference) or table_library_of(candidate):
+        yield from _tables(path, reference, candidate, depth)
         return
     if arrays := _as_arrays(reference, candidate):
         yield Pair(path, *arrays)
@@ -285,7 +231,7 @@ def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Ite
             isinstance(value, Outputs)
             and len(value) == 1
             and type(other) is list
-            and (len(other) != 1 or _is_zipmap(other))
+            and (len(other) != 1 or is_zipmap(other))
         ):
             unwrapped = (value[0], other) if value is reference else (other, value[0])
             yield from align(unwrapped[0], unwrapped[1], path or value.names[0], depth + 1)

@@ -7,12 +7,12 @@ from ..options import TOLERANCES, checked_value, refuse_both_ways
 from ..results import Diff
 from ..wording import suggest
 from .leaves import Compared, compare_values
-from .tolerance import Given
+from .tolerance import GivenTolerances
 
 _OUTPUTS_WITH_HINTS = 3
 
 
-def judge(reference: Any, candidate: Any, given: Given, explain: bool = True) -> Diff:
+def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool = True) -> Diff:
     outputs = []
     pending: list[Compared] = []
     try:
@@ -44,6 +44,6 @@ def diff(reference: Any, candidate: Any, **tolerances: float | None) -> Diff:
     for name in tolerances:
         if name not in TOLERANCES:
             raise PerfguardError(f"diff() has no option {name!r}. {suggest(name, TOLERANCES)}")
-    given = Given(**{name: checked_value(name, value, "in diff()") for name, value in tolerances.items()})
+    given = GivenTolerances(**{name: checked_value(name, value, "in diff()") for name, value in tolerances.items()})
     refuse_both_ways(given._asdict(), "in diff()")
     return judge(reference, candidate, given)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.arrays import Array
+from ..arrays.libraries import Array
 
 CHUNK = 65_536
 

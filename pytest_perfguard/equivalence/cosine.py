@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.arrays import Array
+from ..arrays.libraries import Array
 from .chunks import row_chunks
 from .tolerance import widened
 

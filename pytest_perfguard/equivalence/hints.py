@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import Array
+from ..arrays.libraries import Array
 from ..wording import count, some
 from .chunks import chunks
 from .scan import Scan, scan_arrays
-from .tolerance import Given, Tolerance, is_float, precision_of, sample, tolerance_for, widened
+from .tolerance import GivenTolerances, Tolerance, is_float, precision_of, sample, tolerance_for, widened
 
 _MOST_TO_SORT = 1_000_000
 _FEWEST_FOR_PATTERN = 3
@@ -24,7 +24,7 @@ def _agree(reference: Array, candidate: Array, tolerance: Tolerance) -> bool:
     )
 
 
-def shape_hints(reference: Array, candidate: Array, given: Given) -> Iterator[str]:
+def shape_hints(reference: Array, candidate: Array, given: GivenTolerances) -> Iterator[str]:
     if reference.size != candidate.size or not reference.size:
         return
     tolerance = tolerance_for(reference, candidate, given)
@@ -67,7 +67,7 @@ def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance) 
         (f"times {factor:.{6 if abs(factor - 1) > 1e-3 else 12}g}", lambda values: values / factor),
     ]
     residuals = [float(np.abs(undo(other) - one).max()) for _, undo in guesses]
-    how, undo = guesses[residuals[1] < residuals[0]]
+    how, undo = guesses[1] if residuals[1] < residuals[0] else guesses[0]
     # It has to explain nearly all of the difference, and hold for every element.
     residual, gap = min(residuals), float(np.abs(other - one).max())
     loose = replace(tolerance, atol=max(float(np.min(tolerance.atol)), 1e-6 * gap))
@@ -110,7 +110,7 @@ def _narrowing(reference: Array, candidate: Array) -> str | None:
     for dtype in map(np.dtype, (ml_dtypes.bfloat16, np.float16, np.float32)):
         if dtype.itemsize < reference.itemsize and _fits(candidate, dtype) and not _fits(reference, dtype):
             rounded = sample(reference).astype(dtype)
-            if scan_arrays(rounded, sample(candidate), tolerance_for(rounded, rounded, Given())).ok:
+            if scan_arrays(rounded, sample(candidate), tolerance_for(rounded, rounded, GivenTolerances())).ok:
                 return f"every value of the candidate is exact in {dtype.name}, and agrees at that precision"
     return None
 
@@ -126,7 +126,7 @@ def value_hints(reference: Array, candidate: Array, tolerance: Tolerance, scan: 
     if not pattern and rows is not None and 0 < (number := int(np.count_nonzero(rows))) <= len(rows) / 2:
         first = np.flatnonzero(rows[: 2**20] if number > 2**16 else rows)[:6].tolist() or [int(rows.argmax())]
         hints.append(
-            f"only {count(number, 'row')} of {len(rows):,} differ{'s' * (number == 1)}: {some(first)}"
+            f"only {count(number, 'row')} of {len(rows):,} {'differs' if number == 1 else 'differ'}: {some(first)}"
             + (", ..." if number > len(first) else "")
         )
     return [hint for hint in hints if hint]

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.arrays import Array
+from ..arrays.libraries import Array, SparseLibrary, imported_libraries, sparse_library_of
+from ..arrays.nested import SCALARS
 from ..errors import PerfguardError
 from ..results import OutputDiff, atol_advice
 from ..wording import brief, count
@@ -21,7 +22,7 @@ from .chunks import chunks
 from .cosine import row_cosines
 from .hints import shape_hints, value_hints
 from .scan import scan_arrays
-from .tolerance import Given, Tolerance, is_float, magnitudes, sample, tolerance_for
+from .tolerance import GivenTolerances, Tolerance, is_float, magnitudes, sample, tolerance_for
 
 _EXACT = Tolerance(0.0, 0.0, "always for booleans")
 
@@ -33,8 +34,9 @@ class Compared(NamedTuple):
     numeric: tuple[Array, Array, Tolerance] | None = None
 
 
-def _is_sparse(value: Any) -> bool:
-    return hasattr(value, "tocoo")
+def _densified(value: Any) -> Any:
+    library = sparse_library_of(value)
+    return library.to_dense(value) if library else value
 
 
 def _family(dtype: np.dtype[Any]) -> str:
@@ -60,8 +62,9 @@ def _from_objects(array: Array) -> Array:
 
 def _moment(item: Any) -> Any:
     """In UTC, if it has a time zone."""
-    if hasattr(item, "to_numpy"):  # pandas' own, with nanoseconds
-        return item.to_numpy()
+    for library in imported_libraries():
+        if (scalar := library.to_numpy_scalar(item)) is not None:
+            return scalar
     if getattr(item, "tzinfo", None):
         item = item.astimezone(datetime.timezone.utc).replace(tzinfo=None)
     return np.timedelta64(item) if isinstance(item, datetime.timedelta) else np.datetime64(item)
@@ -93,7 +96,7 @@ def _at(output: OutputDiff, index: tuple[int, ...] | None, reference: Array, can
     return replace(output, at=_position(index), reference=one, candidate=other, worst_row=index[0] if index else None)
 
 
-def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Given) -> Compared:
+def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances) -> Compared:
     is_boolean = reference.dtype.kind == "b"
     tolerance = _EXACT if is_boolean else tolerance_for(reference, candidate, given)
     scan = scan_arrays(reference, candidate, tolerance)
@@ -134,10 +137,12 @@ def _is_exact_number(item: Any) -> bool:
 
 
 def _is_missing(item: Any) -> bool:
-    return item is None or type(item).__name__ in ("NAType", "NaTType")
+    if type(item) in SCALARS:
+        return item is None
+    return any(library.is_missing(item) for library in imported_libraries())
 
 
-def _compare_objects(one: Any, other: Any, given: Given) -> tuple[bool, Any]:
+def _compare_objects(one: Any, other: Any, given: GivenTolerances) -> tuple[bool, Any]:
     """Whether two items of object arrays agree, and their distance if they have one."""
     both = (one, other)
     if any(map(_is_missing, both)):
@@ -162,7 +167,7 @@ def _compare_objects(one: Any, other: Any, given: Given) -> tuple[bool, Any]:
     return bool(np.all(one == other)) or (one != one and other != other), None
 
 
-def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Given) -> Compared:
+def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances) -> Compared:
     """Text, dates, and whatever an object array holds."""
     outside, first, missing, gaps = 0, None, 0, []
     for place, (one, other) in chunks(reference, candidate):
@@ -183,7 +188,7 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
     return Compared(_at(output, first, reference, candidate))
 
 
-def _dense(output: OutputDiff, reference: Array, candidate: Array, given: Given) -> Compared:
+def _dense(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances) -> Compared:
     families = _family(reference.dtype), _family(candidate.dtype)
     if not reference.size:
         return Compared(replace(output, max_abs=0.0))
@@ -194,23 +199,24 @@ def _dense(output: OutputDiff, reference: Array, candidate: Array, given: Given)
     return _exactly(output, reference, candidate, given)
 
 
-def _sparse(output: OutputDiff, reference: Any, candidate: Any, given: Given) -> Compared:
+def _sparse(
+    output: OutputDiff, library: SparseLibrary, reference: Any, candidate: Any, given: GivenTolerances
+) -> Compared:
     """Compare the values at every position where either side stores one."""
     if given.min_cosine is not None:
         raise PerfguardError(
             "min_cosine does not apply to two sparse arrays. Use rtol and atol, or densify with post=."
         )
-    both = [value.tocoo(copy=True) for value in (reference, candidate)]
-    for each in both:
-        each.sum_duplicates()
-    coordinates = np.concatenate([np.stack(each.coords) for each in both], axis=1)
+    (places, values), (other_places, other_values) = library.entries(reference), library.entries(candidate)
+    coordinates = np.concatenate([places, other_places], axis=1)
     order = np.lexsort(coordinates[::-1])
     is_new = np.ones(len(order), bool)
     is_new[1:] = np.diff(coordinates[:, order], axis=1).any(axis=0)
     slots = np.empty(len(order), np.intp)
     slots[order] = np.cumsum(is_new) - 1
-    one, other = (np.zeros(int(is_new.sum()), each.dtype) for each in both)
-    one[slots[: both[0].nnz]], other[slots[both[0].nnz :]] = both[0].data, both[1].data
+    one, other = (np.zeros(int(is_new.sum()), each.dtype) for each in (values, other_values))
+    one[slots[: len(values)]] = values
+    other[slots[len(values) :]] = other_values
     compared = _dense(output, one, other, given)
     output = replace(compared.output, informative=compared.output.informative or len(one) < output.size)
     if output.worst_row is not None:
@@ -219,7 +225,7 @@ def _sparse(output: OutputDiff, reference: Any, candidate: Any, given: Given) ->
     return Compared(output, numeric=compared.numeric)  # hints about stored values would not hold for the zeros
 
 
-def _masked(output: OutputDiff, reference: Any, candidate: Any, given: Given) -> Compared:
+def _masked(output: OutputDiff, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:
     mask, other_mask = np.ma.getmaskarray(reference), np.ma.getmaskarray(candidate)
     if number := int(np.count_nonzero(mask != other_mask)):
         first = tuple(map(int, np.argwhere(mask != other_mask)[0]))
@@ -234,29 +240,30 @@ def _masked(output: OutputDiff, reference: Any, candidate: Any, given: Given) ->
     return compared._replace(output=replace(compared.output, informative=shows_something))
 
 
-def compare_leaves(path: str, reference: Any, candidate: Any, given: Given) -> Compared:
+def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:
     if reference is None and candidate is None:
         return Compared(OutputDiff(path, dtype="None", informative=False))
     one, other = (
-        value if _is_sparse(value) or np.ma.is_masked(value) else _as_array(value) for value in (reference, candidate)
+        value if sparse_library_of(value) or np.ma.is_masked(value) else _as_array(value)
+        for value in (reference, candidate)
     )
     dtypes = dict.fromkeys(
         value.dtype.name if value.ndim or value.dtype.kind != "O" else type(value[()]).__name__
         for value in (one, other)
     )
-    output = OutputDiff(path, str(one.shape), " vs ".join(dtypes), math.prod(one.shape))
+    output = OutputDiff(path, str(one.shape), " vs ".join(dtypes), math.prod(one.shape), dtypes=tuple(dtypes))
     if one.shape != other.shape:
         output = replace(output, problem=f"the reference has shape {one.shape}, the candidate {other.shape}")
         are_numbers = all(type(value) is np.ndarray and _family(value.dtype) == "numbers" for value in (one, other))
         return Compared(output, lambda: list(shape_hints(one, other, given)) if are_numbers else [])
-    if _is_sparse(one) and _is_sparse(other):
-        return _sparse(output, one, other, given)
+    if (library := sparse_library_of(one)) and library is sparse_library_of(other):
+        return _sparse(output, library, one, other, given)
     # Beside a dense array of the same shape, a dense copy is affordable.
-    one, other = (value.toarray() if _is_sparse(value) else value for value in (one, other))  # type: ignore[union-attr]
+    one, other = _densified(one), _densified(other)
     return (_masked if np.ma.is_masked(one) or np.ma.is_masked(other) else _dense)(output, one, other, given)
 
 
-def compare_values(reference: Any, candidate: Any, given: Given) -> Iterator[Compared]:
+def compare_values(reference: Any, candidate: Any, given: GivenTolerances) -> Iterator[Compared]:
     """Compare each pair of leaves of two nested values."""
     for pair in align(reference, candidate):
         path = pair.path or "output"

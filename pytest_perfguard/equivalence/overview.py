@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.arrays import Array
+from ..arrays.libraries import Array
 from .chunks import CHUNK
 from .tolerance import Tolerance, spread, widened
 

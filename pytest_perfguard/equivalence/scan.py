@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import Array, with_strides
+from ..arrays.copies import with_strides
+from ..arrays.libraries import Array
 from .chunks import CHUNK, Place, chunks
 from .tolerance import Tolerance, is_float
 

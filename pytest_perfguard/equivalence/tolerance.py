@@ -1,13 +1,13 @@
 """Default tolerances, from the reference's dtype and scale."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.arrays import Array
+from ..arrays.libraries import Array
+from ..caches import cached
 from .chunks import chunks
 
 _SAMPLE = 2048
@@ -16,7 +16,7 @@ _COLUMN_SAMPLE, _FEWEST_ROWS, _MOST_COLUMNS = 32, 8, 4096
 _COLUMN_APART = 30  # chance alone hardly ever puts a column's scale this far from the whole array's
 
 
-class Given(NamedTuple):
+class GivenTolerances(NamedTuple):
     """The user's tolerances."""
 
     rtol: float | None = None
@@ -55,7 +55,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "fc" or dtype.name.startswith(("bfloat", "float"))
 
 
-@functools.cache
+@cached()
 def precision_of(dtype: np.dtype[Any]) -> Precision:
     if dtype.kind in "fc" and dtype.itemsize >= 4:
         return _FLOAT32 if np.finfo(dtype).bits == 32 else _FLOAT64
@@ -146,7 +146,7 @@ def _largest(reference: Array, sampled: Array, enough: float) -> float:
     return largest
 
 
-def tolerance_for(reference: Array, candidate: Array, given: Given) -> Tolerance:
+def tolerance_for(reference: Array, candidate: Array, given: GivenTolerances) -> Tolerance:
     if not is_float(reference.dtype):
         origin = "given" if given.rtol is not None or given.atol is not None else "default for integers"
         return Tolerance(given.rtol or 0.0, given.atol or 0.0, origin)

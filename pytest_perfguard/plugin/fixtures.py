@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..backends import registry
+from ..backends.names import split_names
 from ..errors import PerfguardError
 from .markers import plan_of
 
@@ -34,7 +35,7 @@ def perfguard_backend(request: pytest.FixtureRequest) -> Backend:
             "perfguard_backend was asked for after the tests were collected, too late to run once for each "
             "backend. Name it as an argument of the test or of a fixture."
         )
-    name = registry.split_names(request.param, "given for perfguard_backend")[0]
+    name = split_names(request.param, "given for perfguard_backend")[0]
     if reason := registry.why_unavailable(name):
         pytest.skip(reason)
     return registry.get_backend(name)

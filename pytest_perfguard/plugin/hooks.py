@@ -9,7 +9,9 @@ from typing import Any
 
 import pytest
 
+from .. import caches
 from ..backends import registry
+from ..backends.names import expand_cuda
 from ..errors import PerfguardError, UnsupportedModelError
 from .markers import BACKEND_FIXTURE, PLAN, backend_of, named_backends, place_in_grid, plan_of
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS, path_from_flag, read_settings
@@ -24,6 +26,9 @@ def pytest_configure(config: pytest.Config) -> None:
         "perfguard(**options): limits, tolerances and backends for the perfguard fixture's checks, "
         "such as min_speedup=2 or backends=['numpy', 'torch']",
     )
+    run_ends = contextlib.ExitStack()
+    run_ends.enter_context(caches.lifetime())
+    config.add_cleanup(run_ends.close)
     try:
         config.stash[SETTINGS] = read_settings(config)
         if (bundle := config.getoption("perfguard_replay")) and not config.pluginmanager.has_plugin(HELPER):
@@ -69,7 +74,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
             return
         metafunc.fixturenames.append(BACKEND_FIXTURE)
     settings = metafunc.config.stash[SETTINGS]
-    names = registry.expand(named or settings.default_backends)
+    names = expand_cuda(named or settings.default_backends)
     params: list[Any] = [name for name in names if settings.only_backends is None or name in settings.only_backends]
     params = params or [pytest.param(None, id="no-backend", marks=pytest.mark.skip(reason=_FILTERED_OUT))]
     metafunc.parametrize(BACKEND_FIXTURE, params, indirect=True, scope="module")
@@ -145,7 +150,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
         if "pytest_perfguard" in Path(report.longrepr[0]).parts:  # the user wants the test's line, not ours
             report.longrepr = (str(item.path), (item.location[1] or 0) + 1, report.longrepr[2])
         if plan.backend and reason != plan.skip_after:
-            if plan.backend in registry.expand(plan.settings.required):
+            if plan.backend in expand_cuda(plan.settings.required):
                 report.outcome = "failed"
                 report.longrepr = f"--perfguard-require asks for {plan.backend}, but the test skipped: {reason}"
             else:

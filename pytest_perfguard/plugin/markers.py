@@ -5,11 +5,11 @@ from typing import Any
 
 import pytest
 
-from ..backends import registry
+from ..backends.names import CUDA_BACKENDS, backend_list, expand_cuda
 from ..errors import PerfguardError
 from ..options import CHECK_LIMITS, LIMITS, PER_BACKEND, RULES, Options, checked_value, merge, refuse_both_ways
 from ..wording import brief, suggest
-from .settings import SETTINGS, backend_list
+from .settings import SETTINGS
 
 BACKEND_FIXTURE = "perfguard_backend"
 
@@ -39,7 +39,7 @@ def checked_level(options: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 def _spelled_out(level: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        name: {**dict.fromkeys(registry.CUDA, value["cuda"]), **value}
+        name: {**dict.fromkeys(CUDA_BACKENDS, value["cuda"]), **value}
         if name in PER_BACKEND and isinstance(value, Mapping) and "cuda" in value
         else value
         for name, value in level.items()
@@ -109,7 +109,7 @@ class Plan:
             self._refuse_idle_keys(level)
 
     def _refuse_idle_keys(self, level: Mapping[str, Any]) -> None:
-        listed: Sequence[str] = registry.expand(self.named or self.settings.default_backends)
+        listed: Sequence[str] = expand_cuda(self.named or self.settings.default_backends)
         for name, values in level.items():
             if name not in PER_BACKEND or not isinstance(values, Mapping):
                 continue
@@ -119,7 +119,7 @@ class Plan:
                     "Give one value, or add backends=[...] to its marker."
                 )
             for key in values:
-                if key not in ("default", self.backend) and not set(registry.expand([key])) & set(listed):
+                if key not in ("default", self.backend) and not set(expand_cuda([key])) & set(listed):
                     raise PerfguardError(
                         f"{name} has a value for {key}, but this test runs on {', '.join(listed)}. "
                         f"Add {key} to backends=[...], or remove the value."

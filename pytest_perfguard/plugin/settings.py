@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ..backends import registry
+from ..backends.names import DEFAULT_BACKENDS, backend_list, expand_cuda
 from ..errors import PerfguardError
 from ..options import PLAIN_OPTIONS, POLICIES, RULES, value_from_text
 from ..wording import suggest
@@ -92,13 +92,6 @@ def _ini_values(config: pytest.Config) -> dict[str, Any]:
     return found
 
 
-def backend_list(names: object, where: str) -> list[str]:
-    found = registry.split_names(names, where)
-    if not found:
-        raise PerfguardError(f"the list of backends {where} is empty, so nothing would run. Name one, or remove it.")
-    return found
-
-
 def _size(text: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(?:i?b)?", text.strip("\"' ").lower())
     if not match or not float(match[1]):
@@ -136,9 +129,9 @@ def read_settings(config: pytest.Config) -> Settings:
         if (text := config.getoption(f"perfguard_{name}")) is not None
     }
     ini = _ini_values(config)
-    defaults = registry.DEFAULT
+    defaults = DEFAULT_BACKENDS
     if "backends" in ini:
-        defaults = registry.expand(backend_list(ini.pop("backends"), "in perfguard_backends"))
+        defaults = expand_cuda(backend_list(ini.pop("backends"), "in perfguard_backends"))
     max_size = _size(str(ini.pop("max_bundle_size", "1 GiB")))
     only, required, directory = (config.getoption(f"perfguard_{name}") for name in ("backends", "require", "dir"))
     switched_off_by = benchmark_flag(config)
@@ -146,7 +139,7 @@ def read_settings(config: pytest.Config) -> Settings:
         flags=flags,
         ini={name: value_from_text(name, str(text), f"in the ini key perfguard_{name}") for name, text in ini.items()},
         default_backends=defaults,
-        only_backends=registry.expand(backend_list(only, "in --perfguard-backends")) if only else None,
+        only_backends=expand_cuda(backend_list(only, "in --perfguard-backends")) if only else None,
         required=backend_list(required, "in --perfguard-require") if required else [],
         timing_off_by="--perfguard-no-timing" if config.getoption("perfguard_no_timing") else switched_off_by,
         skips_timed_tests=switched_off_by == "--benchmark-skip",

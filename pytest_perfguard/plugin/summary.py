@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..backends import registry
+from ..backends.names import expand_cuda
 from ..wording import error_line, table
 from .settings import SETTINGS
 
@@ -77,7 +77,7 @@ class Summary:
 
         settings = self._settings
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
-        never_ran = [name for name in settings.required if ran.isdisjoint(registry.expand([name]))]
+        never_ran = [name for name in settings.required if ran.isdisjoint(expand_cuda([name]))]
         if never_ran and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         self._run = Run(self._records, self._skips, never_ran, settings.timing_off_by, int(session.exitstatus))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.arrays import Array
+from ..arrays.libraries import Array
 from ..checks.case import Case, Outcome
 from ..checks.outputs import given_tolerances
 from ..equivalence.leaves import compare_values

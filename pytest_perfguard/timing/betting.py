@@ -6,9 +6,10 @@ See Waudby-Smith and Ramdas, arXiv:2010.09686.
 """
 
 import bisect
-import functools
 import math
 from collections.abc import Sequence
+
+from ..caches import cached
 
 _BETS = [(math.log1p(stake), math.log1p(-stake)) for stake in (0.1, 0.2, 0.4, 0.6, 0.8, 0.95)]
 
@@ -19,7 +20,7 @@ def _is_rich(wins: float, losses: float, alpha: float) -> bool:
     return top + math.log(sum(math.exp(each - top) for each in logs) / len(logs)) >= -math.log(alpha)
 
 
-@functools.lru_cache(maxsize=4096)
+@cached(maxsize=4096)
 def wins_needed(pairs: int, alpha: float) -> int:
     """How many of ``pairs`` must fall on one side to settle it; ``pairs + 1`` if even all would not."""
     return bisect.bisect_left(range(pairs + 1), True, key=lambda wins: _is_rich(wins, pairs - wins, alpha))

@@ -1,12 +1,12 @@
 """Time real calls with as little of our own code inside the clock as Python allows."""
 
-import functools
 import sys
 import time
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..caches import cached
 from .blocks import Block, worker_time
 
 _UNROLLED = 20
@@ -42,7 +42,7 @@ def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Call
     return Block(calls, wall, cpu, workers, only_computed, preempted=before[1] != after[1])
 
 
-@functools.lru_cache(maxsize=128)
+@cached(maxsize=128)
 def _compile(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> types.CodeType:
     # Written out, as timeit does: `fn(*args, **kwargs)` in a loop costs as much as a 100 ns call itself.
     names = [f"a{index}" for index in range(arity)]

@@ -1,0 +1,1 @@
+"""Nested values and the arrays in them, whichever library those belong to."""

@@ -1,0 +1,230 @@
+"""The adapter through which we ask about a library's values and state. Each is found by name, once imported."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..caches import cached
+
+Array = NDArray[Any]
+RowIndex = int | slice | list[int]
+_COMMON_TYPES = frozenset({np.ndarray, bool, int, float, str, type(None), tuple, list, dict})  # no adapter's
+Meter = Callable[[Callable[[], object]], int]  # runs a function, and gives its peak extra bytes
+
+
+class Library:
+    """One library's values and global state. The defaults suit a library with nothing special."""
+
+    name: str
+    types: tuple[type, ...] = ()
+
+    def to_host(self, value: Any) -> Any:
+        """The value as a numpy or scipy.sparse array, which may share its memory."""
+        return value
+
+    def pack(self, value: Any) -> dict[str, Any]:
+        """The value as a dict of arrays and plain values. "host", if present, stands in for it."""
+        return {"host": self.to_host(value)}
+
+    def unpack(self, parts: Mapping[str, Any]) -> Any:
+        return parts["host"]
+
+    def copy(self, value: Any) -> Any:
+        return value.copy()
+
+    def is_dense(self, value: Any) -> bool:
+        """Whether the value is a plain block of elements, which any backend's ``asarray`` takes."""
+        return True
+
+    def dtype_name(self, value: Any) -> str:
+        """As numpy spells it."""
+        return str(getattr(value, "dtype", ""))
+
+    def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
+        return index_along(value, index, axis)
+
+    def join_rows(self, parts: Sequence[Any], axis: int, stack: bool) -> Any:
+        """Put host values together again. ``stack`` adds the axis; without it, they have it already."""
+        return list(parts)
+
+    def contents(self, value: Any) -> Array | None:
+        """The array inside one of the library's handles, which is not itself an array."""
+        return None
+
+    def state_of(self, value: Any) -> object | None:
+        """Nested arrays and plain values that change when one of the library's models does."""
+        return None
+
+    def is_lazy(self, value: Any) -> bool:
+        return False
+
+    def is_missing(self, item: Any) -> bool:
+        """Whether this is the library's own stand-in for a missing element."""
+        return False
+
+    def to_numpy_scalar(self, item: Any) -> np.generic | None:
+        """For a scalar of the library's that holds more than the Python type which it derives from."""
+        return None
+
+    def is_spent(self, value: Any) -> bool:
+        """Whether a call has used the value up, so that it cannot be read."""
+        return False
+
+    def is_generator(self, value: Any) -> bool:
+        return False
+
+    def waiter(self, output: Any) -> Callable[[Any], object] | None:
+        """A function that waits for a result like ``output``, if each must be waited for."""
+        return None
+
+    def synchronizer(self) -> Callable[[], object] | None:
+        """A function that waits for the library's devices, if any is in use."""
+        return None
+
+    def limit_threads(self, threads: int) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def memory_meters(self) -> list[Meter]:
+        """One for each allocator of the library's that tracemalloc does not see."""
+        return []
+
+    def settings(self) -> dict[str, Any]:
+        """Global settings that change results or speed, as JSON."""
+        return {}
+
+    def use_settings(self, settings: Mapping[str, Any]) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def devices(self) -> list[str]:
+        """The accelerators in use."""
+        return []
+
+    def precision_hint(self) -> str | None:
+        """A setting in force that lowers the precision of float32."""
+        return None
+
+    def narrowing(self, inputs: Any, output: Any) -> str | None:
+        """A warning, if the library computed ``output`` with less precision than ``inputs`` have."""
+        return None
+
+    def reduce(self, value: Any) -> tuple[Any, ...] | None:
+        """How to pickle one of the library's objects that plain pickle fails on or gets wrong."""
+        return None
+
+
+class SparseLibrary(Library, ABC):
+    """A library whose arrays store only some of their elements."""
+
+    def is_dense(self, value: Any) -> bool:
+        return False
+
+    @abstractmethod
+    def entries(self, value: Any) -> tuple[Array, Array]:
+        """The stored elements, each once and in order: their coordinates, with a row for each axis, and values."""
+
+    @abstractmethod
+    def to_dense(self, value: Any) -> Array: ...
+
+
+class TableLibrary(Library, ABC):
+    """A library of frames and of single columns, whose rows may have labels."""
+
+    def is_dense(self, value: Any) -> bool:
+        return self.row_labels(value) is None
+
+    @abstractmethod
+    def is_frame(self, value: Any) -> bool: ...
+
+    @abstractmethod
+    def to_plain(self, value: Any) -> Any:
+        """For comparing: a column as an array that is masked where it has no value, a frame as a dict of those."""
+
+    @abstractmethod
+    def to_objects(self, frame: Any) -> Array:
+        """A matrix in which each element keeps its own type."""
+
+    @abstractmethod
+    def columns(self, frame: Any) -> list[tuple[Hashable, Array]]:
+        """For feeding a model: each column's name, and its values as the library itself converts them."""
+
+    @abstractmethod
+    def column_types(self, frame: Any) -> str:
+        """Text that differs for frames whose columns have other names or types."""
+
+    @abstractmethod
+    def row_labels(self, value: Any) -> Any | None: ...
+
+    @abstractmethod
+    def have_same_row_labels(self, one: Any, other: Any) -> bool: ...
+
+    @abstractmethod
+    def by_row_label(self, value: Any) -> dict[Hashable, Any] | None:
+        """A column as a dict, if each of its rows has a label of its own."""
+
+    @abstractmethod
+    def has_time_zone(self, column: Any) -> bool: ...
+
+
+def index_along(value: Any, index: RowIndex, axis: int) -> Any:
+    picker = np.asarray(index) if isinstance(index, list) else index
+    if axis == 0:
+        return value[picker]
+    return value[(*[slice(None)] * axis, picker)]
+
+
+# By the module that the user imports. Bundles store these names.
+_ADAPTERS = {
+    "torch": "torch.library",
+    "jax": "jax.library",
+    "cupy": "cupy.library",
+    "pandas": "pandas",
+    "scipy.sparse": "scipy_sparse",
+    "onnxruntime": "onnxruntime.library",
+    "polars": "polars",
+}
+
+
+@cached()
+def library_named(name: str) -> Library:
+    library: Library = import_module(f"..backends.{_ADAPTERS[name]}", __package__).LIBRARY
+    return library
+
+
+def imported_libraries() -> list[Library]:
+    return [library_named(name) for name in _ADAPTERS if sys.modules.get(name) is not None]
+
+
+def library_of(value: Any) -> Library | None:
+    if type(value) in _COMMON_TYPES:
+        return None
+    for library in imported_libraries():
+        if isinstance(value, library.types):
+            return library
+    return None
+
+
+def sparse_library_of(value: Any) -> SparseLibrary | None:
+    library = library_of(value)
+    return library if isinstance(library, SparseLibrary) else None
+
+
+def table_library_of(value: Any) -> TableLibrary | None:
+    library = library_of(value)
+    return library if isinstance(library, TableLibrary) else None
+
+
+def frame_library_of(value: Any) -> TableLibrary | None:
+    library = table_library_of(value)
+    return library if library and library.is_frame(value) else None
+
+
+def is_instance(value: Any, module: str, class_name: str) -> bool:
+    """``isinstance`` that does not import ``module``."""
+    kind = getattr(sys.modules.get(module), class_name, None)
+    return kind is not None and isinstance(value, kind)

@@ -1,0 +1,136 @@
+"""Nested values: take containers apart and put them together again."""
+
+import copy
+import dataclasses
+from collections import UserDict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from ..errors import NestingError
+from ..log import logger
+from .libraries import library_of
+
+MAX_DEPTH = 64
+SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
+
+
+class Outputs(tuple[Any, ...]):
+    """A model's outputs, by position or by name."""
+
+    names: tuple[str, ...]
+
+    def __new__(cls, values: Iterable[Any], names: Iterable[str] = ()) -> "Outputs":
+        outputs = super().__new__(cls, values)
+        outputs.names = tuple(names)
+        return outputs
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key not in self.names:
+            raise KeyError(f"no output is named {key!r}; there are: {', '.join(self.names)}")
+        return super().__getitem__(self.names.index(key))
+
+
+def unwrap_single(value: Any) -> Any:
+    return value[0] if isinstance(value, Outputs) and len(value) == 1 else value
+
+
+class Node(NamedTuple):
+    """A container's children, with their names where they have any."""
+
+    children: Sequence[Any]
+    names: Sequence[Any] | None = None
+
+
+def is_flat_list(value: Any) -> bool:
+    """A list of Python scalars counts as one leaf, which keeps long ones fast."""
+    return type(value) is list and SCALARS.issuperset(map(type, value))
+
+
+def split(value: Any) -> Node | None:
+    """The children of a container, or ``None`` for a leaf."""
+    if type(value) in SCALARS or is_flat_list(value):
+        return None
+    if isinstance(value, Outputs):
+        return Node(tuple(value), value.names)
+    if isinstance(value, tuple):
+        fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
+        return Node(tuple(value), fields if fields and len(fields) == len(value) else None)
+    if isinstance(value, list | deque):
+        return Node(list(value))
+    if isinstance(value, Mapping) and library_of(value) is None:  # some sparse arrays are dicts
+        return Node(list(value.values()), list(value))
+    if isinstance(value, SimpleNamespace):
+        return Node(list(vars(value).values()), list(vars(value)))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type) and not callable(value):
+        names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+        return Node([getattr(value, name) for name in names], names)
+    return None
+
+
+def rebuild(like: Any, node: Node) -> Any:
+    """A container of the same type as ``like`` that holds ``node``'s children."""
+    kind, children = type(like), node.children
+    if kind in (tuple, list):
+        return kind(children)
+    if isinstance(like, Outputs):
+        return Outputs(children, like.names)
+    if isinstance(like, deque):
+        return deque(children, like.maxlen)
+    if isinstance(like, tuple | list):
+        try:
+            return kind._make(children) if hasattr(kind, "_make") else kind(children)
+        except TypeError:
+            return tuple(children)
+    items = dict(zip(node.names or (), children, strict=True))
+    if kind is dict:
+        return items
+    if isinstance(like, Mapping) and not isinstance(like, dict | UserDict):
+        # A shallow copy of an unknown mapping could share its store with the original.
+        try:
+            built = kind(items)
+            return built if list(built) == list(items) else items
+        except Exception:
+            logger.debug("a %s cannot be built from a dict", kind.__name__, exc_info=True)
+            return items
+    clone = copy.copy(like)
+    for name, child in items.items():
+        if not isinstance(like, Mapping):
+            object.__setattr__(clone, name, child)
+            continue
+        try:
+            clone[name] = child
+        except TypeError:  # a frozen dict
+            return items
+    return clone
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise NestingError(
+            f"the value contains itself, or is nested more than {MAX_DEPTH} levels deep. "
+            "Return only the arrays that matter."
+        )
+
+
+def map_leaves(
+    fn: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] | None = None, depth: int = 0
+) -> Any:
+    node = None if is_leaf and is_leaf(value) else split(value)
+    if node is None:
+        return fn(value)
+    check_depth(depth)
+    children = [map_leaves(fn, child, is_leaf, depth + 1) for child in node.children]
+    return rebuild(value, Node(children, node.names))
+
+
+def leaves(value: Any, is_leaf: Callable[[Any], bool] | None = None, depth: int = 0) -> Iterator[Any]:
+    node = None if is_leaf and is_leaf(value) else split(value)
+    if node is None:
+        yield value
+        return
+    check_depth(depth)
+    for child in node.children:
+        yield from leaves(child, is_leaf, depth + 1)

@@ -1,0 +1,26 @@
+"""CuPy, on the current CUDA device."""
+
+from typing import Any
+
+import cupy
+
+from ...arrays.host import leaf_to_host
+from ..base import Backend
+
+
+class CupyBackend(Backend):
+    def __init__(self) -> None:
+        import array_api_compat.cupy
+
+        self.xp = array_api_compat.cupy
+
+    def unavailable(self) -> str | None:
+        cupy.cuda.runtime.getDeviceCount()  # raises with the driver's own reason
+        (cupy.ones(1) + 1).get()  # a listed device may still have no compiler
+        return None
+
+    def asarray(self, x: Any) -> Any:
+        return x if isinstance(x, cupy.ndarray) else cupy.asarray(leaf_to_host(x))
+
+    def synchronize(self) -> None:
+        cupy.cuda.runtime.deviceSynchronize()

@@ -1,0 +1,106 @@
+"""CuPy's arrays and device."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cupy
+
+from ...arrays.libraries import Library, Meter, RowIndex, index_along, is_instance, sparse_library_of
+from ...caches import cached
+from ...errors import PerfguardError
+from ...log import logger
+
+
+@cached()
+def has_device() -> bool:
+    try:
+        return bool(cupy.cuda.runtime.getDeviceCount())
+    except Exception:  # no driver
+        logger.debug("CuPy finds no device", exc_info=True)
+        return False
+
+
+class _OnDevice(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cupy.ndarray) or is_instance(value, "cupyx.scipy.sparse", "spmatrix")
+
+
+class _CupyValue(metaclass=_OnDevice):
+    """Dense or sparse, without importing cupyx."""
+
+
+class PeakHook(cupy.cuda.MemoryHook):  # type: ignore[misc]
+    """CuPy's pool keeps no peak of its own."""
+
+    name = "perfguard"
+    held = peak = 0
+
+    def malloc_postprocess(self, *, mem_size: int, **_: Any) -> None:
+        self.held += mem_size
+        self.peak = max(self.peak, self.held)
+
+    def free_postprocess(self, *, mem_size: int, **_: Any) -> None:
+        self.held -= mem_size
+
+
+def _pool_peak(run: Callable[[], object]) -> int:
+    if getattr(cupy.cuda.get_allocator(), "__self__", None) is not cupy.get_default_memory_pool():
+        raise PerfguardError("max_memory_ratio sees only CuPy's default memory pool, and another allocator is set.")
+    hook = PeakHook()
+    with hook:
+        run()
+    return hook.peak
+
+
+class CupyLibrary(Library):
+    name = "cupy"
+    types = (_CupyValue,)
+
+    def to_host(self, value: Any) -> Any:
+        cupy.cuda.runtime.deviceSynchronize()  # get() waits for the current stream alone
+        return value.get(order="A") if isinstance(value, cupy.ndarray) else value.get()
+
+    def unpack(self, parts: Mapping[str, Any]) -> Any:
+        value = parts["host"]
+        if not has_device():
+            raise PerfguardError("an array was on a GPU, and CuPy finds no CUDA device here")
+        if not sparse_library_of(value):
+            return cupy.asarray(value)
+        import cupyx.scipy.sparse
+
+        return getattr(cupyx.scipy.sparse, f"{value.format}_matrix")(value)
+
+    def copy(self, value: Any) -> Any:
+        return value.copy(order="K") if isinstance(value, cupy.ndarray) else value.copy()
+
+    def is_dense(self, value: Any) -> bool:
+        return isinstance(value, cupy.ndarray)
+
+    def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
+        return index_along(value if self.is_dense(value) else value.tocsr(), index, axis)
+
+    def is_generator(self, value: Any) -> bool:
+        return isinstance(value, cupy.random.RandomState | cupy.random.Generator)
+
+    def synchronizer(self) -> Callable[[], object] | None:
+        return cupy.cuda.runtime.deviceSynchronize if has_device() else None
+
+    def memory_meters(self) -> list[Meter]:
+        return [_pool_peak] if has_device() else []
+
+    def settings(self) -> dict[str, Any]:
+        return {"CUPY_TF32": os.environ.get("CUPY_TF32", "0")}
+
+    def devices(self) -> list[str]:
+        if not has_device():
+            return []
+        return [cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()]
+
+    def precision_hint(self) -> str | None:
+        if not has_device() or self.settings()["CUPY_TF32"] == "0":
+            return None
+        return "CUPY_TF32 is set, which keeps about 3 digits; to rule it out, unset it"
+
+
+LIBRARY = CupyLibrary()

@@ -1,0 +1,1 @@
+"""jax: its arrays, dispatch and compiler."""

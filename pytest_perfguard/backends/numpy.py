@@ -1,0 +1,27 @@
+"""numpy, with ONNX's reference evaluator for models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import array_api_compat.numpy
+
+from ..arrays.host import leaf_to_host
+from ..arrays.libraries import sparse_library_of
+from .base import Backend, FunctionRunner
+from .exporting import onnx_runner
+from .models import ONNX_MODEL, TORCH_MODULE, ModelKind
+from .onnx.reference import ReferenceEngine
+from .runners import Runner
+
+
+class NumpyBackend(Backend):
+    xp = array_api_compat.numpy
+
+    def asarray(self, x: Any) -> Any:
+        host = leaf_to_host(x)
+        return host if sparse_library_of(host) else self.xp.asanyarray(host)
+
+    def _runner(self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+        if kind in (ONNX_MODEL, TORCH_MODULE):
+            return onnx_runner(kind, model, ReferenceEngine, outputs, self.name)
+        return FunctionRunner(model, self, outputs)

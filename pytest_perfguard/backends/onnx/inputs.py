@@ -1,0 +1,83 @@
+"""Bind a call's arguments to an ONNX model's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...arrays.host import to_host
+from ...arrays.libraries import frame_library_of
+from ...errors import PerfguardError
+from ...wording import count, suggest
+
+
+class Input(NamedTuple):
+    name: str
+    dtype: str | None  # numpy's name, "str", or None for what is not a tensor
+    shape: tuple[int | str | None, ...] | None
+    required: bool = True
+
+
+def _by_name(inputs: Sequence[Input], args: tuple[Any, ...]) -> dict[str, Any]:
+    required = [spec for spec in inputs if spec.required]
+    if len(args) == 1 and isinstance(args[0], Mapping) and all(spec.dtype for spec in required):
+        return dict(args[0])
+    if len(args) == 1 and (library := frame_library_of(args[0])):
+        columns = {str(name): column for name, column in library.columns(args[0])}
+        if len(required) > 1 or (required and required[0].name in columns):
+            return {
+                spec.name: columns[spec.name].reshape((-1, 1) if len(spec.shape or ()) == 2 else -1)
+                for spec in inputs
+                if spec.name in columns
+            }
+    if len(args) > len(inputs):
+        raise PerfguardError(
+            f"the ONNX model takes {count(len(inputs), 'input')} ({', '.join(spec.name for spec in inputs)}), "
+            f"but got {count(len(args), 'argument')}. Pass one for each input."
+        )
+    return {spec.name: value for spec, value in zip(inputs, args, strict=False)}
+
+
+def _checked(spec: Input, value: Any) -> Any:
+    value = to_host(value)
+    if spec.dtype is None:
+        return value
+    array = np.asarray(value)
+    if spec.dtype == "str" and array.dtype.kind in "OUT":
+        array = array.astype(object)
+    elif spec.dtype != "str" and not hasattr(value, "shape") and np.can_cast(array.dtype, spec.dtype, "same_kind"):
+        array = np.asarray(value, spec.dtype)  # Python numbers have no width of their own
+    elif array.dtype.name != spec.dtype:
+        raise PerfguardError(
+            f"input {spec.name!r} is {array.dtype.name}, but the ONNX model takes {spec.dtype}. "
+            f"Dtypes are never cast: pass it with .astype({spec.dtype!r})."
+        )
+    if spec.shape and (
+        array.ndim != len(spec.shape)
+        or any(isinstance(want, int) and want != got for want, got in zip(spec.shape, array.shape, strict=True))
+    ):
+        wanted = ", ".join(str("any" if length is None else length) for length in spec.shape)
+        raise PerfguardError(
+            f"input {spec.name!r} has shape {array.shape}, but the ONNX model takes ({wanted}). "
+            "Reshape it, or export the model with that axis dynamic."
+        )
+    # onnxruntime would copy a strided array inside the clock, and misread a byte-swapped one.
+    return np.asarray(array, array.dtype.newbyteorder("="), order="C")
+
+
+def bind_inputs(inputs: Sequence[Input], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The feed for one run."""
+    given, specs = _by_name(inputs, args), {spec.name: spec for spec in inputs}
+    for name in kwargs:
+        if name in given:
+            raise PerfguardError(f"input {name!r} is given by position and by keyword. Drop one.")
+    given.update(kwargs)
+    for name in given:
+        if name not in specs:
+            raise PerfguardError(f"the ONNX model has no input named {name!r}. {suggest(name, specs)}")
+    if missing := [spec.name for spec in inputs if spec.required and spec.name not in given]:
+        raise PerfguardError(
+            f"the ONNX model needs {', '.join(map(repr, missing))} too. "
+            f"Pass its inputs ({', '.join(specs)}) in that order, or by name in kwargs={{...}}."
+        )
+    return {name: _checked(specs[name], value) for name, value in given.items()}

@@ -1,0 +1,1 @@
+"""onnxruntime: its sessions, on the CPU and on CUDA."""

@@ -1,0 +1,132 @@
+"""Run ONNX models in onnxruntime's sessions: ours, and those that users pass in."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from ...errors import PerfguardError
+from ..onnx.engine import Engine, named_call
+from ..onnx.inputs import Input, bind_inputs
+from ..onnx.model import OnnxModel
+from ..runners import Binder, Call, Runner, Setup
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_ERRORS_ONLY = 3
+_DTYPES = {"float": "float32", "double": "float64", "string": "str"}
+
+
+def inputs_of(session: Any) -> list[Input]:
+    def describe(argument: Any, required: bool) -> Input:
+        kind, _, element = argument.type.removesuffix(")").partition("(")
+        dtype = _DTYPES.get(element, element) if kind == "tensor" else None
+        return Input(argument.name, dtype, tuple(argument.shape), required and kind != "optional")
+
+    return [describe(argument, True) for argument in session.get_inputs()] + [
+        describe(argument, False) for argument in session.get_overridable_initializers()
+    ]
+
+
+class SessionEngine(Engine):
+    requires = ("onnxruntime",)
+    provider = CPU
+
+    def __init__(self, model: OnnxModel, threads: int | None) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _ERRORS_ONLY
+        if threads:
+            options.intra_op_num_threads = threads
+        source = str(model.path) if model.path and model.may_have_external_data else model.data
+        try:
+            session = onnxruntime.InferenceSession(source, options, providers=[self.provider], enable_fallback=0)
+        except Exception as error:
+            raise model.damaged(error) from None
+        session.disable_fallback()
+        self._adopt(session)
+        self.verify()
+
+    def _adopt(self, session: Any) -> None:
+        self._session = session
+        self.inputs = inputs_of(session)
+        self.output_names = [output.name for output in session.get_outputs()]
+
+    def call(self, feed: dict[str, Any], names: list[str], transfers: bool) -> Call:
+        if not self.on_device or transfers:
+            return Call(functools.partial(self._session.run, names, feed))
+        return bound_call(self._session, feed, names, "cuda")
+
+    def verify(self) -> None:
+        # Asked for CUDA, onnxruntime hands out a CPU session, or moves to one in mid-run, without raising.
+        if self.provider not in (providers := self._session.get_providers()):
+            raise PerfguardError(
+                f"onnxruntime fell back from {self.provider} to {', '.join(providers)}. Check that "
+                "onnxruntime-gpu matches the installed CUDA and cuDNN; `perfguard backends` says more."
+            )
+
+    def precision_hint(self) -> str | None:
+        options = self._session.get_provider_options().get(CUDA)
+        if options is None or options.get("use_tf32", "1") == "0":
+            return None
+        return (
+            "onnxruntime's CUDA provider has use_tf32 on, which keeps about 3 digits; to rule it out, pass "
+            f"a session made with providers=[({CUDA!r}, {{'use_tf32': '0'}})]"
+        )
+
+
+def bound_call(session: Any, feed: dict[str, Any], names: list[str], device: str) -> Call:
+    """A call whose inputs are on ``device`` beforehand, and whose outputs stay there."""
+    binding, held = session.io_binding(), []
+    device_id = int(session.get_provider_options().get(CUDA, {}).get("device_id", 0))
+    for name, value in feed.items():
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+            # Strings, sequences and maps exist on the host alone, and cannot be bound.
+            return Call(functools.partial(session.run, names, feed))
+        held.append(onnxruntime.OrtValue.ortvalue_from_numpy(value, device, device_id))
+        binding.bind_ortvalue_input(name, held[-1])
+    types = {output.name: output.type for output in session.get_outputs()}
+    if any(not types[name].startswith("tensor") or "string" in types[name] for name in names):
+        return Call(functools.partial(session.run, names, feed))
+    for name in names:
+        binding.bind_output(name, device, device_id)
+    binding.synchronize_inputs()
+
+    def run(_keep_alive: object = (held, feed)) -> None:
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+
+    return Call(run, finish=lambda _: binding.copy_outputs_to_cpu())
+
+
+class CudaSessionEngine(SessionEngine):
+    provider = CUDA
+    on_device = True
+
+
+class _UsersSessionEngine(SessionEngine):
+    def __init__(self, session: Any) -> None:
+        self.provider = session.get_providers()[0]
+        self.on_device = self.provider == CUDA
+        self._adopt(session)
+
+
+class BareSessionRunner(Runner):
+    """Runs a session that the user made, with the user's options."""
+
+    requires = ("onnxruntime",)
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._engine = _UsersSessionEngine(model)
+        self.on_device = self._engine.provider != CPU
+        self.backend_name = "onnxruntime-cuda" if self._engine.on_device else "onnxruntime"
+
+    def open(self, setup: Setup) -> Binder:
+        engine = self._engine
+        return lambda args, kwargs: named_call(engine, bind_inputs(engine.inputs, args, kwargs), None, setup)
+
+    def verify(self) -> None:
+        self._engine.verify()
+
+    def precision_hint(self) -> str | None:
+        return self._engine.precision_hint()

@@ -1,0 +1,1 @@
+"""torch: its tensors, modules, compiler and exporter."""

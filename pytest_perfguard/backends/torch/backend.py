@@ -1,0 +1,42 @@
+"""torch, on the CPU and on CUDA."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import array_api_compat.torch
+import torch
+
+from ..base import Backend
+from ..models import TORCH_MODULE, ModelKind
+from ..runners import Runner
+from .module import ModuleRunner, on_device
+
+
+class TorchBackend(Backend):
+    xp = array_api_compat.torch
+
+    def _device(self) -> Any:
+        return torch.device("cpu")
+
+    def asarray(self, x: Any) -> Any:
+        return on_device(x, self._device())
+
+    def _runner(self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+        if kind == TORCH_MODULE:
+            return ModuleRunner(model, self._device(), outputs)
+        return super()._runner(kind, model, outputs)
+
+
+class TorchCudaBackend(TorchBackend):
+    def _device(self) -> Any:
+        return torch.device("cuda", torch.cuda.current_device())
+
+    def unavailable(self) -> str | None:
+        if not torch.backends.cuda.is_built():
+            return f"torch {torch.__version__} is built without CUDA: install a CUDA build of torch"
+        torch.cuda.init()  # raises with the driver's own reason
+        (torch.ones(1, device=self._device()) + 1).item()  # a listed device may still have no kernels
+        return None
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()

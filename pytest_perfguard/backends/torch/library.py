@@ -1,0 +1,241 @@
+"""torch's tensors, global settings and compiled objects."""
+
+import contextlib
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...arrays.libraries import Library, Meter, sparse_library_of
+from ...errors import NotCapturedError, PerfguardError
+from .pickling import reduce_torch_object
+
+_SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
+# The older allow_tf32 getters can raise once these have been set.
+_PRECISIONS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul")
+
+
+def _name(dtype_or_layout: Any) -> str:
+    return str(dtype_or_layout).removeprefix("torch.")
+
+
+def _is_narrow_float(name: str) -> bool:
+    return name.startswith(("bfloat", "float8"))
+
+
+def to_tensor(value: Any) -> Any:
+    """A CPU tensor with the value's dtype, which shares its memory where torch allows."""
+    if sparse := sparse_library_of(value):
+        coordinates, values = sparse.entries(value)
+        return torch.sparse_coo_tensor(coordinates, to_tensor(values), value.shape, check_invariants=True)
+    array = np.asarray(value)
+    if np.ma.is_masked(value):
+        raise PerfguardError("torch has no masked arrays, and would drop the mask. Pass x.filled(...) instead.")
+    if not (array.flags.writeable and array.dtype.isnative) or any(
+        stride < 0 or stride % array.itemsize for stride in array.strides
+    ):
+        array = np.array(array, array.dtype.newbyteorder("="))
+    if _is_narrow_float(array.dtype.name):
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+    return torch.from_numpy(array)
+
+
+def _sparse_to_host(tensor: Any) -> Any:
+    import scipy.sparse
+
+    coo = tensor.to_sparse_coo().coalesce()
+    indices, values = coo.indices().numpy(), coo.values()
+    if coo.dense_dim():
+        inner = np.indices(values.shape).reshape(values.ndim, -1)
+        indices = np.concatenate([indices[:, inner[0]], inner[1:]])
+    if values.is_floating_point() and values.element_size() < 4:
+        values = values.float()  # scipy.sparse has no narrower float
+    return scipy.sparse.coo_array((values.reshape(-1).numpy(), tuple(indices)), shape=tuple(coo.shape))
+
+
+def _precision_holders() -> dict[str, Any]:
+    holders = {}
+    for name in _PRECISIONS:
+        with contextlib.suppress(AttributeError):  # before torch 2.9
+            holder = operator.attrgetter(name)(torch.backends)
+            if isinstance(holder.fp32_precision, str):
+                holders[f"{name}.fp32_precision"] = holder
+    return holders
+
+
+def _cpu_peak(run: Callable[[], object]) -> int:
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [
+        event
+        for event in profile.kineto_results.events()
+        if event.name() == "[memory]" and event.device_type() != torch.autograd.DeviceType.CUDA
+    ]
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return int(max(itertools.accumulate(changes, initial=0)))
+
+
+def _cuda_peak(run: Callable[[], object]) -> int:
+    devices = _cuda_devices_in_use()
+    for device in devices:
+        torch.cuda.reset_peak_memory_stats(device)
+    before = sum(map(torch.cuda.memory_allocated, devices))
+    run()
+    return int(sum(map(torch.cuda.max_memory_allocated, devices)) - before)
+
+
+def _cuda_devices_in_use() -> list[int]:
+    # Touching any other would start CUDA on it.
+    return [index for index in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(index)]
+
+
+class TorchLibrary(Library):
+    name = "torch"
+    types = (torch.Tensor,)
+
+    def to_host(self, value: Any) -> Any:
+        if value.is_meta:
+            raise PerfguardError("a meta tensor holds no values to compare. Run the model on a real device.")
+        tensor = value.detach().cpu()
+        if tensor.is_nested:
+            return [self.to_host(part) for part in tensor.unbind()]
+        if tensor.is_quantized:
+            tensor = tensor.dequantize()
+        elif tensor.is_mkldnn:
+            tensor = tensor.to_dense()
+        elif tensor.layout != torch.strided:
+            return _sparse_to_host(tensor)
+        tensor = tensor.resolve_conj().resolve_neg()
+        if _is_narrow_float(name := _name(tensor.dtype)):
+            import ml_dtypes
+
+            bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
+            return bits.numpy().view(getattr(ml_dtypes, name))
+        return (tensor.to(torch.complex64) if name == "complex32" else tensor).numpy()
+
+    def pack(self, value: Any) -> dict[str, Any]:
+        if value.is_nested or value.is_quantized or value.is_meta:
+            raise NotCapturedError("a nested, quantised or meta tensor has no plain form")
+        return {
+            "host": self.to_host(value),
+            "device": str(value.device),
+            "dtype": _name(value.dtype),
+            "layout": _name(value.layout),
+            "requires_grad": value.requires_grad,
+        }
+
+    def unpack(self, parts: Mapping[str, Any]) -> Any:
+        if parts["device"].startswith("cuda") and not torch.cuda.is_available():
+            raise PerfguardError(f"a tensor was on {parts['device']}, and torch finds no CUDA device here")
+        tensor = to_tensor(parts["host"]).to(parts["device"], getattr(torch, parts["dtype"]))
+        if parts["layout"] in _SPARSE_LAYOUTS:
+            tensor = getattr(tensor, _SPARSE_LAYOUTS[parts["layout"]])()
+        return tensor.requires_grad_(parts["requires_grad"])
+
+    def copy(self, value: Any) -> Any:
+        source = value.detach()
+        is_plain = source.layout == torch.strided and not (source.is_nested or source.is_quantized)
+        clone = source.clone()
+        if is_plain and source.numel() and clone.stride() != source.stride():
+            # clone() packs a view with gaps or repeats, and layout changes both speed and bugs.
+            span = 1 + sum((length - 1) * step for length, step in zip(source.shape, source.stride(), strict=True))
+            clone = source.as_strided((span,), (1,)).clone().as_strided(source.shape, source.stride())
+        if value.requires_grad:
+            clone.requires_grad_()
+        return clone
+
+    def dtype_name(self, value: Any) -> str:
+        return _name(value.dtype)
+
+    def state_of(self, value: Any) -> object | None:
+        if not isinstance(value, torch.nn.Module):
+            return None
+        weights = [(weight, weight.grad) for weight in value.parameters()]
+        return [weights, list(value.buffers()), [part.training for part in value.modules()]]
+
+    def is_generator(self, value: Any) -> bool:
+        return isinstance(value, torch.Generator)
+
+    def synchronizer(self) -> Callable[[], object] | None:
+        if torch.cuda.is_initialized():
+            devices = _cuda_devices_in_use()
+            return lambda: [torch.cuda.synchronize(index) for index in devices]
+        if torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
+            return functools.partial(torch.mps.synchronize)
+        return None
+
+    @contextlib.contextmanager
+    def limit_threads(self, threads: int) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+    def memory_meters(self) -> list[Meter]:
+        return [_cpu_peak, _cuda_peak] if torch.cuda.is_initialized() else [_cpu_peak]
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "threads": torch.get_num_threads(),
+            "default_dtype": _name(torch.get_default_dtype()),
+            "grad_enabled": torch.is_grad_enabled(),
+            "deterministic": torch.are_deterministic_algorithms_enabled(),
+            "cudnn.benchmark": torch.backends.cudnn.benchmark,
+            "autocast": {
+                device: _name(torch.get_autocast_dtype(device))
+                for device in ("cpu", "cuda")
+                if torch.is_autocast_enabled(device)
+            },
+            **{name: holder.fp32_precision for name, holder in _precision_holders().items()},
+        }
+
+    def _apply(self, settings: Mapping[str, Any]) -> None:
+        current = self.settings()
+        setters: dict[str, Callable[[Any], object]] = {
+            "threads": torch.set_num_threads,
+            "default_dtype": lambda name: torch.set_default_dtype(getattr(torch, name)),
+            "grad_enabled": torch.set_grad_enabled,
+            "deterministic": torch.use_deterministic_algorithms,
+            "cudnn.benchmark": functools.partial(setattr, torch.backends.cudnn, "benchmark"),
+        }
+        for name, holder in _precision_holders().items():
+            setters[name] = functools.partial(setattr, holder, "fp32_precision")
+        for name, setter in setters.items():
+            if name in settings and settings[name] != current[name]:
+                setter(settings[name])
+
+    @contextlib.contextmanager
+    def use_settings(self, settings: Mapping[str, Any]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._apply, self.settings())
+            self._apply(settings)
+            for device, dtype in settings.get("autocast", {}).items():
+                stack.enter_context(torch.autocast(device, getattr(torch, dtype)))
+            yield
+
+    def devices(self) -> list[str]:
+        if not torch.cuda.is_initialized():
+            return []
+        return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+
+    def precision_hint(self) -> str | None:
+        on = [
+            f"torch.backends.{name}"
+            for name, holder in _precision_holders().items()
+            if holder.fp32_precision == "tf32" and not name.startswith("mkldnn")
+        ]
+        if not (on and torch.cuda.is_initialized()):
+            return None
+        return f"TF32, which keeps about 3 digits, is on; to rule it out, set {' and '.join(on)} to 'ieee'"
+
+    def reduce(self, value: Any) -> tuple[Any, ...] | None:
+        return reduce_torch_object(value)
+
+
+LIBRARY = TorchLibrary()

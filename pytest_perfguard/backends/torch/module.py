@@ -1,0 +1,135 @@
+"""Run a torch module under ``no_grad``, and leave it as it was."""
+
+import contextlib
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ...arrays.fingerprints import fingerprint
+from ...arrays.host import leaf_to_host
+from ...arrays.nested import leaves
+from ..conversion import convert_arrays, with_transfers
+from ..runners import Binder, Call, Runner, Setup, picking
+from .library import to_tensor
+
+
+def _tensors(module: Any) -> Iterator[Any]:
+    return itertools.chain(module.parameters(), module.buffers())
+
+
+def on_device(value: Any, device: Any) -> Any:
+    return (value if isinstance(value, torch.Tensor) else to_tensor(leaf_to_host(value))).to(device)
+
+
+def device_of(module: Any) -> Any:
+    return next((tensor.device for tensor in _tensors(module)), None)
+
+
+def _attributes(module: Any) -> list[Any]:
+    """Modes, settings, hooks and loose tensors."""
+    return [
+        (type(part), name, id(leaf) if callable(leaf) else fingerprint(leaf))
+        for part in module.modules()
+        for name, value in vars(part).items()
+        if name not in ("_parameters", "_buffers", "_modules")
+        for leaf in leaves(value)
+    ]
+
+
+def stamp(module: Any) -> object:
+    """Sees changed modes, attributes and weights, but not a write through ``.data``."""
+    versions = [(id(weight), 0 if weight.is_inference() else weight._version) for weight in module.parameters()]
+    return _attributes(module), versions, fingerprint(list(module.buffers()))
+
+
+def state_of(module: Any) -> object:
+    """Like ``stamp``, but reads every weight."""
+    return _attributes(module), fingerprint(list(_tensors(module)))
+
+
+def randomness(module: Any) -> str | None:
+    is_training = any(part.training for part in module.modules())
+    return "the module is in training mode: call .eval()" if is_training else None
+
+
+@contextlib.contextmanager
+def inference(module: Any) -> Iterator[None]:
+    # BatchNorm in training mode writes to its buffers even under no_grad.
+    saved = [
+        (part, name, buffer, buffer.clone())
+        for part in module.modules()
+        for name, buffer in part.named_buffers(recurse=False)
+        if not torch.nn.parameter.is_lazy(buffer)
+    ]
+    with torch.no_grad():
+        try:
+            yield
+        finally:
+            for part, name, buffer, before in saved:
+                if getattr(part, name) is not buffer:
+                    setattr(part, name, buffer)
+                if buffer.layout == torch.strided and not buffer.is_meta and not torch.equal(buffer, before):
+                    buffer.resize_as_(before).copy_(before)
+
+
+def dtype_misuse(module: Any, inputs: Any, error: Exception) -> str | None:
+    """Only after an error, since a module may well cast its own inputs."""
+    weights = {tensor.dtype for tensor in _tensors(module) if tensor.is_floating_point()}
+    if not weights or not isinstance(error, RuntimeError) or "type" not in str(error).lower():
+        return None
+    for leaf in leaves(inputs):
+        if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.dtype not in weights:
+            given, wanted = (str(dtype).removeprefix("torch.") for dtype in (leaf.dtype, min(weights, key=str)))
+            return (
+                f"an input is {given}, but the module's weights are {wanted}. "
+                f"Dtypes are never cast: pass it with .astype({wanted!r})."
+            )
+    return None
+
+
+class ModuleRunner(Runner):
+    """Runs a module on ``device``, through a copy if it lives elsewhere; by default, where it lives."""
+
+    requires = ("torch",)
+
+    def __init__(self, model: Any, device: Any = None, outputs: Sequence[str | int] | None = None) -> None:
+        super().__init__(model)
+        self._device = device or device_of(model)
+        self._outputs = outputs
+        self.on_device = self._device is not None and self._device.type != "cpu"
+        self.backend_name = "torch-cuda" if self.on_device and self._device.type == "cuda" else "torch"
+
+    def open(self, setup: Setup) -> Binder:
+        module, device = self.model, self._device
+        if device is not None and any(tensor.device.type != device.type for tensor in _tensors(module)):
+            module = copy.deepcopy(module).to(device)
+
+        def asarray(value: Any) -> Any:
+            return on_device(value, device)
+
+        def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+            if setup.transfers and self.on_device:
+                fn = with_transfers(module, asarray, leaf_to_host)
+                args, kwargs = convert_arrays(leaf_to_host, (args, kwargs))
+            else:
+                fn = module
+                args, kwargs = convert_arrays(asarray, (args, kwargs))
+            return picking(Call(fn, args, kwargs, scope=lambda: inference(module)), self._outputs)
+
+        return bind
+
+    def stamp(self) -> object:
+        is_copied = self._device is not None and device_of(self.model) not in (None, self._device)
+        return stamp(self.model) if is_copied else None
+
+    def synchronizer(self) -> Callable[[], object] | None:
+        return (lambda: torch.cuda.synchronize(self._device)) if self.backend_name == "torch-cuda" else None
+
+    def explain(self, error: Exception, call: Call) -> str | None:
+        return dtype_misuse(self.model, (call.args, call.kwargs), error)
+
+    def randomness(self) -> str | None:
+        return randomness(self.model)
