@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 GPU_PYTHON ?= python3
 GPU_BACKENDS ?= cuda
 
-.PHONY: demo test test-versions lint test-gpu example-minilm bench
+.PHONY: demo test test-fast test-versions lint test-gpu example-minilm bench
 
 # torch goes in first, alone: asked for by range, pip would fetch its newest build instead.
 $(VENV)/.demo: pyproject.toml constraints.txt
@@ -31,12 +31,15 @@ test: lint
 	$(BIN)/python examples/demo.py --perfguard-require=jax
 	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax
 
+test-fast: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 -p no:benchmark --ignore=tests/e2e
+
 test-versions:
 	bash .ci/other-versions
 
 test-gpu:
 	PYTHONPATH=. $(GPU_PYTHON) -m pytest -p pytest_perfguard.plugin -p no:perfguard \
-		tests/test_backend_contract.py examples --perfguard-require=$(GPU_BACKENDS)
+		tests/e2e/test_backend_contract.py examples --perfguard-require=$(GPU_BACKENDS)
 
 example-minilm: $(VENV)/.dev
 	$(BIN)/pytest examples/minilm.py

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from .backends import registry
 from .backends.names import all_names
 from .errors import PerfguardError
+from .log import logger
 from .version import __version__
 from .wording import table
 
 _CANNOT_RUN = 2
+_REPLAY_STATUS = {"passed": 0, "reproduced": 1, "failed otherwise": 1, "another error": _CANNOT_RUN}
 
 
 def _print(text: str, to_error: bool = False) -> None:
@@ -26,11 +28,12 @@ def _print(text: str, to_error: bool = False) -> None:
 def _replay(arguments: argparse.Namespace) -> int:
     from .bundle.reader import open_bundle
     from .bundle.replay import replay
+    from .report.replay_text import replay_text
 
     with open_bundle(arguments.bundle) as bundle:
-        status, lines = replay(bundle, arguments.trust)
-    _print("\n".join(lines))
-    return status
+        replayed = replay(bundle, arguments.trust)
+        _print(replay_text(replayed))
+    return _REPLAY_STATUS[replayed.ending]
 
 
 def _show(arguments: argparse.Namespace) -> int:
@@ -79,5 +82,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         _print(f"perfguard: {error.name} is missing: pip install -r the bundle's requirements.txt", to_error=True)
     except (Exception, SystemExit):  # Python's own status 1 would read as "the failure reproduces".
+        logger.debug("the command cannot run", exc_info=True)
         _print(f"{traceback.format_exc()}perfguard: cannot run, for the reason above", to_error=True)
     return _CANNOT_RUN

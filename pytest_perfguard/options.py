@@ -3,50 +3,15 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from .errors import PerfguardError
 from .wording import brief, suggest
 
 POLICIES = ("estimate", "fail", "warn", "skip")
-CHECK_LIMITS = {
-    "compare": ("min_speedup", "max_slowdown", "max_memory_ratio", "max_regression"),
-    "batch_vs_loop": ("min_batch_speedup", "max_memory_ratio", "max_regression"),
-    "scaling": ("max_exponent",),
-    "cold_start": ("max_compiles", "max_cold_ratio"),
-    "tune": ("max_regret",),
-    "track": ("max_regression",),
-}
-LIMITS = tuple(dict.fromkeys(name for names in CHECK_LIMITS.values() for name in names))
+Level = Mapping[str, Any]  # checked options from one place, such as a marker
 TOLERANCES = ("rtol", "atol", "min_cosine")
-
-
-@dataclass(frozen=True)
-class Options:
-    """The options of one check, after merging."""
-
-    min_speedup: float | None = None
-    max_slowdown: float | None = None
-    min_batch_speedup: float | None = None
-    max_memory_ratio: float | None = None
-    max_exponent: float | None = None
-    max_compiles: int | None = None
-    max_cold_ratio: float | None = None
-    max_regret: float | None = None
-    max_regression: float | None = 1.1
-    rtol: float | None = None
-    atol: float | None = None
-    min_cosine: float | None = None
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-    post: Callable[[Any], Any] | None = None
-    check: bool | Callable[[Any, Any], Any] = True
-    measure: bool = False
-    threads: int | None = None
-    transfers: bool = False
-    alpha: float = 0.001
-    budget: float = 10.0
-    on_inconclusive: str = "estimate"
 
 
 class Rule(NamedTuple):
@@ -54,6 +19,7 @@ class Rule(NamedTuple):
     accepts: Callable[[Any], bool]
     # Turns an accepted value, or the text of an ini key or a flag, into the stored one.
     convert: Callable[[Any], Any] | None = None
+    is_limit: bool = False
 
 
 def _number(expected: str, in_range: Callable[[float], bool]) -> Rule:
@@ -78,41 +44,65 @@ def _to_switch(value: Any) -> bool:
     return word in ("true", "yes", "on", "1")
 
 
-_RATIO = _number("a number above 0, such as 1.5, or None for no limit", lambda ratio: ratio > 0)
+_LIMIT = _number("a number above 0, such as 1.5, or None for no limit", lambda ratio: ratio > 0)._replace(is_limit=True)
+_COUNT_LIMIT = _whole(0)._replace(is_limit=True)
 _TOLERANCE = _number("a number, 0 or more, such as 1e-4", lambda tolerance: tolerance >= 0)
+_COSINE = _number("a number above 0 and at most 1, such as 0.99", lambda cosine: 0 < cosine <= 1)
 _SWITCH = Rule("True or False", lambda value: isinstance(value, bool), _to_switch)
+_KEYWORDS = Rule(
+    "a mapping from argument names to values",
+    lambda value: isinstance(value, Mapping) and all(isinstance(key, str) for key in value),
+)
+_POST = Rule("a function of one output", callable)
+_CHECK = Rule(
+    "True, False or a function of both outputs",
+    lambda value: isinstance(value, bool) or callable(value),
+    lambda value: value if callable(value) else _to_switch(value),
+)
+_ALPHA = _number("a probability above 0 and under 0.5, such as 0.001", lambda alpha: 0 < alpha < 0.5)
+_SECONDS = _number("a number of seconds above 0", lambda seconds: seconds > 0)
+_POLICY = Rule(
+    "one of " + ", ".join(POLICIES), lambda value: isinstance(value, str) and value.lower() in POLICIES, str.lower
+)
 
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(LIMITS, _RATIO),
-    "max_compiles": _whole(0),
-    "rtol": _TOLERANCE,
-    "atol": _TOLERANCE,
-    "min_cosine": _number("a number above 0 and at most 1, such as 0.99", lambda cosine: 0 < cosine <= 1),
-    "kwargs": Rule(
-        "a mapping from argument names to values",
-        lambda value: isinstance(value, Mapping) and all(isinstance(key, str) for key in value),
-    ),
-    "post": Rule("a function of one output", callable),
-    "check": Rule(
-        "True, False or a function of both outputs",
-        lambda value: isinstance(value, bool) or callable(value),
-        lambda value: value if callable(value) else _to_switch(value),
-    ),
-    "measure": _SWITCH,
-    "threads": _whole(1),
-    "transfers": _SWITCH,
-    "alpha": _number("a probability above 0 and under 0.5, such as 0.001", lambda alpha: 0 < alpha < 0.5),
-    "budget": _number("a number of seconds above 0", lambda seconds: seconds > 0),
-    "on_inconclusive": Rule(
-        "one of " + ", ".join(POLICIES),
-        lambda value: isinstance(value, str) and value.lower() in POLICIES,
-        str.lower,
-    ),
-}
+
+def _option(default: object, rule: Rule) -> Any:
+    return field(default=default, metadata={"rule": rule})
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of one check, after merging. The marker, the ini keys and bundles all follow these fields."""
+
+    min_speedup: float | None = _option(None, _LIMIT)
+    max_slowdown: float | None = _option(None, _LIMIT)
+    min_batch_speedup: float | None = _option(None, _LIMIT)
+    max_memory_ratio: float | None = _option(None, _LIMIT)
+    max_exponent: float | None = _option(None, _LIMIT)
+    max_compiles: int | None = _option(None, _COUNT_LIMIT)
+    max_cold_ratio: float | None = _option(None, _LIMIT)
+    max_regret: float | None = _option(None, _LIMIT)
+    max_regression: float | None = _option(1.1, _LIMIT)
+    rtol: float | None = _option(None, _TOLERANCE)
+    atol: float | None = _option(None, _TOLERANCE)
+    min_cosine: float | None = _option(None, _COSINE)
+    kwargs: Mapping[str, Any] = field(default_factory=dict, metadata={"rule": _KEYWORDS})
+    post: Callable[[Any], Any] | None = _option(None, _POST)
+    check: bool | Callable[[Any, Any], Any] = _option(True, _CHECK)
+    measure: bool = _option(False, _SWITCH)
+    threads: int | None = _option(None, _whole(1))
+    transfers: bool = _option(False, _SWITCH)
+    alpha: float = _option(0.001, _ALPHA)
+    budget: float = _option(10.0, _SECONDS)
+    on_inconclusive: str = _option("estimate", _POLICY)
+
+
+RULES: dict[str, Rule] = {option.name: option.metadata["rule"] for option in fields(Options)}
+LIMITS = tuple(name for name, rule in RULES.items() if rule.is_limit)
 PLAIN_OPTIONS = tuple(name for name, rule in RULES.items() if rule.convert)
 PER_BACKEND = frozenset((*LIMITS, *TOLERANCES))
-_FOR_CALLABLES = "Keyword arguments for the callables go in kwargs={...}."
 _NULLABLE = PER_BACKEND | {"kwargs", "post", "threads"}
+_FOR_CALLABLES = "Keyword arguments for the callables go in kwargs={...}."
 
 
 def _refusal(name: str, value: Any, where: str) -> PerfguardError:
@@ -142,7 +132,7 @@ def value_from_text(name: str, text: str, where: str) -> Any:
     return checked_value(name, value, where)
 
 
-def merge(levels: Iterable[Mapping[str, Any]], backend: str | None) -> Options:
+def merge(levels: Iterable[Level], backend: str | None) -> Options:
     """Merge checked levels key by key; the first that has a value for ``backend`` wins."""
     merged: dict[str, Any] = {}
     for level in levels:
@@ -159,7 +149,7 @@ def merge(levels: Iterable[Mapping[str, Any]], backend: str | None) -> Options:
     return Options(**merged)
 
 
-def refuse_both_ways(level: Mapping[str, Any], where: str) -> None:
+def refuse_both_ways(level: Level, where: str) -> None:
     plain = {name for name in TOLERANCES if isinstance(level.get(name), float)}
     if "min_cosine" in plain and len(plain) > 1:
         raise PerfguardError(f"min_cosine takes the place of rtol and atol, yet both are given {where}. Keep one.")

@@ -9,8 +9,7 @@ from typing import Any, Literal
 from .wording import count, round_up, table
 
 Verdict = Literal["pass", "fail", "inconclusive"]
-RANKING_HEADER = ("rank", "setting", "time", "vs best", "note")
-_SHOWN_OUTPUTS, _SHOWN_SETTINGS = 20, 5
+_SHOWN_OUTPUTS = 20
 
 
 @dataclass(frozen=True)
@@ -129,16 +128,6 @@ def diff_remarks(diff: Diff) -> list[str]:
 
 def diff_lines(diff: Diff) -> list[str]:
     return (table(diff_rows(diff)) if diff._outputs else []) + diff_remarks(diff)
-
-
-def ranking_lines(ranking: list[list[str]]) -> list[str]:
-    """The first few, the chosen one, and a few that could not win."""
-    out = [row for row in ranking if row[0] == "-"]
-    shown = [row for at, row in enumerate(ranking) if row[0] != "-" and (at < _SHOWN_SETTINGS or row[-1])] + out[
-        :_SHOWN_SETTINGS
-    ]
-    more = [f"... and {len(out) - _SHOWN_SETTINGS:,} more that cannot win"] if len(out) > _SHOWN_SETTINGS else []
-    return table([RANKING_HEADER, *shown]) + more
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,13 @@
+import gc
+import tarfile
 import textwrap
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from helpers import bundle_of, compare_case, import_everything
 
+from pytest_perfguard import load_bundle
 from pytest_perfguard.timing import blocks, stopwatch
 
 # Each costs start-up time in every inner run; the tests that need one ask for it.
@@ -12,9 +17,7 @@ OTHER_PLUGINS = ["-pno:benchmark", "-pno:hypothesispytest", "-pno:anyio", "-pno:
 @pytest.fixture(scope="session")
 def everything_imported():
     """pytester forgets the modules that were imported during a test, and these cannot be imported twice."""
-    import helpers
-
-    helpers.import_everything()
+    import_everything()
 
 
 @pytest.fixture
@@ -53,3 +56,29 @@ def pretend(monkeypatch):
         return call
 
     return make
+
+
+@pytest.fixture
+def round_trip(tmp_path):
+    """Store a value as a bundle's input, and read it back."""
+
+    def run(value):
+        written = bundle_of(compare_case(id, abs, value), tmp_path)
+        assert written.manifest["not_captured"] == []
+        assert written.manifest["inputs_need_code"] is False
+        return load_bundle(written.path).args[0]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def released_bundles(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(Path(__file__).parent / "data/bundles-0.2.0.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def pytest_collection_finish():
+    # The frameworks' millions of objects would make each full collection take most of a second.
+    gc.freeze()

@@ -1,4 +1,4 @@
-"""Run checks without the plugin, and build small models."""
+"""Run checks through the API without raising, and build small models."""
 
 import contextlib
 import functools
@@ -17,12 +17,19 @@ import numpy as np
 from packaging.requirements import Requirement
 
 import pytest_perfguard
+from pytest_perfguard.api.finishing import finish
+from pytest_perfguard.api.guard import Perfguard
+from pytest_perfguard.api.standalone import StandaloneHost
 from pytest_perfguard.backends.registry import get_backend
 from pytest_perfguard.bundle.origin import Origin
 from pytest_perfguard.bundle.writer import write_bundle
-from pytest_perfguard.checks.case import Case, Runtime
 from pytest_perfguard.checks.catalog import CHECKS
+from pytest_perfguard.checks.common.check import Case
+from pytest_perfguard.checks.common.speed import TimedFinding
+from pytest_perfguard.diagnosis.shrinking import FewestRows
 from pytest_perfguard.options import Options
+from pytest_perfguard.running.runtime import Runtime
+from pytest_perfguard.running.side import Raised
 
 
 @functools.cache
@@ -56,27 +63,46 @@ def compare_case(reference, candidate, *args, **options):
     return Case("compare", {"reference": reference, "candidate": candidate}, args, Options(**options))
 
 
-def batch_case(fn, *args, loop=None, in_axes=0, out_axis=0, **options):
-    callables = {"fn": fn, **({"loop": loop} if loop else {})}
-    return Case("batch_vs_loop", callables, args, Options(**options), {"in_axes": in_axes, "out_axis": out_axis})
+class Outcome:
+    """A finished check: the keys of its JSON record as attributes, and a few of its findings."""
+
+    def __init__(self, finished):
+        self.conclusion, self.account = finished.conclusion, finished.account
+        vars(self).update(self.account.record)
+        self.failed, self.labels, self.notes = self.kind != "pass", self.sides, self.account.notes
+        self.diff, self.best = finished.result.diff, finished.result.best
+        raised, timed, fewest = map(self.conclusion.find, (Raised, TimedFinding, FewestRows))
+        self.error = raised and raised.error
+        self.timing = timed and timed.paired.timing
+        self.smallest = fewest and (list(fewest.rows), fewest.inputs)
+
+    def result(self):
+        return self.account.result
 
 
 def run(case):
-    return CHECKS[case.check](case, Runtime())
+    return Outcome(finish(CHECKS[case.check].run(case, Runtime()), Origin("test", 1, None), place=None))
+
+
+class QuietHost(StandaloneHost):
+    """Hands back the outcome, where the real one warns, writes a bundle and raises."""
+
+    def run(self, case):
+        return run(case)
 
 
 def compare(*args, **options):
-    return run(compare_case(*args, **options))
+    return Perfguard(QuietHost()).compare(*args, **options)
 
 
 def batch_vs_loop(*args, **options):
-    return run(batch_case(*args, **options))
+    return Perfguard(QuietHost()).batch_vs_loop(*args, **options)
 
 
 def bundle_of(case, directory, test="test_it.py::test", cap=2**30):
     outcome = run(case)
     assert outcome.failed
-    return write_bundle(case, outcome, Origin(test, 1, None), directory, cap)
+    return write_bundle(outcome.conclusion, outcome.account, Origin(test, 1, None), directory, cap)
 
 
 def command(*arguments, cwd=None, python=sys.executable):

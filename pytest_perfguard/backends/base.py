@@ -42,7 +42,24 @@ class Backend:
     def load(
         self, model: Any = None, /, *, outputs: Sequence[str | int] | None = None, **implementations: Any
     ) -> Callable[..., Any]:
-        """A callable that runs ``model``, or this backend's implementation, on this backend."""
+        """A callable that runs ``model``, or this backend's implementation, on this backend.
+
+        Args:
+            model: A function for the array API, a torch module, an ONNX path, bytes or ``ModelProto``, or a
+                fitted scikit-learn estimator's method.
+            outputs: The names or positions of the outputs to keep.
+            **implementations: In place of ``model``, one for each backend: ``numpy=f, onnxruntime="m.onnx"``.
+
+        Returns:
+            A callable from numpy values to numpy values. Pass it to a check as it is, so that conversion and
+            export happen before the clock starts.
+
+        Example:
+            >>> import numpy as np
+            >>> from pytest_perfguard import get_backend
+            >>> get_backend("numpy").load(np.modf, outputs=[1])(np.array([2.5]))
+            array([2.])
+        """
         __tracebackhide__ = True
         if (model is None) == (not implementations):
             raise PerfguardError("load() takes one model, or one for each backend: load(numpy=f, torch=g).")

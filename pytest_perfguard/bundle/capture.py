@@ -4,17 +4,20 @@ import contextlib
 import errno
 import os
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..backends.base import Loaded, parts_of
 from ..backends.models import is_session
 from ..backends.onnx.model import OnnxModel
 from ..errors import NotCapturedError
+from ..log import logger
+from ..report.records import Omission
 from ..wording import error_line
 from .encoding import Encoder
 from .layout import MODULES, PICKLE, is_inside
+from .manifest import CallableEntry, CodeEntry
 from .pickling import Capture
 from .project import changed_globals, needed_files
 from .staging import Staging
@@ -24,13 +27,24 @@ _MOST_NAMED = 5
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EIO)
 
 
+class _Kept(NamedTuple):
+    what: str  # as the user knows it
+    value: object
+
+
+def _as_the_user_knows_it(parameter: str) -> str:
+    if parameter in ("post", "check", "loop"):
+        return f"{parameter}="
+    return parameter if parameter in ("fn", "make_args") else f"the {parameter}"
+
+
 class Contents:
     def __init__(self, staging: Staging) -> None:
         self._staging = staging
-        self._objects: dict[str, tuple[str, Any]] = {}  # by key: what the user calls it, and the object
-        self._models: dict[int, dict[str, Any]] = {}
+        self._objects: dict[str, _Kept] = {}  # by key
+        self._models: dict[int, CallableEntry] = {}
         self.libraries: set[str] = set()
-        self.not_captured: list[dict[str, Any]] = []
+        self.not_captured: list[Omission] = []
         self.inputs_need_code = False
 
     @contextlib.contextmanager
@@ -42,16 +56,17 @@ class Contents:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
                 raise
+            logger.debug("not captured: %s", what, exc_info=True)
             self._models = {key: each for key, each in self._models.items() if each["onnx"] in self._staging.files}
             why = str(error) if isinstance(error, NotCapturedError) else error_line(error)
             self.not_captured.append({"what": what, "why": why, "needed": needed})
 
     def _keep(self, what: str, value: Any) -> str:
         key = str(len(self._objects))
-        self._objects[key] = what, value
+        self._objects[key] = _Kept(what, value)
         return key
 
-    def add_values(self, folder: str, values: dict[str, Any], is_input: bool) -> None:
+    def add_values(self, folder: str, values: Mapping[str, object], is_input: bool) -> None:
         def keep(value: Any) -> str:
             return self._keep(f"the {type(value).__name__} among the inputs", value)
 
@@ -77,26 +92,28 @@ class Contents:
                 raise NotCapturedError(f"{source} has changed since the model was loaded")
             self._staging.copy(f"{folder}/{PurePosixPath(location)}", source)
         name = f"{folder}/model.onnx"
-        return self._staging.write_bytes(name + ".onnx" * (name in self._staging.files), model.data)
+        if name in self._staging.files:  # its weights have that name
+            name += ".onnx"
+        return self._staging.write_bytes(name, model.data)
 
-    def _describe_model(self, value: Any) -> dict[str, Any]:
+    def _describe_model(self, value: Any) -> CallableEntry:
         """An ONNX model or a session as JSON."""
         if id(value) not in self._models:
-            model, more = value, {}
-            if not isinstance(value, OnnxModel):
+            model, entry = value, CallableEntry()
+            if is_session(value):
                 from ..backends.onnxruntime.sessions import describe_session
 
-                model, more["session"] = describe_session(value)
+                model, entry["session"] = describe_session(value)
                 self.libraries.add("onnxruntime")
-            self.libraries.update(["onnx"] if model.may_have_external_data else [])
-            self._models[id(value)] = {"onnx": self._add_onnx(model), **more}
+            if model.may_have_external_data:
+                self.libraries.add("onnx")
+            entry["onnx"] = self._add_onnx(model)
+            self._models[id(value)] = entry
         return self._models[id(value)]
 
-    def add_callable(self, name: str, value: Any) -> dict[str, Any] | None:
+    def add_callable(self, name: str, value: Any) -> CallableEntry | None:
         """Its entry for the manifest. ONNX models need no code."""
-        what = (
-            f"{name}=" if name in ("post", "check", "loop") else name if name in ("fn", "make_args") else f"the {name}"
-        )
+        what = _as_the_user_knows_it(name)
         with self.trying(what, needed=True):
             if is_session(value):
                 return self._describe_model(value)
@@ -111,7 +128,7 @@ class Contents:
     def _capture(self) -> Capture:
         return Capture(self._describe_model, self._staging.room, self._staging.too_large)
 
-    def _add_pickle(self, objects: dict[str, Any]) -> dict[str, Any]:
+    def _add_pickle(self, objects: Mapping[str, object]) -> CodeEntry:
         capture = self._capture()
         self._staging.write_bytes(PICKLE, capture.dumps(objects))
         for name, source in capture.sources.values():
@@ -127,7 +144,7 @@ class Contents:
         is_bound = capture.has_bytecode or any(path.suffix in (".so", ".pyd") for path in files.values())
         return {"python": ".".join(platform.python_version_tuple()[:2]) if is_bound else None}
 
-    def add_code(self) -> dict[str, Any] | None:
+    def add_code(self) -> CodeEntry | None:
         """One pickle for all, so that what they share stays shared."""
         if not self._objects:
             return None

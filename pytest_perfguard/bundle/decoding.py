@@ -2,7 +2,7 @@
 
 import random
 from collections import OrderedDict, deque, namedtuple
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,10 +15,11 @@ from ..arrays.libraries import Array, library_named
 from ..arrays.nested import Node, Outputs, rebuild
 from ..errors import BundleError, PerfguardError
 from .forms import ARGUMENT_FORMS, TEXT_FORMS
+from .manifest import Tree
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 # Gives the live object for a tree that names a class, or None.
-Lookup = Callable[[Mapping[str, Any]], Any]
+Lookup = Callable[[Tree], Any]
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,9 @@ class Decoder:
             return tree
         kind = tree["type"]
         if kind in TEXT_FORMS:
-            return TEXT_FORMS[kind][2](tree["text"])
+            return TEXT_FORMS[kind].from_text(tree["text"])
         if kind in ARGUMENT_FORMS:
-            return ARGUMENT_FORMS[kind][0](*self.decode(tree["arguments"]))
+            return ARGUMENT_FORMS[kind].kind(*self.decode(tree["arguments"]))
         if kind in ("generator", "RandomState", "Random"):
             return _generator(kind, self.decode(tree["state"]))
         match kind:
@@ -72,7 +73,7 @@ class Decoder:
                 return NotLoaded(tree["class"]) if found is None else found
         return self._container(tree)
 
-    def _array(self, tree: Mapping[str, Any]) -> Array:
+    def _array(self, tree: Tree) -> Array:
         array: Array = np.load(self._file(tree["file"]), allow_pickle=False)
         if "ml_dtype" in tree:
             import ml_dtypes
@@ -83,7 +84,7 @@ class Decoder:
         array.flags.writeable = tree["writeable"]
         return array
 
-    def _from_library(self, tree: Mapping[str, Any]) -> Any:
+    def _from_library(self, tree: Tree) -> Any:
         parts = {name: self.decode(part) for name, part in tree["parts"].items()}
         try:
             return library_named(tree["library"]).unpack(parts)
@@ -92,7 +93,7 @@ class Decoder:
                 raise
             return parts["host"]
 
-    def _container(self, tree: Mapping[str, Any]) -> Any:
+    def _container(self, tree: Tree) -> Any:
         items = [self.decode(item) for item in tree["items"]]
         names = [self.decode(name) for name in tree.get("names", ())]
         if "class" in tree and self._lookup and (like := self._lookup(tree)) is not None:

@@ -16,10 +16,21 @@ from ..arrays.libraries import Array, library_of
 from ..arrays.nested import Node, Outputs, check_depth, rebuild, split
 from ..errors import NotCapturedError
 from .forms import ARGUMENT_FORMS, TEXT_FORMS, class_name
+from .manifest import Tree
 from .staging import Staging
 
 _LONGEST_INLINE_LIST = 64
 _BUILT_IN_CONTAINERS = (tuple, list, dict, OrderedDict, deque, SimpleNamespace, Outputs)
+
+
+def _nearest_built_in(container: Any, node: Node) -> str:
+    if isinstance(container, Mapping):
+        return "dict"
+    if not isinstance(container, tuple | list | deque):
+        return "SimpleNamespace"
+    if node.names:
+        return "namedtuple"
+    return "tuple" if isinstance(container, tuple) else "list"
 
 
 class Encoder:
@@ -27,7 +38,7 @@ class Encoder:
 
     def __init__(self, staging: Staging, folder: str, keep: Callable[[Any], str] | None = None) -> None:
         self._staging, self._folder, self._keep = staging, folder, keep
-        self._arrays: dict[int, tuple[Array, dict[str, Any]]] = {}
+        self._arrays: dict[int, tuple[Array, Tree]] = {}
         self.libraries: set[str] = set()
         self.paths: set[Path] = set()
         self.has_objects = False
@@ -77,11 +88,12 @@ class Encoder:
             array = np.array(value)
             if array.dtype.kind == {float: "f", int: "i", bool: "b"}[type(value[0])]:
                 return {"type": "numbers", "array": inner(array)}
-        if node := Node(value) if kind is list else split(value):
+        node = Node(value) if kind is list else split(value)
+        if node:
             return self._container(value, node, inner)
         return self._opaque(value, inner)
 
-    def _array(self, array: Array, path: str, inner: Callable[..., Any]) -> dict[str, Any]:
+    def _array(self, array: Array, path: str, inner: Callable[..., Any]) -> Tree:
         if array.dtype.hasobject or array.dtype.kind == "T":
             items = [inner(item, index) for index, item in enumerate(array.reshape(-1).tolist())]
             is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
@@ -90,10 +102,10 @@ class Encoder:
                 "type": "items",
                 "dtype": dtype,
                 "shape": array.shape,
-                "order": "CF"[is_fortran],
+                "order": "F" if is_fortran else "C",
                 "items": items,
             }
-        tree: dict[str, Any] = {"type": "array", "writeable": array.flags.writeable}
+        tree: Tree = {"type": "array", "writeable": array.flags.writeable}
         if has_plain_memory(array):
             tree["strides"] = array.strides
         if array.dtype.type.__module__ == "ml_dtypes":  # .npy would forget the type
@@ -107,15 +119,12 @@ class Encoder:
         tree["file"] = self._staging.write(name, array.nbytes, lambda file: np.save(file, array, allow_pickle=False))
         return tree
 
-    def _container(self, value: Any, node: Node, inner: Callable[..., Any]) -> dict[str, Any]:
+    def _container(self, value: Any, node: Node, inner: Callable[..., Any]) -> Tree:
         kind = type(value)
         if kind in _BUILT_IN_CONTAINERS:
-            tree: dict[str, Any] = {"type": kind.__name__}
+            tree: Tree = {"type": kind.__name__}
         else:
-            base = "dict" if isinstance(value, Mapping) else "SimpleNamespace"
-            if isinstance(value, tuple | list | deque):
-                base = "namedtuple" if node.names else "tuple" if isinstance(value, tuple) else "list"
-            tree = {"type": base, "class": class_name(kind)}
+            tree = {"type": _nearest_built_in(value, node), "class": class_name(kind)}
             if self._keep:
                 # The container with its fields emptied: what is not a field, such as a default, survives.
                 tree["shell"] = self._keep(rebuild(value, Node([None] * len(node.children), node.names)))
@@ -127,7 +136,7 @@ class Encoder:
         tree["items"] = [inner(child, label) for child, label in zip(node.children, labels, strict=True)]
         return tree
 
-    def _opaque(self, value: Any, inner: Callable[..., Any]) -> dict[str, Any]:
+    def _opaque(self, value: Any, inner: Callable[..., Any]) -> Tree:
         tree = {"type": "object", "class": class_name(type(value))}
         if self._keep:
             self.has_objects = True

@@ -3,10 +3,10 @@
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from ..backends.state import current_settings, devices_in_use
+from ..report.records import Environment
 from ..version import __version__
 from .project import distributions_of
 
@@ -38,7 +38,7 @@ def _processor() -> str:
         return platform.processor() or platform.machine()
 
 
-def describe_environment(libraries: Iterable[str]) -> dict[str, Any]:
+def describe_environment(libraries: Iterable[str]) -> Environment:
     found = [each for library in {*CORE_LIBRARIES, *libraries} for each in distributions_of(library)]
     return {
         "python": platform.python_version(),
@@ -53,25 +53,10 @@ def describe_environment(libraries: Iterable[str]) -> dict[str, Any]:
     }
 
 
-def requirements(environment: Mapping[str, Any]) -> str:
+def requirements(environment: Environment) -> str:
     """Names and versions only, so that no URL or credential can get in."""
     lines = []
     for name, version in environment["packages"].items():
         public, _, build = version.partition("+")  # an index serves 2.1.0, not 2.1.0+cpu
         lines.append(f"{name}=={public}" + (f"  # the {build} build" if build else ""))
     return "\n".join([f"# Recorded on Python {environment['python']}", *lines, ""])
-
-
-def differences(recorded: Mapping[str, Any], current: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for name in {**recorded, **current}:
-        then, now = recorded.get(name), current.get(name)
-        if isinstance(then, Mapping) and isinstance(now, Mapping):
-            yield from differences(
-                then, now, f"{prefix}{name} " if name not in ("packages", "settings", "variables") else ""
-            )
-        elif then != now and not isinstance(then or now, Mapping):
-            yield f"{prefix}{name}: was {_shown(then)}, now {_shown(now)}"
-
-
-def _shown(value: Any) -> str:
-    return "none" if value in (None, []) else ", ".join(value) if isinstance(value, list) else str(value)

@@ -5,29 +5,43 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-# Types that their text restores exactly.
-TEXT_FORMS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
-    "float": (float, repr, float),
-    "complex": (complex, repr, complex),
-    "big int": (int, hex, lambda text: int(text, 16)),
-    "bytes": (bytes, bytes.hex, bytes.fromhex),
-    "path": (type(Path()), Path.as_posix, Path),
-    "decimal": (Decimal, str, Decimal),
-    "fraction": (Fraction, str, Fraction),
-    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
-    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
-    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+
+class TextForm(NamedTuple):
+    """For a type that its text restores exactly."""
+
+    kind: type
+    to_text: Callable[[Any], str]
+    from_text: Callable[[str], object]
+
+
+class ArgumentForm(NamedTuple):
+    """For a type that is rebuilt from a few arguments."""
+
+    kind: type
+    to_arguments: Callable[[Any], list[Any]]
+
+
+TEXT_FORMS = {
+    "float": TextForm(float, repr, float),
+    "complex": TextForm(complex, repr, complex),
+    "big int": TextForm(int, hex, lambda text: int(text, 16)),
+    "bytes": TextForm(bytes, bytes.hex, bytes.fromhex),
+    "path": TextForm(type(Path()), Path.as_posix, Path),
+    "decimal": TextForm(Decimal, str, Decimal),
+    "fraction": TextForm(Fraction, str, Fraction),
+    "date": TextForm(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": TextForm(datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "datetime": TextForm(datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
 }
-# Types that are rebuilt from a few arguments.
-ARGUMENT_FORMS: dict[str, tuple[type, Callable[[Any], list[Any]]]] = {
-    "timedelta": (datetime.timedelta, lambda value: [value.days, value.seconds, value.microseconds]),
-    "slice": (slice, lambda value: [value.start, value.stop, value.step]),
-    "range": (range, lambda value: [value.start, value.stop, value.step]),
-    "set": (set, lambda value: [list(value)]),
-    "frozenset": (frozenset, lambda value: [list(value)]),
-    "bytearray": (bytearray, lambda value: [bytes(value)]),
+ARGUMENT_FORMS = {
+    "timedelta": ArgumentForm(datetime.timedelta, lambda value: [value.days, value.seconds, value.microseconds]),
+    "slice": ArgumentForm(slice, lambda value: [value.start, value.stop, value.step]),
+    "range": ArgumentForm(range, lambda value: [value.start, value.stop, value.step]),
+    "set": ArgumentForm(set, lambda value: [list(value)]),
+    "frozenset": ArgumentForm(frozenset, lambda value: [list(value)]),
+    "bytearray": ArgumentForm(bytearray, lambda value: [bytes(value)]),
 }
 
 

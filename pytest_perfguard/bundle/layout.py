@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -28,7 +27,7 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
-def manifest_digest(manifest: Mapping[str, Any]) -> str:
+def manifest_digest(manifest: Mapping[str, object]) -> str:
     """Of the content, so that line endings and indentation do not count."""
     content = {key: value for key, value in manifest.items() if key != "sha256"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -23,6 +23,7 @@ from ..backends.onnx.model import OnnxModel
 from ..backends.registry import library_behind
 from ..errors import NotCapturedError
 from .code_objects import address_of, syntax_of
+from .manifest import CallableEntry
 from .our_objects import is_our_module, lasting_name
 from .project import file_of, imports_in, is_test_module
 
@@ -66,9 +67,7 @@ class _CacheDecorator(functools.partial[Any]):
 class Capture(cloudpickle.Pickler):  # type: ignore[misc]
     """One pickle, and what it needs beside it."""
 
-    def __init__(
-        self, describe: Callable[[Any], dict[str, Any]], room: int, too_large: Callable[[], Exception]
-    ) -> None:
+    def __init__(self, describe: Callable[[Any], CallableEntry], room: int, too_large: Callable[[], Exception]) -> None:
         self._buffer = _Capped(room, too_large)
         super().__init__(self._buffer, protocol=5)
         self._describe = describe

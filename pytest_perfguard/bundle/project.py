@@ -104,10 +104,11 @@ def _locate(name: str) -> tuple[str | None, list[str] | None] | None:
 
 def imports_in(tree: ast.AST, package: str) -> Iterator[str]:
     """Every name that the code may import as a module, wherever the statement stands."""
+    depth = len(package.split(".")) if package else 0
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(package):
+        elif isinstance(node, ast.ImportFrom) and node.level <= depth:
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             yield base
             yield from (f"{base}.{alias.name}" for alias in node.names)
@@ -138,9 +139,8 @@ def needed_files(modules: Iterable[str]) -> tuple[dict[str, Path], set[str]]:
             continue
         path, parts = Path(file or ""), name.split(".")
         package = parts if folders is not None else parts[:-1]
-        files["/".join([*package, path.name if path.suffix != ".py" or folders is not None else f"{parts[-1]}.py"])] = (
-            path
-        )
+        is_plain_module = path.suffix == ".py" and folders is None
+        files["/".join([*package, f"{parts[-1]}.py" if is_plain_module else path.name])] = path
         pending.append(".".join(parts[:-1]))
         if path.suffix != ".py":
             continue
@@ -177,7 +177,6 @@ def changed_globals(files: dict[str, Path]) -> Iterator[str]:
             )
             for node in tree.body:
                 # A name that the module itself assigns again is not the test's doing.
-                if (found := _was_changed(node, vars(sys.modules[module]))) and stores[found] <= isinstance(
-                    node, ast.Assign
-                ):
+                own_stores = 1 if isinstance(node, ast.Assign) else 0
+                if (found := _was_changed(node, vars(sys.modules[module]))) and stores[found] <= own_stores:
                     yield f"{module}.{found}"

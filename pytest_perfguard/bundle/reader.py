@@ -16,6 +16,7 @@ from ..wording import error_line, some
 from .archive import unpack
 from .decoding import Decoder, Lookup
 from .layout import FORMAT, MANIFEST, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
+from .manifest import Manifest
 
 _LARGEST_MANIFEST = 2**26
 _FETCH_AGAIN = "Fetch the bundle again, or rerun its test."
@@ -32,12 +33,12 @@ _REQUIRED_KEYS = (
 )
 
 
-def read_manifest(root: Path) -> dict[str, Any]:
+def read_manifest(root: Path) -> Manifest:
     path = root / MANIFEST
     try:
         if path.stat().st_size > _LARGEST_MANIFEST:
             raise ValueError("it is far too large")
-        manifest: dict[str, Any] = json.loads(path.read_bytes())  # detects a BOM, and UTF-16
+        manifest: Manifest = json.loads(path.read_bytes())  # detects a BOM, and UTF-16
         version = manifest["format"]
         if type(version) is not int or version < 1:
             raise ValueError(f"its format is {version!r}")
@@ -60,7 +61,7 @@ def read_manifest(root: Path) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Bundle:
     root: Path
-    manifest: Mapping[str, Any]
+    manifest: Manifest
 
     def file(self, name: str) -> Path:
         """The path of a file that the manifest lists."""
@@ -151,7 +152,23 @@ class BundleData:
 
 
 def load_bundle(path: str | os.PathLike[str]) -> BundleData:
-    """The inputs and outputs of a bundle's folder or zip. No code from the bundle runs."""
+    """The inputs and outputs of a bundle's folder or zip. No code from the bundle runs.
+
+    Args:
+        path: The bundle's folder, or a zip of it.
+
+    Returns:
+        A record with ``args``, ``kwargs``, the outputs ``reference`` and ``candidate``, ``smallest`` and ``manifest``.
+
+    Example:
+        >>> from pytest_perfguard import PerfguardFailure, compare, load_bundle
+        >>> try:
+        ...     compare(abs, lambda x: x, -2.0)
+        ... except PerfguardFailure as failure:
+        ...     data = load_bundle(failure.result.bundle)
+        >>> data.args, data.reference, data.candidate
+        ((-2.0,), 2.0, -2.0)
+    """
     __tracebackhide__ = True
     with open_bundle(path) as bundle:
         inputs, outputs, smallest = (bundle.read(part) or {} for part in ("inputs", "outputs", "smallest"))

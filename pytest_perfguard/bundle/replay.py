@@ -4,34 +4,31 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from importlib import import_module
-from typing import NamedTuple
 
 from ..backends import registry
 from ..backends.state import use_settings
-from ..checks.case import Case, Outcome, Runtime
 from ..checks.catalog import CHECKS
-from ..checks.outputs import given_tolerances
+from ..checks.common.check import Conclusion
+from ..checks.common.outputs import OutputComparison
 from ..equivalence.api import judge
 from ..equivalence.tolerance import GivenTolerances
 from ..errors import BundleError, PerfguardError
-from ..report.tracebacks import user_traceback
-from ..results import diff_lines, difference_text
-from .environment import describe_environment, differences
+from ..findings import SideName
+from ..report.bundle_text import omission_text
+from ..report.records import ResultRecord
+from ..report.replay_text import AgainstSaved, Ending, Replayed
+from ..running.runtime import Runtime
+from ..running.side import Raised
+from .environment import describe_environment
 from .layout import MODULES
+from .manifest import needs_trust
 from .reader import Bundle, refusing
-from .restore import needs_trust, restore_case
-
-REPRODUCED, PASSED, CANNOT_RUN = 1, 0, 2
-
-
-class Replay(NamedTuple):
-    status: int
-    lines: list[str]
+from .restore import restore_case
 
 
 def _refuse_if_unable(bundle: Bundle, trusted: bool) -> None:
     manifest = bundle.manifest
-    if missing := [f"{each['what']} ({each['why']})" for each in manifest["not_captured"] if each["needed"]]:
+    if missing := [omission_text(each) for each in manifest["not_captured"] if each["needed"]]:
         raise BundleError(f"not captured: {'; '.join(missing)}. In the project, use pytest --perfguard-replay=BUNDLE.")
     if manifest["check"] not in CHECKS:
         raise BundleError(f"this release has no check named {manifest['check']!r}. Run the bundle's own repro.py.")
@@ -56,34 +53,38 @@ def _carried_modules(bundle: Bundle, trusted: bool) -> Iterator[None]:
         sys.path[:], sys.dont_write_bytecode = path, writes_bytecode
 
 
-def _against_saved(bundle: Bundle, case: Case, outcome: Outcome) -> Iterator[str]:
-    saved = bundle.read("outputs") or {}
-    for (role, output), label in zip(outcome.outputs.items(), outcome.labels, strict=False):
-        try:
-            exact = judge(saved[role], output, GivenTolerances(0.0, 0.0), explain=False)
-            is_close = judge(saved[role], output, given_tolerances(case.options), explain=False).ok
-            gap = f" (max abs diff {difference_text(exact.max_abs)})" if exact.max_abs else ""
-            how = "equals" if exact.ok else "is within tolerance of" if is_close else "DIFFERS from"
-            yield f"the output of the {label} {how} the saved one{gap}"
-        except (KeyError, PerfguardError):
-            yield f"the output of the {label} could not be compared with a saved one"
+def _against_saved(side: SideName, saved: object, today: object, tolerances: GivenTolerances) -> AgainstSaved:
+    try:
+        exact = judge(saved, today, GivenTolerances(0.0, 0.0), explain=False)
+        is_close = judge(saved, today, tolerances, explain=False).ok
+    except PerfguardError:
+        return AgainstSaved(side, "unknown")
+    if exact.ok:
+        return AgainstSaved(side, "equal")
+    return AgainstSaved(side, "close" if is_close else "different", exact.max_abs)
 
 
-def _conclusion(bundle: Bundle, outcome: Outcome) -> tuple[int, str]:
-    recorded = bundle.manifest["result"]
-    if outcome.error is not None and type(outcome.error).__name__ != recorded["error"]:
-        return (
-            CANNOT_RUN,
-            "cannot run: this error is not the recorded failure. A file or a library may be missing.",
-        )
-    if not outcome.failed:
-        return PASSED, "The failure did not reproduce: the check passes here."
-    if outcome.kind != recorded["kind"]:
-        return REPRODUCED, f"The check fails, but not as recorded: {recorded['message'].splitlines()[0]}"
-    return REPRODUCED, "The failure reproduces."
+def _outputs_against_saved(bundle: Bundle, conclusion: Conclusion) -> Iterator[AgainstSaved]:
+    saved, today = bundle.read("outputs") or {}, conclusion.find(OutputComparison)
+    if today is None:
+        return
+    for role, side, output in zip(("reference", "candidate"), today.sides, today.outputs, strict=True):
+        if role in saved:
+            yield _against_saved(side, saved[role], output, today.tolerances)
+        else:
+            yield AgainstSaved(side, "unknown")
 
 
-def replay(bundle: Bundle, trusted: bool) -> Replay:
+def _ending(recorded: ResultRecord, conclusion: Conclusion) -> Ending:
+    raised = conclusion.find(Raised)
+    if raised and type(raised.error).__name__ != recorded["error"]:
+        return "another error"
+    if not conclusion.fault:
+        return "passed"
+    return "reproduced" if conclusion.fault == recorded["kind"] else "failed otherwise"
+
+
+def replay(bundle: Bundle, trusted: bool) -> Replayed:
     manifest = bundle.manifest
     _refuse_if_unable(bundle, trusted)
     with refusing("the case"):
@@ -93,30 +94,15 @@ def replay(bundle: Bundle, trusted: bool) -> Replay:
     with _carried_modules(bundle, trusted), use_settings(manifest["environment"]["settings"]):
         case = restore_case(bundle, trusted)
         with use_settings(manifest["environment"]["settings"]):  # for thread pools that loaded with the case
-            outcome = CHECKS[case.check](case, Runtime())
+            conclusion = CHECKS[case.check].run(case, Runtime())
             environment = describe_environment(manifest["libraries"])
-    lines, against_saved = [manifest["test"], ""], list(_against_saved(bundle, case, outcome))
-    if outcome.error is not None:
-        lines.append(user_traceback(outcome.error))
-    if outcome.message:
-        lines.append(outcome.message)
-    elif outcome.diff is not None:
-        lines.append("\n  ".join([f"{outcome.labels[1]} matches {outcome.labels[0]}", *diff_lines(outcome.diff)]))
-    lines += [
-        *(f"warning: {warning}" for warning in outcome.warnings),
-        "",
-        *against_saved,
-    ]
-    changes = [f"  {change}" for change in differences(manifest["environment"], environment)]
-    lines += [
-        "the environment differs from the recorded one:" if changes else "the environment is as recorded",
-        *changes,
-    ]
-    status, sentence = _conclusion(bundle, outcome)
-    if any("DIFFERS" in line for line in against_saved):
-        lines.append(
-            "if the environment does not explain the other output, the callable depends on something that a bundle "
-            "does not hold: a random seed, a variable, a patched module, or its own state before the check"
-        )
-    lines += [f"not captured: {each['what']} ({each['why']})" for each in manifest["not_captured"]]
-    return Replay(status, [*lines, "", sentence])
+    return Replayed(
+        test=manifest["test"],
+        ending=_ending(manifest["result"], conclusion),
+        conclusion=conclusion,
+        outputs=tuple(_outputs_against_saved(bundle, conclusion)),
+        environment=environment,
+        recorded_environment=manifest["environment"],
+        recorded_message=manifest["result"]["message"],
+        omissions=manifest["not_captured"],
+    )

@@ -4,37 +4,27 @@ import functools
 import pickle
 import platform
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
 from ..arrays.nested import split
 from ..backends import registry
 from ..backends.onnx.model import OnnxModel
-from ..checks.case import Case, Inputs
+from ..checks.common.check import Case
 from ..errors import BundleError
 from ..options import Options, checked_value
+from ..running.inputs import Inputs
 from .code_objects import code_at
 from .decoding import Lookup
 from .forms import class_name
 from .layout import MANIFEST, PICKLE, is_inside
+from .manifest import CallableEntry, CodeEntry, Tree, needs_trust
 from .our_objects import PACKAGE, import_stored_module, our_object, was_in_0_2_0
 from .reader import Bundle, refusing
 
-# Other providers have options that name files and libraries.
-_HARMLESS_PROVIDERS = ("CPUExecutionProvider", "CUDAExecutionProvider")
 
-
-def needs_trust(manifest: Mapping[str, Any]) -> bool:
-    return bool(manifest["inputs_need_code"]) or any(
-        "key" in entry
-        or any(name not in _HARMLESS_PROVIDERS for name, _ in entry.get("session", {}).get("providers", ()))
-        for entry in manifest["callables"].values()
-        if entry
-    )
-
-
-def _model(bundle: Bundle, entry: Mapping[str, Any]) -> Any:
+def _model(bundle: Bundle, entry: CallableEntry) -> Any:
     name = entry["onnx"]
     with refusing(name):
         model = OnnxModel.read(bundle.file(name))
@@ -83,8 +73,8 @@ class _Unpickler(pickle.Unpickler):
         return None
 
 
-def _objects(bundle: Bundle) -> dict[str, Any]:
-    recorded, running = bundle.manifest["code"]["python"], ".".join(platform.python_version_tuple()[:2])
+def _objects(bundle: Bundle, code: CodeEntry) -> dict[str, Any]:
+    recorded, running = code["python"], ".".join(platform.python_version_tuple()[:2])
     if recorded not in (None, running):
         raise BundleError(
             f"part of the code is stored compiled, so it needs Python {recorded}; this is {running}. "
@@ -98,12 +88,15 @@ def _objects(bundle: Bundle) -> dict[str, Any]:
 def restore_case(bundle: Bundle, trusted: bool) -> Case:
     """Runs the bundle's code, if it needs any; the caller has made sure that this is allowed."""
     manifest = bundle.manifest
-    objects = _objects(bundle) if trusted and needs_trust(manifest) and manifest["code"] else {}
+    objects = _objects(bundle, manifest["code"]) if trusted and needs_trust(manifest) and manifest["code"] else {}
     callables = {
         name: objects[entry["key"]] if "key" in entry else _model(bundle, entry)
         for name, entry in manifest["callables"].items()
+        if entry
     }
-    inputs = bundle.read("inputs", lambda tree: objects.get(tree.get("key", tree.get("shell"))), exact=True)
+    inputs = bundle.read(
+        "inputs", lambda tree: objects.get(tree["key"] if "key" in tree else tree.get("shell", "")), exact=True
+    )
     options = {name: checked_value(name, value, f"in {MANIFEST}") for name, value in manifest["options"].items()}
     hooks = {name: callables.pop(name) for name in ("post", "check") if name in callables}
     merged = Options(**options, **hooks, kwargs=inputs["kwargs"])
@@ -122,9 +115,11 @@ def lookup_in(today: Inputs) -> Lookup:
     for value in _everything_in(today):
         by_class.setdefault(class_name(type(value)), []).append(value)
 
-    def lookup(tree: Mapping[str, Any]) -> Any:
+    def lookup(tree: Tree) -> Any:
         found = by_class.get(tree["class"])
-        return None if not found else found.pop(0) if tree["type"] == "object" else found[0]
+        if not found:
+            return None
+        return found.pop(0) if tree["type"] == "object" else found[0]
 
     return lookup
 

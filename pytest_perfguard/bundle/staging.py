@@ -16,6 +16,7 @@ from typing import IO, Any
 from ..errors import BundleError, NotCapturedError
 from ..wording import size_in_bytes
 from .layout import TEXT_SUFFIXES, file_digest
+from .manifest import FileEntry
 from .reader import Bundle, read_manifest
 
 STORE = "perfguard-store"
@@ -50,7 +51,7 @@ class Staging:
             _make_ignored(folder)
         self.root = self._store / f"partial-{uuid.uuid4().hex}"
         self.root.mkdir()
-        self.files: dict[str, dict[str, Any]] = {}
+        self.files: dict[str, FileEntry] = {}
         self._cap = cap
 
     def __enter__(self) -> "Staging":
@@ -63,7 +64,7 @@ class Staging:
 
     @property
     def room(self) -> int:
-        return self._cap - sum(int(entry["size"]) for entry in self.files.values())
+        return self._cap - sum(entry["size"] for entry in self.files.values())
 
     def too_large(self) -> NotCapturedError:
         return NotCapturedError(f"it does not fit in {size_in_bytes(self._cap)}; raise perfguard_max_bundle_size")

@@ -2,28 +2,27 @@
 
 import io
 import json
-import os
-import re
-import shlex
-import subprocess
 import sys
 import warnings
 import zipfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..caches import cached
-from ..checks.case import Case, Inputs, Outcome
+from ..checks.common.check import Conclusion
+from ..checks.common.outputs import OutputComparison
+from ..diagnosis.shrinking import FewestRows
 from ..options import PLAIN_OPTIONS
+from ..report.account import Account
+from ..report.bundle_text import BundleState, bundle_lines, failure_text, how_to_run
 from ..report.failure_page import failure_page
-from ..report.record import record_of
-from ..report.tracebacks import user_traceback
-from ..results import labelled
+from ..running.inputs import by_name
+from ..running.side import ExportedModel
 from .capture import Contents
 from .environment import describe_environment, requirements
 from .layout import CORE, FORMAT, MANIFEST, manifest_digest
+from .manifest import Manifest, needs_trust
 from .origin import Origin
-from .restore import needs_trust
 from .staging import Staging
 
 _PACKAGE = Path(__file__).parents[1]
@@ -54,31 +53,15 @@ except Exception as error:
 
 class Written(NamedTuple):
     path: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
 
-    def notes(self, start: Path) -> list[str]:
-        """Lines for the failure message, with the path as seen from ``start``."""
-        path = self.path.relative_to(start) if self.path.is_relative_to(start) else self.path
-        quoted = subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(re.sub("^-", "./-", str(path)))
-        command = _command(self.manifest, quoted)
-        return [
-            *_omissions(self.manifest),
-            labelled("replay" if _can_replay(self.manifest) else "data", command),
-        ]
+    def notes(self, seen_from: Path) -> list[str]:
+        """Lines for the failure message."""
+        return bundle_lines(_state_of(self.manifest), self.path, seen_from)
 
 
-def _can_replay(manifest: dict[str, Any]) -> bool:
-    return not any(entry["needed"] for entry in manifest["not_captured"])
-
-
-def _command(manifest: dict[str, Any], path: str) -> str:
-    if not _can_replay(manifest):
-        return f"perfguard show {path}"
-    return f"perfguard replay {'--trust ' * needs_trust(manifest)}{path}"
-
-
-def _omissions(manifest: dict[str, Any]) -> list[str]:
-    return [labelled("bundle", f"not captured: {each['what']} ({each['why']})") for each in manifest["not_captured"]]
+def _state_of(manifest: Manifest) -> BundleState:
+    return BundleState(manifest["not_captured"], needs_trust(manifest))
 
 
 @cached()
@@ -93,74 +76,65 @@ def _core() -> bytes:
     return buffer.getvalue()
 
 
-def _named(inputs: Inputs) -> dict[str, Any]:
-    return {"args": inputs[0], "kwargs": dict(inputs[1])}
+def _add_attachments(contents: Contents, staging: Staging, conclusion: Conclusion) -> None:
+    """If the cap is reached, the outputs and exports are the first to be left out."""
+    bulky = (OutputComparison, ExportedModel)
+    for finding in sorted(conclusion.findings, key=lambda finding: isinstance(finding, bulky)):
+        if attachment := finding.attachment:
+            with contents.trying(attachment.description, needed=False):
+                if isinstance(attachment.content, bytes):
+                    staging.write_bytes(attachment.path, attachment.content)
+                else:
+                    contents.add_values(attachment.path, attachment.content, is_input=False)
 
 
-def _plain(value: Any) -> Any:
-    return json.loads(json.dumps(value, allow_nan=False, default=int))  # numpy's integers too
-
-
-def _fill(staging: Staging, case: Case, outcome: Outcome, origin: Origin) -> dict[str, Any]:
-    """What a replay needs comes first, in case the cap is reached."""
-    contents, options = Contents(staging), case.options
+def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin: Origin) -> Manifest:
+    """What a replay needs comes first, in case the cap is reached. The manifest lists no files yet."""
+    contents, case = Contents(staging), conclusion.case
     with contents.trying("the inputs", needed=True):
-        contents.add_values("inputs", _named(outcome.inputs), is_input=True)
+        contents.add_values("inputs", by_name(conclusion.inputs), is_input=True)
     if origin.against:
         why = f"it runs from the repository: repeat the test against {origin.against} with --perfguard-replay"
         contents.not_captured.append({"what": "the other revision", "why": why, "needed": True})
-    hooks = {name: hook for name in ("post", "check") if callable(hook := getattr(options, name))}
+    hooks = {name: hook for name in ("post", "check") if callable(hook := getattr(case.options, name))}
     callables = {name: contents.add_callable(name, value) for name, value in {**case.callables, **hooks}.items()}
     code = contents.add_code()
-    if outcome.smallest:
-        with contents.trying("the fewest failing rows", needed=False):
-            contents.add_values("smallest", _named(outcome.smallest[1]), is_input=False)
-    if outcome.outputs:
-        with contents.trying("the outputs", needed=False):
-            contents.add_values("outputs", outcome.outputs, is_input=False)
-    if outcome.profile:
-        with contents.trying("the profile", needed=False):
-            staging.write_bytes("profile.prof", outcome.profile)
-    for role, data in outcome.exports.items():
-        with contents.trying(f"the {role}'s ONNX export", needed=False):
-            staging.write_bytes(f"models/{role}-export.onnx", data)
-    manifest = {
+    _add_attachments(contents, staging, conclusion)
+    fewest = conclusion.find(FewestRows)
+    manifest: Manifest = {
         "format": FORMAT,
-        **origin._asdict(),
+        "test": origin.test,
+        "position": origin.position,
+        "backend": origin.backend,
+        "against": origin.against,
         "check": case.check,
         "parameters": dict(case.parameters),
-        "options": {name: getattr(options, name) for name in PLAIN_OPTIONS if name not in hooks},
+        "options": {name: getattr(case.options, name) for name in PLAIN_OPTIONS if name not in hooks},
         "callables": callables,
         "code": code,
         "inputs_need_code": contents.inputs_need_code,
         "libraries": sorted({library.partition(".")[0] for library in contents.libraries} - sys.stdlib_module_names),
         "not_captured": contents.not_captured,
-        "smallest_rows": outcome.smallest and outcome.smallest[0],
-        "result": record_of(outcome),
+        "smallest_rows": list(fewest.rows) if fewest else None,
+        "result": account.record,
         "environment": describe_environment(contents.libraries),
+        "files": {},
+        "sha256": "",
     }
-    return dict(_plain(manifest))
+    as_read_back: Manifest = json.loads(json.dumps(manifest, allow_nan=False, default=int))  # numpy's integers too
+    return as_read_back
 
 
-def write_bundle(case: Case, outcome: Outcome, origin: Origin, directory: Path, cap: int) -> Written:
+def write_bundle(conclusion: Conclusion, account: Account, origin: Origin, directory: Path, cap: int) -> Written:
     with Staging(directory, cap) as staging, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pickling wakes deprecated corners of other libraries
-        manifest = _fill(staging, case, outcome, origin)
-        how_to_run = _omissions(manifest)
-        if _can_replay(manifest):
-            how_to_run += [
-                "In the bundle's folder:",
-                "  pip install -r requirements.txt",
-                "  python repro.py",
-            ]
-            how_to_run += [f"or, with pytest-perfguard installed: {_command(manifest, '.')}"]
-        raised = user_traceback(outcome.error) if outcome.error else ""
-        report = [origin.test, "", outcome.message, *outcome.warnings, raised, *how_to_run, ""]
+        manifest = _capture(staging, conclusion, account, origin)
+        state, environment = _state_of(manifest), manifest["environment"]
         texts = {
-            "report.txt": "\n".join(report),
-            "report.html": failure_page(case, outcome, manifest, how_to_run),
+            "report.txt": failure_text(origin.test, conclusion, account, state),
+            "report.html": failure_page(origin.test, conclusion, account, environment, how_to_run(state)),
             "repro.py": _REPRO,
-            "requirements.txt": requirements(manifest["environment"]),
+            "requirements.txt": requirements(environment),
         }
         for name, text in texts.items():
             staging.write_text(name, text, capped=False)

@@ -1,1 +1,1 @@
-"""One file for each check: a case goes in, an outcome comes out, nothing is printed or written."""
+"""One file for each check: a case goes in, a conclusion comes out, and nothing is printed or written."""

@@ -1,14 +1,15 @@
 """``batch_vs_loop``: one batched call equals a loop over its items, then the speed ratio."""
 
-from .batching import Batch, axes_for, checked_axis, join
-from .case import Case, Inputs, Outcome, Runtime
-from .duel import run_duel
-from .outputs import Duel
-from .side import Side
-from .speed import Limit
+from ..running.batching import Batch, axes_for, checked_axis, join
+from ..running.inputs import Inputs
+from ..running.pair import SidePair
+from ..running.runtime import Runtime
+from ..running.side import Side
+from .common.check import Case, Check, Conclusion
+from .common.two_sides import SAME_AND_FAST, compare_sides
 
 
-def batch_vs_loop(case: Case, runtime: Runtime) -> Outcome:
+def _run(case: Case, runtime: Runtime) -> Conclusion:
     __tracebackhide__ = True
     options, fn, loop = case.options, case.callables["fn"], case.callables.get("loop")
     batched = Side("batched call", fn, options)
@@ -20,7 +21,7 @@ def batch_vs_loop(case: Case, runtime: Runtime) -> Outcome:
         batch = Batch(inputs, axes)
         return [batch.take(inputs, slice(row, row + 1) if loop is None else row) for row in range(batch.size)]
 
-    duel = Duel(
+    pair = SidePair(
         Side("loop", fn if loop is None else loop, options, items),
         batched,
         options,
@@ -28,5 +29,14 @@ def batch_vs_loop(case: Case, runtime: Runtime) -> Outcome:
         lambda outputs, like: join(outputs, like, out_axis, stack=loop is not None),
         out_axis,
     )
-    least = options.min_batch_speedup
-    return run_duel(duel, case, None if least is None else Limit(least, f"min_batch_speedup={least:g}"), runtime)
+    return compare_sides(BATCH_VS_LOOP, case, pair, ("min_batch_speedup",), runtime)
+
+
+BATCH_VS_LOOP = Check(
+    name="batch_vs_loop",
+    run=_run,
+    purpose=SAME_AND_FAST,
+    limits=("min_batch_speedup", "max_memory_ratio"),
+    is_comparison=True,
+    candidate="fn",
+)

@@ -2,28 +2,27 @@
 
 import functools
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..arrays.host import dtype_name
-from ..arrays.nested import map_leaves
-from ..backends.compilation import CompilerActivity
-from ..backends.compilers import watching
-from ..backends.state import limit_threads
+from ..backends.compilation import Compilation, CompilerActivity
+from ..backends.compilers import COMPILER_PACKAGES, watching
 from ..errors import PerfguardError
+from ..findings import Fault, Finding
 from ..options import Options
-from ..results import labelled
+from ..running.inputs import Inputs
+from ..running.profiling import take_profile
+from ..running.runtime import Runtime
+from ..running.side import Side
 from ..timing.quiet import undisturbed
 from ..timing.stopwatch import time_work
 from ..timing.turns import own_turn
-from ..wording import brief, count, duration, times
-from .case import Case, Inputs, Outcome, Runtime
-from .duel import running
-from .profiling import take_profile
-from .side import Side
+from ..wording import brief
+from .common.check import Case, Check, Conclusion
+from .common.concluding import conclude
 
 _WARM_PASSES = 5
-_SHOWN = 8
 
 
 def checked_calls(calls: Any) -> tuple[tuple[Any, ...], ...]:
@@ -36,53 +35,80 @@ def checked_calls(calls: Any) -> tuple[tuple[Any, ...], ...]:
     return found
 
 
+class CompiledFor(NamedTuple):
+    compilation: Compilation
+    call: int  # from 1
+    args: tuple[Any, ...]
+
+
+class PassTimes(NamedTuple):
+    """In seconds. The first pass is compiling, running, and what neither accounts for."""
+
+    first: float
+    warm: float
+    compiling: float
+
+    @property
+    def running(self) -> float:
+        return min(self.warm, self.first - self.compiling)
+
+    @property
+    def unaccounted(self) -> float:
+        return self.first - self.compiling - self.running
+
+    @property
+    def ratio(self) -> float:
+        return self.first / self.warm
+
+
+@dataclass(frozen=True)
+class FirstPass(Finding):
+    calls: int
+    compiled: tuple[CompiledFor, ...] | None  # None if no compiler that we can watch is in play
+    compiler_gave_up: bool
+    times: PassTimes | None  # None if timing is off
+    max_compiles: int | None
+    max_cold_ratio: float | None
+
+    @property
+    def compiles_too_often(self) -> bool:
+        if self.max_compiles is None:
+            return False
+        return self.compiler_gave_up or len(self.compiled or ()) > self.max_compiles
+
+    @property
+    def is_too_slow(self) -> bool:
+        return self.times is not None and self.max_cold_ratio is not None and self.times.ratio > self.max_cold_ratio
+
+    @property
+    def fault(self) -> Fault | None:
+        if self.compiles_too_often:
+            return "compiles"
+        return "speed" if self.is_too_slow else None
+
+
 class _Pass(NamedTuple):
     seconds: float
-    watches: list[CompilerActivity]  # one for each call
+    activities: list[CompilerActivity]  # one for each call
 
 
 def _one_pass(side: Side, calls: Sequence[Inputs]) -> _Pass:
     __tracebackhide__ = True
-    seconds, watches = 0.0, []
+    seconds, activities = 0.0, []
     for inputs in calls:
         # Converting an input may compile too, so that comes first.
-        with side.ready(inputs) as run, watching() as watch:
+        with side.ready(inputs) as run, watching() as activity:
             block = undisturbed(functools.partial(time_work, run, 1, ()))
         seconds += block.own_seconds if side.is_local else block.wall
-        watches.append(watch)
-    return _Pass(seconds, watches)
-
-
-class _Text(str):
-    __repr__ = str.__str__
-
-
-def _signature(args: tuple[Any, ...]) -> str:
-    def short(leaf: Any) -> Any:
-        if not hasattr(leaf, "dtype"):
-            return _Text(brief(leaf, 20))
-        return _Text(f"{dtype_name(leaf)}[{', '.join(map(str, leaf.shape))}]")
-
-    return ", ".join(brief(map_leaves(short, arg), 100) for arg in args)
-
-
-def _compilation_lines(cold: _Pass, calls: Sequence[Inputs]) -> list[str]:
-    lines = []
-    for number, (watch, (args, _)) in enumerate(zip(cold.watches, calls, strict=True), start=1):
-        for name, reason in watch.compilations:
-            lines.append(
-                labelled(
-                    "compiled", f"{name} for call {number} ({_signature(args)})" + (f": {reason}" if reason else "")
-                )
-            )
-    return lines[:_SHOWN] + ([f"... and {len(lines) - _SHOWN:,} more"] if len(lines) > _SHOWN else [])
+        activities.append(activity)
+    return _Pass(seconds, activities)
 
 
 def _has_compiler(side: Side, cold: _Pass, inputs: Inputs) -> bool:
     """A count of 0 means something only if a compiler that we can watch is in play."""
-    if side.is_asynchronous or any(watch.compilations or watch.gave_up for watch in cold.watches):
+    if side.is_asynchronous or any(activity.compilations or activity.gave_up for activity in cold.activities):
         return True
-    return take_profile(side, inputs).mentions("torch._dynamo", "jax")
+    return take_profile(side, inputs).mentions(*COMPILER_PACKAGES)
 
 
 def _warm_seconds(side: Side, calls: Sequence[Inputs], options: Options) -> float:
@@ -93,61 +119,48 @@ def _warm_seconds(side: Side, calls: Sequence[Inputs], options: Options) -> floa
     return max(statistics.median(passes), 1e-9)
 
 
-def _judge(side: Side, calls: Sequence[Inputs], options: Options, outcome: Outcome, runtime: Runtime) -> None:
+def _first_pass(side: Side, calls: Sequence[Inputs], options: Options, runtime: Runtime) -> FirstPass:
     __tracebackhide__ = True
     with own_turn():
         cold = _one_pass(side, calls)
         warm = _warm_seconds(side, calls, options) if runtime.timing else None
-    number = sum(len(watch.compilations) for watch in cold.watches)
-    outcome.compiles = number if _has_compiler(side, cold, calls[0]) else None
-    found = [] if outcome.compiles is None else [count(number, "compilation")]
-    faults, lines, kind = [], _compilation_lines(cold, calls), "compiles"
-    if options.max_compiles is not None:
-        if outcome.compiles is None:
-            raise PerfguardError(
-                f"max_compiles cannot be checked: the {side.label} uses neither jax nor torch.compile, the "
-                "compilers that can be observed. max_cold_ratio works for any callable."
-            )
-        if any(watch.gave_up for watch in cold.watches):
-            faults.append(
-                f"torch.compile hit its recompile limit after {count(number, 'compilation')}, and now runs eagerly"
-            )
-        elif number > options.max_compiles:
-            faults.append(
-                f"{count(number, 'compilation')} in {count(len(calls), 'call')}, "
-                f"max_compiles={options.max_compiles} allowed"
-            )
-        if faults:
-            lines.append(labelled("hint", "pad inputs to a few shapes, and give every call the same structure"))
-    if warm is not None:
-        compiling = min(sum(watch.seconds for watch in cold.watches), cold.seconds)
-        running_time = min(warm, cold.seconds - compiling)
-        parts = {
-            "compiling": compiling,
-            "running": running_time,
-            "unaccounted": cold.seconds - compiling - running_time,
-        }
-        outcome.cold_pass, ratio = {"seconds": cold.seconds, **parts, "warm_seconds": warm}, cold.seconds / warm
-        found.append(f"cold {times(ratio)} (one pass)")
-        split = " + ".join(f"{name} {duration(seconds)}" for name, seconds in parts.items())
-        lines.insert(0, f"first pass {duration(cold.seconds)} = {split}; warm pass {duration(warm)}")
-        if options.max_cold_ratio is not None and ratio > options.max_cold_ratio:
-            kind = kind if faults else "speed"
-            faults.append(
-                f"the first pass took {times(ratio)} as long as a warm one, max_cold_ratio={options.max_cold_ratio:g} "
-                "allowed; this rests on one cold pass"
-            )
-    outcome.found = ", ".join(found)
-    outcome.message = "\n  ".join([*(faults or [outcome.found]), *lines])
-    if faults:
-        outcome.fail(outcome.message, kind)
+    has_compiler = _has_compiler(side, cold, calls[0])
+    if options.max_compiles is not None and not has_compiler:
+        raise PerfguardError(
+            f"max_compiles cannot be checked: the {side.name.label} uses neither jax nor torch.compile, the "
+            "compilers that can be observed. max_cold_ratio works for any callable."
+        )
+    compiled = tuple(
+        CompiledFor(compilation, number, args)
+        for number, (activity, (args, _)) in enumerate(zip(cold.activities, calls, strict=True), start=1)
+        for compilation in activity.compilations
+    )
+    compiling = min(sum(activity.seconds for activity in cold.activities), cold.seconds)
+    return FirstPass(
+        calls=len(calls),
+        compiled=compiled if has_compiler else None,
+        compiler_gave_up=any(activity.gave_up for activity in cold.activities),
+        times=None if warm is None else PassTimes(cold.seconds, warm, compiling),
+        max_compiles=options.max_compiles,
+        max_cold_ratio=options.max_cold_ratio,
+    )
 
 
-def cold_start(case: Case, runtime: Runtime) -> Outcome:
+def _run(case: Case, runtime: Runtime) -> Conclusion:
     __tracebackhide__ = True
-    options = case.options
-    side = Side("callable", case.callables["fn"], options)
-    with running(case, [side], "max_compiles", "max_cold_ratio") as outcome, limit_threads(options.threads):
-        calls, kwargs = outcome.inputs
-        _judge(side, [(args, kwargs) for args in calls], options, outcome, runtime)
-    return outcome
+    side = Side("callable", case.callables["fn"], case.options)
+
+    def find(inputs: Inputs) -> Iterator[Finding]:
+        __tracebackhide__ = True
+        calls, kwargs = inputs
+        yield _first_pass(side, [(args, kwargs) for args in calls], case.options, runtime)
+
+    return conclude(COLD_START, case, [side], find)
+
+
+COLD_START = Check(
+    name="cold_start",
+    run=_run,
+    purpose="limits the compiling and other extra work that a function does on its first calls.",
+    limits=("max_compiles", "max_cold_ratio"),
+)

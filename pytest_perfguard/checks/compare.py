@@ -1,12 +1,13 @@
 """``compare``: equal outputs, then the speed ratio."""
 
 from ..errors import PerfguardError
-from .batching import Batch
-from .case import Case, Inputs, Outcome, Runtime
-from .duel import run_duel
-from .outputs import Duel
-from .side import Side
-from .speed import Limit
+from ..running.batching import Batch
+from ..running.inputs import Inputs
+from ..running.pair import SidePair
+from ..running.runtime import Runtime
+from ..running.side import Side
+from .common.check import Case, Check, Conclusion
+from .common.two_sides import SAME_AND_FAST, compare_sides
 
 
 def _guess_batch(inputs: Inputs) -> Batch:
@@ -18,17 +19,19 @@ def _guess_batch(inputs: Inputs) -> Batch:
         return Batch(inputs, [0 if position == 0 else None for position in range(number)])
 
 
-def compare(case: Case, runtime: Runtime) -> Outcome:
+def _run(case: Case, runtime: Runtime) -> Conclusion:
     __tracebackhide__ = True
-    options, limits = case.options, []
-    if options.min_speedup is not None:
-        limits.append(Limit(options.min_speedup, f"min_speedup={options.min_speedup:g}"))
-    if options.max_slowdown is not None:
-        limits.append(Limit(1 / options.max_slowdown, f"max_slowdown={options.max_slowdown:g}"))
-    duel = Duel(
-        Side("reference", case.callables["reference"], options),
-        Side("candidate", case.callables["candidate"], options),
-        options,
-        _guess_batch,
-    )
-    return run_duel(duel, case, max(limits, default=None), runtime)
+    reference = Side("reference", case.callables["reference"], case.options)
+    candidate = Side("candidate", case.callables["candidate"], case.options)
+    pair = SidePair(reference, candidate, case.options, _guess_batch)
+    return compare_sides(COMPARE, case, pair, ("min_speedup", "max_slowdown"), runtime)
+
+
+COMPARE = Check(
+    name="compare",
+    run=_run,
+    purpose=SAME_AND_FAST,
+    limits=("min_speedup", "max_slowdown", "max_memory_ratio"),
+    is_comparison=True,
+    candidate="candidate",
+)

@@ -1,19 +1,24 @@
 """Gate a check's candidate against the same callable at another revision."""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from ..backends.state import limit_threads
+from ..diagnosis.hot_spots import find_hot_spots
 from ..errors import PerfguardError
+from ..findings import Finding, SideName, has_fault
+from ..options import Options
+from ..running.inputs import Inputs
+from ..running.pair import SidePair, no_rows
+from ..running.runtime import Runtime
+from ..running.side import AnySide, Side
 from ..timing.blocks import Clock
-from .case import Case, Inputs, Outcome, Runtime
-from .duel import judge_given_outputs, judge_outputs, running
-from .outputs import Duel, no_rows
-from .profiling import explain_slowness
-from .side import AnySide, Side
-from .speed import Limit, judge_speed
+from .catalog import CHECKS
+from .common.check import Case, Conclusion, limit_named
+from .common.concluding import conclude
+from .common.outputs import judge_given_outputs, judge_outputs
+from .common.speed import Speedup, judge_speed
 
 
 class CannotRunThereError(Exception):
@@ -26,6 +31,9 @@ class RemoteSide(AnySide, Protocol):
 
 class Revisions(Protocol):
     """Runs the current check's candidate in other processes."""
+
+    old_name: SideName
+    ran_same_source: bool  # no module of the project was imported
 
     def old(self, inputs: Inputs, fresh: bool = False) -> contextlib.AbstractContextManager[RemoteSide]: ...
 
@@ -43,35 +51,31 @@ class _SharedClock:
         return all(rest() for rest in self._rests)
 
 
+@dataclass(frozen=True)
+class NewCheck(Finding):
+    reason: str  # why the other revision cannot run it
+
+    @property
+    def is_decided(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class VariesByProcess(Finding):
+    """Even two runs of the old code differ, so outputs were not compared."""
+
+    side: SideName
+
+
+@dataclass(frozen=True)
+class SameSource(Finding):
+    """Both revisions ran the same Python code."""
+
+
 def candidate_of(case: Case) -> Any:
-    return case.callables.get("candidate", case.callables.get("fn"))
-
-
-def _judge_outputs(
-    case: Case, old: AnySide, new: Side, outcome: Outcome, revisions: Revisions, runtime: Runtime
-) -> None:
-    __tracebackhide__ = True
-    inputs, once = outcome.inputs, replace(runtime, rerun=False)
-    duel = Duel(old, new, case.options, no_rows)
-    judge_outputs(duel, outcome, once)
-    if not outcome.failed:
-        return
-    # Earlier tests and calls leave state behind, such as a generator's. Only first calls in new processes are alike.
-    with revisions.old(inputs, fresh=True) as one, revisions.current(inputs) as other:
-        outputs = one.output(inputs), other.output(inputs)
-    outcome.verdict, outcome.kind, outcome.message = "pass", "pass", ""
-    judge_given_outputs(duel, outputs, outcome, once)
-    if not outcome.failed:
-        return
-    control = Outcome(inputs)
-    with revisions.old(inputs, fresh=True) as again:
-        judge_given_outputs(duel, (outputs[0], again.output(inputs)), control, once)
-    if control.failed:
-        outcome.verdict, outcome.kind, outcome.message, outcome.diff = "pass", "pass", "", None
-        outcome.warnings.append(
-            f"outputs were not compared with those of the {old.label}, which differ from one process to the next. "
-            "Seed what the test builds, or pass check=False."
-        )
+    name = CHECKS[case.check].candidate
+    assert name is not None
+    return case.callables[name]
 
 
 def _refuse_if_out_of_reach(revisions: Revisions, inputs: Inputs) -> None:
@@ -87,37 +91,73 @@ def _refuse_if_out_of_reach(revisions: Revisions, inputs: Inputs) -> None:
         ) from None
 
 
-def regression(case: Case, revisions: Revisions, runtime: Runtime) -> Outcome:
-    __tracebackhide__ = True
-    options, most = case.options, case.options.max_regression
-    limit = None if most is None else Limit(1 / most, f"max_regression={most:g}")
+class _Gate:
+    """A failure is checked again in fresh processes. If that cannot be done, the first one stands."""
 
-    def time(sides: tuple[AnySide, AnySide], *remotes: RemoteSide) -> None:
+    def __init__(self, new: Side, options: Options, revisions: Revisions, runtime: Runtime) -> None:
+        self._new, self._options, self._revisions = new, options, revisions
+        self._runtime = replace(runtime, rerun=False)
+        self._of_outputs: list[Finding] = []
+        self._speedup: Speedup | None = None
+
+    def find(self, inputs: Inputs) -> Iterator[Finding]:
         __tracebackhide__ = True
-        judge_speed(sides, outcome, limit, options, replace(runtime, clock=_SharedClock(runtime.clock, remotes)))
-
-    new = Side("current code", candidate_of(case), options)
-    with running(case, [new], "max_regression") as outcome, limit_threads(options.threads):
         try:
-            with revisions.old(outcome.inputs) as old:
-                outcome.labels.insert(0, old.label)
-                outcome.is_comparison = True
-                _judge_outputs(case, old, new, outcome, revisions, runtime)
-                if outcome.failed or not runtime.timing:
-                    return outcome
-                doubts = outcome.warnings[:]
-                time((old, new), old)
-            if outcome.failed:
-                # A process is fast or slow by the luck of its memory layout, so both sides get a new one.
-                outcome.warnings = doubts
-                with revisions.old(outcome.inputs, fresh=True) as old, revisions.current(outcome.inputs) as current:
-                    for side in (old, current):
-                        side.output(outcome.inputs, keep=False)
-                    time((old, current), old, current)
+            self._run(inputs)
         except CannotRunThereError as error:
-            if not outcome.failed:  # a failure that could not be confirmed stands
-                _refuse_if_out_of_reach(revisions, outcome.inputs)
-                outcome.verdict, outcome.new = "inconclusive", str(error)
-        if outcome.failed and outcome.timing:
-            explain_slowness(new, outcome.inputs, outcome.timing.seconds[1], outcome)
-    return outcome
+            if not has_fault(self._so_far()):
+                _refuse_if_out_of_reach(self._revisions, inputs)
+                yield NewCheck(str(error))
+        yield from self._so_far()
+        if self._speedup and self._speedup.fault:
+            yield from find_hot_spots(self._new, inputs, self._speedup.paired.timing.seconds[1])
+        if self._revisions.ran_same_source:
+            yield SameSource()
+
+    def _so_far(self) -> list[Finding]:
+        return [*self._of_outputs, self._speedup] if self._speedup else self._of_outputs
+
+    def _run(self, inputs: Inputs) -> None:
+        __tracebackhide__ = True
+        with self._revisions.old(inputs) as old:
+            self._judge_outputs(SidePair[AnySide](old, self._new, self._options, no_rows), inputs)
+            if has_fault(self._of_outputs) or not self._runtime.timing:
+                return
+            self._speedup = self._time((old, self._new), [old], inputs)
+        if not self._speedup.fault:
+            return
+        # A process is fast or slow by the luck of its memory layout, so both sides get a new one.
+        with self._revisions.old(inputs, fresh=True) as old, self._revisions.current(inputs) as current:
+            for side in (old, current):
+                side.output(inputs, keep=False)
+            self._speedup = self._time((old, current), [old, current], inputs)
+
+    def _judge_outputs(self, pair: SidePair[AnySide], inputs: Inputs) -> None:
+        __tracebackhide__ = True
+        revisions, runtime = self._revisions, self._runtime
+        self._of_outputs = judge_outputs(pair, inputs, runtime)
+        if not has_fault(self._of_outputs):
+            return
+        # Earlier calls leave state behind, such as a generator's. Only first calls in new processes are alike.
+        with revisions.old(inputs, fresh=True) as one, revisions.current(inputs) as other:
+            outputs = one.output(inputs), other.output(inputs)
+        self._of_outputs = judge_given_outputs(pair, outputs, inputs, runtime)
+        if not has_fault(self._of_outputs):
+            return
+        with revisions.old(inputs, fresh=True) as again:
+            old_against_old = judge_given_outputs(pair, (outputs[0], again.output(inputs)), inputs, runtime)
+        if has_fault(old_against_old):
+            self._of_outputs = [VariesByProcess(revisions.old_name)]
+
+    def _time(self, sides: tuple[AnySide, AnySide], remotes: Sequence[RemoteSide], inputs: Inputs) -> Speedup:
+        __tracebackhide__ = True
+        runtime = replace(self._runtime, clock=_SharedClock(self._runtime.clock, remotes))
+        return judge_speed(sides, inputs, limit_named("max_regression", self._options), self._options, runtime)
+
+
+def regression(case: Case, revisions: Revisions, runtime: Runtime) -> Conclusion:
+    __tracebackhide__ = True
+    as_gate = replace(CHECKS[case.check], limits=("max_regression",), is_comparison=True)
+    new = Side("current code", candidate_of(case), case.options)
+    conclusion = conclude(as_gate, case, [new], _Gate(new, case.options, revisions, runtime).find)
+    return replace(conclusion, sides=(revisions.old_name, new.name))

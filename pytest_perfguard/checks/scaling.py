@@ -3,20 +3,22 @@
 import bisect
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..backends.state import limit_threads
+from ..diagnosis.hot_spots import find_hot_spots
 from ..errors import PerfguardError
+from ..findings import Finding
 from ..options import Options
-from ..results import labelled
-from ..wording import brief, confidence, count, duration, table
-from .case import Case, Inputs, Outcome, Runtime
-from .duel import running
-from .profiling import explain_slowness
-from .side import Side
-from .speed import conclude, sample
+from ..running.inputs import Inputs
+from ..running.runtime import Runtime
+from ..running.sampling import time_in_pairs
+from ..running.side import Side
+from ..wording import brief
+from .common.check import Case, Check, Conclusion, limit_named
+from .common.concluding import conclude
+from .common.speed import TimedFinding
 
 _LEAST_STEP = 2
 _MOST_OVERHEAD = 0.9  # with more, what is left of the middle size's time is mostly noise
@@ -40,7 +42,7 @@ def checked_sizes(sizes: Any) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Growth:
+class _Curve:
     """Between an exponent, and the factor by which time grows from the middle size to the largest."""
 
     smallest: float
@@ -81,14 +83,30 @@ class _AtSize(Side):
         super().start_timing(self.inputs)
 
 
-def _measure(sides: dict[float, _AtSize], options: Options, outcome: Outcome, runtime: Runtime) -> None:
+@dataclass(frozen=True)
+class Growth(TimedFinding):
+    """``paired`` is of the middle size against the largest."""
+
+    exponent: float
+    interval: tuple[float, float]
+    middle: float
+    seconds_by_size: tuple[tuple[float, float], ...]  # smallest first
+
+    @property
+    def leaves_out_overhead(self) -> bool:
+        """Whether the exponent is noticeably above the one that the two timings alone would give."""
+        largest, _ = self.seconds_by_size[-1]
+        return self.exponent > math.log(1 / self.paired.timing.ratio, largest / self.middle) + 0.1
+
+
+def _measure(sides: dict[float, _AtSize], inputs: Inputs, options: Options, runtime: Runtime) -> Growth:
     __tracebackhide__ = True
-    smallest, largest, most = min(sides), max(sides), options.max_exponent
+    smallest, largest, limit = min(sides), max(sides), limit_named("max_exponent", options)
     middle = max(size for size in sides if size * _LEAST_STEP <= largest)
     # Every size is paired with the middle one, so that drift cancels.
     briefly = replace(options, budget=options.budget / (10 * len(sides)))
     others = {
-        size: sample((side, sides[middle]), outcome.inputs, None, briefly, runtime)
+        size: time_in_pairs((side, sides[middle]), inputs, None, briefly, runtime).timing
         for size, side in sides.items()
         if size not in (middle, largest)
     }
@@ -96,39 +114,43 @@ def _measure(sides: dict[float, _AtSize], options: Options, outcome: Outcome, ru
     if timing := others.get(smallest):
         # The low end, so that an error in it cannot cause a failure.
         overhead = min(timing.interval[0] or min(one / other for one, other in timing.pairs), _MOST_OVERHEAD)
-    growth = Growth(smallest, middle, largest, overhead)
-    pair = sides[middle], sides[largest]
-    timing = sample(pair, outcome.inputs, None if most is None else 1 / growth.factor(most), options, runtime)
+    curve = _Curve(smallest, middle, largest, overhead)
+    least_ratio = 1 / curve.factor(limit.value) if limit else None
+    paired = time_in_pairs((sides[middle], sides[largest]), inputs, least_ratio, options, runtime)
+    timing = paired.timing
     exponent, high, low = (
-        growth.exponent(1 / ratio if ratio else math.inf) for ratio in (timing.ratio, *timing.interval)
+        curve.exponent(1 / ratio if ratio else math.inf) for ratio in (timing.ratio, *timing.interval)
     )
     seconds = {middle: timing.seconds[0], largest: timing.seconds[1]}
     seconds.update({size: other.ratio * timing.seconds[0] for size, other in others.items()})
-    outcome.exponent, outcome.by_size = (exponent, low, high), sorted(seconds.items())
-    interval = f"{low:.2f} to {high:.2f}" if math.isfinite(high) else "none yet"
-    outcome.found = f"exponent {exponent:.2f} ({interval})"
-    lines = [
-        f"time grows as size ** {exponent:.2f}" + (f", {outcome.limit} allowed" if outcome.limit else ""),
-        f"from size {middle:,} to {largest:,}; {confidence(options.alpha)} interval {interval}; "
-        f"{count(len(timing.pairs), 'pair')} in {duration(timing.elapsed)}",
-        *table([["size", "time"], *([f"{size:,}", duration(time)] for size, time in outcome.by_size)]),
-    ]
-    if exponent > math.log(1 / timing.ratio, largest / middle) + 0.1:
-        lines.append(labelled("hint", f"this leaves out the constant overhead that size {smallest:,} shows"))
-    conclude(pair, timing, lines, outcome, options)
-    if outcome.failed:
-        explain_slowness(pair[1], pair[1].inputs, timing.seconds[1], outcome)
+    return Growth(paired, limit, exponent, (low, high), middle, tuple(sorted(seconds.items())))
 
 
-def scaling(case: Case, runtime: Runtime) -> Outcome:
+def _run(case: Case, runtime: Runtime) -> Conclusion:
     __tracebackhide__ = True
-    options = case.options
     if not callable(make_args := case.callables["make_args"]):
         raise PerfguardError(f"make_args is not callable: got {brief(make_args, 30)}. Pass lambda size: (x[:size],).")
     sides = {size: _AtSize(case, size) for size in checked_sizes(case.parameters["sizes"])}
-    with running(case, list(sides.values()), "max_exponent") as outcome, limit_threads(options.threads):
+
+    def find(inputs: Inputs) -> Iterator[Finding]:
+        __tracebackhide__ = True
         for side in sides.values():
             side.output(side.inputs, keep=False)
-        if runtime.timing:
-            _measure(sides, options, outcome, runtime)
-    return outcome
+        if not runtime.timing:
+            return
+        growth = _measure(sides, inputs, case.options, runtime)
+        yield growth
+        if growth.fault:
+            largest = sides[max(sides)]
+            yield from find_hot_spots(largest, largest.inputs, growth.paired.timing.seconds[1])
+
+    return conclude(SCALING, case, list(sides.values()), find)
+
+
+SCALING = Check(
+    name="scaling",
+    run=_run,
+    purpose="limits how fast a function's time may grow with the size of its input.",
+    limits=("max_exponent",),
+    always_times=True,
+)

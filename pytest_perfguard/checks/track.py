@@ -1,22 +1,38 @@
 """``track`` on its own: with no other revision to compare with, it only measures."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from ..backends.state import limit_threads
-from .case import Case, Outcome, Runtime
-from .duel import running
-from .side import Side
-from .speed import sample
+from ..findings import Finding
+from ..running.inputs import Inputs
+from ..running.runtime import Runtime
+from ..running.sampling import time_in_pairs
+from ..running.side import Side
+from ..timing.sampler import Timing
+from .common.check import Case, Check, Conclusion
+from .common.concluding import conclude
+from .common.two_sides import SAME_AND_FAST
+
+_LONGEST_BUDGET = 1.0
 
 
-def track(case: Case, runtime: Runtime) -> Outcome:
+@dataclass(frozen=True)
+class Duration(Finding):
+    timing: Timing  # of the side against itself, so that it stops on the usual rule of precision
+
+
+def _run(case: Case, runtime: Runtime) -> Conclusion:
     __tracebackhide__ = True
-    options = case.options
-    side = Side("tracked call", case.callables["fn"], options)
-    with running(case, [side]) as outcome, limit_threads(options.threads):
-        side.output(outcome.inputs, keep=False)
+    side = Side("tracked call", case.callables["fn"], case.options)
+
+    def find(inputs: Inputs) -> Iterator[Finding]:
+        __tracebackhide__ = True
+        side.output(inputs, keep=False)
         if runtime.timing:
-            # Against itself, so that it stops on the same rule of precision.
-            brief = replace(options, budget=min(options.budget, 1.0))
-            outcome.timing = sample((side, side), outcome.inputs, None, brief, runtime)
-    return outcome
+            briefly = replace(case.options, budget=min(case.options.budget, _LONGEST_BUDGET))
+            yield Duration(time_in_pairs((side, side), inputs, None, briefly, runtime).timing)
+
+    return conclude(TRACK, case, [side], find)
+
+
+TRACK = Check(name="track", run=_run, purpose=SAME_AND_FAST, always_times=True, candidate="fn", only_gates=True)

@@ -1,5 +1,14 @@
 """``diff``: compare two values, and say how they differ."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..typed_options import ToleranceOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 from typing import Any
 
 from ..errors import NestingError, PerfguardError
@@ -35,10 +44,21 @@ def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool 
     return Diff(ok, largest, tuple(outputs), tuple(hints))
 
 
-def diff(reference: Any, candidate: Any, **tolerances: float | None) -> Diff:
+def diff(reference: Any, candidate: Any, **tolerances: Unpack[ToleranceOptions]) -> Diff:
     """Compare two values: arrays of any library, scalars, or containers of them.
 
-    ``rtol`` and ``atol`` default by the reference's dtype and scale; ``min_cosine`` takes their place.
+    Args:
+        reference: The value that counts as right. Its dtype and scale set the default tolerances.
+        candidate: The value to judge.
+        **tolerances: ``rtol`` and ``atol``, or ``min_cosine`` in their place.
+
+    Returns:
+        A ``Diff``, which is true if they agree, and prints as the report.
+
+    Example:
+        >>> from pytest_perfguard import diff
+        >>> diff({"y": [1.0, 2.0]}, {"y": [1.0, 2.5]}, atol=0.1)
+        Diff(ok=False, max_abs=0.5)
     """
     __tracebackhide__ = True
     for name in tolerances:

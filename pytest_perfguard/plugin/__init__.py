@@ -4,10 +4,12 @@ from .fixtures import perfguard, perfguard_backend
 from .hooks import (
     pytest_collection_modifyitems,
     pytest_configure,
+    pytest_fixture_setup,
     pytest_generate_tests,
     pytest_ignore_collect,
     pytest_runtest_call,
     pytest_runtest_makereport,
+    pytest_runtest_protocol,
     pytest_runtest_setup,
 )
 from .settings import pytest_addoption
@@ -18,9 +20,11 @@ __all__ = [
     "pytest_addoption",
     "pytest_collection_modifyitems",
     "pytest_configure",
+    "pytest_fixture_setup",
     "pytest_generate_tests",
     "pytest_ignore_collect",
     "pytest_runtest_call",
     "pytest_runtest_makereport",
+    "pytest_runtest_protocol",
     "pytest_runtest_setup",
 ]

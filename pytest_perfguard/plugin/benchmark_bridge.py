@@ -6,6 +6,9 @@ from typing import Any
 
 import pytest
 
+from ..log import logger
+from ..report.records import CheckRecord, TimingRecord
+from ..report.summary import name_suffix
 from ..wording import error_line
 
 
@@ -20,14 +23,12 @@ def keep_under_benchmark_only(items: Sequence[pytest.Item]) -> None:
             ]
 
 
-def _entries(record: dict[str, Any]) -> Iterator[Any]:
+def _entries(record: CheckRecord, timing: TimingRecord) -> Iterator[Any]:
     from pytest_benchmark.stats import Metadata
 
-    timing = record["timing"]
     # Its history goes by full name, which must not change with the revision that a run is against.
-    check = record["suffix"].partition(" vs ")[0]
-    roles = [side.partition(" (")[0] for side in record["sides"]]
-    roles = ["other revision", "current code"] if record["against"] else roles
+    check = name_suffix(record["position"], against=None)
+    roles = ["other revision", "current code"] if record["against"] else record["roles"]
     for side, role in enumerate(roles):
         fixture = SimpleNamespace(
             name=f"{record['test'].partition('::')[2]}{check} ({role})",
@@ -47,13 +48,17 @@ def _entries(record: dict[str, Any]) -> Iterator[Any]:
         yield entry
 
 
-def add_to_benchmarks(config: Any, records: Sequence[dict[str, Any]]) -> list[str]:
+def add_to_benchmarks(config: Any, records: Sequence[CheckRecord]) -> list[str]:
     """A warning for the summary, if it could not be done."""
     try:
         entries = [
-            entry for record in records if record["timing"] and not record["by_size"] for entry in _entries(record)
+            entry
+            for record in records
+            if record["timing"] and not record["by_size"]
+            for entry in _entries(record, record["timing"])
         ]
         config._benchmarksession.benchmarks.extend(entries)
     except Exception as error:
+        logger.warning("pytest-benchmark did not take the timings", exc_info=True)
         return [f"warning: timings were not passed to this version of pytest-benchmark ({error_line(error)})"]
     return []

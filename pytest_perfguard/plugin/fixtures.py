@@ -12,18 +12,18 @@ from ..errors import PerfguardError
 from .markers import plan_of
 
 if TYPE_CHECKING:
+    from ..api.guard import Perfguard
     from ..backends.base import Backend
-    from .guard import Perfguard
 
 
 @pytest.fixture
 def perfguard(request: pytest.FixtureRequest) -> Perfguard:
     """Checks on outputs and speed: compare(), batch_vs_loop(), scaling(), cold_start(), track(), tune()."""
-    from .guard import Perfguard
+    from ..api.guard import Perfguard
+    from .hosts import ItemHost
 
-    plan = plan_of(request.node)
-    plan.uses_fixture = True
-    return Perfguard(request.node, plan)
+    plan_of(request.node).uses_fixture = True
+    return Perfguard(ItemHost(request.node))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,18 @@
 """Hooks around each test."""
 
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from ..api.host import Host, hosting
+from ..log import logger
+from .payload import Payload, attach
+
+if TYPE_CHECKING:
+    from ..report.records import SkipRecord
+
 import contextlib
-import json
 import os
 from collections.abc import Generator
 from pathlib import Path
@@ -20,15 +31,25 @@ from .summary import Summary
 _FILTERED_OUT = "none of its backends is in --perfguard-backends"
 
 
+def _hosting_outside_tests(config: pytest.Config) -> AbstractContextManager[None]:
+    def make_host() -> Host:
+        from .hosts import host_outside_tests
+
+        return host_outside_tests(config)
+
+    return hosting(make_host)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "perfguard(**options): limits, tolerances and backends for the perfguard fixture's checks, "
         "such as min_speedup=2 or backends=['numpy', 'torch']",
     )
-    run_ends = contextlib.ExitStack()
-    run_ends.enter_context(caches.lifetime())
-    config.add_cleanup(run_ends.close)
+    until_the_end = contextlib.ExitStack()
+    config.add_cleanup(until_the_end.close)
+    until_the_end.enter_context(caches.lifetime())
+    until_the_end.enter_context(_hosting_outside_tests(config))
     try:
         config.stash[SETTINGS] = read_settings(config)
         if (bundle := config.getoption("perfguard_replay")) and not config.pluginmanager.has_plugin(HELPER):
@@ -89,6 +110,25 @@ def _skip_if_optional(item: pytest.Item, error: UnsupportedModelError) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    def make_host() -> Host:
+        from .hosts import ItemHost
+
+        return ItemHost(item)
+
+    with hosting(make_host):
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    # Which test a shared fixture runs in depends on their order, and a check's number in its test must not.
+    with contextlib.nullcontext() if request.scope == "function" else _hosting_outside_tests(request.config):
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
     __tracebackhide__ = True
     if PLAN in item.stash:
@@ -100,8 +140,10 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
             plan_of(item)  # a bad marker fails even where the backend would skip
     except PerfguardError as error:
         # The other plugins' setup has to run, or their teardown fails.
-        with contextlib.suppress(Exception, pytest.skip.Exception):
+        try:
             yield
+        except (Exception, pytest.skip.Exception):
+            logger.debug("setup failed too, beside a bad marker", exc_info=True)
         raise error.with_traceback(None) from None
     if backend and (reason := registry.why_unavailable(backend)):
         item.add_marker(pytest.mark.skip(reason=reason))  # a marker reports the test's own line
@@ -144,7 +186,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     plan = item.stash.get(PLAN, None)
     if plan is None:
         return report
-    skip, is_expected = None, hasattr(report, "wasxfail")
+    skip: SkipRecord | None = None
+    is_expected = hasattr(report, "wasxfail")
     if report.skipped and isinstance(report.longrepr, tuple) and not is_expected:
         reason = report.longrepr[2].removeprefix("Skipped: ")
         if "pytest_perfguard" in Path(report.longrepr[0]).parts:  # the user wants the test's line, not ours
@@ -156,8 +199,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
             else:
                 skip = {**place_in_grid(item), "backend": plan.backend, "reason": reason}
     if plan.records or skip:
-        records = [{**record, "expected_to_fail": is_expected} for record in plan.records]
-        # One string, since pytest-xdist can send only the plainest types.
-        vars(report)["perfguard"] = json.dumps({"records": records, "skip": skip})
-        plan.records = []
+        for record in plan.records:
+            record["expected_to_fail"] = is_expected
+        attach(report, Payload(plan.records, skip, plan.packed_bundles))
+        plan.records, plan.packed_bundles = [], {}
     return report

@@ -1,49 +1,29 @@
 """What a test's markers ask for, and the rules that keep a gate from vanishing."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..api.levels import call_level, checked_level, is_by_backend, merge_for_backend, refuse_values_by_backend
+from ..options import Level
+
+if TYPE_CHECKING:
+    from ..checks.common.check import Check
+    from ..report.records import CheckRecord, PlaceInGrid
+    from ..results import Result
+
+
+from collections.abc import Mapping
 
 import pytest
 
-from ..backends.names import CUDA_BACKENDS, backend_list, expand_cuda
+from ..backends.names import backend_list, expand_cuda
 from ..errors import PerfguardError
-from ..options import CHECK_LIMITS, LIMITS, PER_BACKEND, RULES, Options, checked_value, merge, refuse_both_ways
+from ..options import LIMITS, PER_BACKEND, RULES, Options
 from ..wording import brief, suggest
 from .settings import SETTINGS
 
 BACKEND_FIXTURE = "perfguard_backend"
-
-
-def _by_backend(name: str, values: Mapping[Any, Any], where: str) -> dict[str, Any]:
-    if not values:
-        raise PerfguardError(f"{name}={{}} {where} is empty. Give a value for a backend, or for 'default'.")
-    found: dict[str, Any] = {}
-    for key, value in values.items():
-        is_default = isinstance(key, str) and key.lower() == "default"
-        for backend in ["default"] if is_default else backend_list([key], f"in {name} {where}"):
-            found[backend] = checked_value(name, value, where)
-    return found
-
-
-def checked_level(options: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """One level of options. In a dict by backend, ``cuda`` is still one key."""
-    level = {}
-    for name, value in options.items():
-        if name in PER_BACKEND and isinstance(value, Mapping):
-            level[name] = _by_backend(name, value, where)
-        else:
-            level[name] = checked_value(name, value, where)
-    refuse_both_ways(level, where)
-    return level
-
-
-def _spelled_out(level: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: {**dict.fromkeys(CUDA_BACKENDS, value["cuda"]), **value}
-        if name in PER_BACKEND and isinstance(value, Mapping) and "cuda" in value
-        else value
-        for name, value in level.items()
-    }
 
 
 def named_backends(node: pytest.Item) -> list[str] | None:
@@ -59,7 +39,7 @@ def backend_of(item: pytest.Item) -> str | None:
     return name.lower() if isinstance(name, str) else None
 
 
-def place_in_grid(item: pytest.Item) -> dict[str, str]:
+def place_in_grid(item: pytest.Item) -> PlaceInGrid:
     """The test's id as its function, and its parameters without the backend."""
     parameters = getattr(getattr(item, "callspec", None), "id", "")
     function = item.nodeid.removesuffix(f"[{parameters}]")
@@ -68,7 +48,7 @@ def place_in_grid(item: pytest.Item) -> dict[str, str]:
     return {"test": item.nodeid, "function": function, "parameters": parameters}
 
 
-def _marker_level(mark: pytest.Mark) -> dict[str, Any]:
+def _marker_level(mark: pytest.Mark) -> Level:
     where = "in the perfguard marker"
     if mark.args:
         raise PerfguardError(
@@ -88,7 +68,9 @@ class Plan:
         self.settings = item.config.stash[SETTINGS]
         self.backend, self.named = backend_of(item), named_backends(item)
         self.checks_run = 0
-        self.records: list[dict[str, Any]] = []
+        self.results: dict[int, Result] = {}  # by position
+        self.records: list[CheckRecord] = []  # not yet handed to a report of pytest's
+        self.packed_bundles: dict[str, str] = {}  # by path, on a worker whose files the controller cannot see
         self.uses_fixture = False
         self.skip_after: str | None = None  # the test runs to its end, and is then reported as skipped
         self._used: set[str] = set()
@@ -104,22 +86,19 @@ class Plan:
         # pytest lists a parameter's marks after the function's own, but they are the more specific.
         own = [mark for node, mark in marks if node is item and not any(mark is each for each in param_marks)]
         self._own = [_marker_level(mark) for mark in (*param_marks, *own)]
+        self._has_own_backends = any("backends" in mark.kwargs for mark in own)
         self._inherited = [_marker_level(mark) for node, mark in marks if node is not item]
         for level in self._own:
             self._refuse_idle_keys(level)
 
-    def _refuse_idle_keys(self, level: Mapping[str, Any]) -> None:
-        listed: Sequence[str] = expand_cuda(self.named or self.settings.default_backends)
+    def _refuse_idle_keys(self, level: Level) -> None:
+        __tracebackhide__ = True
+        if self.backend is None:
+            refuse_values_by_backend(level)
+        listed = expand_cuda(self.named or self.settings.default_backends)
         for name, values in level.items():
-            if name not in PER_BACKEND or not isinstance(values, Mapping):
-                continue
-            if self.backend is None:
-                raise PerfguardError(
-                    f"{name} is given by backend, but this test does not run once for each backend. "
-                    "Give one value, or add backends=[...] to its marker."
-                )
-            for key in values:
-                if key not in ("default", self.backend) and not set(expand_cuda([key])) & set(listed):
+            for key in values if is_by_backend(name, values) else ():
+                if key not in ("default", self.backend) and set(expand_cuda([key])).isdisjoint(listed):
                     raise PerfguardError(
                         f"{name} has a value for {key}, but this test runs on {', '.join(listed)}. "
                         f"Add {key} to backends=[...], or remove the value."
@@ -131,32 +110,35 @@ class Plan:
         keyed = (level[name] for level in self._own for name in PER_BACKEND if isinstance(level.get(name), Mapping))
         return self.backend in (self.named or ()) or any(self.backend in values for values in keyed)
 
-    def options_for(self, check: str, given: Mapping[str, Any]) -> Options:
+    def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         __tracebackhide__ = True
-        if "backends" in given:
-            raise PerfguardError("backends= belongs on the marker: @pytest.mark.perfguard(backends=[...]).")
-        level = checked_level(given, f"in {check}()")
+        level = call_level(given, check.name, check.accepted_limits)
         self._refuse_idle_keys(level)
-        for name in level:
-            if name in LIMITS and name not in CHECK_LIMITS[check] and level[name] is not None:
-                raise PerfguardError(f"{name} is not a limit of {check}(). Use {' or '.join(CHECK_LIMITS[check])}.")
-        self._used.update(CHECK_LIMITS[check])
+        self._used.update(check.accepted_limits)
         levels = [self.settings.flags, level, *self._own, *self._inherited, self.settings.ini]
-        return merge(map(_spelled_out, levels), self.backend)
+        return merge_for_backend(levels, self.backend)
 
     def refuse_unused(self) -> None:
         """Call once the test's body has passed."""
         __tracebackhide__ = True
-        if self._own and not self.uses_fixture:
+        if self._own and not (self.uses_fixture or self.checks_run):
             raise PerfguardError(
                 "this test has a perfguard marker, but uses neither the perfguard nor the perfguard_backend "
                 "fixture. The marker never times the test's body: add the fixture and call perfguard.compare(...)."
             )
-        own = merge([*map(_spelled_out, self._own), dict.fromkeys(LIMITS)], self.backend)  # no defaults
+        if self._has_own_backends and not self.uses_fixture:
+            raise PerfguardError(
+                "the marker has backends=, but this test ran only once. Add the perfguard_backend fixture to it."
+            )
+        own = merge_for_backend([*self._own, dict.fromkeys(LIMITS)], self.backend)  # no defaults
         for name in LIMITS:
             if getattr(own, name) is not None and name not in self._used:
-                checks = " or ".join(f"perfguard.{check}()" for check, names in CHECK_LIMITS.items() if name in names)
-                raise PerfguardError(f"no check used the marker's {name}. Call {checks} in this test, or remove it.")
+                from ..checks.catalog import CHECKS
+
+                checks = [f"perfguard.{check.name}()" for check in CHECKS.values() if name in check.accepted_limits]
+                raise PerfguardError(
+                    f"no check used the marker's {name}. Call {' or '.join(checks)} in this test, or remove it."
+                )
 
 
 PLAN = pytest.StashKey[Plan]()

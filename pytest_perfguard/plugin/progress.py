@@ -6,6 +6,9 @@ from collections.abc import Iterator
 
 import pytest
 
+from ..report.progress import progress_text
+from ..running.runtime import Step
+
 _QUIET_SECONDS = 2.0
 _SAVE_CURSOR, _RESTORE_CURSOR, _CLEAR_RIGHT = "\x1b7", "\x1b8", "\x1b[K"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
@@ -29,10 +32,10 @@ class Progress:
                 sys.stdout.write(f"{_SAVE_CURSOR}{_NO_WRAP}{text}{_CLEAR_RIGHT}{_WRAP}{_RESTORE_CURSOR}")
                 sys.stdout.flush()
 
-    def __call__(self, state: str, seconds: float) -> None:
+    def __call__(self, step: Step, seconds: float) -> None:
         if seconds >= self._next:
             self._next, self._shown = seconds + 1, True
-            self._write(f" timing for {seconds:.0f} s: {state}")
+            self._write(f" {progress_text(step, seconds)}")
 
     def close(self) -> None:
         if self._shown:

@@ -9,7 +9,8 @@ import pytest
 
 from ..bundle.reader import open_bundle
 from ..bundle.restore import inputs_like
-from ..checks.case import Case
+from ..checks.catalog import CHECKS
+from ..checks.common.check import Case
 
 
 class Replaying:
@@ -34,7 +35,7 @@ class Replaying:
     def substitute(self, case: Case, position: int) -> Case:
         """The case with the saved inputs, if it is the test's check that wrote the bundle."""
         __tracebackhide__ = True
-        kinds = ("tune", "compare") if case.check == "tune" else (case.check,)  # tune bundles its last duel
+        kinds = (case.check, CHECKS[case.check].bundled_as)
         if position != self._manifest["position"] or self._manifest["check"] not in kinds:
             return case
         self._was_reached = True

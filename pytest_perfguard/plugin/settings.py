@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ..api.host import DEFAULT_DIRECTORY, BundlePlace
 from ..backends.names import DEFAULT_BACKENDS, backend_list, expand_cuda
 from ..errors import PerfguardError
-from ..options import PLAIN_OPTIONS, POLICIES, RULES, value_from_text
+from ..options import PLAIN_OPTIONS, POLICIES, RULES, Level, value_from_text
 from ..wording import suggest
 
 # The names under which optional parts register themselves.
@@ -23,16 +24,15 @@ _INI_HELP = {
 
 
 class Settings(NamedTuple):
-    flags: dict[str, Any]
-    ini: dict[str, Any]
+    flags: Level
+    ini: Level
     default_backends: tuple[str, ...]
     only_backends: tuple[str, ...] | None
     required: list[str]  # as given, so "cuda" is one entry
     timing_off_by: str | None  # the flag that switched timing off
     skips_timed_tests: bool
     reports: dict[str, Path]  # by format
-    directory: Path
-    max_bundle_size: int
+    bundles: BundlePlace
 
 
 SETTINGS = pytest.StashKey[Settings]()
@@ -108,7 +108,9 @@ def benchmark_flag(config: pytest.Config) -> str | None:
     skip, only, disable, enable = (
         config.getoption(f"benchmark_{name}", False) for name in ("skip", "only", "disable", "enable")
     )
-    return "--benchmark-skip" if skip and not only else "--benchmark-disable" if disable and not enable else None
+    if skip and not only:
+        return "--benchmark-skip"
+    return "--benchmark-disable" if disable and not enable else None
 
 
 def _report_paths(config: pytest.Config) -> dict[str, Path]:
@@ -144,6 +146,10 @@ def read_settings(config: pytest.Config) -> Settings:
         timing_off_by="--perfguard-no-timing" if config.getoption("perfguard_no_timing") else switched_off_by,
         skips_timed_tests=switched_off_by == "--benchmark-skip",
         reports=_report_paths(config),
-        directory=path_from_flag(config, directory) if directory else config.rootpath / ".perfguard",
-        max_bundle_size=max_size,
+        bundles=BundlePlace(
+            directory=path_from_flag(config, directory) if directory else config.rootpath / DEFAULT_DIRECTORY,
+            seen_from=config.invocation_params.dir,
+            moved_by="--perfguard-dir",
+            max_size=max_size,
+        ),
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 from collections.abc import Generator
@@ -12,17 +11,20 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..backends.names import expand_cuda
+from ..log import logger
 from ..wording import error_line, table
+from .payload import detach
 from .settings import SETTINGS
 
 if TYPE_CHECKING:
+    from ..report.records import CheckRecord, SkipRecord
     from ..report.summary import Run
 
 _HOME = "perfguard_home"
 
 
 def _home(config: pytest.Config) -> list[str]:
-    return [platform.node(), str(config.stash[SETTINGS].directory)]
+    return [platform.node(), str(config.stash[SETTINGS].bundles.directory)]
 
 
 def is_remote_worker(config: pytest.Config) -> bool:
@@ -34,9 +36,10 @@ class Summary:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._settings = config, config.stash[SETTINGS]
         self._is_worker = hasattr(config, "workerinput")
-        self._records: list[dict[str, Any]] = []
-        self._skips: list[dict[str, Any]] = []
+        self._records: list[CheckRecord] = []
+        self._skips: list[SkipRecord] = []
         self._lines: list[str] = []
+        self._failures: list[str] = []
         self._run: Run | None = None
 
     @pytest.hookimpl(optionalhook=True)
@@ -46,21 +49,22 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if str(report.outcome) == "rerun":  # pytest-rerunfailures: only the last attempt counts
             self._records = [record for record in self._records if record["test"] != report.nodeid]
-        elif not self._is_worker and (payload := vars(report).pop("perfguard", None)):
-            data = json.loads(payload)
-            for record in data["records"]:
-                if packed := record.pop("packed_bundle", None):
+        elif not self._is_worker and (payload := detach(report)):
+            for record in payload.records:
+                if packed := payload.packed_bundles.get(record["bundle"] or ""):
                     self._receive(record, packed)
-            self._records += data["records"]
-            self._skips += [data["skip"]] if data["skip"] else []
+            self._records += payload.records
+            if payload.skip:
+                self._skips.append(payload.skip)
 
-    def _receive(self, record: dict[str, Any], packed: str) -> None:
+    def _receive(self, record: CheckRecord, packed: str) -> None:
         from ..bundle.shipping import receive
 
         try:
-            record["bundle"] = str(receive(packed, self._settings.directory))
+            record["bundle"] = str(receive(packed, self._settings.bundles.directory))
             self._lines.append(f"bundle from a worker: {record['bundle']}")
         except Exception as error:
+            logger.warning("a bundle from a worker was not stored", exc_info=True)
             self._lines.append(f"{record['bundle']} stayed on its worker ({error_line(error)})")
 
     # First, because pytest-benchmark saves its results as this hook begins.
@@ -91,15 +95,15 @@ class Summary:
                 path.write_text(_render(self._run, name, path), encoding="utf-8", errors="backslashreplace")
                 self._lines.append(f"{name} report: {path}")
             except OSError as error:
-                self._lines.append(f"FAILED: cannot write the {name} report to {path}: {error.strerror}")
+                self._failures.append(f"FAILED: cannot write the {name} report to {path}: {error.strerror}")
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     @pytest.hookimpl(trylast=True)  # below pytest-benchmark's long tables
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (run := self._run) is None:
             return
+        from ..report.ranking import ranking_lines
         from ..report.summary import HEADER, cells, status_of
-        from ..results import ranking_lines
 
         write = terminalreporter.write_line
         terminalreporter.section("perfguard")
@@ -113,9 +117,11 @@ class Summary:
                 write("\n  ".join([f"settings for {record['name']}:", *ranking_lines(record["ranking"])]))
         write(run.headline(), bold=True)
         for line in run.caveats():
-            write(line, **{"red" if line.startswith("FAILED") else "yellow": True})
+            write(line, yellow=True)
+        for line in (*run.unmet_requirements(), *self._failures):
+            write(line, red=True)
         for line in self._lines:
-            write(line, red=line.startswith("FAILED"))
+            write(line)
 
 
 def _render(run: Run, name: str, path: Path) -> str:
@@ -132,4 +138,6 @@ def _render(run: Run, name: str, path: Path) -> str:
         except ValueError:  # another drive
             return target.as_uri()
 
-    return run_as_page(run, link) if name == "html" else run_as_json(run) if name == "json" else run_as_markdown(run)
+    if name == "html":
+        return run_as_page(run, link)
+    return run_as_json(run) if name == "json" else run_as_markdown(run)

@@ -1,1 +1,1 @@
-"""Render results as text and HTML."""
+"""Put findings into words: text, HTML, JSON and Markdown."""

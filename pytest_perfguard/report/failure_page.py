@@ -1,35 +1,34 @@
 """A failure as one HTML page that needs no network."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
-from typing import Any
 
 import numpy as np
 
 from ..arrays.libraries import Array
-from ..checks.case import Case, Outcome
-from ..checks.outputs import given_tolerances
+from ..checks.catalog import CHECKS
+from ..checks.common.check import Conclusion
+from ..checks.common.outputs import OutputComparison
+from ..checks.common.speed import TimedFinding
+from ..checks.scaling import Growth
 from ..equivalence.leaves import compare_values
 from ..equivalence.overview import overview
+from ..findings import Finding
 from ..results import diff_remarks, diff_rows
-from ..timing.sampler import Timing
+from ..running.sampling import PairedTiming
+from ..running.side import Raised
 from ..wording import count
-from .markup import environment_table, page, pre, table
+from .account import Account
+from .markup import environment_table, html_table, page, pre
+from .records import Environment
 from .svg import Plot, growth_plot, heat_map
 from .tracebacks import user_traceback
 
 _MOST_PLOTTED_OUTPUTS = 3
 _MOST_DOTS = 300
-_SAME_AND_FAST = (
-    "runs two implementations on the same inputs. It requires the same answer from both and, where it sets a "
-    "limit, a certain speed or use of memory."
-)
-_PURPOSES = {
-    "scaling": "limits how fast a function's time may grow with the size of its input.",
-    "cold_start": "limits the compiling and other extra work that a function does on its first calls.",
-}
 
 
 def _sorted_plot(ranked: Array, size: int) -> str:
@@ -49,13 +48,13 @@ def _sorted_plot(ranked: Array, size: int) -> str:
     return str(plot)
 
 
-def _difference_plots(case: Case, compared: tuple[Any, Any]) -> Iterator[str]:
-    differing = (each for each in compare_values(*compared, given_tolerances(case.options)) if not each.output.ok)
+def _difference_plots(finding: OutputComparison) -> Iterator[str]:
+    differing = (each for each in compare_values(*finding.compared, finding.tolerances) if not each.output.ok)
     for each in itertools.islice((each for each in differing if each.numeric), _MOST_PLOTTED_OUTPUTS):
         assert each.numeric is not None
         view, name = overview(*each.numeric), escape(each.output.path)
         size = view.rows * view.columns
-        note = " The check itself went by cosine." if case.options.min_cosine else ""
+        note = " The check itself went by cosine." if finding.tolerances.min_cosine else ""
         yield (
             f"<h2>How large the differences in <code>{name}</code> are</h2><p>Each difference is divided by the "
             "tolerance for its element, so red dots above the dashed line fail. Exact matches lie on the bottom "
@@ -67,7 +66,8 @@ def _difference_plots(case: Case, compared: tuple[Any, Any]) -> Iterator[str]:
         )
 
 
-def _timing_plot(timing: Timing, labels: Sequence[str]) -> str:
+def _timing_plot(paired: PairedTiming) -> str:
+    timing = paired.timing
     step = math.ceil(len(timing.pairs) / _MOST_DOTS)
     points = [(index + 1, one / other) for index, (one, other) in enumerate(timing.pairs)][::step]
     limit = timing.limit or timing.ratio
@@ -76,34 +76,56 @@ def _timing_plot(timing: Timing, labels: Sequence[str]) -> str:
     plot.dots([point for point in points if point[1] >= limit], "good")
     plot.dots([point for point in points if point[1] < limit], "bad")
     plot.level(limit, f"required: {limit:.3g}x")
-    reference, candidate = map(escape, labels)
+    reference, candidate = (escape(side.label) for side in paired.sides)
     return (
         "<h2>Timing</h2><p>The two sides were timed back to back, in pairs. Each dot is the time of the "
         f"{reference} divided by that of the {candidate} in one pair. Red dots miss the required speedup.</p>{plot}"
     )
 
 
-def failure_page(case: Case, outcome: Outcome, manifest: Mapping[str, Any], how_to_run: Sequence[str]) -> str:
-    title, *details = outcome.message.splitlines()
+@functools.singledispatch
+def _section(finding: Finding, account: Account) -> list[str]:
+    """Most findings need no more than their lines of the message."""
+    return []
+
+
+@_section.register
+def _traceback_section(finding: Raised, account: Account) -> list[str]:
+    return [pre([user_traceback(finding.error)])]
+
+
+@_section.register
+def _timing_section(finding: TimedFinding, account: Account) -> list[str]:
+    return [_timing_plot(finding.paired)]
+
+
+@_section.register
+def _growth_section(finding: Growth, account: Account) -> list[str]:
+    heading = "<h2>Time by size</h2><p>The steeper the line, the higher the exponent.</p>"
+    return [heading, growth_plot(finding.seconds_by_size)]
+
+
+@_section.register
+def _outputs_section(finding: OutputComparison, account: Account) -> list[str]:
+    if (diff := account.result.diff) is None:
+        return []
+    header, *rows = diff_rows(diff)
+    heading = "<h2>Outputs agree</h2>" if diff.ok else "<h2>Outputs</h2>"
+    return [heading, html_table(header, rows, "figures"), pre(diff_remarks(diff)), *_difference_plots(finding)]
+
+
+def failure_page(
+    test: str, conclusion: Conclusion, account: Account, environment: Environment, how_to_run: Sequence[str]
+) -> str:
+    title, *details = account.lines
     parts = [
         f"<h1 class=failed>{escape(title)}</h1>"
-        f"<p>The test <code>{escape(manifest['test'])}</code> {_PURPOSES.get(case.check, _SAME_AND_FAST)} "
+        f"<p>The test <code>{escape(test)}</code> {CHECKS[conclusion.case.check].purpose} "
         "This page describes its failure, and the folder that holds the page can reproduce it.</p>"
     ]
-    if outcome.diff is None or outcome.diff.ok:
+    if account.result.diff is None or account.result.diff.ok:  # else the section on outputs holds them
         parts.append(pre([line.strip() for line in details]))
-    if outcome.error:
-        parts.append(pre([user_traceback(outcome.error)]))
-    if outcome.by_size:
-        parts += [
-            "<h2>Time by size</h2><p>The steeper the line, the higher the exponent.</p>",
-            growth_plot(outcome.by_size),
-        ]
-    elif outcome.timing:
-        parts.append(_timing_plot(outcome.timing, outcome.labels))
-    if outcome.diff is not None and outcome.compared is not None:
-        header, *rows = diff_rows(outcome.diff)
-        parts += [f"<h2>Outputs{' agree' * outcome.diff.ok}</h2>", table(header, rows, "figures")]
-        parts += [pre(diff_remarks(outcome.diff)), *_difference_plots(case, outcome.compared)]
-    parts += ["<h2>Reproduce it</h2>", pre(how_to_run), "<h2>Environment</h2>"]
-    return page(manifest["test"], [*parts, environment_table(manifest["environment"])])
+    for finding in reversed(conclusion.findings):  # a check stops at its fault, which the page begins with
+        parts += _section(finding, account)
+    parts += ["<h2>Reproduce it</h2>", pre(how_to_run), "<h2>Environment</h2>", environment_table(environment)]
+    return page(test, parts)

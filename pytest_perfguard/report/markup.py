@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
+from .records import Environment
+
 _STYLE = """
 body{font:15px/1.5 system-ui,sans-serif;color:#1c2128;background:#fff;max-width:76rem;margin:2rem auto;padding:0 1rem}
 h1{font-size:1.4rem}h2{font-size:1.1rem;margin-top:2rem}h3{font-size:1rem}h1,h3,p,td{overflow-wrap:anywhere}
@@ -23,7 +25,7 @@ class Markup(str):
     """Text that is HTML already."""
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Any]], style: str = "") -> str:
+def html_table(header: Sequence[str], rows: Sequence[Sequence[Any]], style: str = "") -> str:
     def line(cells: Sequence[Any], tag: str) -> str:
         texts = (cell if isinstance(cell, Markup) else escape(str(cell)) for cell in cells)
         return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
@@ -44,8 +46,8 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else value
 
 
-def environment_table(environment: Mapping[str, Any]) -> str:
-    return table(["name", "value"], list(_flattened(environment)))
+def environment_table(environment: Environment) -> str:
+    return html_table(["name", "value"], list(_flattened(environment)))
 
 
 def page(title: str, parts: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ FORMAT = 1
 
 
 def run_as_json(run: Run) -> str:
-    checks = [dict(record) for record in run.records]
+    checks: list[dict[str, object]] = [dict(record) for record in run.records]
     environment = checks[0]["environment"] if checks else None
     for check in checks:
         if check["environment"] == environment:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from .summary import HEADER, Record, Run, cells, status_of
+from .records import CheckRecord
+from .summary import HEADER, Run, cells, status_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_ROWS, _MOST_MESSAGES, _LONGEST_MESSAGE = 150, 10, 2000
@@ -23,7 +24,7 @@ def _row(values: Sequence[str]) -> str:
     return "| " + " | ".join(value.replace("|", "\\|") for value in values) + " |"
 
 
-def _cells(record: Record) -> list[str]:
+def _cells(record: CheckRecord) -> list[str]:
     name, backend, *figures, verdict = cells(record)
     is_plain = status_of(record) in ("passed", "measured")
     return [_code(name), _code(backend), *figures, verdict if is_plain else f"**{_code(verdict)}**"]
@@ -31,7 +32,7 @@ def _cells(record: Record) -> list[str]:
 
 def run_as_markdown(run: Run) -> str:
     lines = [f"### perfguard: {run.headline()}", ""]
-    lines += [f"- {_code(line)}" for line in (*run.other_trouble(), *run.caveats())]
+    lines += [f"- {_code(line)}" for line in run.remarks()]
     records = sorted(run.records, key=lambda record: {"failed": 0, "passed": 2}.get(status_of(record), 1))
     if records:
         lines += ["", _row(HEADER), _row(["---"] * len(HEADER)), *(_row(_cells(each)) for each in records[:_MOST_ROWS])]

@@ -3,48 +3,48 @@
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
-from ..results import RANKING_HEADER
-from .markup import Markup, environment_table, page, pre, table
-from .summary import HEADER, Record, Run, cells, status_of
+from .markup import Markup, environment_table, html_table, page, pre
+from .ranking import RANKING_HEADER
+from .records import CheckRecord
+from .summary import HEADER, Run, cells, status_of
 from .svg import PALETTE, Mark, growth_plot, interval_plot
 
 _COLOURS = {"passed": "#1570ef", "failed": "#d92d20"}
 _OTHER_COLOUR = "#b54708"
 
 
-def _speedup(record: Record) -> float | None:
-    return record["timing"] and record["timing"]["speedup"]  # type: ignore[no-any-return]
-
-
-def _mark(record: Record, colour: str) -> Mark:
+def _mark(record: CheckRecord, colour: str) -> Mark | None:
+    """``None`` for a check with no speedup."""
     timing = record["timing"]
+    if not (timing and timing["speedup"] and timing["interval"]):
+        return None
     low, high = map(float, timing["interval"])
     return Mark(timing["speedup"], low, high, timing["required"], colour)
 
 
-def _styled(record: Record, text: str) -> Markup:
+def _styled(record: CheckRecord, text: str) -> Markup:
     return Markup(f'<span class="{status_of(record)}">{escape(text)}</span>')
 
 
-def _grid(title: str, found: dict[tuple[str, str], Record], skipped: list[tuple[str, str]]) -> Iterator[str]:
+def _grid(title: str, found: dict[tuple[str, str], CheckRecord], skipped: list[tuple[str, str]]) -> Iterator[str]:
     """``found`` and ``skipped`` go by parameters and backend."""
     parameters, backends = (list(dict.fromkeys(each)) for each in zip(*found, *skipped, strict=True))
 
     def cell(key: tuple[str, str]) -> str:
         if key not in found:
             return "skipped" if key in skipped else ""
-        values = dict(zip(HEADER, cells(found[key]), strict=True))
-        return _styled(found[key], f"{values['speedup'] or values['measured']} {values['verdict']}".strip())
+        row = cells(found[key])
+        return _styled(found[key], f"{row.speedup or row.measured} {row.verdict}".strip())
 
     rows = [[row or "all", *(cell((row, backend)) for backend in backends)] for row in parameters]
     yield f"<h3><code>{escape(title)}</code></h3>"
-    yield table(["parameters", *(backend or "result" for backend in backends)], rows, "figures")
+    yield html_table(["parameters", *(backend or "result" for backend in backends)], rows, "figures")
     colours = {backend: PALETTE[index % len(PALETTE)] for index, backend in enumerate(backends)}
     marks: dict[str, list[Mark]] = {}
     legend = {}
     for (row, backend), record in found.items():
-        if _speedup(record):
-            marks.setdefault(row or "all", []).append(_mark(record, colours[backend]))
+        if mark := _mark(record, colours[backend]):
+            marks.setdefault(row or "all", []).append(mark)
             legend[backend] = f'<b style="color:{colours[backend]}">&#9679;</b> {escape(backend)}' if backend else ""
     if marks:
         yield interval_plot(list(marks.items())) + f"<p>{' '.join(legend.values())}</p>"
@@ -52,7 +52,7 @@ def _grid(title: str, found: dict[tuple[str, str], Record], skipped: list[tuple[
 
 def _grids(run: Run) -> Iterator[str]:
     """For each check that ran with several parameters or on several backends."""
-    groups: dict[tuple[str, str], dict[tuple[str, str], Record]] = {}
+    groups: dict[tuple[str, str], dict[tuple[str, str], CheckRecord]] = {}
     for record in run.records:
         group = groups.setdefault((record["function"], record["suffix"]), {})
         group[record["parameters"], record["backend"] or ""] = record
@@ -62,7 +62,7 @@ def _grids(run: Run) -> Iterator[str]:
             yield from _grid(function + suffix, found, skipped)
 
 
-def _rows(records: Sequence[Record], link: Callable[[str], str]) -> Iterator[list[str]]:
+def _rows(records: Sequence[CheckRecord], link: Callable[[str], str]) -> Iterator[list[str]]:
     for record in records:
         *values, verdict = cells(record)
         bundle = Markup(f'<a href="{escape(link(record["bundle"]))}">bundle</a>') if record["bundle"] else ""
@@ -74,14 +74,14 @@ def run_as_page(run: Run, link: Callable[[str], str]) -> str:
     failed = [record for record in run.records if status_of(record) == "failed"]
     style = "failed" if failed or run.exit_status else "passed"
     parts = [f'<h1 class="{style}">perfguard: {escape(run.headline())}</h1>']
-    parts += [f'<p class="caveat">{escape(line)}</p>' for line in (*run.other_trouble(), *run.caveats())]
+    parts += [f'<p class="caveat">{escape(line)}</p>' for line in run.remarks()]
     records = failed + [record for record in run.records if status_of(record) != "failed"]
     if records:
-        parts += ["<h2>Checks</h2>", table([*HEADER, ""], list(_rows(records, link)), "figures")]
+        parts += ["<h2>Checks</h2>", html_table([*HEADER, ""], list(_rows(records, link)), "figures")]
     if failed:
         parts += ["<h2>Failures</h2>", *(pre([record["test"], record["message"]]) for record in failed)]
-    if timed := [record for record in records if _speedup(record)]:
-        rows = [(each["name"], [_mark(each, _COLOURS.get(status_of(each), _OTHER_COLOUR))]) for each in timed]
+    marks = ((record["name"], _mark(record, _COLOURS.get(status_of(record), _OTHER_COLOUR))) for record in records)
+    if rows := [(name, [mark]) for name, mark in marks if mark]:
         parts += [
             "<h2>Speedups</h2><p>A dot is the reference's time divided by the candidate's, and its bar is the "
             "interval. To pass, it must lie to the right of the black tick, which is the limit.</p>",
@@ -92,14 +92,14 @@ def run_as_page(run: Run, link: Callable[[str], str]) -> str:
         for record in growing:
             parts += [
                 f"<h3><code>{escape(record['name'])}</code>: {record['found']}</h3>",
-                growth_plot(record["by_size"]),
+                growth_plot(record["by_size"] or ()),
             ]
     for record in records:
         if record["ranking"]:
             parts.append(f"<h2>Settings for <code>{escape(record['name'])}</code>: {record['found']}</h2>")
-            parts.append(table(RANKING_HEADER, record["ranking"], "figures"))
+            parts.append(html_table(RANKING_HEADER, record["ranking"], "figures"))
     if grids := list(_grids(run)):
         parts += ["<h2>Parameters by backend</h2>", *grids]
-    if run.records:
-        parts += ["<h2>Environment</h2>", environment_table(run.records[0]["environment"])]
+    if run.records and (environment := run.records[0]["environment"]):
+        parts += ["<h2>Environment</h2>", environment_table(environment)]
     return page("perfguard", parts)

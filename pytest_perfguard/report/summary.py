@@ -1,29 +1,49 @@
 """A whole run, and the words that every format uses for it."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from ..results import difference_text
 from ..wording import count, duration, times
+from .records import CheckRecord, SkipRecord
 
-Record = dict[str, Any]
 HEADER = ("check", "backend", "time", "speedup", "interval", "measured", "limit", "max abs diff", "verdict")
 _FAILURES = {"mismatch": "outputs", "speed": "speed", "memory": "memory", "compiles": "compiles"}
 
 
-def status_of(record: Record) -> str:
+class Row(NamedTuple):
+    """One value for each of ``HEADER``."""
+
+    check: str
+    backend: str
+    time: str
+    speedup: str
+    interval: str
+    measured: str
+    limit: str
+    max_abs: str
+    verdict: str
+
+
+def status_of(record: CheckRecord) -> str:
     if record["kind"] != "pass":
         return "xfailed" if record["expected_to_fail"] else "failed"
     if record["new"]:
         return "new"
-    return (
-        "inconclusive" if record["verdict"] == "inconclusive" else "measured" if record["measured_only"] else "passed"
-    )
+    if record["verdict"] == "inconclusive":
+        return "inconclusive"
+    return "measured" if record["measured_only"] else "passed"
 
 
-def _verdict(record: Record) -> str:
+def name_suffix(position: int, against: str | None) -> str:
+    """What tells one of a test's checks from its others."""
+    return (f" #{position}" if position > 1 else "") + (f" vs {against}" if against else "")
+
+
+def _verdict(record: CheckRecord) -> str:
     status = status_of(record)
     if status not in ("failed", "xfailed"):
         return "pass" if status == "passed" else status
@@ -31,19 +51,18 @@ def _verdict(record: Record) -> str:
     return f"{'FAIL' if status == 'failed' else 'xfail'} ({why})"
 
 
-def cells(record: Record) -> list[str]:
-    """One value for each of ``HEADER``."""
+def cells(record: CheckRecord) -> Row:
     time = speedup = interval = ""
     if timing := record["timing"]:
         time = duration(timing["seconds_per_call"][-1])
-        if timing["speedup"] is not None:
-            low, high = timing["interval"]
+        if timing["speedup"] is not None and timing["interval"]:
+            low, high = map(float, timing["interval"])
             speedup = times(timing["speedup"])
-            interval = "too few pairs" if high == "inf" else f"{times(low)} to {times(high)}"
+            interval = "too few pairs" if math.isinf(high) else f"{times(low)} to {times(high)}"
     limit = record["limit"] + (" (not timed)" if record["limit"] and not (timing or record["found"]) else "")
     max_abs = record["max_abs"]
     difference = max_abs if isinstance(max_abs, str) else difference_text(max_abs)
-    return [
+    return Row(
         record["name"],
         record["backend"] or "",
         time,
@@ -53,13 +72,13 @@ def cells(record: Record) -> list[str]:
         limit,
         difference,
         _verdict(record),
-    ]
+    )
 
 
 @dataclass(frozen=True)
 class Run:
-    records: Sequence[Record]
-    skips: Sequence[Record]  # test, backend, reason
+    records: Sequence[CheckRecord]
+    skips: Sequence[SkipRecord]
     never_ran: Sequence[str]  # required backends
     timing_off_by: str | None
     exit_status: int
@@ -79,10 +98,14 @@ class Run:
         new = Counter(record["new"] for record in self.records if record["new"])
         lines += [f"{count(number, 'new check')}, not gated: {why}" for why, number in new.items()]
         notes = Counter(record["note"] for record in self.records if record["note"])
-        lines += [f"{count(number, 'check')}: {note}" for note, number in notes.items()]
-        return lines + [
-            f"FAILED: --perfguard-require asks for {name}, but no check ran on it" for name in self.never_ran
-        ]
+        return lines + [f"{count(number, 'check')}: {note}" for note, number in notes.items()]
+
+    def unmet_requirements(self) -> list[str]:
+        return [f"FAILED: --perfguard-require asks for {name}, but no check ran on it" for name in self.never_ran]
+
+    def remarks(self) -> list[str]:
+        """All that a stored report says above its table."""
+        return [*self.other_trouble(), *self.caveats(), *self.unmet_requirements()]
 
     def other_trouble(self) -> list[str]:
         """A report must not look clean when the run was not."""

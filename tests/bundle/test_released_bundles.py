@@ -1,14 +1,10 @@
 """Bundles that 0.2.0 wrote replay for ever. Never regenerate the archive; each bundle holds its test's source."""
 
-import tarfile
-from pathlib import Path
-
 import pytest
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.cli import main
 
-ARCHIVE = Path(__file__).parents[1] / "data/bundles-0.2.0.tar.xz"
 A_DIFF = "check= returned a diff: candidate differs"
 # For each, what only a faithful replay prints.
 NAMING_OUR_OBJECTS = {
@@ -39,19 +35,11 @@ NEEDS_ONNXRUNTIME = pytest.param(
 )
 
 
-@pytest.fixture(scope="module")
-def bundles(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
 @pytest.mark.parametrize(("name", "expected"), [*NAMING_OUR_OBJECTS.items(), *OF_EACH_CHECK.items(), NEEDS_ONNXRUNTIME])
-def test_it_opens_and_replays(bundles, capsys, name, expected):
-    data = load_bundle(bundles / name)
+def test_it_opens_and_replays(released_bundles, capsys, name, expected):
+    data = load_bundle(released_bundles / name)
     assert data.manifest["environment"]["perfguard"] == "0.2.0"
-    status = main(["replay", "--trust", str(bundles / name)])
+    status = main(["replay", "--trust", str(released_bundles / name)])
     output, errors = capsys.readouterr()
     assert (status, output.splitlines()[-1:]) == (1, ["The failure reproduces."]), output + errors
     assert expected in output

@@ -1,0 +1,74 @@
+"""From a conclusion to its bundle, and on to what the caller sees: a result, warnings or an exception."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+from ..bundle.origin import Origin
+from ..checks.common.check import Conclusion
+from ..checks.common.speed import TimedFinding
+from ..errors import PerfguardFailure, PerfguardWarning, add_note
+from ..log import logger
+from ..own_code import nearest_users_frame
+from ..report.account import Account, account_of
+from ..report.rendering import indented
+from ..results import Result
+from ..running.side import Raised
+from .host import BundlePlace
+
+
+@dataclass(frozen=True)
+class Finished:
+    conclusion: Conclusion
+    account: Account
+    bundle: Path | None = None
+    bundle_lines: Sequence[str] = ()
+
+    @property
+    def result(self) -> Result:
+        return replace(self.account.result, bundle=self.bundle)
+
+
+def finish(conclusion: Conclusion, origin: Origin, place: BundlePlace | None) -> Finished:
+    """Put the conclusion into words and, if it is a failure and there is a place, write its bundle."""
+    account = account_of(conclusion)
+    if not conclusion.fault or place is None:
+        return Finished(conclusion, account)
+    from ..bundle.writer import write_bundle
+    from ..report.bundle_text import not_written_line
+
+    try:
+        written = write_bundle(conclusion, account, origin, place.directory, place.max_size)
+    except Exception as error:  # Trouble with a bundle must not hide the failure.
+        logger.warning("the bundle was not written", exc_info=True)
+        return Finished(conclusion, account, bundle_lines=[not_written_line(error, place.moved_by)])
+    return Finished(conclusion, account, written.path, written.notes(place.seen_from))
+
+
+def _warn(text: str, has_failed: bool) -> None:
+    __tracebackhide__ = True
+    try:
+        warnings.warn(text, PerfguardWarning, stacklevel=nearest_users_frame()[1])
+    except PerfguardWarning:
+        if not has_failed:  # under -W error, a warning must not take a failure's place
+            raise
+
+
+def deliver(finished: Finished, skip: Callable[[str], NoReturn]) -> Result:
+    """Warn, and then raise, skip or return."""
+    __tracebackhide__ = True
+    conclusion, account = finished.conclusion, finished.account
+    for text in account.warnings:
+        _warn(text, has_failed=conclusion.fault is not None)
+    if raised := conclusion.find(Raised):
+        for line in finished.bundle_lines:
+            add_note(raised.error, f"  {line}")
+        raise raised.error
+    if conclusion.fault:
+        raise PerfguardFailure(indented([*account.lines, *finished.bundle_lines]), finished.result)
+    timed = conclusion.find(TimedFinding)
+    if timed and not timed.is_decided and timed.paired.policy == "skip":
+        skip(f"inconclusive: {' '.join(account.message.split())}")
+    return finished.result

@@ -1,0 +1,71 @@
+"""Check one level of options, such as a call's or a marker's, in which a value may be a dict by backend."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..backends.names import CUDA_BACKENDS, backend_list
+from ..errors import PerfguardError
+from ..options import LIMITS, PER_BACKEND, Level, Options, checked_value, merge, refuse_both_ways
+
+
+def _by_backend(name: str, values: Mapping[Any, Any], where: str) -> dict[str, Any]:
+    if not values:
+        raise PerfguardError(f"{name}={{}} {where} is empty. Give a value for a backend, or for 'default'.")
+    found: dict[str, Any] = {}
+    for key, value in values.items():
+        is_default = isinstance(key, str) and key.lower() == "default"
+        backends = ["default"] if is_default else backend_list([key], f"in {name} {where}")
+        for backend in backends:
+            found[backend] = checked_value(name, value, where)
+    return found
+
+
+def checked_level(options: Mapping[str, Any], where: str) -> Level:
+    """One level of options. In a dict by backend, ``cuda`` is still one key."""
+    level = {}
+    for name, value in options.items():
+        if is_by_backend(name, value):
+            level[name] = _by_backend(name, value, where)
+        else:
+            level[name] = checked_value(name, value, where)
+    refuse_both_ways(level, where)
+    return level
+
+
+def is_by_backend(name: str, value: object) -> bool:
+    return name in PER_BACKEND and isinstance(value, Mapping)
+
+
+def call_level(given: Mapping[str, object], check: str, limits: Sequence[str]) -> Level:
+    """The options in a call of ``check``, which takes ``limits``."""
+    __tracebackhide__ = True
+    if "backends" in given:
+        raise PerfguardError("backends= belongs on the marker: @pytest.mark.perfguard(backends=[...]).")
+    level = checked_level(given, f"in {check}()")
+    for name, value in level.items():
+        if name in LIMITS and name not in limits and value is not None:
+            raise PerfguardError(f"{name} is not a limit of {check}(). Use {' or '.join(limits)}.")
+    return level
+
+
+def refuse_values_by_backend(level: Level) -> None:
+    """Where no backend is current, a dict by backend would silently not apply."""
+    __tracebackhide__ = True
+    for name, value in level.items():
+        if is_by_backend(name, value):
+            raise PerfguardError(
+                f"{name} is given by backend, but this test does not run once for each backend. "
+                "Give one value, or add backends=[...] to its marker."
+            )
+
+
+def _with_cuda_spelled_out(level: Level) -> Level:
+    spelled_out = dict(level)
+    for name, value in level.items():
+        if is_by_backend(name, value) and "cuda" in value:
+            spelled_out[name] = {**dict.fromkeys(CUDA_BACKENDS, value["cuda"]), **value}
+    return spelled_out
+
+
+def merge_for_backend(levels: Iterable[Level], backend: str | None) -> Options:
+    return merge(map(_with_cuda_spelled_out, levels), backend)

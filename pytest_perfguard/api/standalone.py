@@ -1,0 +1,65 @@
+"""The host of a check that no pytest test surrounds."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from ..bundle.origin import Origin
+from ..checks.catalog import CHECKS
+from ..checks.common.check import Case, Check
+from ..options import Level, Options
+from ..own_code import nearest_users_frame
+from ..results import Result
+from ..running.runtime import Runtime
+from .finishing import deliver, finish
+from .host import DEFAULT_DIRECTORY, BundlePlace
+from .levels import call_level, merge_for_backend, refuse_values_by_backend
+
+# Numbers the checks of each caller, so that a rerun replaces its bundles and no two failures share one.
+_checks_by_caller: Counter[str] = Counter()
+
+
+def _next_origin() -> Origin:
+    frame, _ = nearest_users_frame()
+    caller = "script"
+    if frame is not None:
+        file, function = Path(frame.f_code.co_filename), frame.f_code.co_name
+        caller = f"{file.name}::{file.stem if function == '<module>' else function}"
+    _checks_by_caller[caller] += 1
+    return Origin(caller, _checks_by_caller[caller], backend=None)
+
+
+def _skip(reason: str) -> NoReturn:
+    __tracebackhide__ = True
+    import unittest
+
+    raise unittest.SkipTest(reason)
+
+
+def _in_working_directory() -> BundlePlace:
+    return BundlePlace(Path.cwd() / DEFAULT_DIRECTORY, Path.cwd(), moved_by="another working directory")
+
+
+@dataclass(frozen=True)
+class StandaloneHost:
+    """The fields are for a check that pytest runs outside any test, as in a module's fixture."""
+
+    place: BundlePlace = field(default_factory=_in_working_directory)
+    overrides: Level = field(default_factory=dict)
+    defaults: Level = field(default_factory=dict)
+    timing: bool = True
+    backend: str | None = None
+
+    def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
+        __tracebackhide__ = True
+        level = call_level(given, check.name, check.accepted_limits)
+        refuse_values_by_backend(level)
+        return merge_for_backend([self.overrides, level, self.defaults], self.backend)
+
+    def run(self, case: Case) -> Result:
+        __tracebackhide__ = True
+        origin = _next_origin()
+        conclusion = CHECKS[case.check].run(case, Runtime(timing=self.timing))
+        return deliver(finish(conclusion, origin, self.place), _skip)

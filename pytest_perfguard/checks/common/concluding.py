@@ -1,0 +1,45 @@
+"""Gather a check's findings into its conclusion."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from ...arrays.copies import copy_inputs
+from ...backends.state import limit_threads
+from ...findings import Finding
+from ...running.inputs import Inputs
+from ...running.side import ExportedModel, Raised, Side, SideRaisedError
+from .check import Case, Check, Conclusion
+
+
+def _about_sides(sides: Sequence[Side]) -> Iterator[Finding]:
+    for role, side in zip(("candidate", "reference"), reversed(sides), strict=False):
+        if side.narrowed:
+            yield side.narrowed
+        if exported := side.runner.exported():
+            yield ExportedModel(role, exported)
+
+
+def conclude(
+    check: Check, case: Case, sides: Sequence[Side], find: Callable[[Inputs], Iterable[Finding]]
+) -> Conclusion:
+    """Run ``find`` on a copy of the inputs, and close the sides. An exception from a side is the last finding."""
+    __tracebackhide__ = True
+    inputs = copy_inputs((case.args, dict(case.options.kwargs)))
+    findings = []
+    try:
+        with limit_threads(case.options.threads):
+            for finding in find(inputs):
+                findings.append(finding)  # one by one, so that those before an exception stay
+    except SideRaisedError as raised:
+        findings.append(Raised(raised.side, raised.error))
+    finally:
+        for side in sides:
+            side.close()
+    return Conclusion(
+        case,
+        inputs,
+        sides=tuple(side.name for side in sides),
+        backends=tuple(side.name.backend for side in sides if side.name.backend),
+        limits=check.limits_in(case.options),
+        is_comparison=check.is_comparison,
+        findings=(*findings, *_about_sides(sides)),
+    )

@@ -1,0 +1,53 @@
+"""What every finding shares. Each kind is defined beside the code that finds it, and put into words in ``report``."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Fault = Literal["mismatch", "error", "speed", "memory", "compiles"]
+
+
+class SideName(NamedTuple):
+    role: str
+    backend: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.role} ({self.backend})" if self.backend else self.role
+
+
+class Limit(NamedTuple):
+    """A limit as the user gave it."""
+
+    name: str
+    value: float
+
+
+class Attachment(NamedTuple):
+    """Something for a bundle: the bytes of a file, or named values for a folder."""
+
+    description: str
+    path: str
+    content: bytes | Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a check found out. It holds data, and no prose."""
+
+    @property
+    def fault(self) -> Fault | None:
+        """Why this fails the check, if it does."""
+        return None
+
+    @property
+    def is_decided(self) -> bool:
+        return True
+
+    @property
+    def attachment(self) -> Attachment | None:
+        return None
+
+
+def has_fault(findings: Iterable[Finding]) -> bool:
+    return any(finding.fault for finding in findings)

@@ -1,0 +1,74 @@
+"""A pytest test as the host of its checks."""
+
+import contextlib
+from collections.abc import Mapping
+
+import pytest
+
+from ..api.finishing import deliver, finish
+from ..api.host import Host
+from ..api.standalone import StandaloneHost
+from ..bundle.origin import Origin
+from ..checks.catalog import CHECKS
+from ..checks.common.check import Case, Check, Conclusion
+from ..checks.regression import NewCheck, regression
+from ..options import Options
+from ..results import Result
+from ..running.runtime import Runtime
+from .markers import plan_of
+from .progress import Progress
+from .recording import record_check
+from .settings import AGAINST, HELPER, REPLAY, SETTINGS
+
+
+def host_outside_tests(config: pytest.Config) -> Host:
+    """For a check at import time, or in a fixture that several tests share. No one test's marker is for it."""
+    settings = config.stash[SETTINGS]
+    return StandaloneHost(settings.bundles, settings.flags, settings.ini, timing=not settings.timing_off_by)
+
+
+class ItemHost:
+    def __init__(self, item: pytest.Item) -> None:
+        __tracebackhide__ = True
+        self._item, self._plan = item, plan_of(item)
+        self.backend = self._plan.backend
+
+    def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
+        __tracebackhide__ = True
+        return self._plan.options_for(check, given)
+
+    def run(self, case: Case) -> Result:
+        __tracebackhide__ = True
+        plan, plugins = self._plan, self._item.config.pluginmanager
+        plan.checks_run += 1
+        origin = Origin(self._item.nodeid, plan.checks_run, plan.backend)
+        if helper := plugins.get_plugin(HELPER):
+            served: Result = helper.handle_check(case, origin.position)
+            return served
+        if replaying := plugins.get_plugin(REPLAY):
+            case = replaying.substitute(case, origin.position)
+        check, against = CHECKS[case.check], plugins.get_plugin(AGAINST)
+        with contextlib.closing(Progress(self._item.config)) as progress:
+            runtime = Runtime(timing=not plan.settings.timing_off_by, progress=progress)
+            if not (against and check.only_gates):
+                self._settle(case, check.run(case, runtime), origin)
+            if against and check.candidate:
+                revisions = against.revisions(self._item, origin.position, plan.results)
+                conclusion = regression(case, revisions, runtime)
+                if check.only_gates and (new := conclusion.find(NewCheck)):
+                    plan.skip_after = f"new: {new.reason}"
+                self._settle(case, conclusion, origin._replace(against=against.name))
+        return plan.results[origin.position]
+
+    def _settle(self, case: Case, conclusion: Conclusion, origin: Origin) -> None:
+        __tracebackhide__ = True
+        plan = self._plan
+        is_replay = self._item.config.pluginmanager.has_plugin(REPLAY)  # which leaves its bundle as it is
+        finished = finish(conclusion, origin, None if is_replay else plan.settings.bundles)
+        record_check(self._item, plan, case.check, finished, origin)
+        plan.results.setdefault(origin.position, finished.result)  # a check's own result, if it has two
+        has_own_limit = bool(conclusion.limits) and not origin.against
+        would_time = CHECKS[case.check].always_times or case.options.measure or has_own_limit
+        if plan.settings.skips_timed_tests and would_time:
+            plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
+        deliver(finished, pytest.skip)

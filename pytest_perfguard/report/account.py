@@ -1,0 +1,65 @@
+"""A whole conclusion in words and figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..checks.common.check import Conclusion
+from ..results import Result, labelled, with_hints
+from . import findings as _renderings  # noqa: F401 (registers them)
+from .records import ResultRecord
+from .rendering import Rendering, indented, limit_text, render
+
+
+@dataclass(frozen=True)
+class Account:
+    lines: tuple[str, ...]
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    record: ResultRecord
+    result: Result
+
+    @property
+    def message(self) -> str:
+        return indented(self.lines)
+
+
+def _result(conclusion: Conclusion, renderings: Sequence[Rendering]) -> Result:
+    result = Result(conclusion.verdict)
+    for rendering in renderings:
+        result = replace(result, **rendering.result)
+        if rendering.hints and result.diff is not None:
+            result = replace(result, diff=with_hints(result.diff, rendering.hints))
+    return result
+
+
+def account_of(conclusion: Conclusion) -> Account:
+    renderings = [render(finding) for finding in conclusion.findings]
+    lines: list[str] = []
+    for rendering in renderings:
+        lines += [*rendering.lines, *(labelled("hint", hint) for hint in rendering.hints)]
+    warnings = [text for rendering in renderings for text in rendering.warnings]
+    record: ResultRecord = {
+        "verdict": conclusion.verdict,
+        "kind": conclusion.fault or "pass",
+        "message": indented(lines),
+        "warnings": warnings,
+        "sides": [side.label for side in conclusion.sides],
+        "roles": [side.role for side in conclusion.sides],
+        "backends": list(conclusion.backends),
+        "limit": ", ".join(map(limit_text, conclusion.limits)),
+        "found": ", ".join(text for rendering in renderings for text in rendering.measured),
+        "max_abs": None,
+        "error": None,
+        "new": None,
+        "memory": None,
+        "exponent": None,
+        "by_size": None,
+        "compiles": None,
+        "cold_pass": None,
+        "ranking": None,
+        "timing": None,
+    }
+    for rendering in renderings:
+        record = {**record, **rendering.figures}
+    notes = tuple(text for rendering in renderings for text in rendering.notes)
+    return Account(tuple(lines), tuple(warnings), notes, record, _result(conclusion, renderings))

@@ -1,0 +1,71 @@
+"""What is said about a bundle: in the failure message, and in its own report.txt."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..checks.common.check import Conclusion
+from ..results import labelled
+from ..running.side import Raised
+from ..wording import error_line
+from .account import Account
+from .records import Omission
+from .tracebacks import user_traceback
+
+
+class BundleState(NamedTuple):
+    omissions: Sequence[Omission]
+    needs_trust: bool
+
+    @property
+    def can_replay(self) -> bool:
+        return not any(omission["needed"] for omission in self.omissions)
+
+
+def omission_text(omission: Omission) -> str:
+    return f"{omission['what']} ({omission['why']})"
+
+
+def _omission_lines(state: BundleState) -> list[str]:
+    return [labelled("bundle", f"not captured: {omission_text(each)}") for each in state.omissions]
+
+
+def _command(state: BundleState, quoted_path: str) -> str:
+    if not state.can_replay:
+        return f"perfguard show {quoted_path}"
+    return f"perfguard replay --trust {quoted_path}" if state.needs_trust else f"perfguard replay {quoted_path}"
+
+
+def _quoted(path: Path) -> str:
+    if os.name == "nt":
+        return subprocess.list2cmdline([path])
+    return shlex.quote(re.sub("^-", "./-", str(path)))  # not to be taken for a flag
+
+
+def bundle_lines(state: BundleState, path: Path, seen_from: Path) -> list[str]:
+    """For the failure message."""
+    shown = path.relative_to(seen_from) if path.is_relative_to(seen_from) else path
+    command = labelled("replay" if state.can_replay else "data", _command(state, _quoted(shown)))
+    return [*_omission_lines(state), command]
+
+
+def not_written_line(error: Exception, moved_by: str) -> str:
+    return labelled("bundle", f"not written ({error_line(error)}); {moved_by} moves it")
+
+
+def how_to_run(state: BundleState) -> list[str]:
+    lines = _omission_lines(state)
+    if state.can_replay:
+        lines += ["In the bundle's folder:", "  pip install -r requirements.txt", "  python repro.py"]
+        lines.append(f"or, with pytest-perfguard installed: {_command(state, '.')}")
+    return lines
+
+
+def failure_text(test: str, conclusion: Conclusion, account: Account, state: BundleState) -> str:
+    raised = conclusion.find(Raised)
+    traceback = user_traceback(raised.error) if raised else ""
+    return "\n".join([test, "", account.message, *account.warnings, traceback, *how_to_run(state), ""])

@@ -1,0 +1,56 @@
+"""Findings about outputs, and about why they differ."""
+
+from ...checks.common.outputs import OutputComparison
+from ...diagnosis.causes import DependsOnBatchMates, LowPrecision, Unstable
+from ...diagnosis.shrinking import FewestRows
+from ...results import Diff, diff_lines
+from ...running.pair import Objection
+from ...wording import count, some
+from ..records import json_number
+from ..rendering import Rendering, render
+
+
+def objection_lines(objection: Objection) -> list[str]:
+    if (error := objection.error) is not None:
+        text = f"check= raised {type(error).__name__}: {str(error).strip()}".removesuffix(": ")
+    elif isinstance(objection.answer, Diff):
+        text = f"check= returned a diff: {objection.answer}"
+    else:
+        text = f"check= returned {objection.answer}"
+    return text.splitlines()
+
+
+@render.register
+def _output_comparison(finding: OutputComparison) -> Rendering:
+    (reference, candidate), diff = finding.sides, finding.diff
+    lines = [f"{candidate.label} differs from {reference.label}"] if finding.fault else []
+    if finding.objection:
+        lines += objection_lines(finding.objection)
+    elif diff is not None and not diff.ok:
+        lines += diff_lines(diff)
+    max_abs = None if diff is None or diff.max_abs is None else json_number(diff.max_abs)
+    return Rendering(lines, figures={"max_abs": max_abs}, result={"diff": diff})
+
+
+@render.register
+def _low_precision(finding: LowPrecision) -> Rendering:
+    return Rendering(hints=[finding.advice])
+
+
+@render.register
+def _unstable(finding: Unstable) -> Rendering:
+    advice = finding.advice or "seed it, or compare what matters with check="
+    return Rendering(hints=[f"the {finding.side.role} gives another result when run twice; {advice}"])
+
+
+@render.register
+def _depends_on_batch_mates(finding: DependsOnBatchMates) -> Rendering:
+    advice = finding.advice or "look for a statistic or a quantisation scale taken over the whole batch"
+    found = f"rows depend on their batch-mates: row {finding.row} changes with the others"
+    return Rendering(hints=[f"in the {finding.side.role}, {found}; {advice}"])
+
+
+@render.register
+def _fewest_rows(finding: FewestRows) -> Rendering:
+    rows = count(len(finding.rows), "input row")
+    return Rendering(hints=[f"it also fails on {rows} of the {finding.batch_size:,} alone: {some(finding.rows)}"])

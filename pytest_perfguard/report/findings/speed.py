@@ -1,0 +1,180 @@
+"""Findings that rest on timing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...checks.common.speed import Speedup
+from ...checks.scaling import Growth
+from ...checks.track import Duration
+from ...diagnosis.hot_spots import HotSpot, HotSpots
+from ...results import labelled
+from ...running.sampling import PairedTiming
+from ...running.side import Recompiling
+from ...timing.sampler import Timing
+from ...wording import confidence, count, duration, round_up, table, times
+from ..records import TimingRecord, json_number
+from ..rendering import Rendering, indented, limit_text, render
+
+
+def _timing_record(timing: Timing, is_speedup: bool) -> TimingRecord:
+    return {
+        "speedup": timing.ratio if is_speedup else None,
+        "interval": [json_number(end) for end in timing.interval] if is_speedup else None,
+        "required": timing.limit,
+        "seconds_per_call": list(timing.seconds),
+        "calls_per_block": list(timing.calls),
+        "pairs": [list(pair) for pair in timing.pairs],
+        "elapsed": timing.elapsed,
+    }
+
+
+def _ratio_text(number: float, limit: float | None) -> str:
+    """With enough digits to tell it from the limit."""
+    return f"{number:.5g}x" if limit and number != limit and times(number) == times(limit) else times(number)
+
+
+def _interval_text(timing: Timing) -> str:
+    low, high = timing.interval
+    if math.isfinite(high):
+        return f"{confidence(timing.alpha)} interval {times(low)} to {times(high)}"
+    ratios = [one / other for one, other in timing.pairs]
+    return f"too few pairs for an interval, which ranged from {times(min(ratios))} to {times(max(ratios))}"
+
+
+def _pairs_text(timing: Timing) -> str:
+    return f"{count(len(timing.pairs), 'pair')} in {duration(timing.elapsed)}"
+
+
+def _timing_details(paired: PairedTiming, roles: Sequence[str]) -> str:
+    timing, busiest = paired.timing, max(paired.timing.cores)
+    details = [
+        ", ".join(f"{role} {duration(seconds)}" for role, seconds in zip(roles, timing.seconds, strict=True)),
+        f"speedup {times(timing.ratio)}, {_interval_text(timing)}",
+        _pairs_text(timing),
+    ]
+    if paired.threads:
+        details.append(count(paired.threads, "thread"))
+    elif busiest > 1.15:
+        details.append(f"up to {busiest:.1f} cores busy")
+    return "; ".join(details)
+
+
+def _doubts(paired: PairedTiming) -> list[str]:
+    timing, threads = paired.timing, paired.threads
+    doubts = [
+        f"the {side.label} kept {cores:.1f} cores busy despite threads={threads}, so the ratio is not like for "
+        "like. Limit it where it is made, as with intra_op_num_threads for an InferenceSession."
+        for side, cores in zip(paired.sides, timing.cores, strict=True)
+        if threads and cores > threads + 0.2 and timing.threads_rested
+    ]
+    if not timing.threads_rested:
+        doubts.append("another thread of this process was busy throughout, and may have slowed a side. Stop it first.")
+    if paired.traced_memory:
+        doubts.append("tracemalloc is on, and slows the side that allocates more. Stop it first.")
+    return doubts
+
+
+def _recompiling_text(found: Recompiling) -> str:
+    advice = found.last.reason or "is a jitted function made anew on each call?"
+    return (
+        f"the {found.side.label} compiled {found.times:,} times while it was timed, "
+        f"last {found.last.function}: {advice}"
+    )
+
+
+def _undecided_line(paired: PairedTiming) -> str:
+    decided_by = "the estimate decided" if paired.policy == "estimate" else f"on_inconclusive={paired.policy!r}"
+    if (needed := paired.timing.budget_needed) is None:
+        advice = "the ratio is too close to the limit for any budget: leave more room"
+    else:
+        advice = f"budget={round_up(needed):g} should settle it"
+    return labelled("undecided", f"{decided_by}; {advice}")
+
+
+def _with_caveats(paired: PairedTiming, rendering: Rendering) -> Rendering:
+    """Add what holds for any paired timing."""
+    recompiling = [_recompiling_text(found) for found in paired.recompiling]
+    lines = [*rendering.lines, *(labelled("hint", text) for text in recompiling)]
+    warnings = _doubts(paired)
+    if paired.timing.verdict != "fail":
+        warnings += recompiling
+    if not paired.is_decided:
+        lines.append(_undecided_line(paired))
+    if paired.is_doubtful and paired.policy != "skip":
+        warnings.append(f"inconclusive: {indented(lines)}")
+    return replace(rendering, lines=lines, warnings=warnings)
+
+
+def speedup_rendering(paired: PairedTiming, headline: str, roles: Sequence[str]) -> Rendering:
+    timing = paired.timing
+    lines = [headline, _timing_details(paired, roles)]
+    if timing.has_stalls:
+        lines.append(labelled("hint", "a few calls take far longer than the rest, so this is the ratio of total times"))
+    rendering = Rendering(
+        lines,
+        figures={"timing": _timing_record(timing, is_speedup=True)},
+        result={"speedup": timing.ratio, "interval": timing.interval},
+    )
+    return _with_caveats(paired, rendering)
+
+
+@render.register
+def _speedup(finding: Speedup) -> Rendering:
+    timing, (reference, candidate) = finding.paired.timing, finding.paired.sides
+    if timing.ratio >= 1:
+        change = f"{_ratio_text(timing.ratio, timing.limit)} faster"
+    else:
+        change = f"{_ratio_text(1 / timing.ratio, 1 / timing.limit if timing.limit else None)} slower"
+    headline = f"{candidate.label} is {change} than the {reference.label}"
+    if finding.limit:
+        headline += f", {limit_text(finding.limit)} required"
+    return speedup_rendering(finding.paired, headline, (reference.role, candidate.role))
+
+
+@render.register
+def _growth(finding: Growth) -> Rendering:
+    timing, (low, high), by_size = finding.paired.timing, finding.interval, finding.seconds_by_size
+    smallest, largest = by_size[0][0], by_size[-1][0]
+    interval = f"{low:.2f} to {high:.2f}" if math.isfinite(high) else "none yet"
+    allowed = f", {limit_text(finding.limit)} allowed" if finding.limit else ""
+    lines = [
+        f"time grows as size ** {finding.exponent:.2f}{allowed}",
+        f"from size {finding.middle:,} to {largest:,}; {confidence(timing.alpha)} interval {interval}; "
+        + _pairs_text(timing),
+        *table([["size", "time"], *([f"{size:,}", duration(seconds)] for size, seconds in by_size)]),
+    ]
+    if finding.leaves_out_overhead:
+        lines.append(labelled("hint", f"this leaves out the constant overhead that size {smallest:,} shows"))
+    rendering = Rendering(
+        lines,
+        measured=[f"exponent {finding.exponent:.2f} ({interval})"],
+        figures={
+            "exponent": [json_number(each) for each in (finding.exponent, low, high)],
+            "by_size": by_size,
+            "timing": _timing_record(timing, is_speedup=False),
+        },
+        result={"exponent": finding.exponent, "interval": finding.interval},
+    )
+    return _with_caveats(finding.paired, rendering)
+
+
+@render.register
+def _duration(finding: Duration) -> Rendering:
+    return Rendering(figures={"timing": _timing_record(finding.timing, is_speedup=False)})
+
+
+def _hot_spot_text(spot: HotSpot) -> str:
+    if spot.calls == 1:
+        how_often = "once"
+    else:
+        how_often = f"{spot.calls:,.0f} times" if spot.calls >= 2 else f"{spot.calls:.2g} times"
+    place = f" ({Path(spot.file).name}:{spot.line})" if spot.file else ""
+    return f"{spot.share:4.0%} in {spot.function}{place}, called {how_often}"
+
+
+@render.register
+def _hot_spots(finding: HotSpots) -> Rendering:
+    texts = map(_hot_spot_text, finding.spots)
+    return Rendering([labelled("" if index else "profile", text) for index, text in enumerate(texts)])

@@ -1,0 +1,12 @@
+"""How far a long check is."""
+
+from ..running.runtime import SettingsTried, Step
+from ..wording import count, times
+
+
+def progress_text(step: Step, seconds: float) -> str:
+    if isinstance(step, SettingsTried):
+        state = f"tried {step.tried:,} of {step.total:,} settings"
+    else:
+        state = f"{count(step.pairs, 'pair')}, about {times(step.ratio)}"
+    return f"timing for {seconds:.0f} s: {state}"

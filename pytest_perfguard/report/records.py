@@ -1,0 +1,125 @@
+"""Results as strict JSON: the form that crosses processes and is stored. A key that was released never goes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypedDict
+
+JsonNumber = float | str  # JSON has no infinity, so it is written as "inf", which float() reads
+
+
+def json_number(value: float) -> JsonNumber:
+    return value if isinstance(value, int) or math.isfinite(value) else str(value)
+
+
+class Environment(TypedDict):
+    python: str
+    perfguard: str
+    system: str
+    processor: str
+    cores: int | None
+    devices: list[str]
+    packages: dict[str, str]
+    settings: Mapping[str, Mapping[str, object]]
+    variables: dict[str, str]
+
+
+class TimingRecord(TypedDict):
+    speedup: float | None
+    interval: list[JsonNumber] | None
+    required: float | None
+    seconds_per_call: list[float]
+    calls_per_block: list[int]
+    pairs: list[list[float]]
+    elapsed: float
+
+
+class ColdPassRecord(TypedDict):
+    seconds: float
+    compiling: float
+    running: float
+    unaccounted: float
+    warm_seconds: float
+
+
+class RankingRow(NamedTuple):
+    """JSON holds it as a list."""
+
+    rank: str
+    setting: str
+    time: str
+    against_best: str
+    note: str
+
+
+class ResultRecord(TypedDict):
+    """What a check concluded. A bundle's manifest holds one."""
+
+    verdict: str
+    kind: str  # "pass", or the fault
+    message: str
+    warnings: list[str]
+    sides: list[str]
+    roles: list[str]
+    backends: list[str]
+    limit: str
+    found: str
+    max_abs: JsonNumber | None
+    error: str | None
+    new: str | None
+    memory: tuple[int, int] | None
+    exponent: list[JsonNumber] | None  # the estimate, and its interval
+    by_size: Sequence[tuple[float, float]] | None
+    compiles: int | None
+    cold_pass: ColdPassRecord | None
+    ranking: Sequence[RankingRow] | None
+    timing: TimingRecord | None
+
+
+class Figures(TypedDict, total=False):
+    """The keys of a ``ResultRecord`` that single findings fill."""
+
+    max_abs: JsonNumber | None
+    error: str | None
+    new: str | None
+    memory: tuple[int, int] | None
+    exponent: list[JsonNumber] | None
+    by_size: Sequence[tuple[float, float]] | None
+    compiles: int | None
+    cold_pass: ColdPassRecord | None
+    ranking: Sequence[RankingRow] | None
+    timing: TimingRecord | None
+
+
+class PlaceInGrid(TypedDict):
+    test: str
+    function: str
+    parameters: str  # without the backend
+
+
+class CheckRecord(PlaceInGrid, ResultRecord):
+    """One check of a pytest run."""
+
+    name: str
+    suffix: str
+    check: str
+    position: int
+    against: str | None
+    backend: str | None
+    measured_only: bool
+    note: str | None
+    bundle: str | None
+    expected_to_fail: bool
+    environment: Environment | None  # None if no report needs it
+
+
+class SkipRecord(PlaceInGrid):
+    backend: str
+    reason: str
+
+
+class Omission(TypedDict):
+    """A part of a case that its bundle lacks."""
+
+    what: str
+    why: str
+    needed: bool  # a replay cannot do without

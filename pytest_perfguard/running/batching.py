@@ -1,0 +1,155 @@
+"""Take rows out of batched arguments, and join the outputs of single rows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays.host import is_array
+from ..arrays.nested import Node, map_leaves, rebuild, split
+from ..arrays.rows import join_rows, take_rows
+from ..errors import PerfguardError
+from ..wording import brief, count
+from .inputs import Inputs
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list)
+
+
+def _has_axes(value: Any) -> bool:
+    return is_array(value) and len(value.shape) > 0
+
+
+def _is_axis(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def checked_axis(name: str, axis: Any) -> int:
+    if not _is_axis(axis):
+        raise PerfguardError(f"{name}={brief(axis)} is not valid: it must be a whole number, such as 0.")
+    return int(axis)
+
+
+def axes_for(in_axes: Any, args: Sequence[Any]) -> list[int | None]:
+    """One axis, or ``None``, for each argument."""
+    axes = list(in_axes) if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
+    if not all(axis is None or _is_axis(axis) for axis in axes):
+        raise PerfguardError(f"in_axes={brief(in_axes)} is not valid: give an int, None, or a tuple of those.")
+    if len(axes) != len(args):
+        raise PerfguardError(
+            f"in_axes={in_axes!r} has {count(len(axes), 'value')} for {count(len(args), 'argument')}. "
+            "Give one for each, with None for those that are not batched."
+        )
+    return [None if axis is None else int(axis) for axis in axes]
+
+
+class Batch:
+    """Which parts of the inputs are batched, and along which axis."""
+
+    def __init__(self, inputs: Inputs, axes: Sequence[int | None]) -> None:
+        self._axes = axes
+        lengths: dict[str, set[int]] = {}
+
+        def measure(name: str, value: Any, axis: int) -> Any:
+            shape = (len(value),) if _is_list(value) else tuple(value.shape)
+            if not -len(shape) <= axis < len(shape):
+                raise PerfguardError(f"{name} has shape {shape}, and so no axis {axis}. Correct in_axes.")
+            lengths.setdefault(name, set()).add(shape[axis])
+            return value
+
+        self._map(inputs, measure)
+        sizes = set().union(*lengths.values())
+        if not sizes:
+            raise PerfguardError("no argument is batched. Pass an array or a list, with an in_axes other than None.")
+        if len(sizes) > 1:
+            found = ", ".join(f"{name} has {' and '.join(map(str, sorted(each)))}" for name, each in lengths.items())
+            raise PerfguardError(
+                f"the batched arguments have unequal lengths: {found}. Make them equal, or pass what is "
+                "not batched by position, with None for it in in_axes, as in in_axes=(0, None)."
+            )
+        self.size = sizes.pop()
+        if not self.size:
+            raise PerfguardError("the batch has length 0, so there is nothing to check. Pass at least one item.")
+
+    def _map(self, inputs: Inputs, fn: Callable[[str, Any, int], Any]) -> Inputs:
+        def each(name: str, value: Any, axis: int | None, lists_too: bool) -> Any:
+            def visit(leaf: Any) -> Any:
+                is_batch = _has_axes(leaf) or (lists_too and _is_list(leaf))
+                return fn(name, leaf, axis) if is_batch and axis is not None else leaf
+
+            return value if axis is None else map_leaves(visit, value, _is_list if lists_too else None)
+
+        args, kwargs = inputs
+        return (
+            tuple(each(f"argument {at + 1}", arg, self._axes[at], True) for at, arg in enumerate(args)),
+            # A list among the keywords is a setting, such as sizes=[2, 3].
+            {key: each(f"kwargs[{key!r}]", value, 0, False) for key, value in kwargs.items()},
+        )
+
+    def take(self, inputs: Inputs, index: int | slice | list[int]) -> Inputs:
+        """An int drops the batch axis; a slice or a list keeps it."""
+        return self._map(
+            inputs, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0])))
+        )
+
+
+def _is_list_of_results(outputs: list[Any], like: list[Any], stack: bool) -> bool:
+    """As opposed to a list of a model's outputs, such as InferenceSession.run returns."""
+    if not all(_is_list(output) and len(output) == len(like) for output in outputs):
+        return True
+    added_axes = 1 if stack else 0
+    return not all(
+        isinstance(whole, np.ndarray) and whole.ndim == np.ndim(part) + added_axes and len(outputs) in whole.shape
+        for whole, part in zip(like, outputs[0], strict=True)
+    )
+
+
+def _is_constant(outputs: list[Any], like: Any) -> bool:
+    """Such as a sample rate, or the frequencies of a spectrum, beside the results."""
+    first = outputs[0]
+    if isinstance(like, np.ndarray | np.generic):
+        return getattr(first, "shape", None) == like.shape and all(np.array_equal(each, first) for each in outputs)
+    return isinstance(like, str | int | float) and all(type(each) is type(like) and each == first for each in outputs)
+
+
+def _axis_of(first: Any, like: Any, number: int, axis: int) -> int:
+    """``axis``, unless the batched output shows that this leaf has its batch elsewhere, as an LSTM's state does."""
+    if not (isinstance(first, np.ndarray) and isinstance(like, np.ndarray) and first.ndim == like.ndim):
+        return axis
+    grown = [each for each in range(like.ndim) if like.shape[each] != first.shape[each]]
+    fits = len(grown) == 1 and (first.shape[grown[0]], like.shape[grown[0]]) == (1, number)
+    return grown[0] if fits and -like.ndim <= axis < like.ndim else axis
+
+
+def join(outputs: list[Any], like: Any, axis: int, stack: bool, is_nested: bool = False) -> Any:
+    """The outputs of single items in the form of ``like``, the batched call's output.
+
+    What cannot be joined stays a list, which the diff then reports.
+    """
+    first = outputs[0]
+    if _is_list(like) and _is_list_of_results(outputs, like, stack):
+        if stack:
+            return outputs
+        if all(map(_is_list, outputs)):
+            return [item for output in outputs for item in output]
+    nodes, whole = [split(output) for output in outputs], split(like)
+    if (node := nodes[0]) and all(
+        each and each.names == node.names and len(each.children) == len(node.children) for each in nodes
+    ):
+        parts = whole.children if whole and len(whole.children) == len(node.children) else [None] * len(node.children)
+        columns = zip(*(each.children for each in nodes if each), strict=True)
+        joined = [join(list(column), part, axis, stack, True) for column, part in zip(columns, parts, strict=True)]
+        return rebuild(first, Node(joined, node.names))
+    if all(output is None for output in outputs):
+        return None
+    if is_nested and _is_constant(outputs, like):
+        return first
+    try:
+        return join_rows(outputs, axis if stack else _axis_of(first, like, len(outputs), axis), stack)
+    except np.exceptions.AxisError:
+        raise PerfguardError(
+            f"an output has shape {np.shape(first)}, and so no axis {axis}. Correct out_axis."
+        ) from None
+    except ValueError:
+        return outputs

@@ -1,0 +1,114 @@
+"""Two sides that should agree: run both, and compare their outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..arrays.copies import snapshot
+from ..arrays.nested import Outputs, split, unwrap_single
+from ..backends.onnx.zipmap import is_list_of_rows
+from ..equivalence.api import judge
+from ..equivalence.tolerance import GivenTolerances
+from ..errors import PerfguardError, add_note
+from ..findings import SideName
+from ..log import logger
+from ..options import Options
+from ..results import Diff
+from ..wording import brief
+from .batching import Batch
+from .inputs import Inputs
+from .side import AnySide
+
+SideType = TypeVar("SideType", bound=AnySide, covariant=True)
+
+
+def given_tolerances(options: Options) -> GivenTolerances:
+    return GivenTolerances(options.rtol, options.atol, options.min_cosine)
+
+
+def no_rows(_: Inputs) -> Batch:
+    raise PerfguardError("these inputs are not taken apart by rows")
+
+
+def _presented(output: Any, other: Any) -> Any:
+    """A model's only output is a bare array, unless the other side has several: one ``post`` must fit both."""
+    has_several = split(other) is not None and not (isinstance(other, Outputs) and len(other) == 1)
+    return output if has_several and not is_list_of_rows(other) else unwrap_single(output)
+
+
+@dataclass(frozen=True)
+class SidePair(Generic[SideType]):
+    """Two sides that should agree."""
+
+    reference: SideType
+    candidate: SideType
+    options: Options
+    batch: Callable[[Inputs], Batch]  # raises PerfguardError for inputs that have no rows
+    # Gives the reference's output the form of the candidate's.
+    reshape: Callable[[Any, Any], Any] = lambda reference, _: reference
+    out_axis: int = 0
+
+    @property
+    def sides(self) -> tuple[SideType, SideType]:
+        return self.reference, self.candidate
+
+    @property
+    def names(self) -> tuple[SideName, SideName]:
+        return self.reference.name, self.candidate.name
+
+    def run(self, inputs: Inputs) -> tuple[Any, Any]:
+        __tracebackhide__ = True
+        reference, candidate = self.reference.output(inputs), self.candidate.output(inputs)
+        return self.reshape(reference, candidate), candidate
+
+    def post(self, outputs: tuple[Any, Any]) -> tuple[Any, Any]:
+        __tracebackhide__ = True
+        results = []
+        for side, output, other in zip(self.sides, outputs, outputs[::-1], strict=True):
+            output = _presented(output, other)
+            if self.options.post:
+                try:
+                    output = snapshot(self.options.post(snapshot(output)))
+                except Exception as error:
+                    add_note(error, f"perfguard: post= raised this on the output of the {side.name.label}")
+                    raise
+            results.append(output)
+        return results[0], results[1]
+
+    def diff(self, compared: tuple[Any, Any], explain: bool = False) -> Diff:
+        __tracebackhide__ = True
+        return judge(*compared, given_tolerances(self.options), explain)
+
+
+class Objection(NamedTuple):
+    """How the user's own comparison rejected the outputs: by raising, or else by its answer."""
+
+    error: Exception | None = None
+    answer: object = None
+
+
+def custom_objection(check: Callable[[Any, Any], Any], compared: tuple[Any, Any]) -> Objection | None:
+    __tracebackhide__ = True
+    outputs = snapshot(compared)
+    try:
+        answer = check(*outputs)
+    except PerfguardError:
+        raise
+    except Exception as error:
+        if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
+            raise PerfguardError(f"check= must take the reference's output and the candidate's: {error}") from None
+        logger.debug("check= rejected the outputs", exc_info=True)
+        return Objection(error=error)
+    if answer is None:
+        return None
+    answer = snapshot(answer)
+    # A distance or a complaint is true just when the outputs differ.
+    if (
+        isinstance(answer, list | tuple | dict)
+        or np.size(answer) != 1
+        or (answer and np.asarray(answer).dtype.kind in "fcU")
+    ):
+        raise PerfguardError(f"check= returned {brief(answer)}, which is not one answer. Return one bool, or raise.")
+    return None if answer else Objection(answer=answer)

@@ -1,0 +1,32 @@
+"""How to run checks, as opposed to what they assert."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..timing.blocks import Clock, SystemClock
+
+
+class PairsTimed(NamedTuple):
+    pairs: int
+    ratio: float
+
+
+class SettingsTried(NamedTuple):
+    tried: int
+    total: int
+
+
+Step = PairsTimed | SettingsTried
+
+
+def _show_nothing(step: Step, seconds: float) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Runtime:
+    timing: bool = True
+    rerun: bool = True  # after a mismatch, to find its cause and the fewest rows that show it
+    clock: Clock = field(default_factory=SystemClock)
+    progress: Callable[[Step, float], None] = _show_nothing  # how far it is, and after how many seconds

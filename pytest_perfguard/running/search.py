@@ -1,0 +1,132 @@
+"""Race the settings of a space against each other."""
+
+import functools
+import math
+import random
+from collections.abc import Callable, Iterable
+
+from ..backends.state import settings_reader
+from ..errors import PerfguardError, add_note
+from ..findings import SideName
+from ..options import Options
+from ..timing.quiet import undisturbed
+from ..timing.sampler import Sampler
+from ..timing.turns import own_turn
+from .inputs import Inputs
+from .pair import SidePair, custom_objection, no_rows
+from .runtime import Runtime, SettingsTried
+from .side import Side, SideRaisedError
+from .space import RACED_IN_FULL, Point, Space, proposals
+
+_PAIRS, _PAIRS_FOR_FINALISTS = 6, 20
+_FINALISTS = 4
+_CLOSE = 1.25
+
+
+class _SharedStateError(PerfguardError):
+    """Ends the search, unlike one setting's trouble."""
+
+
+class Search:
+    """Each setting races the fastest so far. Times are chained from the first one's, so that drift cancels."""
+
+    def __init__(self, build: Callable[..., object], space: Space, options: Options, runtime: Runtime) -> None:
+        self._build, self._space, self._options, self._runtime = build, space, options, runtime
+        self.seconds: dict[Point, float] = {}
+        self.disqualified: dict[Point, Exception | None] = {}  # what each raised; None if its outputs differ
+        self.backends: list[str] = []
+        self._sides: dict[Point, Side] = {}  # only the finalists, as each may hold a model
+        self._expected: list[object] = []  # the first setting's output, once there is one
+        self._has_workers = False
+        self._settings = settings_reader()
+
+    def ranked(self) -> list[Point]:
+        return sorted((point for point in self.seconds if point not in self.disqualified), key=self.seconds.__getitem__)
+
+    def build(self, point: Point) -> object:
+        __tracebackhide__ = True
+        before, call = self._settings(), f"build({self._space.text(point)})"
+        try:
+            built = self._build(**self._space.setting(point))
+        except PerfguardError:
+            raise
+        except Exception as error:
+            add_note(error, f"perfguard: {call} raised this")
+            raise SideRaisedError(SideName(call), error) from None
+        if self._settings() != before:
+            raise _SharedStateError(
+                f"{call} changed a setting of the whole process, such as a thread count, "
+                "so every side would run with the last one. Set it inside the callable that build returns."
+            )
+        return built
+
+    def run(self, inputs: Inputs, chosen: Point | None) -> None:
+        __tracebackhide__ = True
+        points = proposals(self._space, self.seconds)
+        try:
+            self._enter(chosen or next(self._space.points()), inputs, must_run=chosen is not None)
+            if self._runtime.timing:
+                self._enter_within_budget(points, inputs)
+                self._race_close_rivals()
+        finally:
+            for side in self._sides.values():
+                side.close()
+
+    def _enter_within_budget(self, points: Iterable[Point], inputs: Inputs) -> None:
+        __tracebackhide__ = True
+        clock, size = self._runtime.clock, self._space.size
+        start = clock.now()
+        for point in points:
+            self._enter(point, inputs)
+            tried, elapsed = len(self.seconds), clock.now() - start
+            self._runtime.progress(SettingsTried(tried, size), elapsed)
+            if size > RACED_IN_FULL and tried >= RACED_IN_FULL // 2 and elapsed > self._options.budget:
+                break
+
+    def _is_correct(self, side: Side, inputs: Inputs) -> bool:
+        __tracebackhide__ = True
+        check = self._options.check
+        output = side.output(inputs, keep=check is not False)
+        self._expected = self._expected or [output]
+        if check is False:
+            return True
+        pair = SidePair(side, side, self._options, no_rows)
+        compared = pair.post((self._expected[0], output))
+        return custom_objection(check, compared) is None if callable(check) else pair.diff(compared).ok
+
+    def _race(self, leader: Point, rival: Point, pairs: int) -> None:
+        __tracebackhide__ = True
+        sampler = Sampler((self._sides[leader], self._sides[rival]), self._runtime.clock, random.Random())
+        with own_turn():
+            race = undisturbed(functools.partial(sampler.race, pairs, self._has_workers))
+        self._has_workers |= race.has_workers
+        self.seconds[rival] = self.seconds.get(leader, race.first_seconds) / race.ratio
+
+    def _enter(self, point: Point, inputs: Inputs, must_run: bool = False) -> None:
+        __tracebackhide__ = True
+        leader = next(iter(self.ranked()), point)
+        try:
+            side = self._sides[point] = Side(f"setting {self._space.text(point)}", self.build(point), self._options)
+            if side.name.backend and side.name.backend not in self.backends:
+                self.backends.append(side.name.backend)
+            if not self._is_correct(side, inputs):
+                self.disqualified[point] = None
+            elif self._runtime.timing:
+                side.start_timing(inputs)
+                self._race(leader, point, 1 if leader == point else _PAIRS)
+        except (SideRaisedError, PerfguardError) as raised:
+            if must_run or isinstance(raised, _SharedStateError):
+                raise
+            error = raised.error if isinstance(raised, SideRaisedError) else raised
+            self.disqualified[point] = error.with_traceback(None)  # its frames may hold a model
+        if point in self.disqualified or point not in self.seconds:
+            self.seconds[point] = math.inf
+        for loser in self._sides.keys() - set(self.ranked()[:_FINALISTS]):
+            self._sides.pop(loser).close()
+
+    def _race_close_rivals(self) -> None:
+        __tracebackhide__ = True
+        for rival in self.ranked()[1:_FINALISTS]:
+            leader = self.ranked()[0]
+            if rival != leader and self.seconds[rival] < _CLOSE * self.seconds[leader]:
+                self._race(leader, rival, _PAIRS_FOR_FINALISTS)

@@ -1,0 +1,75 @@
+"""Bundles across processes."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import OTHER_PLUGINS
+from helpers import (
+    bundle_of,
+    command,
+    compare_case,
+    environment_with,
+    load,
+    matmul_model,
+    normal,
+    save_with_external_data,
+)
+from samples import FAILING
+
+from pytest_perfguard import load_bundle
+
+X = normal(6, 4)
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    model = save_with_external_data(matmul_model(normal(4, 3)), tmp_path / "m.onnx")
+    sides = load("onnxruntime", model), load("numpy", matmul_model(normal(4, 3, seed=1)))
+    return bundle_of(compare_case(*sides, X), tmp_path).path
+
+
+def test_a_kill_leaves_no_half_bundle(run_tests, pytester):
+    source = "import os\nnp.save = lambda *_, **__: os._exit(9)\n" + FAILING
+    assert run_tests(source, subprocess=True).ret == 9
+    assert not list((pytester.path / ".perfguard/bundles").iterdir())
+
+
+def test_output_stays_out_of_git_and_collection(run_tests, pytester):
+    pytester.run("git", "init", "-q")
+    pytester.mkdir("existing")
+    for folder in ("new", "existing"):
+        run_tests(FAILING, f"--perfguard-dir={folder}").assert_outcomes(failed=1)
+        (next(pytester.path.glob(f"{folder}/bundles/test*")) / "test_carried.py").write_text("def test(): assert 0")
+    run_tests(FAILING).assert_outcomes(failed=1)
+    untracked = pytester.run("git", "status", "--porcelain").stdout.str()
+    assert "test_it.py" in untracked
+    assert not any(folder in untracked for folder in ("new", "existing", ".perfguard"))
+
+
+@pytest.mark.parametrize("name", ["format-1-code.zip", "format-1-onnx.zip"])
+def test_stored_bundles_of_every_format_open_and_replay(name):
+    """Users keep bundles. Never regenerate these files: add new ones for a new format."""
+    path = Path(__file__).parents[1] / "data" / name
+    data = load_bundle(path)
+    assert data.manifest["format"] == 1
+    assert data.args[0].tolist() == [[0, 1], [2, 3], [4, 5]]
+    result = command("-m", "pytest_perfguard", "replay", *["--trust"] * ("code" in name), path)
+    assert (result.returncode, result.stdout.count("equals the saved one")) == (1, 2), result.stdout + result.stderr
+
+
+def test_new_bundles_name_no_private_module_and_replay_without_pytest(released_bundles, pytester, tmp_path):
+    """The tests behind the released bundles, which hold every public object, run again with today's code."""
+    shutil.copy(next(released_bundles.glob("test_diff-*/code/sources/*")), pytester.path / "test_samples.py")
+    pytester.runpytest_subprocess(*OTHER_PLUGINS).assert_outcomes(failed=20)
+    bundles = sorted(pytester.path.glob(".perfguard/bundles/*"))
+    assert len(bundles) == 21
+    for bundle in bundles:
+        assert b"pytest_perfguard." not in (bundle / "code/objects.pkl").read_bytes(), bundle.name
+    requirements = {line for bundle in bundles for line in (bundle / "requirements.txt").read_text().splitlines()}
+    python = environment_with(tmp_path / "venv", requirements)
+    assert command("-c", "import pytest", python=python).returncode
+    for bundle in bundles:
+        replay = command(bundle / "repro.py", python=python, cwd=tmp_path)
+        assert replay.stdout.endswith("The failure reproduces.\n"), replay.stdout + replay.stderr
+        assert "DIFFERS" not in replay.stdout
