@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 GPU_PYTHON ?= python3
 GPU_BACKENDS ?= cuda
 
+# Without cached bytecode, each of the tests' many processes would compile pytest's plugins again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-fast test-versions lint test-gpu example-minilm bench
 
 # torch goes in first, alone: asked for by range, pip would fetch its newest build instead.
@@ -32,7 +35,7 @@ test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax
 
 test-fast: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 -p no:benchmark --ignore=tests/e2e
+	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --ignore=tests/e2e
 
 test-versions:
 	bash .ci/other-versions

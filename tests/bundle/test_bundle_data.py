@@ -51,10 +51,9 @@ def test_arrays(round_trip, array):
         [float(number) for number in range(100)],
         [2**63 + number for number in range(100)],
         np.array([["a", None], [1.5, (1, 2)]], object),
-        np.array(["a", "b\0"], "T"),
         np.ma.array([1, 2], mask=[0, 1]),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_python_values(round_trip, value):
     assert repr(round_trip(value)) == repr(value)
@@ -72,3 +71,9 @@ def test_classes_come_back_as_fields_and_one_array_stays_one(round_trip):
     box, moments = round_trip((Box(X), Moments(X, 2)))
     assert box.content is moments.mean
     assert moments == (box.content, 2)
+
+
+@pytest.mark.full_install
+def test_strings_of_any_length(round_trip):
+    value = np.array(["a", "b\0"], "T")
+    assert repr(round_trip(value)) == repr(value)

@@ -13,12 +13,10 @@ NAMING_OUR_OBJECTS = {
     "test_package-7e9b70fc": A_DIFF,
     "test_diff_object-6147f000": "the reference plus 2,",
     "test_result_object-f7313572": "the reference plus 1,",
-    "test_outputs_object-numpy-826a4bf2": "the reference times 2,",
     "test_backend_class-44e88e25": "the reference times 2,",
     "test_errors-11e1d68c": "the reference plus 3,",
     "test_caught_errors-f29838ef": "the reference plus 3,",
     "test_load_bundle-d8e48329": "the reference plus 1,",
-    "test_bundle_data-23ccfd8a": "the reference times -1,",
 }
 OF_EACH_CHECK = {
     "test_compare_speed-42bf5cd3": "max_slowdown=2 required",
@@ -30,12 +28,15 @@ OF_EACH_CHECK = {
     "test_tune-bbeec8ca": "max_slowdown=2 required",
     "test_tune_raises-c39db3e0": "setting row=7 raised IndexError",
 }
-NEEDS_ONNXRUNTIME = pytest.param(
-    "test_no_namespace-onnxruntime-bb2d2903", "the reference plus 1,", marks=pytest.mark.full_install
-)
+# The pickles of the first two hold numpy 2's arrays, and the third needs onnxruntime.
+NEEDING_MORE = [
+    pytest.param("test_outputs_object-numpy-826a4bf2", "the reference times 2,", marks=pytest.mark.full_install),
+    pytest.param("test_bundle_data-23ccfd8a", "the reference times -1,", marks=pytest.mark.full_install),
+    pytest.param("test_no_namespace-onnxruntime-bb2d2903", "the reference plus 1,", marks=pytest.mark.full_install),
+]
 
 
-@pytest.mark.parametrize(("name", "expected"), [*NAMING_OUR_OBJECTS.items(), *OF_EACH_CHECK.items(), NEEDS_ONNXRUNTIME])
+@pytest.mark.parametrize(("name", "expected"), [*NAMING_OUR_OBJECTS.items(), *OF_EACH_CHECK.items(), *NEEDING_MORE])
 def test_it_opens_and_replays(released_bundles, capsys, name, expected):
     data = load_bundle(released_bundles / name)
     assert data.manifest["environment"]["perfguard"] == "0.2.0"
