@@ -146,7 +146,7 @@ class Perfguard:
             **options: ``max_regression`` (1.1 by default), and the options for outputs and timing.
 
         Example:
-            >>> perfguard.track(np.sort, np.ones(1_000), max_regression=1.2).verdict
+            >>> perfguard.track(np.sort, np.ones(1_000)).verdict
             'pass'
         """
         __tracebackhide__ = True

@@ -48,15 +48,12 @@ def call_level(given: Mapping[str, object], check: str, limits: Sequence[str]) -
     return level
 
 
-def refuse_values_by_backend(level: Level) -> None:
+def refuse_values_by_backend(level: Level, why_and_fix: str) -> None:
     """Where no backend is current, a dict by backend would silently not apply."""
     __tracebackhide__ = True
     for name, value in level.items():
         if is_by_backend(name, value):
-            raise PerfguardError(
-                f"{name} is given by backend, but this test does not run once for each backend. "
-                "Give one value, or add backends=[...] to its marker."
-            )
+            raise PerfguardError(f"{name} is given by backend, but {why_and_fix}")
 
 
 def _with_cuda_spelled_out(level: Level) -> Level:

@@ -1,5 +1,6 @@
 """The host of a check that no pytest test surrounds."""
 
+import types
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,16 +18,22 @@ from .finishing import deliver, finish
 from .host import DEFAULT_DIRECTORY, BundlePlace
 from .levels import call_level, merge_for_backend, refuse_values_by_backend
 
-# Numbers the checks of each caller, so that a rerun replaces its bundles and no two failures share one.
+# So that no two failures of a process share a bundle, while the next run of the script replaces them.
 _checks_by_caller: Counter[str] = Counter()
+
+
+def _caller_name(frame: types.FrameType) -> str:
+    """Like a pytest id: the file, the class if there is one, and the function."""
+    file, function = Path(frame.f_code.co_filename), frame.f_code.co_name
+    parts = [file.relative_to(Path.cwd()).as_posix() if file.is_relative_to(Path.cwd()) else file.name]
+    if "self" in frame.f_locals:
+        parts.append(type(frame.f_locals["self"]).__name__)
+    return "::".join([*parts, file.stem if function == "<module>" else function])
 
 
 def _next_origin() -> Origin:
     frame, _ = nearest_users_frame()
-    caller = "script"
-    if frame is not None:
-        file, function = Path(frame.f_code.co_filename), frame.f_code.co_name
-        caller = f"{file.name}::{file.stem if function == '<module>' else function}"
+    caller = _caller_name(frame) if frame else "script"
     _checks_by_caller[caller] += 1
     return Origin(caller, _checks_by_caller[caller], backend=None)
 
@@ -54,8 +61,8 @@ class StandaloneHost:
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         __tracebackhide__ = True
-        level = call_level(given, check.name, check.accepted_limits)
-        refuse_values_by_backend(level)
+        level = call_level(given, check.name, check.limits)  # no other revision is at hand
+        refuse_values_by_backend(level, "outside a test no backend is the current one. Give one value.")
         return merge_for_backend([self.overrides, level, self.defaults], self.backend)
 
     def run(self, case: Case) -> Result:

@@ -12,7 +12,7 @@ from ..options import Options
 from ..running.inputs import Inputs
 from ..running.pair import SidePair, no_rows
 from ..running.runtime import Runtime
-from ..running.side import AnySide, Side
+from ..running.side import AnySide, Side, SideRaisedError
 from ..timing.blocks import Clock
 from .catalog import CHECKS
 from .common.check import Case, Conclusion, limit_named
@@ -108,6 +108,9 @@ class _Gate:
             if not has_fault(self._so_far()):
                 _refuse_if_out_of_reach(self._revisions, inputs)
                 yield NewCheck(str(error))
+        except SideRaisedError:
+            yield from (finding for finding in self._of_outputs if not finding.fault)
+            raise
         yield from self._so_far()
         if self._speedup and self._speedup.fault:
             yield from find_hot_spots(self._new, inputs, self._speedup.paired.timing.seconds[1])

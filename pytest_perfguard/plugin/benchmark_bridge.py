@@ -15,7 +15,7 @@ from ..wording import error_line
 def keep_under_benchmark_only(items: Sequence[pytest.Item]) -> None:
     """It skips every test that lacks its own fixture, but ours are benchmarks too."""
     for item in items:
-        if "perfguard" in getattr(item, "fixturenames", ()):
+        if "perfguard" in getattr(item, "fixturenames", ()) or item.get_closest_marker("perfguard"):
             item.own_markers[:] = [
                 mark
                 for mark in item.own_markers

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
-
-from ..api.host import Host, hosting
-from ..log import logger
-from .payload import Payload, attach
-
-if TYPE_CHECKING:
-    from ..report.records import SkipRecord
-
 import contextlib
 import os
 from collections.abc import Generator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from .. import caches
+from ..api.host import Host, hosting
 from ..backends import registry
 from ..backends.names import expand_cuda
 from ..errors import PerfguardError, UnsupportedModelError
+from ..log import logger
 from .markers import BACKEND_FIXTURE, PLAN, backend_of, named_backends, place_in_grid, plan_of
+from .payload import Payload, attach
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS, path_from_flag, read_settings
 from .summary import Summary
+
+if TYPE_CHECKING:
+    from ..report.records import SkipRecord
 
 _FILTERED_OUT = "none of its backends is in --perfguard-backends"
 
@@ -122,10 +119,18 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 
 @pytest.hookimpl(wrapper=True)
 def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, object, object]:
+    """Which test a shared fixture runs in depends on their order, so its checks belong to no test."""
     __tracebackhide__ = True
-    # Which test a shared fixture runs in depends on their order, and a check's number in its test must not.
-    with contextlib.nullcontext() if request.scope == "function" else _hosting_outside_tests(request.config):
+    if request.scope == "function":
         return (yield)
+    # Finalizers run in reverse, so these two enclose the fixture's own teardown.
+    teardown = contextlib.ExitStack()
+    request.addfinalizer(teardown.close)
+    try:
+        with _hosting_outside_tests(request.config):
+            return (yield)
+    finally:
+        request.addfinalizer(lambda: teardown.enter_context(_hosting_outside_tests(request.config)))
 
 
 @pytest.hookimpl(wrapper=True)

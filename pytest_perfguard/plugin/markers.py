@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import pytest
+
 from ..api.levels import call_level, checked_level, is_by_backend, merge_for_backend, refuse_values_by_backend
-from ..options import Level
+from ..backends.names import backend_list, expand_cuda
+from ..errors import PerfguardError
+from ..options import LIMITS, PER_BACKEND, RULES, Level, Options
+from ..wording import brief, suggest
+from .settings import SETTINGS
 
 if TYPE_CHECKING:
     from ..checks.common.check import Check
     from ..report.records import CheckRecord, PlaceInGrid
     from ..results import Result
-
-
-from collections.abc import Mapping
-
-import pytest
-
-from ..backends.names import backend_list, expand_cuda
-from ..errors import PerfguardError
-from ..options import LIMITS, PER_BACKEND, RULES, Options
-from ..wording import brief, suggest
-from .settings import SETTINGS
 
 BACKEND_FIXTURE = "perfguard_backend"
 
@@ -94,7 +90,10 @@ class Plan:
     def _refuse_idle_keys(self, level: Level) -> None:
         __tracebackhide__ = True
         if self.backend is None:
-            refuse_values_by_backend(level)
+            refuse_values_by_backend(
+                level,
+                "this test does not run once for each backend. Give one value, or add backends=[...] to its marker.",
+            )
         listed = expand_cuda(self.named or self.settings.default_backends)
         for name, values in level.items():
             for key in values if is_by_backend(name, values) else ():
@@ -123,8 +122,8 @@ class Plan:
         __tracebackhide__ = True
         if self._own and not (self.uses_fixture or self.checks_run):
             raise PerfguardError(
-                "this test has a perfguard marker, but uses neither the perfguard nor the perfguard_backend "
-                "fixture. The marker never times the test's body: add the fixture and call perfguard.compare(...)."
+                "this test has a perfguard marker, but uses neither of its fixtures, and runs no check. "
+                "The marker never times the test's body: add the perfguard fixture and call perfguard.compare(...)."
             )
         if self._has_own_backends and not self.uses_fixture:
             raise PerfguardError(

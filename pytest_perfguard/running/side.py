@@ -22,6 +22,7 @@ from ..findings import Attachment, Fault, Finding, SideName
 from ..options import Options
 from ..timing.blocks import Block
 from ..timing.stopwatch import make_loop, time_work
+from ..wording import error_line
 from .awaiting import Awaiter
 from .inputs import Inputs
 
@@ -71,6 +72,7 @@ class SideRaisedError(Exception):
     """Carries a user's exception out of a check."""
 
     def __init__(self, side: SideName, error: Exception) -> None:
+        super().__init__(f"the {side.label} raised {error_line(error)}")
         self.side, self.error = side, error
 
 

@@ -60,6 +60,7 @@ def test_a_warning_points_at_the_caller_and_a_skip_is_unittests(outside_pytest, 
         (lambda: pytest_perfguard.compare(abs, abs, 1, min_sped=2), "Did you mean 'min_speedup'"),
         (lambda: pytest_perfguard.compare(abs, abs, 1, atol={"numpy": 1}), "given by backend"),
         (lambda: pytest_perfguard.batch_vs_loop(np.abs, np.ones(2), min_speedup=2), "not a limit of batch_vs_loop"),
+        (lambda: pytest_perfguard.compare(abs, abs, 1, max_regression=1.2), "not a limit of compare"),
         (lambda: get_backend("nunpy"), "Did you mean 'numpy'"),
         (lambda: get_backend("cuda"), "stands for cupy, torch-cuda"),
         (lambda: get_backend(None), "not a list of backend names"),
@@ -146,3 +147,41 @@ def test_a_docstring_names_each_argument_and_its_example_runs(outside_pytest, fu
     (example,) = doctest.DocTestFinder().find(function, globs=names)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert (failed, attempted > 0) == (0, True)
+
+
+def test_a_shared_fixture_takes_no_tests_marker_in_its_teardown(run_tests):
+    source = """
+    from pytest_perfguard import compare
+
+    @pytest.fixture(scope="module")
+    def shared():
+        yield
+        compare(lambda: 1.0, lambda: 50.0)
+
+    @pytest.mark.perfguard(atol=100)
+    def test(shared):
+        compare(lambda: 1.0, lambda: 50.0)
+    """
+    result = run_tests(source)
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["1 check: 1 passed"])
+
+
+def test_methods_of_one_name_keep_their_own_bundles(outside_pytest):
+    class First:
+        def test_port(self):
+            pytest_perfguard.compare(abs, float, -1)
+
+    class Second(First):
+        pass
+
+    for case in (First, Second):
+        with pytest.raises(PerfguardFailure) as failure:
+            case().test_port()
+        manifest = load_bundle(failure.value.result.bundle).manifest
+        assert (manifest["test"], manifest["position"]) == (f"test_functions.py::{case.__name__}::test_port", 1)
+
+
+def test_an_exception_from_post_keeps_its_type(outside_pytest):
+    with pytest.raises(StopIteration):
+        pytest_perfguard.compare(abs, abs, 1, post=lambda _: next(iter([])))

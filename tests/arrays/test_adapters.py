@@ -41,6 +41,10 @@ def test_a_fingerprint_follows_the_values(make):
     assert before == fingerprint(value) != fingerprint(make(2 * X))
 
 
+def test_a_subclass_of_a_frame_matches_by_column():
+    assert diff(OwnFrame(X), OwnFrame(OwnFrame(X)[[2, 0, 1]]))
+
+
 def test_handles_and_dtypes():
     assert diff(X, onnxruntime.OrtValue.ortvalue_from_numpy(X), rtol=0, atol=0)
     assert [dtype_name(value) for value in (X, torch.ones(1).bfloat16(), 1.0)] == ["float32", "bfloat16", ""]

@@ -320,3 +320,16 @@ def test_against_another_environment(project, tmp_path):
     assert project.run(f"--perfguard-against-python={empty}", against=None) == 1
     assert "No module named 'pytest'" in project.output
     assert project.run("--perfguard-against-python=nowhere", against=None) == pytest.ExitCode.USAGE_ERROR
+
+
+def test_a_candidate_that_raises_while_it_is_timed_keeps_its_outputs(project):
+    source = """
+    calls = iter(range(3))
+    def work(x):
+        return x * 2 + 0 * [0, 0, 0][next(calls, 3)]
+    """
+    project.write("src/lib/__init__.py", source)
+    assert project.run() == 1
+    (check,) = project.checks
+    assert (check["error"], check["max_abs"]) == ("IndexError", 0)
+    assert load_bundle(check["bundle"]).reference.shape == (4,)

@@ -11,11 +11,11 @@ from .check import Case, Check, Conclusion
 
 
 def _about_sides(sides: Sequence[Side]) -> Iterator[Finding]:
-    for role, side in zip(("candidate", "reference"), reversed(sides), strict=False):
+    for side in sides[-2:]:  # scaling has one for each size
         if side.narrowed:
             yield side.narrowed
         if exported := side.runner.exported():
-            yield ExportedModel(role, exported)
+            yield ExportedModel("candidate" if side is sides[-1] else "reference", exported)
 
 
 def conclude(
@@ -31,6 +31,10 @@ def conclude(
                 findings.append(finding)  # one by one, so that those before an exception stay
     except SideRaisedError as raised:
         findings.append(Raised(raised.side, raised.error))
+    except RuntimeError as error:
+        if isinstance(error.__cause__, StopIteration):  # from post=, say; Python lets none out of a generator
+            raise error.__cause__ from None
+        raise
     finally:
         for side in sides:
             side.close()

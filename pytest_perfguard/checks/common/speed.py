@@ -33,7 +33,7 @@ class Speedup(TimedFinding):
 
 def least_speedup(limit: Limit) -> float:
     """Each limit on a ratio is either a least speedup or a largest slowdown."""
-    return limit.value if limit.name.startswith("min_") else 1 / limit.value
+    return limit.value if limit.name in ("min_speedup", "min_batch_speedup") else 1 / limit.value
 
 
 def judge_speed(

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from ...results import Result
-from ...revisions.channel import Channel
-from ...revisions.messages import CheckRequest, HelperSetup
-
-if TYPE_CHECKING:
-    from ...checks.common.check import Case
-
-
 import json
 import os
 import sys
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
+from ...results import Result
+from ...revisions.channel import Channel
 from ...revisions.imports import OldImports
+from ...revisions.messages import CheckRequest, HelperSetup
 from ...wording import error_line
 from ..markers import place_in_grid
 from ..settings import HELPER
+
+if TYPE_CHECKING:
+    from ...checks.common.check import Case
 
 # What the user's own run has asked for, and a helper must not do again.
 _OPTIONS_OFF = {
@@ -67,7 +63,8 @@ class Helper:
     def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
         if call.excinfo:
             error = call.excinfo.value
-            self._trouble = self._trouble or error_line(error.__cause__ or error).split(" (/")[0]
+            without_path, _, _ = error_line(error.__cause__ or error).partition(" (/")  # an ImportError ends in one
+            self._trouble = self._trouble or without_path
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
