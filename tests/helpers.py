@@ -29,7 +29,7 @@ from pytest_perfguard.checks.common.speed import TimedFinding
 from pytest_perfguard.diagnosis.shrinking import FewestRows
 from pytest_perfguard.options import Options
 from pytest_perfguard.running.runtime import Runtime
-from pytest_perfguard.running.side import Raised
+from pytest_perfguard.running.side_findings import Raised
 
 
 @functools.cache

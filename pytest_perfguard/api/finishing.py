@@ -15,7 +15,7 @@ from ..own_code import nearest_users_frame
 from ..report.account import Account, account_of
 from ..report.rendering import indented
 from ..results import Result
-from ..running.side import Raised
+from ..running.side_findings import Raised
 from .host import BundlePlace
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,14 +69,18 @@ def _copy_leaf(value: Any, memo: dict[int, Any] | None = None) -> Any:
         return value
 
 
-def copy_inputs(value: Any) -> Any:
-    """A deep copy that keeps types, devices, memory layout, and which leaves are the same object."""
+def copy_inputs(value: Any, stand_in: Callable[[Any], Any | None] = lambda leaf: None) -> Any:
+    """A deep copy that keeps types, devices, memory layout, and which leaves are the same object.
+
+    ``stand_in`` may give something to use in place of a leaf's copy.
+    """
     copies: dict[int, tuple[Any, Any]] = {}
     memo: dict[int, Any] = {}  # shared, so that the copy of an optimiser belongs to the copy of its module
 
     def once(leaf: Any) -> Any:
         if id(leaf) not in copies:
-            copies[id(leaf)] = leaf, _copy_leaf(leaf, memo)
+            given = stand_in(leaf)
+            copies[id(leaf)] = leaf, _copy_leaf(leaf, memo) if given is None else given
         return copies[id(leaf)][1]
 
     try:

@@ -13,9 +13,17 @@ from .copies import has_plain_memory, is_plain_function
 from .libraries import Array, imported_libraries, library_of, sparse_library_of
 from .nested import SCALARS, leaves, split
 
+_SLAB_BYTES = 2**22
+
 
 def checksum(array: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    """Of the elements in C order. Another layout is packed a slab at a time, so that it needs no full copy."""
+    if array.flags.c_contiguous:
+        return zlib.crc32(array.reshape(-1).view(np.uint8).data)
+    total, rows = 0, max(1, _SLAB_BYTES * len(array) // array.nbytes)
+    for start in range(0, len(array), rows):
+        total = zlib.crc32(np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8).data, total)
+    return total
 
 
 def _is_random_generator(value: Any) -> bool:

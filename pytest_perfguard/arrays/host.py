@@ -1,14 +1,15 @@
 """Bring any library's arrays to the host, as numpy, scipy.sparse or pandas values."""
 
 import io
+import sys
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..errors import PerfguardError
+from ..errors import NestingError, PerfguardError
 from .libraries import imported_libraries, is_instance, library_of
-from .nested import SCALARS, map_leaves
+from .nested import SCALARS, leaves, map_leaves
 
 
 def is_array(value: Any) -> bool:
@@ -25,6 +26,10 @@ def dtype_name(value: Any) -> str:
     """As numpy spells it; empty for a value that has none."""
     library = library_of(value)
     return library.dtype_name(value) if library else str(getattr(value, "dtype", ""))
+
+
+def has_floats(value: Any) -> bool:
+    return dtype_name(value).startswith(("float", "bfloat", "complex"))
 
 
 def refuse_lazy(value: Any) -> None:
@@ -59,3 +64,11 @@ def leaf_to_host(value: Any) -> Any:
 
 def to_host(value: Any) -> Any:
     return map_leaves(leaf_to_host, value)
+
+
+def size_of(value: Any) -> int:
+    """The bytes in a nested value's arrays, as far as they tell."""
+    try:
+        return sum(int(getattr(leaf, "nbytes", 0)) for leaf in leaves(value))
+    except (NestingError, RuntimeError):  # cyclic, or a sparse tensor
+        return sys.maxsize

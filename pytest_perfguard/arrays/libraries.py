@@ -15,6 +15,7 @@ from ..caches import cached
 Array = NDArray[Any]
 RowIndex = int | slice | list[int]
 _COMMON_TYPES = frozenset({np.ndarray, bool, int, float, str, type(None), tuple, list, dict})  # no adapter's
+Filler = Callable[[int, int], object]  # allocates that many bytes, and sets each to the given one
 Meter = Callable[[Callable[[], object]], int]  # runs a function, and gives its peak extra bytes
 
 
@@ -71,6 +72,21 @@ class Library:
     def to_numpy_scalar(self, item: Any) -> np.generic | None:
         """For a scalar of the library's that holds more than the Python type which it derives from."""
         return None
+
+    def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
+        """A value of the same kind, on the same device, with ``change`` applied to the numpy arrays that it holds."""
+        parts = self.pack(value)
+        if not isinstance(parts.get("host"), np.ndarray):
+            return value
+        return self.unpack({**parts, "host": change(parts["host"])})
+
+    def memory_owner(self, value: Any) -> object | None:
+        """The object whose memory a dense array shows, if that can be written to with ``value[...] = ...``."""
+        return None
+
+    def fillers(self) -> list[Filler]:
+        """One for each allocator of the library's that is in use."""
+        return []
 
     def is_spent(self, value: Any) -> bool:
         """Whether a call has used the value up, so that it cannot be read."""

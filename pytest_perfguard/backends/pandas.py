@@ -1,6 +1,6 @@
 """pandas' frames, series, indexes and extension arrays."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -128,6 +128,16 @@ class PandasLibrary(TableLibrary):
         if self.row_labels(parts[0]) is None:
             return list(parts)
         return pandas.DataFrame(parts) if stack else pandas.concat(parts, axis=axis)
+
+    def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
+        if isinstance(value, pandas.Series) and isinstance(value.dtype, np.dtype):
+            return pandas.Series(change(value.to_numpy()), value.index, value.dtype, value.name)
+        if not self.is_frame(value):
+            return value
+        frame = value.copy()
+        for position, (_, column) in enumerate(value.items()):
+            frame.isetitem(position, self.with_values(column, change).array)
+        return frame
 
     def pack(self, value: Any) -> dict[str, Any]:
         if isinstance(value, pandas.DataFrame):

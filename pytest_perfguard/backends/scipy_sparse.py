@@ -1,6 +1,6 @@
 """scipy's sparse arrays and matrices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,11 @@ class ScipySparseLibrary(SparseLibrary):
     def join_rows(self, parts: Sequence[Any], axis: int, stack: bool) -> Any:
         matrices = [part.reshape(1, -1) if part.ndim == 1 else part for part in parts]
         return scipy.sparse.vstack(matrices) if axis in (0, -2) else scipy.sparse.hstack(matrices)
+
+    def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
+        coo = value.tocoo(copy=True)
+        coo.data = change(coo.data)
+        return coo.asformat(value.format)
 
     def pack(self, value: Any) -> dict[str, Any]:
         if value.format in _COMPRESSED:

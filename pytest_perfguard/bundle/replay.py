@@ -18,7 +18,7 @@ from ..report.bundle_text import omission_text
 from ..report.records import ResultRecord
 from ..report.replay_text import AgainstSaved, Ending, Replayed
 from ..running.runtime import Runtime
-from ..running.side import Raised
+from ..running.side_findings import Raised
 from .environment import describe_environment
 from .layout import MODULES
 from .manifest import needs_trust
@@ -66,7 +66,7 @@ def _against_saved(side: SideName, saved: object, today: object, tolerances: Giv
 
 def _outputs_against_saved(bundle: Bundle, conclusion: Conclusion) -> Iterator[AgainstSaved]:
     saved, today = bundle.read("outputs") or {}, conclusion.find(OutputComparison)
-    if today is None:
+    if today is None or today.outputs is None:
         return
     for role, side, output in zip(("reference", "candidate"), today.sides, today.outputs, strict=True):
         if role in saved:

@@ -17,7 +17,7 @@ from ..report.account import Account
 from ..report.bundle_text import BundleState, bundle_lines, failure_text, how_to_run
 from ..report.failure_page import failure_page
 from ..running.inputs import by_name
-from ..running.side import ExportedModel
+from ..running.side_findings import ExportedModel
 from .capture import Contents
 from .environment import describe_environment, requirements
 from .layout import CORE, FORMAT, MANIFEST, manifest_digest

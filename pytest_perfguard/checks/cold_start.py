@@ -17,7 +17,6 @@ from ..running.runtime import Runtime
 from ..running.side import Side
 from ..timing.quiet import undisturbed
 from ..timing.stopwatch import time_work
-from ..timing.turns import own_turn
 from ..wording import brief
 from .common.check import Case, Check, Conclusion
 from .common.concluding import conclude
@@ -121,7 +120,7 @@ def _warm_seconds(side: Side, calls: Sequence[Inputs], options: Options) -> floa
 
 def _first_pass(side: Side, calls: Sequence[Inputs], options: Options, runtime: Runtime) -> FirstPass:
     __tracebackhide__ = True
-    with own_turn():
+    with runtime.own_turn():
         cold = _one_pass(side, calls)
         warm = _warm_seconds(side, calls, options) if runtime.timing else None
     has_compiler = _has_compiler(side, cold, calls[0])

@@ -12,11 +12,13 @@ from ..options import Options
 from ..running.inputs import Inputs
 from ..running.pair import SidePair, no_rows
 from ..running.runtime import Runtime
-from ..running.side import AnySide, Side, SideRaisedError
+from ..running.side import AnySide, Side
+from ..running.side_findings import SideRaisedError
 from ..timing.blocks import Clock
 from .catalog import CHECKS
 from .common.check import Case, Conclusion, limit_named
 from .common.concluding import conclude
+from .common.every_call import FirstAnswers
 from .common.outputs import judge_given_outputs, judge_outputs
 from .common.speed import Speedup, judge_speed
 
@@ -98,6 +100,7 @@ class _Gate:
         self._new, self._options, self._revisions = new, options, revisions
         self._runtime = replace(runtime, rerun=False)
         self._of_outputs: list[Finding] = []
+        self._first: FirstAnswers | None = None
         self._speedup: Speedup | None = None
 
     def find(self, inputs: Inputs) -> Iterator[Finding]:
@@ -122,11 +125,16 @@ class _Gate:
 
     def _run(self, inputs: Inputs) -> None:
         __tracebackhide__ = True
+        self._new.expect_timing()
         with self._revisions.old(inputs) as old:
             self._judge_outputs(SidePair[AnySide](old, self._new, self._options, no_rows), inputs)
             if has_fault(self._of_outputs) or not self._runtime.timing:
                 return
             self._speedup = self._time((old, self._new), [old], inputs)
+            later = self._first.after_timing(self._speedup.paired.timing.seconds[1]) if self._first else []
+            if has_fault(later):
+                self._of_outputs, self._speedup = later, None
+                return
         if not self._speedup.fault:
             return
         # A process is fast or slow by the luck of its memory layout, so both sides get a new one.
@@ -140,6 +148,7 @@ class _Gate:
         revisions, runtime = self._revisions, self._runtime
         self._of_outputs = judge_outputs(pair, inputs, runtime)
         if not has_fault(self._of_outputs):
+            self._first = FirstAnswers.after(pair, inputs, self._of_outputs, runtime)
             return
         # Earlier calls leave state behind, such as a generator's. Only first calls in new processes are alike.
         with revisions.old(inputs, fresh=True) as one, revisions.current(inputs) as other:

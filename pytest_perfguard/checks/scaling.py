@@ -11,7 +11,7 @@ from ..diagnosis.hot_spots import find_hot_spots
 from ..errors import PerfguardError
 from ..findings import Finding
 from ..options import Options
-from ..running.inputs import Inputs
+from ..running.inputs import Inputs, SharedBuffers
 from ..running.runtime import Runtime
 from ..running.sampling import time_in_pairs
 from ..running.side import Side
@@ -79,7 +79,7 @@ class _AtSize(Side):
             raise PerfguardError(f"make_args must return a tuple of arguments, such as (x,); got {brief(args, 30)}.")
         self.inputs: Inputs = args, dict(case.options.kwargs)
 
-    def start_timing(self, inputs: Inputs) -> None:
+    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None:
         super().start_timing(self.inputs)
 
 
@@ -135,6 +135,7 @@ def _run(case: Case, runtime: Runtime) -> Conclusion:
     def find(inputs: Inputs) -> Iterator[Finding]:
         __tracebackhide__ = True
         for side in sides.values():
+            side.expect_timing()
             side.output(side.inputs, keep=False)
         if not runtime.timing:
             return

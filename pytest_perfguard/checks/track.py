@@ -8,7 +8,7 @@ from ..running.inputs import Inputs
 from ..running.runtime import Runtime
 from ..running.sampling import time_in_pairs
 from ..running.side import Side
-from ..timing.sampler import Timing
+from ..timing.result import Timing
 from .common.check import Case, Check, Conclusion
 from .common.concluding import conclude
 from .common.two_sides import SAME_AND_FAST
@@ -27,6 +27,7 @@ def _run(case: Case, runtime: Runtime) -> Conclusion:
 
     def find(inputs: Inputs) -> Iterator[Finding]:
         __tracebackhide__ = True
+        side.expect_timing()
         side.output(inputs, keep=False)
         if runtime.timing:
             briefly = replace(case.options, budget=min(case.options.budget, _LONGEST_BUDGET))

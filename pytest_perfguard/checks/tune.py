@@ -10,7 +10,7 @@ from ..findings import Finding
 from ..running.inputs import Inputs
 from ..running.runtime import Runtime
 from ..running.search import Search
-from ..running.side import Raised, SideRaisedError
+from ..running.side_findings import Raised, SideRaisedError
 from ..running.space import Point, Space
 from ..wording import brief, error_line
 from .common.check import Case, Check, Conclusion, limit_named

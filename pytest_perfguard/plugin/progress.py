@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator
 
 import pytest
@@ -17,7 +18,7 @@ _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 class Progress:
     def __init__(self, config: pytest.Config) -> None:
         self._plugins = config.pluginmanager
-        self._next, self._shown = _QUIET_SECONDS, False
+        self._next, self._shown = time.monotonic() + _QUIET_SECONDS, False
 
     @contextlib.contextmanager
     def _uncaptured(self) -> Iterator[None]:
@@ -33,8 +34,8 @@ class Progress:
                 sys.stdout.flush()
 
     def __call__(self, step: Step, seconds: float) -> None:
-        if seconds >= self._next:
-            self._next, self._shown = seconds + 1, True
+        if (now := time.monotonic()) >= self._next:
+            self._next, self._shown = now + 1, True
             self._write(f" {progress_text(step, seconds)}")
 
     def close(self) -> None:

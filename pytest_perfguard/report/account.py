@@ -37,6 +37,9 @@ def account_of(conclusion: Conclusion) -> Account:
     lines: list[str] = []
     for rendering in renderings:
         lines += [*rendering.lines, *(labelled("hint", hint) for hint in rendering.hints)]
+    notes = tuple(text for rendering in renderings for text in rendering.notes)
+    if conclusion.fault:
+        lines += [labelled("note", note) for note in notes]
     warnings = [text for rendering in renderings for text in rendering.warnings]
     record: ResultRecord = {
         "verdict": conclusion.verdict,
@@ -61,5 +64,4 @@ def account_of(conclusion: Conclusion) -> Account:
     }
     for rendering in renderings:
         record = {**record, **rendering.figures}
-    notes = tuple(text for rendering in renderings for text in rendering.notes)
     return Account(tuple(lines), tuple(warnings), notes, record, _result(conclusion, renderings))

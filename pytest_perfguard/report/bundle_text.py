@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..checks.common.check import Conclusion
 from ..results import labelled
-from ..running.side import Raised
+from ..running.side_findings import Raised
 from ..wording import error_line
 from .account import Account
 from .records import Omission

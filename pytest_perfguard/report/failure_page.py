@@ -19,7 +19,7 @@ from ..equivalence.overview import overview
 from ..findings import Finding
 from ..results import diff_remarks, diff_rows
 from ..running.sampling import PairedTiming
-from ..running.side import Raised
+from ..running.side_findings import Raised
 from ..wording import count
 from .account import Account
 from .markup import environment_table, html_table, page, pre
@@ -49,6 +49,8 @@ def _sorted_plot(ranked: Array, size: int) -> str:
 
 
 def _difference_plots(finding: OutputComparison) -> Iterator[str]:
+    if finding.compared is None:
+        return
     differing = (each for each in compare_values(*finding.compared, finding.tolerances) if not each.output.ok)
     for each in itertools.islice((each for each in differing if each.numeric), _MOST_PLOTTED_OUTPUTS):
         assert each.numeric is not None

@@ -1,10 +1,12 @@
 """How far a long check is."""
 
-from ..running.runtime import SettingsTried, Step
+from ..running.runtime import SettingsTried, Step, WaitingForTurn
 from ..wording import count, times
 
 
 def progress_text(step: Step, seconds: float) -> str:
+    if isinstance(step, WaitingForTurn):
+        return f"waiting for {seconds:.0f} s until another process on this machine has finished timing"
     if isinstance(step, SettingsTried):
         state = f"tried {step.tried:,} of {step.total:,} settings"
     else:

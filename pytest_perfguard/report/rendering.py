@@ -24,7 +24,7 @@ class Rendering:
     lines: Sequence[str] = ()  # of the message, whose first line is its headline
     hints: Sequence[str] = ()  # on a mismatch: lines of the message, and of ``Result.diff``
     warnings: Sequence[str] = ()
-    notes: Sequence[str] = ()  # for the summary and the reports alone
+    notes: Sequence[str] = ()  # for the summary and the reports, and a failure's message
     measured: Sequence[str] = ()  # for the summary's column of that name
     figures: Figures = field(default_factory=lambda: Figures())
     result: ResultFields = field(default_factory=lambda: ResultFields())

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from ..checks.common.check import Conclusion
 from ..findings import SideName
 from ..results import diff_lines, difference_text
-from ..running.side import Raised
+from ..running.side_findings import Raised
 from .account import account_of
 from .bundle_text import omission_text
 from .records import Environment, Omission

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..results import difference_text
-from ..wording import count, duration, times
+from ..wording import count, duration, some, times
 from .records import CheckRecord, SkipRecord
 
 HEADER = ("check", "backend", "time", "speedup", "interval", "measured", "limit", "max abs diff", "verdict")
@@ -97,8 +97,11 @@ class Run:
         lines += [f"skipped {count(number, 'test')} on {name}: {why}" for (name, why), number in skips.items()]
         new = Counter(record["new"] for record in self.records if record["new"])
         lines += [f"{count(number, 'new check')}, not gated: {why}" for why, number in new.items()]
-        notes = Counter(record["note"] for record in self.records if record["note"])
-        return lines + [f"{count(number, 'check')}: {note}" for note, number in notes.items()]
+        names_by_note: dict[str, list[str]] = {}
+        for record in self.records:
+            if record["note"]:
+                names_by_note.setdefault(record["note"], []).append(record["name"])
+        return lines + [f"{some(names, 2)}: {note}" for note, names in names_by_note.items()]
 
     def unmet_requirements(self) -> list[str]:
         return [f"FAILED: --perfguard-require asks for {name}, but no check ran on it" for name in self.never_ran]

@@ -5,13 +5,14 @@ import json
 import os
 import pickle
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..checks.regression import CannotRunThereError
 from ..errors import PerfguardError
 from ..findings import SideName
-from ..running.inputs import Inputs
+from ..running.inputs import Inputs, SharedBuffers
 from ..timing.blocks import Block
 from ..wording import error_line
 from .messages import HelperSetup, ReplyKind
@@ -96,9 +97,9 @@ class HelperSide:
     def __init__(self, process: HelperProcess, name: SideName) -> None:
         self._ask, self.name = process.ask, name
 
-    def output(self, inputs: Inputs, keep: bool = True) -> Any:
+    def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
         __tracebackhide__ = True
-        data = self._ask("output", keep)
+        data = self._ask("output", keep, stale_sizes)
         if objection := self._ask("objection"):  # after the call, which may import more
             raise PerfguardError(f"the helper did not run the {self.name.role}: {objection}")
         try:
@@ -106,14 +107,14 @@ class HelperSide:
         except Exception as error:
             raise CannotRunThereError(f"its output cannot be read here ({error_line(error)})") from error
 
-    def start_timing(self, inputs: Inputs) -> None:
+    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None:
         self._ask("start_timing")
 
     def time_block(self, calls: int) -> Block:
         return Block(*self._ask("time_block", calls))
 
-    def timing_was_valid(self) -> bool:
-        return bool(self._ask("timing_was_valid"))
+    def stop_timing(self) -> bool:
+        return bool(self._ask("stop_timing"))
 
     def rest(self) -> bool:
         return bool(self._ask("rest"))

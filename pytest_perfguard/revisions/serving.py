@@ -14,7 +14,8 @@ from ..checks.common.check import Case
 from ..log import logger
 from ..running.inputs import Inputs
 from ..running.runtime import Runtime
-from ..running.side import Side, SideRaisedError
+from ..running.side import Side
+from ..running.side_findings import SideRaisedError
 from ..timing.blocks import SystemClock
 from ..timing.quiet import undisturbed
 from ..wording import error_line
@@ -39,14 +40,15 @@ def requested_inputs(case: Case, request: CheckRequest) -> Inputs:
 
 def serve(side: Side, inputs: Inputs, threads: int | None, channel: Channel, imports: OldImports | None) -> None:
     commands: dict[str, Callable[..., object]] = {
-        "output": lambda keep: cloudpickle.dumps(side.output(inputs, keep), protocol=4),
+        "output": lambda *how: cloudpickle.dumps(side.output(inputs, *how), protocol=4),
         "start_timing": lambda: side.start_timing(inputs),
         "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
-        "timing_was_valid": side.timing_was_valid,
+        "stop_timing": side.stop_timing,
         "rest": SystemClock().rest,
         "objection": lambda: imports.objection() if imports else None,
         "imported_old_source": lambda: imports is None or imports.imported_old_source(),
     }
+    side.expect_timing()
     with limit_threads(threads), contextlib.closing(side):
         channel.reply("ok")
         for command, arguments in channel.requests_until("done"):

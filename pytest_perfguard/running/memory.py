@@ -31,6 +31,7 @@ def _python_peak(run: Callable[[], object]) -> int:
 
 def peak_memory(side: Side, inputs: Inputs) -> int:
     __tracebackhide__ = True
+    side.look_for_laziness(inputs)
     profile, backend = take_profile(side, inputs), side.runner.backend_name
     unseen = [name for name in _UNSEEN if profile.mentions(name)]
     if side.is_asynchronous:

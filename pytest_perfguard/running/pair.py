@@ -19,7 +19,8 @@ from ..results import Diff
 from ..wording import brief
 from .batching import Batch
 from .inputs import Inputs
-from .side import AnySide
+from .side import AnySide, Side
+from .unwritten import block_sizes
 
 SideType = TypeVar("SideType", bound=AnySide, covariant=True)
 
@@ -60,7 +61,10 @@ class SidePair(Generic[SideType]):
 
     def run(self, inputs: Inputs) -> tuple[Any, Any]:
         __tracebackhide__ = True
-        reference, candidate = self.reference.output(inputs), self.candidate.output(inputs)
+        reference = self.reference.output(inputs)
+        is_loop = isinstance(self.reference, Side) and self.reference.is_loop
+        sizes = block_sizes(reference[0], repeats=len(reference)) if is_loop else block_sizes(reference)
+        candidate = self.candidate.output(inputs, stale_sizes=sizes)
         return self.reshape(reference, candidate), candidate
 
     def post(self, outputs: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -89,6 +93,19 @@ class Objection(NamedTuple):
     answer: object = None
 
 
+def _is_count(answer: Any) -> bool:
+    return np.size(answer) == 1 and np.asarray(answer).dtype.kind in "iu"
+
+
+def _gives_zero_for_equal(check: Callable[[Any, Any], Any], reference: Any) -> bool:
+    try:
+        answer = snapshot(check(snapshot(reference), snapshot(reference)))
+    except Exception:  # it may expect another form from the candidate
+        logger.debug("check= does not take the reference's output twice", exc_info=True)
+        return False
+    return _is_count(answer) and not answer
+
+
 def custom_objection(check: Callable[[Any, Any], Any], compared: tuple[Any, Any]) -> Objection | None:
     __tracebackhide__ = True
     outputs = snapshot(compared)
@@ -111,4 +128,9 @@ def custom_objection(check: Callable[[Any, Any], Any], compared: tuple[Any, Any]
         or (answer and np.asarray(answer).dtype.kind in "fcU")
     ):
         raise PerfguardError(f"check= returned {brief(answer)}, which is not one answer. Return one bool, or raise.")
+    if answer and _is_count(answer) and _gives_zero_for_equal(check, compared[0]):
+        raise PerfguardError(
+            f"check= returned {brief(answer)}, and 0 for the reference against itself, so it counts differences and "
+            "would pass just when there are some. Return one bool, as in (a != b).sum() == 0."
+        )
     return None if answer else Objection(answer=answer)

@@ -1,10 +1,12 @@
 """How to run checks, as opposed to what they assert."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..timing.blocks import Clock, SystemClock
+from ..timing.turns import own_turn
 
 
 class PairsTimed(NamedTuple):
@@ -17,7 +19,11 @@ class SettingsTried(NamedTuple):
     total: int
 
 
-Step = PairsTimed | SettingsTried
+class WaitingForTurn:
+    """Another process on this machine is timing."""
+
+
+Step = PairsTimed | SettingsTried | WaitingForTurn
 
 
 def _show_nothing(step: Step, seconds: float) -> None:
@@ -30,3 +36,6 @@ class Runtime:
     rerun: bool = True  # after a mismatch, to find its cause and the fewest rows that show it
     clock: Clock = field(default_factory=SystemClock)
     progress: Callable[[Step, float], None] = _show_nothing  # how far it is, and after how many seconds
+
+    def own_turn(self) -> AbstractContextManager[None]:
+        return own_turn(lambda seconds: self.progress(WaitingForTurn(), seconds))

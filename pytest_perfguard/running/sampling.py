@@ -9,12 +9,13 @@ from ..errors import PerfguardError
 from ..findings import SideName
 from ..options import Options
 from ..timing.quiet import undisturbed
-from ..timing.sampler import Sampler, Timing
+from ..timing.result import Timing
+from ..timing.sampler import Sampler
 from ..timing.series import Series
-from ..timing.turns import own_turn
-from .inputs import Inputs
+from .inputs import Inputs, SharedBuffers
 from .runtime import PairsTimed, Runtime
-from .side import AnySide, Recompiling, Side
+from .side import AnySide, Side
+from .side_findings import Recompiling
 
 
 @dataclass(frozen=True)
@@ -55,16 +56,19 @@ def time_in_pairs(
     def progress(elapsed: float, series: Series) -> None:
         runtime.progress(PairsTimed(len(series), series.median), elapsed)
 
+    # Whoever sets either of these wants the statistics, not a rule of thumb.
+    may_stop_early = (options.alpha, options.on_inconclusive) == (Options.alpha, Options.on_inconclusive)
     for _ in range(3):  # each side can be caught changing its inputs once
+        shared = SharedBuffers()
         for side in sides:
-            side.start_timing(inputs)
+            side.start_timing(inputs, shared)
         # Its own coin: a test that seeds `random` must not fix the order, nor see its stream move.
         sampler = Sampler(sides, runtime.clock, random.Random(), progress)
-        with own_turn():  # before the sampler starts its clock, so waiting costs no budget
-            timing = undisturbed(functools.partial(sampler.run, limit, options.alpha, options.budget))
-        were_valid = [side.timing_was_valid() for side in sides]
+        with runtime.own_turn():  # before the sampler starts its clock, so waiting costs no budget
+            timing = undisturbed(functools.partial(sampler.run, limit, options.alpha, options.budget, may_stop_early))
+        were_valid = [side.stop_timing() for side in sides]
         if all(were_valid):
-            recompiling = (side.recompiling() for side in sides if isinstance(side, Side))
+            recompiling = (side.recompiling for side in sides if isinstance(side, Side))
             return PairedTiming(
                 timing,
                 sides=(sides[0].name, sides[1].name),

@@ -11,12 +11,13 @@ from ..findings import SideName
 from ..options import Options
 from ..timing.quiet import undisturbed
 from ..timing.sampler import Sampler
-from ..timing.turns import own_turn
 from .inputs import Inputs
 from .pair import SidePair, custom_objection, no_rows
 from .runtime import Runtime, SettingsTried
-from .side import Side, SideRaisedError
+from .side import Side
+from .side_findings import SideRaisedError
 from .space import RACED_IN_FULL, Point, Space, proposals
+from .unwritten import block_sizes
 
 _PAIRS, _PAIRS_FOR_FINALISTS = 6, 20
 _FINALISTS = 4
@@ -86,7 +87,7 @@ class Search:
     def _is_correct(self, side: Side, inputs: Inputs) -> bool:
         __tracebackhide__ = True
         check = self._options.check
-        output = side.output(inputs, keep=check is not False)
+        output = side.output(inputs, keep=check is not False, stale_sizes=block_sizes(self._expected))
         self._expected = self._expected or [output]
         if check is False:
             return True
@@ -94,10 +95,17 @@ class Search:
         compared = pair.post((self._expected[0], output))
         return custom_objection(check, compared) is None if callable(check) else pair.diff(compared).ok
 
+    def _is_right_only_at_first(self, side: Side, leader: Side, inputs: Inputs) -> bool:
+        """Unless the leader has moved on too, as settings with state do."""
+        __tracebackhide__ = True
+        return (
+            self._options.check is not False and not self._is_correct(side, inputs) and self._is_correct(leader, inputs)
+        )
+
     def _race(self, leader: Point, rival: Point, pairs: int) -> None:
         __tracebackhide__ = True
         sampler = Sampler((self._sides[leader], self._sides[rival]), self._runtime.clock, random.Random())
-        with own_turn():
+        with self._runtime.own_turn():
             race = undisturbed(functools.partial(sampler.race, pairs, self._has_workers))
         self._has_workers |= race.has_workers
         self.seconds[rival] = self.seconds.get(leader, race.first_seconds) / race.ratio
@@ -109,11 +117,16 @@ class Search:
             side = self._sides[point] = Side(f"setting {self._space.text(point)}", self.build(point), self._options)
             if side.name.backend and side.name.backend not in self.backends:
                 self.backends.append(side.name.backend)
+            side.expect_timing()
             if not self._is_correct(side, inputs):
                 self.disqualified[point] = None
             elif self._runtime.timing:
                 side.start_timing(inputs)
                 self._race(leader, point, 1 if leader == point else _PAIRS)
+                if self.ranked()[0] == point != leader and self._is_right_only_at_first(
+                    side, self._sides[leader], inputs
+                ):
+                    self.disqualified[point] = None
         except (SideRaisedError, PerfguardError) as raised:
             if must_run or isinstance(raised, _SharedStateError):
                 raise

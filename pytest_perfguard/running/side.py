@@ -1,94 +1,32 @@
 """One side of a check: its own inputs, its output, and blocks of timed calls."""
 
 import contextlib
-import gc
+import functools
 import inspect
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ..arrays.copies import copy_inputs, snapshot
-from ..arrays.fingerprints import fingerprint
-from ..arrays.host import refuse_lazy
+from ..arrays.host import refuse_lazy, size_of
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
-from ..backends.compilation import Compilation
-from ..backends.compilers import watching
 from ..backends.runners import Call, Setup
 from ..backends.sides import runner_for
 from ..errors import PerfguardError, add_note
-from ..findings import Attachment, Fault, Finding, SideName
+from ..findings import Finding, SideName
 from ..options import Options
 from ..timing.blocks import Block
-from ..timing.stopwatch import make_loop, time_work
-from ..wording import error_line
+from ..timing.garbage import CollectorWatch, collector_on
+from ..timing.leftovers import Leftovers
+from ..timing.quiet import undisturbed
 from .awaiting import Awaiter
-from .inputs import Inputs
-
-_FRESH_BYTES = 2**18  # fresh inputs are made a few at a time, so that they are still in the cache
-_MOST_FRESH = 256
-
-
-@dataclass(frozen=True)
-class Raised(Finding):
-    """An exception from the user's code."""
-
-    side: SideName
-    error: Exception
-
-    @property
-    def fault(self) -> Fault:
-        return "error"
-
-
-@dataclass(frozen=True)
-class NarrowedInput(Finding):
-    """A library computed with less precision than an input has."""
-
-    side: SideName
-    advice: str  # the library's own
-
-
-@dataclass(frozen=True)
-class ExportedModel(Finding):
-    role: str
-    data: bytes
-
-    @property
-    def attachment(self) -> Attachment:
-        return Attachment(f"the {self.role}'s ONNX export", f"models/{self.role}-export.onnx", self.data)
-
-
-class Recompiling(NamedTuple):
-    """A side kept compiling while it was timed."""
-
-    side: SideName
-    times: int
-    last: Compilation
-
-
-class SideRaisedError(Exception):
-    """Carries a user's exception out of a check."""
-
-    def __init__(self, side: SideName, error: Exception) -> None:
-        super().__init__(f"the {side.label} raised {error_line(error)}")
-        self.side, self.error = side, error
-
-
-def _arguments(call: Call) -> list[Any]:
-    return [*call.args, *call.kwargs.values()]
-
-
-def _fingerprints(call: Call) -> list[object]:
-    return [fingerprint(call.readable(argument)) for argument in _arguments(call)]
-
-
-def _size(inputs: Inputs) -> int:
-    try:
-        return sum(int(getattr(leaf, "nbytes", 0)) for leaf in leaves(inputs))
-    except (PerfguardError, RuntimeError):  # cyclic or sparse
-        return _FRESH_BYTES
+from .inputs import Inputs, SharedBuffers
+from .kept_buffers import KeptBuffers
+from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
+from .side_findings import DeferredWork, NarrowedInput, Recompiling, SideRaisedError
+from .timed_calls import Habits, TimedCalls, argument_fingerprints, arguments_of
+from .unwritten import fill_free_memory
 
 
 class AnySide(Protocol):
@@ -96,13 +34,19 @@ class AnySide(Protocol):
 
     name: SideName
 
-    def output(self, inputs: Inputs, keep: bool = True) -> Any: ...
+    def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any: ...
 
-    def start_timing(self, inputs: Inputs) -> None: ...
+    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None: ...
 
     def time_block(self, calls: int) -> Block: ...
 
-    def timing_was_valid(self) -> bool: ...
+    def stop_timing(self) -> bool: ...
+
+
+class _Run(NamedTuple):
+    output: Any
+    changed: set[int]  # the positions of the arguments that the call changed
+    call: Call | None  # kept only if it returned nothing, as its arguments are then its output
 
 
 class Side:
@@ -117,29 +61,63 @@ class Side:
     ) -> None:
         self.runner = runner_for(target, role)
         self.name = SideName(role, self.runner.backend_name)
-        self.narrowed: NarrowedInput | None = None
+        self.is_loop = spread is not None
         self.changed: list[int] = []  # the positions of the arguments that the last run changed
+        self.kept_buffers = KeptBuffers()  # of the last output
+        self.last_call_seconds = 0.0  # of an untimed one
+        self.recompiling: Recompiling | None = None
         self._setup = Setup(options.threads, options.transfers)
         self._spread = spread
         self._bind: Callable[..., Call] | None = None
-        self._awaiter: Awaiter | None = None
-        self._wait: Callable[[Any], object] | None = None
-        self._changes_inputs = False
-        self._devices: list[Callable[[], object]] = []
+        self._habits = Habits()
         self._is_known = False  # how to wait for it; finding that out must not show in a profile
-        self._compiled: list[list[Compilation]] = []  # by each timed block that compiled
+        self._narrowed: NarrowedInput | None = None
+        self._has_unknown_arrays = False  # that have not been tried for laziness yet
+        self._leftovers: Leftovers | None = None
+        self._timed: TimedCalls | None = None
 
     def close(self) -> None:
-        if self._awaiter:
-            self._awaiter.close()
+        self._timed = None
+        if self._habits.awaiter:
+            self._habits.awaiter.close()
+
+    @property
+    def _is_lazy(self) -> bool:
+        return self._habits.wait is read_unknown_arrays
+
+    @property
+    def is_asynchronous(self) -> bool:
+        """Whether each result has to be waited for, as jax's do."""
+        return self._habits.wait is not None and not self._is_lazy
+
+    @property
+    def is_local(self) -> bool:
+        """Whether nothing works for it while its thread waits for a core."""
+        return not (self._habits.wait or self.runner.on_device)
+
+    @property
+    def uses_device(self) -> bool:
+        return self.runner.on_device or bool(self._habits.devices)
+
+    def findings(self) -> Iterator[Finding]:
+        if self._narrowed:
+            yield self._narrowed
+        if self._is_lazy:
+            yield DeferredWork(self.name, "output")
+        elif self._leftovers and self._leftovers.is_habitual:
+            yield DeferredWork(self.name, "background")
 
     @contextlib.contextmanager
     def _blamed(self, call: Call | None = None) -> Iterator[None]:
         __tracebackhide__ = True
         try:
             yield
+        except SideRaisedError:
+            raise
         except PerfguardError as error:
-            add_note(error, f"perfguard: this concerns the {self.name.label}")
+            note = f"perfguard: this concerns the {self.name.label}"
+            if note not in getattr(error, "__notes__", ()):
+                add_note(error, note)
             raise
         except Exception as error:
             if call and (cause := self.runner.explain(error, call)):
@@ -147,37 +125,29 @@ class Side:
             add_note(error, f"perfguard: the {self.name.label} raised this")
             raise SideRaisedError(self.name, error) from None
 
-    def _prepare(self, inputs: Inputs) -> list[Call]:
+    def _prepare(self, inputs: Inputs, shared: SharedBuffers | None = None) -> list[Call]:
         __tracebackhide__ = True
         self._bind = self._bind or self.runner.open(self._setup)
-        own = copy_inputs(inputs)
+        own = copy_inputs(inputs, shared.copy_of) if shared else copy_inputs(inputs)
         return [self._bind(*each) for each in (self._spread(own) if self._spread else [own])]
 
     def _call_and_wait(self, call: Call) -> Any:
         __tracebackhide__ = True
-        raw = call.fn(*call.args, **call.kwargs)
+        habits, raw = self._habits, call.fn(*call.args, **call.kwargs)
         if inspect.isawaitable(raw):
-            self._awaiter = self._awaiter or Awaiter()
-            raw = self._awaiter.run(raw)
+            habits.awaiter = habits.awaiter or Awaiter()
+            raw = habits.awaiter.run(raw)
         if not self._is_known:
-            for library in imported_libraries():
-                self._wait = self._wait or library.waiter(raw)
-            self._devices = self._synchronizers()
-        if self._wait:
-            self._wait(raw)
-        for synchronize in self._devices:
+            libraries = imported_libraries()
+            for library in libraries:
+                habits.wait = habits.wait or library.waiter(raw)
+            synchronizers = [self.runner.synchronizer(), *(library.synchronizer() for library in libraries)]
+            habits.devices = [each for each in synchronizers if each]
+        if habits.wait:
+            habits.wait(raw)
+        for synchronize in habits.devices:
             synchronize()
         return raw
-
-    @property
-    def is_asynchronous(self) -> bool:
-        """Whether each result has to be waited for, as jax's do."""
-        return self._wait is not None
-
-    @property
-    def is_local(self) -> bool:
-        """Whether nothing works for it while its thread waits for a core."""
-        return not (self.is_asynchronous or self.runner.on_device)
 
     @contextlib.contextmanager
     def ready(self, inputs: Inputs) -> Iterator[Callable[[], object]]:
@@ -186,105 +156,129 @@ class Side:
         with self._blamed():
             calls = self._prepare(inputs)
         results: list[Any] = []
+
+        def run() -> None:
+            __tracebackhide__ = True
+            if self._habits.needs_collector:
+                with collector_on():
+                    results.extend(map(self._call_and_wait, calls))
+            else:
+                results.extend(map(self._call_and_wait, calls))
+
         imported_libraries()  # loads our own code for them, which must not count as the first call's
         with self._blamed(calls[0]), calls[0].scope():
-            yield lambda: results.extend(map(self._call_and_wait, calls))
+            yield run
             self._is_known = True
             for leaf in leaves(results):
                 refuse_lazy(leaf)
 
-    def _run(self, call: Call, keep: bool) -> tuple[Any, set[int]]:
-        """The output, and the positions of the arguments that the call changed."""
+    def _call_and_look(self, call: Call, is_first: bool) -> Any:
         __tracebackhide__ = True
-        before = _fingerprints(call)
-        with self._blamed(call), call.scope():
+        leftovers = self._leftovers if is_first else None
+        if leftovers:
+            leftovers.before_calls()
+        with self._blamed(call), CollectorWatch() as collector:
+            start = time.perf_counter()
             raw = self._call_and_wait(call)
-            for library in imported_libraries():
-                if not self.narrowed and (advice := library.narrowing((call.args, call.kwargs), raw)):
-                    self.narrowed = NarrowedInput(self.name, advice)
-            changed = {position for position, now in enumerate(_fingerprints(call)) if now != before[position]}
-            output = call.finish(raw)
+            self.last_call_seconds = time.perf_counter() - start
+        self._habits.needs_collector |= collector.fruitful_runs >= 2  # one may be for earlier garbage
+        for library in imported_libraries():
+            if not self._narrowed and (advice := library.narrowing((call.args, call.kwargs), raw)):
+                self._narrowed = NarrowedInput(self.name, advice)
+        if is_first and not (self._habits.wait or self.runner.on_device):
+            self._has_unknown_arrays = bool(unknown_arrays(raw))
+        return raw
+
+    def _run(self, pending: list[Call], keep: bool, is_first: bool) -> _Run:
+        """Make the last of the pending calls, and let go of its inputs before its output is copied."""
+        __tracebackhide__ = True
+        call = pending.pop()
+        before = argument_fingerprints(call)
+        with self._blamed(), call.scope():
+            output = call.finish(self._call_and_look(call, is_first))
+            changed = {position for position, now in enumerate(argument_fingerprints(call)) if now != before[position]}
+            if output is None:
+                return _Run(None, changed, call)
+            del call
+            if not self.is_loop:
+                self.kept_buffers = KeptBuffers(output)
             if keep:
-                return snapshot(output), changed  # now, as the next call may write to the same buffer
+                return _Run(snapshot(output), changed, None)  # now, as the next call may write to the same buffer
             for leaf in leaves(output):
                 refuse_lazy(leaf)
-            return None, changed
+            return _Run(None, changed, None)
 
-    def output(self, inputs: Inputs, keep: bool = True) -> Any:
-        """Run once on a copy of ``inputs``. The output is a copy too, in host values."""
+    def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
+        """Run once on a copy of ``inputs``. The output is a copy too, in host values.
+
+        Free blocks of ``stale_sizes`` may hold the right answer, and are overwritten first.
+        """
         __tracebackhide__ = True
         with self._blamed():
-            calls = self._prepare(inputs)
-        self._is_known = False
-        runs = [self._run(call, keep) for call in calls]
+            pending = self._prepare(inputs)[::-1]
+        if stale_sizes:
+            fill_free_memory(stale_sizes)
+        self._is_known, self.kept_buffers = False, KeptBuffers()
+        runs = [self._run(pending, keep, is_first=number == 0) for number in range(len(pending))]
         self._is_known = True
         self.runner.verify()
         # Over all items of a loop, since sorting, say, leaves some as they were.
-        outputs, changed = [output for output, _ in runs], sorted(set().union(*(each for _, each in runs)))
-        self._changes_inputs |= bool(changed)
-        self.changed = changed
-        if keep and changed and all(output is None for output in outputs):
-            results = [tuple(call.readable(_arguments(call)[at]) for at in changed) for call in calls]
-            outputs = [snapshot(result[0] if len(result) == 1 else result) for result in results]
-        return outputs if self._spread else outputs[0]
+        self.changed = sorted(set().union(*(run.changed for run in runs)))
+        self._habits.changes_inputs |= bool(self.changed)
+        outputs = [run.output for run in runs]
+        if keep and self.changed and all(run.call for run in runs):
+            outputs = [self._changed_arguments(run.call) for run in runs if run.call]
+        if self._leftovers:
+            with self._blamed():
+                self._leftovers.after_calls(self.last_call_seconds)
+        return outputs if self.is_loop else outputs[0]
 
-    def _synchronizers(self) -> list[Callable[[], object]]:
-        found = [self.runner.synchronizer(), *(library.synchronizer() for library in imported_libraries())]
-        return [each for each in found if each]
+    def _changed_arguments(self, call: Call) -> Any:
+        values = tuple(call.readable(arguments_of(call)[position]) for position in self.changed)
+        return snapshot(values[0] if len(values) == 1 else values)
 
-    def start_timing(self, inputs: Inputs) -> None:
-        """Call after ``output``, which finds out how the callable behaves."""
-        self._inputs, self._calls = inputs, self._prepare(inputs)
-        self._before = self._fingerprint()
-        self._at_once = max(1, min(_MOST_FRESH // len(self._calls), _FRESH_BYTES // max(1, _size(inputs))))
-        first = self._calls[0]
-        repeats = len(self._calls) == 1 and not self._changes_inputs
-        self._loop = make_loop(len(first.args), bool(first.kwargs), bool(self._wait), bool(self._awaiter), repeats)
+    def expect_timing(self) -> None:
+        """Call before ``output``, so that what even the first call sets going is known for this side's."""
+        self._leftovers = self._leftovers or Leftovers()
 
-    def _fingerprint(self) -> object:
-        return None if self._changes_inputs else [_fingerprints(call) for call in self._calls]
-
-    def timing_was_valid(self) -> bool:
-        """False if only a later call changed the inputs. From then on, each call gets fresh ones."""
-        self.runner.verify()
-        is_intact = self._fingerprint() == self._before
-        self._changes_inputs |= not is_intact
-        return is_intact
-
-    def _time(self, calls: Sequence[Call], times: int, counted: int) -> Block:
+    def look_for_laziness(self, inputs: Inputs) -> None:
+        """Call after ``output``. If reading the output is what does the work, that is from now on part of a call."""
         __tracebackhide__ = True
-        jobs = [(call.fn, *call.args, dict(call.kwargs)) for call in calls]
-        loop, wait = self._loop, self._wait
-        timer = self._awaiter.time if self._awaiter else time_work
-        with watching() as activity:
-            block = timer(lambda: loop(jobs, times, wait), counted, self._devices)
-        if activity.compilations:
-            self._compiled.append(activity.compilations)
-        return block
+        if not self._has_unknown_arrays:
+            return
+        self._has_unknown_arrays = False
 
-    def recompiling(self) -> Recompiling | None:
-        """Once or twice is only warm-up."""
-        if len(self._compiled) < 3:
-            return None
-        return Recompiling(self.name, sum(map(len, self._compiled)), self._compiled[-1][-1])
+        def prepare() -> Callable[[], Any]:
+            call = self._prepare(inputs)[0]
+            return lambda: self._call_and_wait(call)
+
+        with self._blamed(), self._prepare(inputs)[0].scope():
+            if undisturbed(lambda: defers_its_work(prepare)):
+                self._habits.wait = read_unknown_arrays
+
+    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None:
+        """Call after ``output``, which finds out how the callable behaves."""
+        __tracebackhide__ = True
+        self.expect_timing()
+        self.look_for_laziness(inputs)
+        prepare = functools.partial(self._prepare, inputs, None if self._habits.changes_inputs else shared)
+        self._timed = None  # its inputs go before the next ones are made
+        self._timed = TimedCalls(prepare, self._habits, size_of(inputs))
 
     def time_block(self, calls: int) -> Block:
         __tracebackhide__ = True
-        with self._blamed(), self._calls[0].scope():
-            if not self._changes_inputs:
-                parts = [self._time(self._calls, calls, calls)]
-            else:
-                parts = []
-                for done in range(0, calls, self._at_once):
-                    number = min(self._at_once, calls - done)
-                    fresh = [call for _ in range(number) for call in self._prepare(self._inputs)]
-                    parts.append(self._time(fresh, 1, number))
-        gc.collect(0)  # automatic collection is off, and cycles may hold large arrays
-        return Block(
-            calls,
-            wall=math.fsum(part.wall for part in parts),
-            cpu=sum(part.cpu for part in parts),
-            workers=sum(part.workers for part in parts),
-            only_computed=self.is_local and all(part.only_computed for part in parts),
-            preempted=any(part.preempted for part in parts),
-        )
+        assert self._timed and self._leftovers
+        with self._blamed():
+            return self._timed.time_block(calls, self.is_local, self._leftovers)
+
+    def stop_timing(self) -> bool:
+        """False if only a later call changed the inputs. From then on, each call gets fresh ones."""
+        timed, self._timed = self._timed, None
+        if timed is None:  # it was timed against itself
+            return True
+        self.runner.verify()
+        if len(timed.compiled) >= 3:  # once or twice is only warm-up
+            self.recompiling = Recompiling(self.name, sum(map(len, timed.compiled)), timed.compiled[-1][-1])
+        is_intact = timed.inputs_are_intact()
+        self._habits.changes_inputs |= not is_intact
+        return is_intact

@@ -16,11 +16,19 @@ class Block(NamedTuple):
     workers: float = 0.0  # CPU time of all other threads
     only_computed: bool = False  # known not to have slept, or waited for a thread or a device
     preempted: bool = False
+    queued: float = 0.0  # how long the calling thread waited for a core, where the system tells
 
     @property
     def own_seconds(self) -> float:
         """Without the time spent waiting for a core, where that can be told."""
         return min(self.cpu, self.wall) if self.only_computed and self.preempted else self.wall
+
+    @property
+    def unqueued_seconds(self) -> float:
+        """Like ``own_seconds``, and also for a block that slept."""
+        if self.only_computed:
+            return self.own_seconds
+        return min(self.wall, max(self.cpu, self.wall - self.queued))
 
 
 class Timed(Protocol):

@@ -4,13 +4,16 @@ import math
 import random
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..results import Verdict
 from . import betting
 from .blocks import Block, Clock, Timed
+from .result import CLEAR_MARGIN, Timing
 from .series import ENOUGH_CALLS, ENOUGH_SECONDS, Series
+from .stalls import PERIOD, SLOWEST_WATCHED, hides_stalls
+from .trend import find_slowing
 
 MIN_PAIRS = 3
 _BLOCK = 0.001  # long against the clock's cost, short against a scheduler's time slice
@@ -19,38 +22,23 @@ _LONGEST_MATCHED_BLOCK = 0.1  # beside a slower call, a longer block would add t
 _WORKER_WINDOW = 0.012  # other threads' CPU time may show only once in 10 ms
 _WORKER_SHARE = 0.1
 _GROWTH = 4
+_PAIRS_FOR_EARLY_FAILURE = 4
+_OVERTIME = 3  # times the budget, while the estimate misses the limit
 _PAIRS_BEFORE_GROWTH = 40  # lets a lone hiccup fade from the totals first
-_CLEAR_MARGIN = 2
-
-
-@dataclass(frozen=True)
-class Timing:
-    """A ratio is the first side's time per call over the second's."""
-
-    verdict: Verdict
-    ratio: float
-    interval: tuple[float, float]
-    limit: float | None
-    alpha: float
-    seconds: tuple[float, float]  # per call
-    pairs: tuple[tuple[float, float], ...]
-    calls: tuple[int, int]  # per block
-    elapsed: float
-    cores: tuple[float, float]  # how many each side kept busy
-    has_stalls: bool  # if so, ``ratio`` is that of the totals
-    threads_rested: bool
-    budget_needed: float | None  # for an inconclusive one; None if none would do
-
-    @property
-    def clears_widely(self) -> bool:
-        least = _CLEAR_MARGIN * (self.limit or 0)
-        return all(one / other >= least for one, other in self.pairs)
 
 
 class Race(NamedTuple):
     ratio: float
     first_seconds: float
     has_workers: bool
+
+
+class _Task(NamedTuple):
+    limit: float | None
+    alpha: float
+    budget: float
+    may_stop_early: bool
+    start: float
 
 
 class Sampler:
@@ -69,40 +57,69 @@ class Sampler:
         self._looked_for_workers = False
         self._recent = [0.0, 0.0]  # wall and worker time since the last look
         self._last: int | None = None
+        self._series_begun = 0
 
-    def run(self, limit: float | None, alpha: float, budget: float) -> Timing:
+    def run(self, limit: float | None, alpha: float, budget: float, may_stop_early: bool = False) -> Timing:
         """Is the ratio at least ``limit``? With no limit, measure it."""
         __tracebackhide__ = True
-        start = self._clock.now()
+        task = _Task(limit, alpha, budget, may_stop_early, start=self._clock.now())
         for side in (0, 1):
             self._warm_up(side)
-        duration, restarts = _BLOCK, 0
+        timing, series = self._settle(task, _BLOCK)
+        if limit is None or timing.verdict != "pass" or not self._hides_stalls(series, limit, task):
+            return timing
+        self._met_stalls = True
+        with_stalls, _ = self._settle(task, PERIOD * timing.seconds[1])
+        # The pass stands, unless blocks long enough to hold the stalls speak against it.
+        return timing if with_stalls.verdict == "inconclusive" and with_stalls.ratio >= limit else with_stalls
+
+    def _new_series(self, duration: float, alpha: float) -> Series:
         # Each new block size starts the test afresh, so the series share alpha: 3/4, 1/8, 1/24, 1/48, ...
-        series, began = Series(self._block_sizes(duration), 0.75 * alpha), self._clock.now()
+        restarts, self._series_begun = self._series_begun, self._series_begun + 1
+        share = 1 / (4 * restarts * (restarts + 1)) if restarts else 0.75
+        return Series(self._block_sizes(duration), share * alpha)
+
+    def _settle(self, task: _Task, duration: float) -> tuple[Timing, Series]:
+        __tracebackhide__ = True
+        series, began = self._new_series(duration, task.alpha), self._clock.now()
         while True:
             self._time_pair(series)
-            elapsed, in_series = self._clock.now() - start, self._clock.now() - began
+            elapsed, in_series = self._clock.now() - task.start, self._clock.now() - began
             if self._progress:
                 self._progress(elapsed, series)
 
             pair_time = sum(calls * each for calls, each in zip(series.calls, self._per_call, strict=True))
             pair_cost = in_series / len(series) + (_GROWTH - 1) * pair_time
-            can_grow = _PAIRS_BEFORE_GROWTH / 2 * pair_cost < budget - elapsed
+            can_grow = _PAIRS_BEFORE_GROWTH / 2 * pair_cost < task.budget - elapsed
             if self._found_workers():
                 duration = max(duration, _THREADED_BLOCK)
             elif self._sizes_are_off(series, duration):
                 pass
-            elif can_grow and self._needs_longer_blocks(series, limit):
+            elif can_grow and self._needs_longer_blocks(series, task.limit):
                 duration = _GROWTH * pair_time / 2
                 self._met_stalls |= series.stalls_recur()
             else:
-                verdict = self._verdict(series, limit, elapsed, can_grow)
-                if verdict != "inconclusive" or self._is_out_of_time(series, limit, elapsed, budget):
-                    return self._timing(series, limit, alpha, verdict, elapsed, in_series)
+                verdict = self._verdict(series, task.limit, elapsed, can_grow)
+                early = _early_verdict(series, task) if verdict == "inconclusive" else None
+                if early or verdict != "inconclusive" or self._is_out_of_time(series, task, elapsed):
+                    timing = self._timing(series, task.limit, task.alpha, early or verdict, elapsed, in_series)
+                    return replace(timing, stopped_early=early is not None), series
                 continue
-            restarts += 1
-            series = Series(self._block_sizes(duration), alpha / (4 * restarts * (restarts + 1)))
-            began = self._clock.now()
+            series, began = self._new_series(duration, task.alpha), self._clock.now()
+
+    def _hides_stalls(self, series: Series, limit: float, task: _Task) -> bool:
+        __tracebackhide__ = True
+        calls = series.calls[1]
+
+        def has_time(has_stalled: bool) -> bool:
+            return self._clock.now() - task.start < task.budget * (_OVERTIME if has_stalled else 1)
+
+        seen = calls * len(series)
+        if any(self._threaded) and seen < ENOUGH_CALLS:
+            seen = 0  # a stall may have fallen on one of the untimed calls between the blocks
+            if self._threaded[0] and self._threads_rest and self._per_call[1] <= SLOWEST_WATCHED and has_time(False):
+                self._clock.rest()
+        return hides_stalls(series, seen, limit, lambda: self._time(1, calls), has_time)
 
     def race(self, most_pairs: int, expects_workers: bool) -> Race:
         """A quick estimate with no guarantee, which ends as soon as one side is clearly slower."""
@@ -183,7 +200,7 @@ class Sampler:
                     # The count varies so that a periodic stall cannot always fall on an untimed call.
                     self._time(side, series.calls[side] // 2 + self._coin.randint(1, 2))
             block = self._time(side, series.calls[side])
-            blocks[side] = block._replace(only_computed=False) if self._threaded[side] else block
+            blocks[side] = block._replace(only_computed=False, queued=0.0) if self._threaded[side] else block
         series.add(blocks[0], blocks[1])
 
     @staticmethod
@@ -201,13 +218,15 @@ class Sampler:
             return "pass" if high <= low * (1.02 if elapsed < 1 else 1.1) else "inconclusive"
         return "inconclusive" if series.totals_contradict(limit) else series.verdict_of_median(limit)
 
-    @staticmethod
-    def _is_out_of_time(series: Series, limit: float | None, elapsed: float, budget: float) -> bool:
-        if len(series) < MIN_PAIRS or elapsed < budget:
+    def _is_out_of_time(self, series: Series, task: _Task, elapsed: float) -> bool:
+        if len(series) < MIN_PAIRS or elapsed < task.budget:
             return False
-        if limit is None or min(series.median, series.total_ratio) >= limit:
+        if task.limit is None or elapsed >= _OVERTIME * task.budget:
             return True
-        return elapsed >= 3 * budget or series.ordered[-1] * _CLEAR_MARGIN <= limit
+        if min(series.median, series.total_ratio) >= task.limit:
+            # A restart has thrown away the pairs that held the stalls, if there are any.
+            return series.saw_enough or self._series_begun == 1
+        return series.ordered[-1] * CLEAR_MARGIN <= task.limit
 
     def _timing(
         self,
@@ -251,7 +270,21 @@ class Sampler:
             has_stalls=has_stalls,
             threads_rested=self._threads_rest,
             budget_needed=needed,
+            stopped_early=False,
+            slowing=find_slowing(series.unqueued),
         )
+
+
+def _early_verdict(series: Series, task: _Task) -> Verdict | None:
+    """Slow calls, of which every pair is far from the limit."""
+    if not task.may_stop_early or task.limit is None or len(series) < MIN_PAIRS or not series.saw_enough:
+        return None
+    if any(max(pair) <= ENOUGH_SECONDS for pair in series.pairs):
+        return None
+    if series.ordered[0] > CLEAR_MARGIN * task.limit:
+        return "pass"
+    is_far_too_slow = series.ordered[-1] * CLEAR_MARGIN < task.limit
+    return "fail" if is_far_too_slow and len(series) >= _PAIRS_FOR_EARLY_FAILURE else None
 
 
 def _is_lopsided(ratios: list[float]) -> bool:

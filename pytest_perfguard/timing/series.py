@@ -15,6 +15,10 @@ _NEGLIGIBLE_GAP = 0.01
 _SHORTEST = 1e-12
 
 
+def _median(ordered: list[float]) -> float:
+    return math.sqrt(ordered[len(ordered) // 2] * ordered[(len(ordered) - 1) // 2])
+
+
 @dataclass
 class Series:
     """A ratio is the first side's time per call over the second's."""
@@ -24,6 +28,9 @@ class Series:
     pairs: list[tuple[float, float]] = field(default_factory=list)  # seconds per call
     blocks: list[tuple[Block, Block]] = field(default_factory=list)
     ordered: list[float] = field(default_factory=list)
+    # Totals are there to show stalls. A neighbour's turns on the core would pass for stalls, and drown real ones.
+    unqueued: list[tuple[float, float]] = field(default_factory=list)
+    _unqueued_ordered: list[float] = field(default_factory=list)
     _totals: list[float] = field(default_factory=lambda: [0.0, 0.0])
 
     def add(self, first: Block, second: Block) -> None:
@@ -35,6 +42,9 @@ class Series:
         self.blocks.append((first, second))
         self.pairs.append((one, other))
         bisect.insort(self.ordered, one / other)
+        one, other = (max(block.unqueued_seconds, _SHORTEST) / block.calls for block in (first, second))
+        self.unqueued.append((one, other))
+        bisect.insort(self._unqueued_ordered, one / other)
         self._totals = [self._totals[0] + one, self._totals[1] + other]
 
     def __len__(self) -> int:
@@ -42,11 +52,12 @@ class Series:
 
     @property
     def median(self) -> float:
-        return math.sqrt(self.ordered[len(self) // 2] * self.ordered[(len(self) - 1) // 2])
+        return _median(self.ordered)
 
     @property
     def total_ratio(self) -> float:
-        return self._totals[0] / self._totals[1]
+        """The median, moved by as much as stalls move the totals. Queueing that hits one side more cancels out."""
+        return self.median * self._totals[0] / self._totals[1] / _median(self._unqueued_ordered)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -54,7 +65,7 @@ class Series:
 
     @property
     def saw_enough(self) -> bool:
-        """Whether a stall on every 50th call would have shown."""
+        """Whether stalls would have shown, but for those that ``stalls.py`` looks for afterwards."""
         return all(
             calls * len(self) >= ENOUGH_CALLS or calls * total >= ENOUGH_SECONDS
             for calls, total in zip(self.calls, self._totals, strict=True)
@@ -84,7 +95,7 @@ class Series:
         """Whether a large gap remains without the one pair that adds most to it."""
         if len(self) < 3:
             return False
-        median, (one, other) = self.median, self._totals
-        direction = 1 if self.total_ratio > median else -1
-        worst = max(self.pairs, key=lambda pair: direction * (pair[0] - median * pair[1]))
+        median, (one, other) = _median(self._unqueued_ordered), self._totals
+        direction = 1 if one / other > median else -1
+        worst = max(self.unqueued, key=lambda pair: direction * (pair[0] - median * pair[1]))
         return direction * math.log((one - worst[0]) / (other - worst[1]) / median) > _LARGE_GAP

@@ -18,10 +18,21 @@ if sys.platform == "linux":
         """How often this thread has given up its core, and how often it was made to."""
         usage = resource.getrusage(resource.RUSAGE_THREAD)
         return usage.ru_nvcsw, usage.ru_nivcsw
+
+    def _queued_seconds() -> float:
+        """How long this thread has waited for a core, in all."""
+        try:
+            with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:  # noqa: PTH123 (far quicker)
+                return int(file.read(100).split()[1]) / 1e9
+        except OSError:
+            return 0.0
 else:
 
     def _switches() -> tuple[int, int] | None:
         return None
+
+    def _queued_seconds() -> float:
+        return 0.0
 
 
 def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Callable[[], object]]) -> Block:
@@ -29,6 +40,7 @@ def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Call
     __tracebackhide__ = True
     for wait in synchronize:
         wait()
+    queued = _queued_seconds()
     workers, before, cpu = worker_time(), _switches(), time.thread_time()
     start = time.perf_counter()
     work()
@@ -38,8 +50,10 @@ def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Call
     cpu, after, workers = time.thread_time() - cpu, _switches(), max(0.0, worker_time() - workers)
     if before is None or after is None:
         return Block(calls, wall, cpu, workers)
-    only_computed = before[0] == after[0] and not synchronize and workers < 0.1 * wall
-    return Block(calls, wall, cpu, workers, only_computed, preempted=before[1] != after[1])
+    works_alone = not synchronize and workers < 0.1 * wall
+    slept, preempted = before[0] != after[0], before[1] != after[1]
+    queued = _queued_seconds() - queued if works_alone else 0.0
+    return Block(calls, wall, cpu, workers, works_alone and not slept, preempted, queued)
 
 
 @cached(maxsize=128)

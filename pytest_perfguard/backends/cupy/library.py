@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from ...arrays.libraries import Library, Meter, RowIndex, index_along, is_instance, sparse_library_of
+from ...arrays.libraries import Filler, Library, Meter, RowIndex, index_along, is_instance, sparse_library_of
 from ...caches import cached
 from ...errors import PerfguardError
 from ...log import logger
@@ -79,6 +79,17 @@ class CupyLibrary(Library):
 
     def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
         return index_along(value if self.is_dense(value) else value.tocsr(), index, axis)
+
+    def memory_owner(self, value: Any) -> object | None:
+        if not self.is_dense(value):
+            return None
+        owner: object = value if value.base is None else value.base
+        return owner
+
+    def fillers(self) -> list[Filler]:
+        if not (has_device() and cupy.get_default_memory_pool().free_bytes()):
+            return []
+        return [lambda size, byte: cupy.full(size, byte, cupy.uint8)]
 
     def is_generator(self, value: Any) -> bool:
         return isinstance(value, cupy.random.RandomState | cupy.random.Generator)

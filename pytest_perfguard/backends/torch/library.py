@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...arrays.libraries import Library, Meter, sparse_library_of
+from ...arrays.libraries import Filler, Library, Meter, sparse_library_of
 from ...errors import NotCapturedError, PerfguardError
 from .pickling import reduce_torch_object
 
@@ -93,6 +93,16 @@ def _cuda_devices_in_use() -> list[int]:
     return [index for index in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(index)]
 
 
+def _filled_on_cpu(size: int, byte: int) -> object:
+    tensor = torch.empty(size, dtype=torch.uint8, device="cpu")
+    tensor.numpy().fill(byte)  # torch would wake its threads for this
+    return tensor
+
+
+def _filled_on_cuda(index: int, size: int, byte: int) -> object:
+    return torch.full((size,), byte, dtype=torch.uint8, device=torch.device("cuda", index))
+
+
 class TorchLibrary(Library):
     name = "torch"
     types = (torch.Tensor,)
@@ -156,6 +166,16 @@ class TorchLibrary(Library):
             return None
         weights = [(weight, weight.grad) for weight in value.parameters()]
         return [weights, list(value.buffers()), [part.training for part in value.modules()]]
+
+    def memory_owner(self, value: Any) -> object | None:
+        if value.layout != torch.strided or value.is_nested:
+            return None
+        owner: object = value if value._base is None else value._base
+        return owner
+
+    def fillers(self) -> list[Filler]:
+        in_use = _cuda_devices_in_use() if torch.cuda.is_initialized() else []
+        return [_filled_on_cpu, *(functools.partial(_filled_on_cuda, index) for index in in_use)]
 
     def is_generator(self, value: Any) -> bool:
         return isinstance(value, torch.Generator)

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ...arrays.copies import copy_inputs
 from ...backends.state import limit_threads
 from ...findings import Finding
-from ...running.inputs import Inputs
-from ...running.side import ExportedModel, Raised, Side, SideRaisedError
+from ...running.inputs import Inputs, as_given
+from ...running.side import Side
+from ...running.side_findings import ExportedModel, Raised, SideRaisedError
 from .check import Case, Check, Conclusion
 
 
 def _about_sides(sides: Sequence[Side]) -> Iterator[Finding]:
     for side in sides[-2:]:  # scaling has one for each size
-        if side.narrowed:
-            yield side.narrowed
+        yield from side.findings()
         if exported := side.runner.exported():
             yield ExportedModel("candidate" if side is sides[-1] else "reference", exported)
 
@@ -23,7 +22,7 @@ def conclude(
 ) -> Conclusion:
     """Run ``find`` on a copy of the inputs, and close the sides. An exception from a side is the last finding."""
     __tracebackhide__ = True
-    inputs = copy_inputs((case.args, dict(case.options.kwargs)))
+    inputs = as_given((case.args, dict(case.options.kwargs)))
     findings = []
     try:
         with limit_threads(case.options.threads):

@@ -11,13 +11,14 @@ from ...running.inputs import Inputs
 from ...running.pair import Objection, SidePair, custom_objection, given_tolerances
 from ...running.runtime import Runtime
 from ...running.side import AnySide
+from ...running.unwritten import count_filled
 
 
 @dataclass(frozen=True)
 class OutputComparison(Finding):
     sides: tuple[SideName, SideName]
-    outputs: tuple[Any, Any]
-    compared: tuple[Any, Any]  # after ``post``
+    outputs: tuple[Any, Any] | None  # None once large ones have been let go of
+    compared: tuple[Any, Any] | None  # after ``post``
     tolerances: GivenTolerances
     diff: Diff | None = None  # None under the user's own ``check``
     objection: Objection | None = None
@@ -28,8 +29,16 @@ class OutputComparison(Finding):
         return None if agree else "mismatch"
 
     @property
-    def attachment(self) -> Attachment:
+    def attachment(self) -> Attachment | None:
+        if self.outputs is None:
+            return None
         return Attachment("the outputs", "outputs", {"reference": self.outputs[0], "candidate": self.outputs[1]})
+
+
+@dataclass(frozen=True)
+class NeverWritten(Finding):
+    side: SideName
+    elements: int
 
 
 def judge_outputs(pair: SidePair[AnySide], inputs: Inputs, runtime: Runtime) -> list[Finding]:
@@ -52,7 +61,13 @@ def judge_given_outputs(
     check, compared = pair.options.check, pair.post(outputs)
     comparison = OutputComparison(pair.names, outputs, compared, given_tolerances(pair.options))
     if callable(check):
-        return [replace(comparison, objection=custom_objection(check, compared))]
-    diff = pair.diff(compared, explain=True)
-    causes = [] if diff.ok else find_causes(pair, compared, inputs, diff, runtime)
-    return [replace(comparison, diff=diff), *causes]
+        comparison = replace(comparison, objection=custom_objection(check, compared))
+    else:
+        comparison = replace(comparison, diff=pair.diff(compared, explain=True))
+    if not comparison.fault:
+        return [comparison]
+    if (unwritten := count_filled(outputs[1])) and not count_filled(outputs[0]):
+        return [comparison, NeverWritten(pair.candidate.name, unwritten)]
+    if comparison.diff is None:
+        return [comparison]
+    return [comparison, *find_causes(pair, compared, inputs, comparison.diff, runtime)]

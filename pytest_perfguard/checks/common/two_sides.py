@@ -1,20 +1,21 @@
 """The course of a comparison: outputs first, then memory, then speed."""
 
-import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...diagnosis.hot_spots import find_hot_spots
 from ...errors import PerfguardError
 from ...findings import Finding, Limit, SideName, has_fault
-from ...running.inputs import Inputs
+from ...running.inputs import Inputs, is_large
 from ...running.pair import SidePair
 from ...running.runtime import Runtime
 from ...running.side import Side
+from ...running.side_findings import SideRaisedError
 from .check import Case, Check, Conclusion, limit_named
 from .concluding import conclude
+from .every_call import FirstAnswers
 from .memory import judge_memory
-from .outputs import judge_outputs
+from .outputs import OutputComparison, judge_outputs
 from .speed import judge_speed, least_speedup
 
 SAME_AND_FAST = (
@@ -31,25 +32,77 @@ class ChangedOtherArguments(Finding):
     positions: tuple[tuple[int, ...], tuple[int, ...]]
 
 
-def _findings(pair: SidePair[Side], limit: Limit | None, runtime: Runtime, inputs: Inputs) -> Iterator[Finding]:
-    __tracebackhide__ = True
-    options, (reference, candidate) = pair.options, pair.sides
-    of_outputs = judge_outputs(pair, inputs, runtime)
-    yield from of_outputs
-    if reference.changed and candidate.changed and reference.changed != candidate.changed:
-        yield ChangedOtherArguments(pair.names, (tuple(reference.changed), tuple(candidate.changed)))
-    if has_fault(of_outputs) or not runtime.timing:
-        return
-    if memory_limit := limit_named("max_memory_ratio", options):
-        peaks = judge_memory(reference, candidate, inputs, memory_limit)
-        yield peaks
-        if peaks.fault:
+class _Comparison:
+    def __init__(self, pair: SidePair[Side], limit: Limit | None, runtime: Runtime) -> None:
+        self._pair, self._limit, self._runtime = pair, limit, runtime
+        self._will_time = runtime.timing and bool(limit or pair.options.measure)
+        self._of_outputs: list[Finding] = []  # a later look at the outputs may replace these
+        self._others: list[Finding] = []
+
+    def find(self, inputs: Inputs) -> Iterator[Finding]:
+        __tracebackhide__ = True
+        try:
+            self._run(inputs)
+        except SideRaisedError:
+            yield from (*self._of_outputs, *self._others)
+            raise
+        yield from (*self._of_outputs, *self._others)
+
+    def _overturned_by(self, findings: list[Finding]) -> bool:
+        if has_fault(findings):
+            self._of_outputs = findings
+            return True
+        self._others += findings
+        return False
+
+    def _run(self, inputs: Inputs) -> None:
+        __tracebackhide__ = True
+        pair, (reference, candidate) = self._pair, self._pair.sides
+        if self._will_time:
+            reference.expect_timing()
+            candidate.expect_timing()
+        self._of_outputs = judge_outputs(pair, inputs, self._runtime)
+        if reference.changed and candidate.changed and reference.changed != candidate.changed:
+            self._others.append(ChangedOtherArguments(pair.names, (tuple(reference.changed), tuple(candidate.changed))))
+        if has_fault(self._of_outputs):
             return
-    if limit or options.measure:
-        speedup = judge_speed(pair.sides, inputs, limit, options, runtime)
-        yield speedup
+        shared = candidate.kept_buffers.shared_with(reference.kept_buffers)
+        first = FirstAnswers.after(pair, inputs, self._of_outputs, self._runtime) if self._will_time or shared else None
+        if first and shared and self._overturned_by(first.in_a_shared_buffer(shared)):
+            return
+        if self._runtime.timing and (memory_limit := limit_named("max_memory_ratio", pair.options)):
+            self._others.append(judge_memory(reference, candidate, inputs, memory_limit))
+        if self._will_time and not has_fault(self._others):
+            self._judge_speed(inputs, first)
+
+    def _judge_speed(self, inputs: Inputs, first: FirstAnswers | None) -> None:
+        __tracebackhide__ = True
+        pair = self._pair
+        self._of_outputs = [_without_large_outputs(finding) for finding in self._of_outputs]
+        speedup = judge_speed(pair.sides, inputs, self._limit, pair.options, self._runtime)
+        timing = speedup.paired.timing
+        if first and self._overturned_by(first.after_timing(timing.seconds[1])):
+            return
+        has_passed_a_limit = self._limit is not None and not speedup.fault
+        if first and has_passed_a_limit and self._overturned_by(first.on_changed_inputs(pair.candidate, timing)):
+            return
+        self._others.append(speedup)
         if speedup.fault:
-            yield from find_hot_spots(candidate, inputs, speedup.paired.timing.seconds[1])
+            self._others += find_hot_spots(pair.candidate, inputs, timing.seconds[1])
+            self._of_outputs = [self._with_outputs_again(finding, inputs) for finding in self._of_outputs]
+
+    def _with_outputs_again(self, finding: Finding, inputs: Inputs) -> Finding:
+        """For the bundle."""
+        __tracebackhide__ = True
+        if isinstance(finding, OutputComparison) and finding.outputs is None:
+            return replace(finding, outputs=self._pair.run(inputs))
+        return finding
+
+
+def _without_large_outputs(finding: Finding) -> Finding:
+    if isinstance(finding, OutputComparison) and is_large(finding.outputs):
+        return replace(finding, outputs=None, compared=None)
+    return finding
 
 
 def compare_sides(
@@ -61,4 +114,4 @@ def compare_sides(
     limit = max(filter(None, (limit_named(name, options) for name in speed_limits)), key=least_speedup, default=None)
     if options.check is False and not (limit or options.measure or options.max_memory_ratio):
         raise PerfguardError("with check=False and no limit, nothing is asserted. Set a limit, or measure=True.")
-    return conclude(check, case, pair.sides, functools.partial(_findings, pair, limit, runtime))
+    return conclude(check, case, pair.sides, _Comparison(pair, limit, runtime).find)

@@ -2,7 +2,7 @@
 
 from ...checks.common.memory import MemoryPeaks
 from ...checks.common.two_sides import ChangedOtherArguments
-from ...running.side import ExportedModel, NarrowedInput, Raised
+from ...running.side_findings import ExportedModel, NarrowedInput, Raised
 from ...wording import error_line, size_in_bytes, times
 from ..rendering import Rendering, limit_text, render
 

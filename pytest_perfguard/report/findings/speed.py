@@ -11,8 +11,8 @@ from ...checks.track import Duration
 from ...diagnosis.hot_spots import HotSpot, HotSpots
 from ...results import labelled
 from ...running.sampling import PairedTiming
-from ...running.side import Recompiling
-from ...timing.sampler import Timing
+from ...running.side_findings import Recompiling
+from ...timing.result import Timing
 from ...wording import confidence, count, duration, round_up, table, times
 from ..records import TimingRecord, json_number
 from ..rendering import Rendering, indented, limit_text, render
@@ -100,11 +100,21 @@ def _with_caveats(paired: PairedTiming, rendering: Rendering) -> Rendering:
     warnings = _doubts(paired)
     if paired.timing.verdict != "fail":
         warnings += recompiling
+    notes = []
+    if slowing := paired.timing.slowing:
+        notes.append(
+            f"the {paired.sides[slowing.side].role} gets slower with every call, from {duration(slowing.first_seconds)} "
+            f"to {duration(slowing.last_seconds)}, so the ratio depends on how long it is timed"
+        )
+    if paired.timing.stopped_early:
+        lines.append(
+            labelled("decided", "every pair of these slow calls is 2x from the limit; alpha does not cover this")
+        )
     if not paired.is_decided:
         lines.append(_undecided_line(paired))
     if paired.is_doubtful and paired.policy != "skip":
         warnings.append(f"inconclusive: {indented(lines)}")
-    return replace(rendering, lines=lines, warnings=warnings)
+    return replace(rendering, lines=lines, warnings=warnings, notes=notes)
 
 
 def speedup_rendering(paired: PairedTiming, headline: str, roles: Sequence[str]) -> Rendering:

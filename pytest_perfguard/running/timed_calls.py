@@ -1,0 +1,108 @@
+"""Blocks of timed calls of one side."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..arrays.fingerprints import fingerprint
+from ..backends.compilation import Compilation
+from ..backends.compilers import watching
+from ..backends.runners import Call
+from ..timing.blocks import Block
+from ..timing.garbage import CollectorWatch, Sweeper, collector_on
+from ..timing.leftovers import Leftovers
+from ..timing.stopwatch import make_loop, time_work
+from .awaiting import Awaiter
+
+_FRESH_BYTES = 2**18  # fresh inputs are made a few at a time, so that they are still in the cache
+_MOST_FRESH = 256
+
+
+@dataclass
+class Habits:
+    """What a side's untimed calls have shown about how to call it."""
+
+    awaiter: Awaiter | None = None
+    wait: Callable[[Any], object] | None = None  # for each result
+    devices: list[Callable[[], object]] = field(default_factory=list)  # each waits for one
+    changes_inputs: bool = False
+    needs_collector: bool = False  # one call makes so much cyclic garbage that collection must stay on
+
+
+def arguments_of(call: Call) -> list[Any]:
+    return [*call.args, *call.kwargs.values()]
+
+
+def argument_fingerprints(call: Call) -> list[object]:
+    return [fingerprint(call.readable(argument)) for argument in arguments_of(call)]
+
+
+class TimedCalls:
+    """``prepare`` gives the calls of one run. It is asked once, or for every run if they change their inputs."""
+
+    def __init__(self, prepare: Callable[[], list[Call]], habits: Habits, input_bytes: int) -> None:
+        __tracebackhide__ = True
+        calls = prepare()
+        self._prepare, self._habits = prepare, habits
+        self._repeated = None if habits.changes_inputs else calls
+        self._before = self._fingerprints()
+        self._runs_at_once = max(1, min(_MOST_FRESH // len(calls), _FRESH_BYTES // max(1, input_bytes)))
+        self._scope, self._sweeper = calls[0].scope, Sweeper()
+        self._loop = make_loop(
+            arity=len(calls[0].args),
+            has_kwargs=bool(calls[0].kwargs),
+            waits=habits.wait is not None,
+            awaits=habits.awaiter is not None,
+            repeats=len(calls) == 1 and not habits.changes_inputs,
+        )
+        self.compiled: list[list[Compilation]] = []  # by each block that compiled
+
+    def _fingerprints(self) -> object:
+        return [argument_fingerprints(call) for call in self._repeated or ()]
+
+    def inputs_are_intact(self) -> bool:
+        return self._fingerprints() == self._before
+
+    def _time(self, calls: Sequence[Call], times: int, runs: int, leftovers: Leftovers) -> Block:
+        __tracebackhide__ = True
+        habits, jobs = self._habits, [(call.fn, *call.args, dict(call.kwargs)) for call in calls]
+        timer = habits.awaiter.time if habits.awaiter else time_work
+        leftovers.before_calls()
+        with watching() as activity, contextlib.ExitStack() as stack:
+            collector = CollectorWatch()
+            if habits.needs_collector:
+                stack.enter_context(collector)
+                stack.enter_context(collector_on())
+            block = timer(functools.partial(self._loop, jobs, times, habits.wait), runs, habits.devices)
+            block = block._replace(wall=max(block.wall - collector.wall, 0.0), cpu=max(block.cpu - collector.cpu, 0.0))
+            if left := leftovers.after_calls(block.wall):
+                block = block._replace(wall=block.wall + left, only_computed=False)
+        if activity.compilations:
+            self.compiled.append(activity.compilations)
+        return block
+
+    def _time_fresh_runs(self, runs: int, leftovers: Leftovers) -> Block:
+        __tracebackhide__ = True
+        return self._time([call for _ in range(runs) for call in self._prepare()], 1, runs, leftovers)
+
+    def time_block(self, runs: int, is_local: bool, leftovers: Leftovers) -> Block:
+        __tracebackhide__ = True
+        with self._scope():
+            if self._repeated:
+                parts = [self._time(self._repeated, runs, runs, leftovers)]
+            else:
+                step = self._runs_at_once
+                parts = [self._time_fresh_runs(min(step, runs - done), leftovers) for done in range(0, runs, step)]
+        self._sweeper.sweep()
+        return Block(
+            runs,
+            wall=math.fsum(part.wall for part in parts),
+            cpu=sum(part.cpu for part in parts),
+            workers=sum(part.workers for part in parts),
+            only_computed=is_local and all(part.only_computed for part in parts),
+            preempted=any(part.preempted for part in parts),
+            queued=sum(part.queued for part in parts) if is_local else 0.0,
+        )

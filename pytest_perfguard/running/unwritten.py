@@ -1,0 +1,59 @@
+"""Make memory that a side never writes show, by filling beforehand what its allocators will hand out."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..arrays.libraries import imported_libraries
+from ..arrays.nested import leaves
+from ..log import logger
+
+# Huge as any float, and no likely label. A NaN could pass for the reference's own.
+FILL_BYTE = 0x7B
+_SMALL, _MEDIUM = 2**14, 2**22
+_FLOAT32_BYTES = 4
+
+
+def _spares(size: int) -> int:
+    """Allocators keep several free blocks of a size, and temporaries may have left the answer in any of them."""
+    if size <= _SMALL:
+        return 15
+    return 3 if size <= _MEDIUM else 0
+
+
+def block_sizes(output: Any, repeats: int = 1) -> Counter[int]:
+    """The allocations that a side with this host output, ``repeats`` times as long, is likely to make."""
+    sizes = Counter[int]()
+    for leaf in leaves(output):
+        if isinstance(leaf, np.ndarray | np.generic) and leaf.nbytes and not leaf.dtype.hasobject:
+            sizes[repeats * leaf.nbytes] += 1
+            if leaf.dtype == np.float64 and repeats * leaf.nbytes <= _MEDIUM:
+                sizes[repeats * leaf.size * _FLOAT32_BYTES] += 1
+    return sizes
+
+
+def _filled_by_numpy(size: int, byte: int) -> object:
+    return np.full(size, byte, np.uint8)
+
+
+def fill_free_memory(sizes: Mapping[int, int]) -> None:
+    """Take free blocks of these sizes, fill them, and free them again."""
+    for filler in (_filled_by_numpy, *(each for library in imported_libraries() for each in library.fillers())):
+        try:
+            blocks = [filler(size, FILL_BYTE) for size, number in sizes.items() for _ in range(number + _spares(size))]
+            blocks.clear()
+        except Exception:  # a full device, say
+            logger.debug("free memory could not be filled", exc_info=True)
+
+
+def count_filled(output: Any) -> int:
+    """How many elements of a host output still hold the filling."""
+    total = 0
+    for leaf in leaves(output):
+        # One or two such bytes are a plausible value.
+        if isinstance(leaf, np.ndarray) and leaf.itemsize >= _FLOAT32_BYTES and leaf.dtype.kind in "iufc":
+            filled = np.full(leaf.itemsize, FILL_BYTE, np.uint8).view(leaf.dtype)[0]
+            total += int(np.count_nonzero(np.asarray(leaf) == filled))
+    return total

@@ -1,0 +1,109 @@
+"""Wait for work that threads and child processes go on with after a side has returned, and count it."""
+
+import time
+from collections.abc import Mapping
+
+from ..errors import PerfguardError
+from .blocks import worker_time
+from .workers import Descendants, Reading, Worker, cpu_seconds, python_threads, read
+
+_WINDOW = 0.0003
+_BUSY_SHARE = 0.2
+_LEAST_SECONDS, _LEAST_SHARE = 0.0005, 0.1  # a pool's own bookkeeping stays below these
+_LONGEST_WAIT = 10.0
+_CLEAN_BLOCKS = 3
+
+
+def _was_busy(before: Reading, now: Reading) -> bool:
+    return now.is_runnable or now.cpu - before.cpu > _BUSY_SHARE * _WINDOW
+
+
+class Leftovers:
+    """For one side. It stops looking once a few blocks in a row have left nothing."""
+
+    def __init__(self) -> None:
+        self._descendants = Descendants()
+        self._bystanders = self._busy_threads()
+        self._before: dict[Worker, Reading | None] = {}
+        self._clean_in_a_row = self._unclean_in_a_row = 0
+        self._blocks = self._counted_blocks = 0
+
+    @property
+    def is_habitual(self) -> bool:
+        return self._counted_blocks > self._blocks / 2
+
+    @property
+    def _is_looking(self) -> bool:
+        return self._clean_in_a_row < _CLEAN_BLOCKS
+
+    @staticmethod
+    def _busy_threads() -> set[Worker]:
+        """One look would not do: a thread that waits for the GIL seems asleep."""
+        before = {thread: reading for thread in python_threads() if (reading := read(thread))}
+        if before:
+            time.sleep(_WINDOW)
+        return {thread for thread in before if (now := read(thread)) and now.cpu - before[thread].cpu > _WINDOW}
+
+    def _workers(self) -> list[Worker]:
+        return [worker for worker in (*python_threads(), *self._descendants.find()) if worker not in self._bystanders]
+
+    def before_calls(self) -> None:
+        if self._is_looking:
+            self._before = {worker: read(worker) for worker in self._workers()}
+
+    def after_calls(self, seconds: float) -> float:
+        """Wait for what calls of that many ``seconds`` left behind, and give the time to add to theirs."""
+        __tracebackhide__ = True
+        if not self._is_looking:
+            return 0.0
+        left = self._wait()
+        self._blocks += 1
+        if left < max(_LEAST_SECONDS, _LEAST_SHARE * seconds):
+            self._unclean_in_a_row = 0
+            self._clean_in_a_row += seconds >= _LEAST_SECONDS  # fewer calls may leave too little to see
+            return 0.0
+        self._clean_in_a_row, self._unclean_in_a_row = 0, self._unclean_in_a_row + 1
+        if self._unclean_in_a_row < 2:  # once may be a bystander that woke up just then
+            return 0.0
+        self._counted_blocks += 1
+        return left
+
+    def _set_going(self, at_return: Mapping[Worker, float | None]) -> dict[Worker, Reading]:
+        """Those that are new or have stirred since the calls began, and were not at work already."""
+        found = {}
+        for worker in {*at_return, *self._workers()}:
+            before = self._before.get(worker)
+            if worker in self._bystanders or (before and before.is_runnable and not worker.is_thread):
+                continue
+            now = read(worker)
+            if before is None or now is None or now.is_runnable or now.cpu > before.cpu:
+                found[worker] = Reading(True, at_return.get(worker) or (now.cpu if now else 0.0))
+        return found
+
+    def _wait(self) -> float:
+        __tracebackhide__ = True
+        # Threads first, as they go on as soon as we let go of the GIL.
+        start, process_cpu = time.perf_counter(), worker_time()
+        going = self._set_going({thread: cpu_seconds(thread) for thread in python_threads()})
+        known, cpu, window_start, busy_until = {*going, *self._before}, 0.0, start, start
+        while going:
+            time.sleep(_WINDOW)
+            readings = {worker: read(worker) for worker in going}
+            alive = {worker: reading for worker, reading in readings.items() if reading}
+            now, ended = time.perf_counter(), going.keys() - alive.keys()
+            # One that has ended has taken its clock with it.
+            cpu += sum(reading.cpu - going[worker].cpu for worker, reading in alive.items())
+            if ended:
+                cpu += worker_time() - process_cpu if all(each.is_thread for each in ended) else now - window_start
+            if not ended and not any(_was_busy(going[worker], reading) for worker, reading in alive.items()):
+                break
+            if now - start > _LONGEST_WAIT:
+                raise PerfguardError(
+                    f"a thread or a process was still computing {_LONGEST_WAIT:g} s after the call that set it going "
+                    "had returned. Wait for it inside the callable, or start it before the check."
+                )
+            started = [worker for worker in self._workers() if worker not in known]
+            known.update(started)
+            going = {**alive, **{worker: Reading(True, 0.0) for worker in started}}
+            window_start, busy_until, process_cpu = now, now, worker_time()
+        return min(cpu, busy_until - start)
