@@ -92,7 +92,7 @@ def _careful(scan: Scan, place: Place, reference: Array, candidate: Array, rtol:
     else:
         largest = int(distance.max())
     scan.max_abs = max(largest, scan.max_abs)
-    scan.max_rel = max(scan.max_rel, float(np.divide(distance, size, np.zeros_like(size), where=size > 0).max()))
+    scan.max_rel = max(scan.max_rel, float(np.divide(distance, size, np.zeros_like(size), where=distance > 0).max()))
     needed = distance - rtol * size if rtol else distance
     scan.atol_needed = max(scan.atol_needed, float(needed.max()))
     is_outside = distance > (atol + rtol * size if rtol else atol)
@@ -122,6 +122,8 @@ def _quick(
     relative = _extreme(np.divide(distance, reference, out=scratch))
     has_zeros = not math.isfinite(relative)
     if has_zeros:
+        if scan.max_rel < math.inf and np.isinf(scratch).any():  # 0 / 0 is NaN, and no difference
+            scan.max_rel = math.inf
         relative = _extreme(np.where(reference == 0, 0, scratch))
     scan.max_rel = max(scan.max_rel, relative)
 
@@ -177,7 +179,7 @@ def scan_arrays(reference: Array, candidate: Array, tolerance: Tolerance) -> Sca
                 continue
             _careful(scan, place, one, other, rtol, atols[0] if atols else atol)
     if scan.misplaced:
-        scan.max_abs = math.inf
+        scan.max_abs = scan.max_rel = math.inf
     elif is_float(reference.dtype) or is_float(candidate.dtype):
         scan.max_abs = float(scan.max_abs)
     return scan
