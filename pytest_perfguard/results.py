@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from .wording import count, round_up, table
+from .wording import count, table
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 _SHOWN_OUTPUTS = 20
@@ -38,10 +38,6 @@ class OutputDiff:
     @property
     def ok(self) -> bool:
         return not (self.outside or self.misplaced or self.problem)
-
-
-def atol_advice(needed: float) -> str:
-    return f"atol={round_up(needed):.1e} would pass" if math.isfinite(needed) else ""
 
 
 def difference_text(number: float | None) -> str:

@@ -9,12 +9,14 @@ from ..typed_options import ToleranceOptions
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+from dataclasses import replace
 from typing import Any
 
 from ..errors import NestingError, PerfguardError
 from ..options import TOLERANCES, checked_value, refuse_both_ways
 from ..results import Diff
 from ..wording import suggest
+from .advice import Need, advice_for
 from .leaves import Compared, compare_values
 from .tolerance import GivenTolerances
 
@@ -24,8 +26,11 @@ _OUTPUTS_WITH_HINTS = 3
 def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool = True) -> Diff:
     outputs = []
     pending: list[Compared] = []
+    needs: dict[int, Need] = {}  # by position among the outputs
     try:
         for compared in compare_values(reference, candidate, given):
+            if compared.need:
+                needs[len(outputs)] = compared.need
             outputs.append(compared.output)
             if explain and not compared.output.ok and len(pending) < _OUTPUTS_WITH_HINTS:
                 pending.append(compared)
@@ -37,6 +42,10 @@ def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool 
             "there is nothing to compare: both sides are None, empty, masked or NaN throughout. "
             "Return the result from both callables; to time them alone, pass check=False."
         )
+    if outside := [position for position in needs if outputs[position].outside]:
+        advice = advice_for(list(needs.values()), by_cosine=given.min_cosine is not None)
+        for position in outside:
+            outputs[position] = replace(outputs[position], would_pass=advice)
     hints = [f"{each.output.path}: {hint}" if len(outputs) > 1 else hint for each in pending for hint in each.hints()]
     largest = max((output.max_abs for output in outputs if output.max_abs is not None), default=None)
     if any(output.problem for output in outputs):

@@ -6,7 +6,9 @@ import numpy as np
 
 from ..arrays.libraries import Array
 from .chunks import row_chunks
-from .tolerance import widened
+from .tolerance import spread, widened
+
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 16, 1024
 
 
 class Cosines(NamedTuple):
@@ -23,6 +25,17 @@ def _unit_rows(block: Array) -> Array:
     rows /= np.where(largest > 0, largest, 1)  # squares would overflow or vanish
     norms = np.linalg.norm(rows, axis=-1, keepdims=True)
     return rows / np.where(norms > 0, norms, 1)
+
+
+def cosine_by_chance(reference: Array) -> float:
+    """What a wrong answer scores on average: another row, or the right row shuffled, whichever is more."""
+    rows = np.atleast_2d(reference)
+    leading = np.unravel_index(spread(rows.size // rows.shape[-1], _SAMPLED_ROWS), rows.shape[:-1])
+    with np.errstate(all="ignore"):
+        units = _unit_rows(rows[(*(index[:, None] for index in leading), spread(rows.shape[-1], _SAMPLED_COLUMNS))])
+    shuffled = float(np.mean(np.abs(units.sum(axis=1)) ** 2)) / units.shape[1]
+    between_rows = (units @ units.conj().T).real[np.triu_indices(len(units), 1)]
+    return max(shuffled, float(between_rows.mean())) if between_rows.size else shuffled
 
 
 def row_cosines(reference: Array, candidate: Array, least: float) -> Cosines:

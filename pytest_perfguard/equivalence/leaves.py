@@ -15,8 +15,9 @@ import numpy as np
 from ..arrays.libraries import Array, SparseLibrary, imported_libraries, sparse_library_of
 from ..arrays.nested import SCALARS
 from ..errors import PerfguardError
-from ..results import OutputDiff, atol_advice
+from ..results import OutputDiff
 from ..wording import brief, count
+from .advice import BEYOND_HELP, Need, atol_need, cosine_need, cosine_text
 from .align import align, has_own_equality, has_parts
 from .chunks import chunks
 from .cosine import row_cosines
@@ -32,6 +33,7 @@ class Compared(NamedTuple):
     hints: Callable[[], list[str]] = list
     # For plots: what was scanned, and against what.
     numeric: tuple[Array, Array, Tolerance] | None = None
+    need: Need | None = None  # None where no tolerance has a say
 
 
 def _densified(value: Any) -> Any:
@@ -107,28 +109,32 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
         max_abs=scan.max_abs,
         max_rel=scan.max_rel if is_float(reference.dtype) else None,
         tolerance=str(tolerance),
-        would_pass=atol_advice(scan.atol_needed) if scan.outside and not is_boolean else "",
         informative=scan.nan_in_both < reference.size,
     )
     output = _at(output, scan.at, reference, candidate)
     if scan.outside and (large := float(magnitudes(sample(reference)).max())):
         output = replace(output, share_of_range=scan.max_abs / large)
+    need: Need | None = atol_need(reference, candidate, scan.atol_needed, passes=not scan.outside)
+    if given.min_cosine is not None:
+        need = BEYOND_HELP if scan.outside else None
     # The cosine of single numbers would check their sign alone.
     if given.min_cosine is not None and is_float(reference.dtype) and reference.ndim and reference.shape[-1] > 1:
         cosines = row_cosines(reference, candidate, given.min_cosine)
-        found = f"{math.floor(cosines.lowest * 1e6) / 1e6:.6f}"
+        need = cosine_need(reference, cosines.lowest)
         output = replace(
             output,
             outside=cosines.below,
             size=cosines.rows,
-            tolerance=f"min_cosine={given.min_cosine:g} for each row; the lowest is {found}",
-            would_pass=f"min_cosine={found} would pass" if cosines.below and cosines.lowest > 0 else "",
+            tolerance=f"min_cosine={given.min_cosine:.12g} for each row; the lowest is {cosine_text(cosines.lowest)}",
         )
         if not scan.misplaced:
             row = cosines.at[0] if cosines.at else None
             output = replace(output, at=_position(cosines.at), reference="", candidate="", worst_row=row)
     return Compared(
-        output, lambda: value_hints(reference, candidate, tolerance, scan), (reference, candidate, tolerance)
+        output,
+        lambda: value_hints(reference, candidate, tolerance, scan),
+        (reference, candidate, tolerance),
+        None if scan.misplaced else need,
     )
 
 
@@ -222,7 +228,8 @@ def _sparse(
     if output.worst_row is not None:
         index = tuple(map(int, coordinates[:, order[is_new][output.worst_row]]))
         output = replace(output, at=_position(index), worst_row=index[0])
-    return Compared(output, numeric=compared.numeric)  # hints about stored values would not hold for the zeros
+    # Hints about stored values would not hold for the zeros.
+    return Compared(output, numeric=compared.numeric, need=compared.need)
 
 
 def _masked(output: OutputDiff, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:

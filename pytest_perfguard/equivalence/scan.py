@@ -22,7 +22,7 @@ class Scan:
     nan_in_both: int = 0
     max_abs: float = 0
     max_rel: float = 0.0
-    atol_needed: float = 0.0
+    atol_needed: float = 0.0  # never too small, whether or not the arrays agree
     at: tuple[int, ...] | None = None  # of the largest difference among those outside the tolerance
     distance_at: float = 0.0
     bad_rows: Array | None = None
@@ -135,14 +135,17 @@ def _quick(
         scan.max_abs = max(scan.max_abs, largest)
     elif largest * (1 + float(info.eps)) > scan.max_abs:
         scan.max_abs = max(scan.max_abs, float(exact(np.flatnonzero(np.abs(distance) == largest)).max()))
-    if largest < 0.99 * atol or (relative < 0.99 * rtol and not has_zeros and rtol > float(info.tiny)):
+    if relative < 0.99 * rtol and not has_zeros and rtol > float(info.tiny):
+        return True
+    if largest < 0.99 * atol:
+        scan.atol_needed = max(scan.atol_needed, largest)
         return True
     np.abs(distance, out=distance)
     np.multiply(np.abs(reference, out=scratch), rtol, out=scratch)
     needed = np.subtract(distance, scratch, out=scratch)
     most_needed = float(needed.max())
-    scan.atol_needed = max(scan.atol_needed, most_needed)
     doubt = 4 * float(info.eps) * (largest + atol) + 4 * float(info.smallest_subnormal)
+    scan.atol_needed = max(scan.atol_needed, most_needed + doubt)
     if not most_needed > atol - doubt:
         return True
     is_outside, may_be_outside = needed > atol + doubt, needed > atol - doubt

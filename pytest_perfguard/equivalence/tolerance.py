@@ -109,12 +109,25 @@ def _lower_quartiles(columns: Array) -> tuple[Array, Array, Array]:
     return ordered[at, np.arange(ordered.shape[1])], is_new.sum(axis=0), ranks[-1]
 
 
+def _with_non_zeros(reference: Array, sampled: Array) -> Array:
+    """Of an array that is mostly zeros, the sample misses the values that matter."""
+    if sampled.size == reference.size or np.count_nonzero(sampled) >= 4 * _FEW:
+        return sampled
+    found = (magnitudes(block) for _, (block,) in chunks(reference))
+    return np.concatenate([[0.0], *(sample(values[values > 0], 64) for values in found)])
+
+
+def typical_magnitude(reference: Array) -> float:
+    """The median of the non-zero magnitudes, or 0. As for the scale, those that agree to 12 bits count once."""
+    sampled = _with_non_zeros(reference, magnitudes(sample(reference)))
+    sampled = sampled[sampled > 0]
+    _, firsts = np.unique(sampled.view(np.int64) >> 40, return_index=True)
+    return float(sampled[firsts[(len(firsts) - 1) // 2]]) if sampled.size else 0.0
+
+
 def _scale(reference: Array, sampled: Array) -> tuple[float, bool]:
     """The scale, and whether it rests on enough values."""
-    if sampled.size < reference.size and np.count_nonzero(sampled) < 4 * _FEW:
-        # Mostly zeros: the sample missed the values that matter.
-        found = (magnitudes(block) for _, (block,) in chunks(reference))
-        sampled = np.concatenate([[0.0], *(sample(values[values > 0], 64) for values in found)])
+    sampled = _with_non_zeros(reference, sampled)
     quartile, distinct, _ = _lower_quartiles(sampled[:, None])
     is_rich = bool(distinct[0] >= _FEW)
     return (float(quartile[0]) if is_rich else min(float(quartile[0]), 1.0)), is_rich
@@ -153,6 +166,10 @@ def tolerance_for(reference: Array, candidate: Array, given: GivenTolerances) ->
     precision = precision_of(reference.dtype)
     if precision is _FLOAT64 and is_float(candidate.dtype) and precision_of(candidate.dtype) is not _FLOAT64:
         precision = _FLOAT32  # and no further, so that an accidental float16 fails
+    return tolerance_at(precision, reference, given)
+
+
+def tolerance_at(precision: Precision, reference: Array, given: GivenTolerances) -> Tolerance:
     rtol = precision.rtol if given.rtol is None else given.rtol
     if given.atol is not None:
         return Tolerance(

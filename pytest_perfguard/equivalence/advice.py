@@ -1,0 +1,73 @@
+"""The tolerance that would pass. It is advised only if the comparison would still mean something under it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays.libraries import Array
+from ..wording import round_up
+from .chunks import chunks
+from .cosine import cosine_by_chance
+from .tolerance import is_float, precision_of, sample, typical_magnitude
+
+_MOST_OF_A_VALUE = 0.5
+_MOST_OF_THE_WAY_TO_CHANCE = 0.2
+_BETWEEN_LABELS = 1.0
+
+
+class Need(NamedTuple):
+    """What one output asks of a tolerance, which every output shares."""
+
+    least: float  # an atol, or a min_cosine
+    is_still_checked: Callable[[float], bool]
+
+
+def _is_whole(values: Array) -> bool:
+    # From 2 / eps on, every float is whole.
+    too_large = 2 / precision_of(values.dtype).eps
+    with np.errstate(all="ignore"):
+        return not (np.isfinite(values) & ((np.rint(values) != values) | (np.abs(values) > too_large))).any()
+
+
+def _are_labels(*arrays: Array) -> bool:
+    if not all(is_float(array.dtype) for array in arrays):
+        return True
+    if any(array.dtype.kind == "c" or not _is_whole(sample(array)) for array in arrays):
+        return False
+    return all(_is_whole(part) for array in arrays for _, (part,) in chunks(array))
+
+
+def atol_need(reference: Array, candidate: Array, least: float, passes: bool) -> Need:
+    def is_still_checked(atol: float) -> bool:
+        if _are_labels(reference, candidate):
+            return passes and (atol < _BETWEEN_LABELS or reference.dtype.kind == "b")  # booleans ignore atol
+        typical = typical_magnitude(reference)
+        return atol < _MOST_OF_A_VALUE * typical if typical else passes
+
+    return Need(least, is_still_checked)
+
+
+def cosine_need(reference: Array, lowest: float) -> Need:
+    return Need(lowest, lambda cosine: 1 - cosine < _MOST_OF_THE_WAY_TO_CHANCE * (1 - cosine_by_chance(reference)))
+
+
+# Under min_cosine, an output that keeps the element rule fails whatever is typed.
+BEYOND_HELP = Need(-1.0, lambda _: False)
+
+
+def cosine_text(cosine: float) -> str:
+    """Rounded down, so that it passes when typed."""
+    return f"{math.floor(cosine * 1e6) / 1e6:.6f}"
+
+
+def advice_for(needs: Sequence[Need], by_cosine: bool) -> str:
+    if by_cosine:
+        name, typed = "min_cosine", cosine_text(min(need.least for need in needs))
+    else:
+        least = max(need.least for need in needs)
+        name, typed = "atol", f"{round_up(least):.1e}"
+        if float(typed) < least:
+            return ""
+    return f"{name}={typed} would pass" if all(need.is_still_checked(float(typed)) for need in needs) else ""
