@@ -14,7 +14,7 @@ from typing import Any
 
 from ..errors import NestingError, PerfguardError
 from ..options import TOLERANCES, checked_value, refuse_both_ways
-from ..results import Diff
+from ..results import Diff, OutputDiff
 from ..wording import suggest
 from .advice import Need, advice_for
 from .leaves import Compared, compare_values
@@ -24,7 +24,7 @@ _OUTPUTS_WITH_HINTS = 3
 
 
 def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool = True) -> Diff:
-    outputs = []
+    outputs: list[OutputDiff] = []
     pending: list[Compared] = []
     needs: dict[int, Need] = {}  # by position among the outputs
     try:
