@@ -1,43 +1,62 @@
-"""Look for the cause of a mismatch between two arrays. A hint is given only once it has been checked."""
+"""Look for the cause of a mismatch between two arrays. A hint is given only once it has been checked.
 
-from collections.abc import Iterator
+Agreement within the tolerance is not enough, since a loose one fits any guess. A guess must also leave next to nothing
+of the difference unexplained.
+"""
+
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays.libraries import Array
-from ..wording import count, some
 from .chunks import chunks
+from .narrowing import narrowing_hint
+from .odd_rows import rows_hint
 from .scan import Scan, scan_arrays
 from .tolerance import GivenTolerances, Tolerance, is_float, precision_of, sample, tolerance_for, widened
 
 _MOST_TO_SORT = 1_000_000
 _FEWEST_FOR_PATTERN = 3
+_FEWEST_LABELS_MOVED = 5
+_UNEXPLAINED = 0.05  # the most that a guess may leave of a difference
 
 
-def _agree(reference: Array, candidate: Array, tolerance: Tolerance) -> bool:
+def _agree(reference: Array, candidate: Array, tolerance: Tolerance, within: float = math.inf) -> bool:
     # A sample settles most cases without a pass over the arrays.
     loose = replace(tolerance, atol=float(np.max(tolerance.atol)))
-    return (
-        scan_arrays(sample(reference), sample(candidate), loose).ok and scan_arrays(reference, candidate, tolerance).ok
-    )
+    if not scan_arrays(sample(reference), sample(candidate), loose).ok:
+        return False
+    scan = scan_arrays(reference, candidate, tolerance)
+    return scan.ok and scan.max_abs <= within
 
 
-def shape_hints(reference: Array, candidate: Array, given: GivenTolerances) -> Iterator[str]:
+def _extent(values: Array) -> float:
+    """How far the finite values lie from their middle."""
+    values = values[np.isfinite(values)]
+    return float(np.abs(values - values.mean()).max()) if values.size else 0.0
+
+
+def shape_hints(reference: Array, candidate: Array, given: GivenTolerances, is_only_output: bool) -> Iterator[str]:
     if reference.size != candidate.size or not reference.size:
         return
     tolerance = tolerance_for(reference, candidate, given)
+    with np.errstate(all="ignore"):
+        # Any arrangement of equal values is as good as another.
+        within = _UNEXPLAINED * _extent(widened(sample(reference))) or math.inf
     if reference.squeeze().shape == candidate.squeeze().shape:
         if _agree(reference, candidate.reshape(reference.shape), tolerance):
-            yield "the values agree, and only an axis of length 1 differs; nothing broadcasts, so use post=np.squeeze"
-    elif turn := _transposition(reference, candidate, tolerance):
+            cure = "use post=np.squeeze" if is_only_output else "squeeze this output in post="
+            yield f"the values agree, and only an axis of length 1 differs; nothing broadcasts, so {cure}"
+    elif turn := _transposition(reference, candidate, tolerance, within):
         yield turn
-    elif candidate.flags.c_contiguous and _agree(reference, candidate.reshape(reference.shape), tolerance):
+    elif candidate.flags.c_contiguous and _agree(reference, candidate.reshape(reference.shape), tolerance, within):
         yield f"the values agree once the candidate is reshaped to {reference.shape}"
 
 
-def _transposition(reference: Array, candidate: Array, tolerance: Tolerance) -> str | None:
+def _transposition(reference: Array, candidate: Array, tolerance: Tolerance, within: float) -> str | None:
     if candidate.ndim < 2:
         return None
     turns = {"transposed": candidate.T}
@@ -46,12 +65,28 @@ def _transposition(reference: Array, candidate: Array, tolerance: Tolerance) -> 
         turns["with axis 1 moved to the end"] = np.moveaxis(candidate, -1, 1)
         turns["with its last axis moved to position 1"] = np.moveaxis(candidate, 1, -1)
     for how, turned in turns.items():
-        if turned.shape == reference.shape and _agree(reference, turned, tolerance):
+        if turned.shape == reference.shape and _agree(reference, turned, tolerance, within):
             return f"the candidate is the reference {how}"
     return None
 
 
-def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance) -> str | None:
+class _Guess(NamedTuple):
+    words: str
+    undo: Callable[[Array], Array]
+    rounding: float  # what applying it may have cost
+
+
+def _guesses(one: Array, other: Array, eps: float) -> Iterator[_Guess]:
+    offset = np.mean(other - one)
+    yield _Guess(f"plus {offset:.6g}", lambda values: values - offset, max(1e-6, eps) * abs(offset))
+    factor = np.vdot(one, other) / np.vdot(one, one)
+    if np.isfinite(factor) and factor not in (0, 1):
+        digits = max(6, 3 - math.floor(math.log10(abs(factor - 1))))
+        rounding = 1e-6 * min(1, abs(factor - 1)) * np.abs(one).max()
+        yield _Guess(f"times {factor:.{digits}g}", lambda values: values / factor, rounding)
+
+
+def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance, scan: Scan) -> str | None:
     one, other = widened(sample(reference)), widened(sample(candidate))
     finite = np.isfinite(one) & np.isfinite(other)
     one, other = one[finite], other[finite]
@@ -59,74 +94,75 @@ def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance) 
         return None
     if not other.any() and not candidate.any():
         return "the candidate is all zeros"
-    if np.unique(one).size < _FEWEST_FOR_PATTERN:
+    if scan.misplaced or np.unique(one).size < _FEWEST_FOR_PATTERN:
         return None
-    factor, offset = np.vdot(one, other) / np.vdot(one, one), np.mean(other - one)
-    guesses: list[tuple[str, Any]] = [
-        (f"plus {offset:.6g}", lambda values: values - offset),
-        (f"times {factor:.{6 if abs(factor - 1) > 1e-3 else 12}g}", lambda values: values / factor),
-    ]
-    residuals = [float(np.abs(undo(other) - one).max()) for _, undo in guesses]
-    how, undo = guesses[1] if residuals[1] < residuals[0] else guesses[0]
-    # It has to explain nearly all of the difference, and hold for every element.
-    residual, gap = min(residuals), float(np.abs(other - one).max())
-    loose = replace(tolerance, atol=max(float(np.min(tolerance.atol)), 1e-6 * gap))
-    if residual < 0.05 * gap and all(
-        scan_arrays(wanted, undo(widened(got)), loose).ok for _, (wanted, got) in chunks(reference, candidate)
-    ):
-        return f"the candidate is the reference {how}, throughout"
+    eps = precision_of(candidate.dtype).eps if is_float(candidate.dtype) else 0.0
+    guess = min(_guesses(one, other, eps), key=lambda guess: float(np.abs(guess.undo(other) - one).max()))
+    left = np.abs(guess.undo(other) - one)
+    # Element by element, or else a few large values would decide alone.
+    if np.mean(left[one != 0] <= 4 * _UNEXPLAINED * np.abs(other - one)[one != 0]) < 0.9:
+        return None
+    within = _UNEXPLAINED * min(scan.max_abs, _extent(one))
+    loose = replace(tolerance, atol=max(float(np.min(tolerance.atol)), guess.rounding))
+    scans = (scan_arrays(wanted, guess.undo(widened(got)), loose) for _, (wanted, got) in chunks(reference, candidate))
+    if left.max() < within and all(each.ok and each.max_abs < within for each in scans):
+        return f"the candidate is the reference {guess.words}, throughout"
     return None
 
 
-def _reordering(reference: Array, candidate: Array, tolerance: Tolerance) -> str | None:
-    if not 1 < reference.size <= _MOST_TO_SORT:
-        return None
-    one, other = (np.sort(widened(array) if is_float(array.dtype) else array, None) for array in (reference, candidate))
-    if scan_arrays(one, other, replace(tolerance, atol=float(np.min(tolerance.atol)))).ok:
-        return "the candidate has the same values in another order"
-    return None
+def _sorted(array: Array) -> Array:
+    return np.sort(widened(array) if is_float(array.dtype) else array, None)
 
 
-def _fits(array: Array, dtype: Any) -> bool:
-    """Whether every value survives the narrower dtype."""
-    picked = sample(array)
-    if not np.array_equal(picked.astype(dtype).astype(array.dtype), picked, equal_nan=True):
+def _moved(reference: Array, candidate: Array, tolerance: Tolerance) -> tuple[Array, Array]:
+    """Each side's finite values where the two disagree."""
+    parts = []
+    for _, pieces in chunks(reference, candidate):
+        one, other = map(widened, pieces)
+        distance = np.abs(other - one)
+        is_moved = np.isfinite(distance) & (distance > tolerance.atol + tolerance.rtol * np.abs(one))
+        parts.append((one[is_moved], other[is_moved]))
+    return np.concatenate([one for one, _ in parts]), np.concatenate([other for _, other in parts])
+
+
+def _sorting_beats_chance(reference: Array, candidate: Array, tolerance: Tolerance) -> bool:
+    """Sorting brings any n values that are drawn alike about sqrt(n) times closer."""
+    one, other = _moved(reference, candidate, tolerance)
+    before = np.abs(other - one).sum()
+    one.sort()
+    other.sort()
+    return bool(np.abs(other - one).sum() * math.sqrt(one.size) < _UNEXPLAINED * before)
+
+
+def _counts_could_match_by_chance(reference: Array, candidate: Array) -> bool:
+    """As when one 0 became a 1, and one 1 a 0."""
+    values = sample(reference)
+    if 2 * np.unique(widened(values)).size > values.size:
         return False
-    return all(
-        np.array_equal(part.astype(dtype).astype(part.dtype), part, equal_nan=True) for _, (part,) in chunks(array)
-    )
+    return np.unique(widened(sample(reference[reference != candidate]))).size < _FEWEST_LABELS_MOVED
 
 
-def _narrowing(reference: Array, candidate: Array) -> str | None:
-    if not (is_float(reference.dtype) and is_float(candidate.dtype)):
+def _reordering(reference: Array, candidate: Array, tolerance: Tolerance, scan: Scan) -> str | None:
+    # Small differences are noise, and not worth a sort.
+    if not 1 < reference.size <= _MOST_TO_SORT or scan.max_rel <= min(100 * tolerance.rtol, 0.01):
         return None
-    wanted, got = precision_of(reference.dtype), precision_of(candidate.dtype)
-    if got.eps > wanted.eps:
-        return f"the candidate is {candidate.dtype.name}, narrower than the reference's {reference.dtype.name}"
-    if candidate.dtype.kind != "f" or reference.dtype.kind != "f":
+    tolerance = replace(tolerance, atol=float(np.min(tolerance.atol)))
+    in_order = scan_arrays(_sorted(reference), _sorted(candidate), tolerance)
+    if not in_order.ok or _counts_could_match_by_chance(reference, candidate):
         return None
-    import ml_dtypes
-
-    for dtype in map(np.dtype, (ml_dtypes.bfloat16, np.float16, np.float32)):
-        if dtype.itemsize < reference.itemsize and _fits(candidate, dtype) and not _fits(reference, dtype):
-            rounded = sample(reference).astype(dtype)
-            if scan_arrays(rounded, sample(candidate), tolerance_for(rounded, rounded, GivenTolerances())).ok:
-                return f"every value of the candidate is exact in {dtype.name}, and agrees at that precision"
-    return None
+    if in_order.max_abs and not _sorting_beats_chance(reference, candidate, tolerance):
+        return None
+    return "the candidate has the same values in another order"
 
 
 def value_hints(reference: Array, candidate: Array, tolerance: Tolerance, scan: Scan) -> list[str]:
     with np.errstate(all="ignore"):
-        pattern = _transposition(reference, candidate, tolerance) or _factor_or_offset(reference, candidate, tolerance)
-        # Large differences only: sorting makes any two arrays that differ by noise look alike.
-        if not pattern and scan.max_rel > 100 * tolerance.rtol:
-            pattern = _reordering(reference, candidate, tolerance)
-        hints = [pattern, _narrowing(reference, candidate)]
-    rows = scan.bad_rows
-    if not pattern and rows is not None and 0 < (number := int(np.count_nonzero(rows))) <= len(rows) / 2:
-        first = np.flatnonzero(rows[: 2**20] if number > 2**16 else rows)[:6].tolist() or [int(rows.argmax())]
-        hints.append(
-            f"only {count(number, 'row')} of {len(rows):,} {'differs' if number == 1 else 'differ'}: {some(first)}"
-            + (", ..." if number > len(first) else "")
+        pattern = (
+            _transposition(reference, candidate, tolerance, _UNEXPLAINED * scan.max_abs)
+            or _factor_or_offset(reference, candidate, tolerance, scan)
+            or _reordering(reference, candidate, tolerance, scan)
         )
+        if pattern:
+            return [pattern]
+        hints = narrowing_hint(reference, candidate, scan), rows_hint(reference, candidate, tolerance, scan)
     return [hint for hint in hints if hint]

@@ -23,9 +23,11 @@ from .chunks import chunks
 from .cosine import row_cosines
 from .hints import shape_hints, value_hints
 from .scan import scan_arrays
-from .tolerance import GivenTolerances, Tolerance, is_float, magnitudes, sample, tolerance_for
+from .tolerance import GivenTolerances, Tolerance, is_float, magnitudes, sample, tolerance_for, typical_magnitude
 
 _EXACT = Tolerance(0.0, 0.0, "always for booleans")
+_WHOLE = "output"  # the path of a value that is in no container
+_LARGE = 30  # times the typical magnitude; what is larger still, such as a mask, sets no range
 
 
 class Compared(NamedTuple):
@@ -113,7 +115,9 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
     )
     output = _at(output, scan.at, reference, candidate)
     if scan.outside and (large := float(magnitudes(sample(reference)).max())):
-        output = replace(output, share_of_range=scan.max_abs / large)
+        output = replace(
+            output, share_of_range=scan.max_abs / min(large, _LARGE * typical_magnitude(reference) or large)
+        )
     need: Need | None = atol_need(reference, candidate, scan.atol_needed, passes=not scan.outside)
     if given.min_cosine is not None:
         need = BEYOND_HELP if scan.outside else None
@@ -262,7 +266,7 @@ def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolera
     if one.shape != other.shape:
         output = replace(output, problem=f"the reference has shape {one.shape}, the candidate {other.shape}")
         are_numbers = all(type(value) is np.ndarray and _family(value.dtype) == "numbers" for value in (one, other))
-        return Compared(output, lambda: list(shape_hints(one, other, given)) if are_numbers else [])
+        return Compared(output, lambda: list(shape_hints(one, other, given, path == _WHOLE)) if are_numbers else [])
     if (library := sparse_library_of(one)) and library is sparse_library_of(other):
         return _sparse(output, library, one, other, given)
     # Beside a dense array of the same shape, a dense copy is affordable.
@@ -273,7 +277,7 @@ def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolera
 def compare_values(reference: Any, candidate: Any, given: GivenTolerances) -> Iterator[Compared]:
     """Compare each pair of leaves of two nested values."""
     for pair in align(reference, candidate):
-        path = pair.path or "output"
+        path = pair.path or _WHOLE
         if pair.problem:
             yield Compared(OutputDiff(path, problem=pair.problem))
         else:
