@@ -49,6 +49,14 @@ class Library:
     def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
         return index_along(value, index, axis)
 
+    def contiguous(self, value: Any) -> Any:
+        """A copy in row-major order without gaps, or the value itself if it is so already or has no such layout."""
+        return value
+
+    def evaluation_mode(self, model: Any) -> AbstractContextManager[object] | None:
+        """For one of the library's models, a context in which it is not in training mode."""
+        return None
+
     def join_rows(self, parts: Sequence[Any], axis: int, stack: bool) -> Any:
         """Put host values together again. ``stack`` adds the axis; without it, they have it already."""
         return list(parts)

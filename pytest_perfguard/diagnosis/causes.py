@@ -1,28 +1,27 @@
 """After a mismatch, run the sides again to find its cause."""
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..arrays.libraries import imported_libraries
-from ..arrays.nested import leaves, map_leaves
-from ..arrays.rows import take_rows
 from ..errors import PerfguardError
 from ..findings import Finding, SideName
 from ..log import logger
-from ..results import Diff, outputs_of
-from ..running.batching import Batch
+from ..results import Diff, OutputDiff, outputs_of
 from ..running.inputs import Inputs
 from ..running.pair import SidePair
 from ..running.runtime import Runtime
 from ..running.side import AnySide, Side
 from ..timing.blocks import Clock
-from .shrinking import shrink_rows
+from .changes import NEGLIGIBLE, Change, change_between, has_rows, rows_of
+from .layout import layout_cause
+from .shrinking import BatchFailure, shrink_rows
+from .training_mode import training_advice
 
 SLOWEST_TO_RERUN = 5.0  # seconds for one run of both sides
 _TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers
+_FLOAT32_REACH = 1e-6  # plain rounding explains this much
+_SINGLE, _DOUBLE = {"float32", "complex64"}, {"float64", "complex128"}
 
 
 @dataclass(frozen=True)
@@ -47,16 +46,13 @@ class DependsOnBatchMates(Finding):
     advice: str | None
 
 
-def _randomness(side: AnySide) -> str | None:
-    return side.runner.randomness() if isinstance(side, Side) else None
+def _could_be_tf32(output: OutputDiff) -> bool:
+    narrowest = set(output.dtypes) - _DOUBLE
+    return bool(narrowest) and narrowest <= _SINGLE and _FLOAT32_REACH < output.share_of_range <= _TF32_REACH
 
 
 def _low_precision(pair: SidePair[AnySide], diff: Diff) -> list[Finding]:
-    differing = [output for output in outputs_of(diff) if not output.ok]
-    if not all(
-        {"float32", "complex64"}.intersection(output.dtypes) and output.share_of_range <= _TF32_REACH
-        for output in differing
-    ):
+    if not all(output.ok or _could_be_tf32(output) for output in outputs_of(diff)):
         return []
     advice = [side.runner.precision_hint() for side in pair.sides if isinstance(side, Side)]
     advice += [library.precision_hint() for library in imported_libraries()]
@@ -64,44 +60,51 @@ def _low_precision(pair: SidePair[AnySide], diff: Diff) -> list[Finding]:
 
 
 def _unstable_sides(pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs) -> list[Finding]:
-    found: list[Finding] = []
-    for side, before, again in zip(pair.sides, first, pair.post(pair.run(inputs)), strict=True):
-        with contextlib.suppress(PerfguardError):  # an output of NaNs alone cannot be compared with itself
-            if not pair.diff((before, again)).ok:
-                found.append(Unstable(side.name, _randomness(side)))
-    return found
+    def is_unstable(side: Side) -> bool:
+        return change_between(pair, side.output(inputs), side.output(inputs)).shows
+
+    return [
+        Unstable(side.name, training_advice(side, pair.options, is_unstable))
+        for side, before, again in zip(pair.sides, first, pair.post(pair.run(inputs)), strict=True)
+        if change_between(pair, before, again).shows
+    ]
 
 
-def _has_batch_axis(leaf: Any, axis: int, size: int) -> bool:
-    return isinstance(leaf, np.ndarray) and -leaf.ndim <= axis < leaf.ndim and leaf.shape[axis] == size
+def _among_mates_and_copies(failure: BatchFailure, row: int) -> list[Inputs]:
+    """The batch, and copies of one row in its place. Both are taken alike, so that they have the same layout."""
+    size = failure.batch.size
+    return [failure.batch.take(failure.inputs, rows) for rows in (list(range(size)), [row] * size)]
 
 
-def _batch_mates(
-    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, batch: Batch, row: int
-) -> Finding | None:
-    """Put copies of one row in place of all the others, and see whose result for it changes."""
-    axis = pair.out_axis
+def _change_in_row(pair: SidePair[AnySide], row: int, before: Any, now: Any) -> Change:
+    return change_between(pair, rows_of(before, [row], pair.out_axis), rows_of(now, [row], pair.out_axis))
 
-    def has_rows(outputs: tuple[Any, Any]) -> bool:
-        return all(leaf is None or _has_batch_axis(leaf, axis, batch.size) for leaf in leaves(outputs))
 
-    def the_row(output: Any) -> Any:
-        return map_leaves(lambda leaf: leaf if leaf is None else take_rows(leaf, [row], axis % leaf.ndim), output)
-
-    if not has_rows(first):
+def _changes_without_mates(pair: SidePair[AnySide], failure: BatchFailure, row: int) -> list[Change] | None:
+    """For each side, how its result for one row changes. None if that cannot be told."""
+    if not has_rows(failure.outputs, pair.out_axis, failure.batch.size):
         return None
     try:
-        alone = pair.post(pair.run(batch.take(inputs, [row] * batch.size)))
-        if not has_rows(alone):
+        among, alone = (pair.post(pair.run(inputs)) for inputs in _among_mates_and_copies(failure, row))
+        if not has_rows((among, alone), pair.out_axis, failure.batch.size):
             return None
-        same = [pair.diff((the_row(before), the_row(now))).ok for before, now in zip(first, alone, strict=True)]
+        return [_change_in_row(pair, row, before, now) for before, now in zip(among, alone, strict=True)]
     except Exception:
         logger.debug("copies of one row are not a valid input", exc_info=True)
         return None
-    if same[0] == same[1]:
-        return None
-    side = pair.sides[same.index(False)]
-    return DependsOnBatchMates(side.name, row, _randomness(side))
+
+
+def _batch_mates(pair: SidePair[AnySide], failure: BatchFailure, row: int, changes: list[Change]) -> Finding | None:
+    """The side whose row changes, by enough to explain the mismatch, while the other's does not."""
+
+    def depends_on_mates(side: Side) -> bool:
+        return _change_in_row(pair, row, *map(side.output, _among_mates_and_copies(failure, row))).shows
+
+    mismatch = _change_in_row(pair, row, *failure.outputs)
+    for side, own, other in zip(pair.sides, changes, changes[::-1], strict=True):
+        if own.shows and not other.shows and NEGLIGIBLE * mismatch.size <= own.size > 2 * other.size:
+            return DependsOnBatchMates(side.name, row, training_advice(side, pair.options, depends_on_mates))
+    return None
 
 
 def _causes_in_rows(
@@ -111,9 +114,16 @@ def _causes_in_rows(
         batch = pair.batch(inputs)
     except PerfguardError:  # these inputs have no rows
         return []
-    worst_row = next(output.worst_row for output in outputs_of(diff) if not output.ok) or 0
-    row = worst_row if worst_row < batch.size and pair.out_axis == 0 else 0
-    found = _batch_mates(pair, first, inputs, batch, row), shrink_rows(pair, inputs, batch, row, clock)
+    worst_row = next(output.worst_row for output in outputs_of(diff) if not output.ok)
+    if pair.out_axis or (worst_row or 0) >= batch.size:
+        worst_row = None
+    failure, row = BatchFailure(batch, inputs, first, diff, worst_row), worst_row or 0
+    changes = _changes_without_mates(pair, failure, row)
+    rows_stand_alone = changes is not None and not any(change.shows for change in changes)
+    found = (
+        _batch_mates(pair, failure, row, changes) if changes else None,
+        shrink_rows(pair, failure, rows_stand_alone, clock),
+    )
     return [finding for finding in found if finding]
 
 
@@ -125,9 +135,16 @@ def find_causes(
     try:
         causes += _low_precision(pair, diff)
         if runtime.rerun and not any(output.problem for output in outputs_of(diff)):
-            if unstable := _unstable_sides(pair, first, inputs):
+            unstable = _unstable_sides(pair, first, inputs)
+            # Layout comes first: a side that reads the gaps of a strided input is unstable too.
+            if layout := layout_cause(pair, first, inputs, runtime.clock):
+                return [layout]
+            if unstable:
                 return unstable
-            causes += _causes_in_rows(pair, first, inputs, diff, runtime.clock)
+            in_rows = _causes_in_rows(pair, first, inputs, diff, runtime.clock)
+            if any(isinstance(cause, DependsOnBatchMates) for cause in in_rows):
+                return in_rows  # the setting was only a suspect
+            causes += in_rows
     except Exception:
         logger.warning("the search for the cause of a mismatch broke off", exc_info=True)
     return causes

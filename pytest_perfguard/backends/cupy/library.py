@@ -80,6 +80,9 @@ class CupyLibrary(Library):
     def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
         return index_along(value if self.is_dense(value) else value.tocsr(), index, axis)
 
+    def contiguous(self, value: Any) -> Any:
+        return value.copy(order="C") if self.is_dense(value) and not value.flags.c_contiguous else value
+
     def is_generator(self, value: Any) -> bool:
         return isinstance(value, cupy.random.RandomState | cupy.random.Generator)
 

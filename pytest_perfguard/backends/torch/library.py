@@ -93,6 +93,19 @@ def _cuda_devices_in_use() -> list[int]:
     return [index for index in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(index)]
 
 
+@contextlib.contextmanager
+def _not_training(module: torch.nn.Module) -> Iterator[None]:
+    # Not eval(), which a module may override to change its weights.
+    training = [part for part in module.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
 class TorchLibrary(Library):
     name = "torch"
     types = (torch.Tensor,)
@@ -147,6 +160,14 @@ class TorchLibrary(Library):
         if value.requires_grad:
             clone.requires_grad_()
         return clone
+
+    def contiguous(self, value: Any) -> Any:
+        if value.layout != torch.strided or value.is_nested or value.is_contiguous():
+            return value
+        return value.detach().contiguous().requires_grad_(value.requires_grad)
+
+    def evaluation_mode(self, model: Any) -> contextlib.AbstractContextManager[object] | None:
+        return _not_training(model) if isinstance(model, torch.nn.Module) else None
 
     def dtype_name(self, value: Any) -> str:
         return _name(value.dtype)

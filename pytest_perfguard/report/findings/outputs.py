@@ -2,6 +2,7 @@
 
 from ...checks.common.outputs import OutputComparison
 from ...diagnosis.causes import DependsOnBatchMates, LowPrecision, Unstable
+from ...diagnosis.layout import PassesWhenContiguous
 from ...diagnosis.shrinking import FewestRows
 from ...results import Diff, diff_lines
 from ...running.pair import Objection
@@ -45,9 +46,17 @@ def _unstable(finding: Unstable) -> Rendering:
 
 @render.register
 def _depends_on_batch_mates(finding: DependsOnBatchMates) -> Rendering:
-    advice = finding.advice or "look for a statistic or a quantisation scale taken over the whole batch"
+    advice = finding.advice or "look for a statistic, a quantisation scale or an index that spans the batch"
     found = f"rows depend on their batch-mates: row {finding.row} changes with the others"
     return Rendering(hints=[f"in the {finding.side.role}, {found}; {advice}"])
+
+
+@render.register
+def _passes_when_contiguous(finding: PassesWhenContiguous) -> Rendering:
+    hint = "it passes once the inputs are made contiguous"
+    if roles := " and the ".join(side.role for side in finding.sides):
+        hint += f": in the {roles}, the result depends on their memory layout"
+    return Rendering(hints=[hint])
 
 
 @render.register

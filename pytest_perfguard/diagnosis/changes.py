@@ -1,0 +1,40 @@
+"""How far one side's output moves from one run to another, as a whole or in some rows."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays.nested import leaves, map_leaves
+from ..arrays.rows import take_rows
+from ..errors import PerfguardError
+from ..running.pair import SidePair
+from ..running.side import AnySide
+
+NEGLIGIBLE = 0.1  # of a difference, as the cause of it
+
+
+class Change(NamedTuple):
+    shows: bool  # it is outside the tolerance
+    size: float
+
+
+def change_between(pair: SidePair[AnySide], before: Any, now: Any) -> Change:
+    try:
+        diff = pair.diff((before, now))
+    except PerfguardError:  # an output of NaNs alone cannot be compared with itself
+        return Change(False, 0.0)
+    if diff.max_abs is None:
+        return Change(not diff.ok, 0.0 if diff.ok else math.inf)
+    return Change(not diff.ok, diff.max_abs)
+
+
+def has_rows(output: Any, axis: int, size: int) -> bool:
+    return all(
+        leaf is None or (isinstance(leaf, np.ndarray) and -leaf.ndim <= axis < leaf.ndim and leaf.shape[axis] == size)
+        for leaf in leaves(output)
+    )
+
+
+def rows_of(output: Any, rows: list[int], axis: int) -> Any:
+    return map_leaves(lambda leaf: leaf if leaf is None else take_rows(leaf, rows, axis % leaf.ndim), output)

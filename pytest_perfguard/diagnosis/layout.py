@@ -1,0 +1,64 @@
+"""Find out whether a mismatch comes from how the inputs lie in memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays.libraries import library_of
+from ..arrays.nested import map_leaves
+from ..findings import Finding, SideName
+from ..log import logger
+from ..running.inputs import Inputs
+from ..running.pair import SidePair
+from ..running.side import AnySide
+from ..timing.blocks import Clock
+from .changes import change_between
+
+_SECONDS = 2.0
+_ROUNDS = 5  # a side that fails now and then could pass one by luck
+
+
+@dataclass(frozen=True)
+class PassesWhenContiguous(Finding):
+    sides: tuple[SideName, ...]  # those whose result changes with the layout
+
+
+def _contiguous_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return leaf if leaf.flags.c_contiguous else leaf.copy(order="C")
+    library = library_of(leaf)
+    return library.contiguous(leaf) if library else leaf
+
+
+def _contiguous(inputs: Inputs) -> Inputs | None:
+    """None if they are so already."""
+    copies: dict[int, Any] = {}  # an array that is passed twice stays one array
+
+    def visit(leaf: Any) -> Any:
+        if id(leaf) not in copies and (copy := _contiguous_leaf(leaf)) is not leaf:
+            copies[id(leaf)] = copy
+        return copies.get(id(leaf), leaf)
+
+    packed: Inputs = map_leaves(visit, inputs)
+    return packed if copies else None
+
+
+def layout_cause(
+    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, clock: Clock
+) -> PassesWhenContiguous | None:
+    deadline = clock.now() + _SECONDS
+    try:
+        if (packed := _contiguous(inputs)) is None:
+            return None
+        for _ in range(_ROUNDS):
+            outputs = pair.post(pair.run(packed))
+            if not pair.diff(outputs).ok or pair.diff(pair.post(pair.run(inputs))).ok:
+                return None
+            if clock.now() > deadline:
+                break
+    except Exception:
+        logger.debug("contiguous copies are not a valid input", exc_info=True)
+        return None
+    changes = zip(pair.names, first, outputs, strict=True)
+    return PassesWhenContiguous(tuple(name for name, before, now in changes if change_between(pair, before, now).shows))
