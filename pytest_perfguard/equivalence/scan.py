@@ -22,7 +22,7 @@ class Scan:
     nan_in_both: int = 0
     max_abs: float = 0
     max_rel: float = 0.0
-    atol_needed: float = 0.0
+    atol_needed: float = 0.0  # never too small, whether or not the arrays agree
     at: tuple[int, ...] | None = None  # of the largest difference among those outside the tolerance
     distance_at: float = 0.0
     bad_rows: Array | None = None
@@ -92,7 +92,7 @@ def _careful(scan: Scan, place: Place, reference: Array, candidate: Array, rtol:
     else:
         largest = int(distance.max())
     scan.max_abs = max(largest, scan.max_abs)
-    scan.max_rel = max(scan.max_rel, float(np.divide(distance, size, np.zeros_like(size), where=size > 0).max()))
+    scan.max_rel = max(scan.max_rel, float(np.divide(distance, size, np.zeros_like(size), where=distance > 0).max()))
     needed = distance - rtol * size if rtol else distance
     scan.atol_needed = max(scan.atol_needed, float(needed.max()))
     is_outside = distance > (atol + rtol * size if rtol else atol)
@@ -122,6 +122,8 @@ def _quick(
     relative = _extreme(np.divide(distance, reference, out=scratch))
     has_zeros = not math.isfinite(relative)
     if has_zeros:
+        if scan.max_rel < math.inf and np.isinf(scratch).any():  # 0 / 0 is NaN, and no difference
+            scan.max_rel = math.inf
         relative = _extreme(np.where(reference == 0, 0, scratch))
     scan.max_rel = max(scan.max_rel, relative)
 
@@ -133,14 +135,17 @@ def _quick(
         scan.max_abs = max(scan.max_abs, largest)
     elif largest * (1 + float(info.eps)) > scan.max_abs:
         scan.max_abs = max(scan.max_abs, float(exact(np.flatnonzero(np.abs(distance) == largest)).max()))
-    if largest < 0.99 * atol or (relative < 0.99 * rtol and not has_zeros and rtol > float(info.tiny)):
+    if relative < 0.99 * rtol and not has_zeros and rtol > float(info.tiny):
+        return True
+    if largest < 0.99 * atol:
+        scan.atol_needed = max(scan.atol_needed, largest)
         return True
     np.abs(distance, out=distance)
     np.multiply(np.abs(reference, out=scratch), rtol, out=scratch)
     needed = np.subtract(distance, scratch, out=scratch)
     most_needed = float(needed.max())
-    scan.atol_needed = max(scan.atol_needed, most_needed)
     doubt = 4 * float(info.eps) * (largest + atol) + 4 * float(info.smallest_subnormal)
+    scan.atol_needed = max(scan.atol_needed, most_needed + doubt)
     if not most_needed > atol - doubt:
         return True
     is_outside, may_be_outside = needed > atol + doubt, needed > atol - doubt
@@ -177,7 +182,7 @@ def scan_arrays(reference: Array, candidate: Array, tolerance: Tolerance) -> Sca
                 continue
             _careful(scan, place, one, other, rtol, atols[0] if atols else atol)
     if scan.misplaced:
-        scan.max_abs = math.inf
+        scan.max_abs = scan.max_rel = math.inf
     elif is_float(reference.dtype) or is_float(candidate.dtype):
         scan.max_abs = float(scan.max_abs)
     return scan

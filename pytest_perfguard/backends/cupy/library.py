@@ -91,6 +91,9 @@ class CupyLibrary(Library):
             return []
         return [lambda size, byte: cupy.full(size, byte, cupy.uint8)]
 
+    def contiguous(self, value: Any) -> Any:
+        return value.copy(order="C") if self.is_dense(value) and not value.flags.c_contiguous else value
+
     def is_generator(self, value: Any) -> bool:
         return isinstance(value, cupy.random.RandomState | cupy.random.Generator)
 
