@@ -5,10 +5,7 @@ import filecmp
 import itertools
 import json
 import os
-import re
 import shutil
-import time
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -18,10 +15,9 @@ from ..wording import size_in_bytes
 from .layout import TEXT_SUFFIXES, file_digest
 from .manifest import FileEntry
 from .reader import Bundle, read_manifest
+from .store import STORE, partial_folder, remove_abandoned
 
-STORE = "perfguard-store"
 _WORTH_SHARING = 2**16
-_ABANDONED_AFTER = 24 * 3600
 
 
 def _make_ignored(folder: Path) -> None:
@@ -49,22 +45,20 @@ class Staging:
         self._bundles, self._store = directory / "bundles", directory / STORE
         for folder in (directory, self._bundles, self._store):
             _make_ignored(folder)
-        self.root = self._store / f"partial-{uuid.uuid4().hex}"
+        remove_abandoned(directory)  # first, since the disk may be full of it
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(remove_abandoned, directory)  # also frees the files of a bundle that was replaced
+        self._partial = self._cleanup.enter_context(partial_folder(self._store))
+        self.root = self._partial / "new"
         self.root.mkdir()
         self.files: dict[str, FileEntry] = {}
-        self._cap = cap
+        self._cap = self.room = cap
 
     def __enter__(self) -> "Staging":
         return self
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self.root, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            self._tidy_store()
-
-    @property
-    def room(self) -> int:
-        return self._cap - sum(entry["size"] for entry in self.files.values())
+        self._cleanup.close()
 
     def too_large(self) -> NotCapturedError:
         return NotCapturedError(f"it does not fit in {size_in_bytes(self._cap)}; raise perfguard_max_bundle_size")
@@ -74,11 +68,14 @@ class Staging:
         if capped and size > self.room:
             raise self.too_large()
         path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True)
         path.unlink(missing_ok=True)  # never write through a link to another bundle's file
         with path.open("wb") as file:
             fill(file)
+        self.room += self.files[name]["size"] if name in self.files else 0
         self.files[name] = {"size": path.stat().st_size, "sha256": file_digest(path)}
+        self.room -= self.files[name]["size"]
         # Text is left alone: an edit to a shared file would reach every bundle.
         if self.files[name]["size"] >= _WORTH_SHARING and path.suffix not in TEXT_SUFFIXES:
             with contextlib.suppress(OSError):  # no hard links here
@@ -100,14 +97,17 @@ class Staging:
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
-        before = set(self.files)
+        before = len(self.files)
         try:
             yield
         except Exception:
-            for name in set(self.files) - before:
-                (self.root / name).unlink()
-                del self.files[name]
+            while len(self.files) > before:
+                self._remove(next(reversed(self.files)))
             raise
+
+    def _remove(self, name: str) -> None:
+        (self.root / name).unlink(missing_ok=True)
+        self.room += self.files.pop(name)["size"]
 
     def _share(self, path: Path, stored: Path) -> None:
         if stored.exists() and filecmp.cmp(path, stored, shallow=False):
@@ -118,31 +118,18 @@ class Staging:
             stored.unlink(missing_ok=True)
             os.link(path, stored)
 
-    def _tidy_store(self) -> None:
-        for path in self._store.iterdir():
-            if re.fullmatch("[0-9a-f]{64}", path.name) and path.stat().st_nlink == 1:
-                path.unlink()
-            elif (
-                re.fullmatch("partial-[0-9a-f]{32}", path.name)
-                and path.stat().st_mtime < time.time() - _ABANDONED_AFTER
-            ):
-                shutil.rmtree(path, ignore_errors=True)
-
     def publish(self, name: str) -> Path:
         """Replace the bundle of this name. If someone has changed or added to that one, take the next name."""
         for number in itertools.count(1):
             target = self._bundles / (name if number == 1 else f"{name}-{number}")
-            old = self._store / f"partial-{uuid.uuid4().hex}"
             try:
                 if os.path.lexists(target):
                     if not _is_untouched(target):
                         continue
-                    target.rename(old)
+                    target.rename(self._partial / f"old-{number}")
                 self.root.rename(target)
                 break
             except OSError:
                 if number >= 10:  # before that, another process may just have been quicker
                     raise
-            finally:
-                shutil.rmtree(old, ignore_errors=True)
         return target
