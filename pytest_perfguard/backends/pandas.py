@@ -29,6 +29,11 @@ def _column_values(column: Any) -> Any:
     return np.where(missing, None, values) if values.dtype.hasobject else values  # type: ignore[call-overload]
 
 
+def _written_out(index: Any) -> Any:
+    """A range that unpacking has to expand is stored in full, since a bundle may cost only so much for its size."""
+    return pandas.Index(index.to_numpy(), name=index.name) if isinstance(index, pandas.RangeIndex) else index
+
+
 def _pack_column(column: Any) -> dict[str, Any]:
     if isinstance(column.dtype, pandas.CategoricalDtype):
         values = pandas.Categorical(column)
@@ -40,13 +45,41 @@ def _pack_column(column: Any) -> dict[str, Any]:
     return {"values": _column_values(column), "dtype": str(column.dtype)}
 
 
+def _expect(holds: bool, what: str) -> None:
+    """pandas broadcasts and converts freely, so parts that ``pack`` did not make could grow to any size."""
+    if not holds:
+        raise ValueError(f"expected {what}")
+
+
+def _flat(values: Any) -> Any:
+    _expect(isinstance(values, np.ndarray) and values.ndim == 1, "a flat array as a column")
+    return values
+
+
+def _index(value: Any) -> Any:
+    _expect(isinstance(value, pandas.Index), "an index")
+    return value
+
+
+def _dtype_for(values: Any, name: Any) -> Any:
+    _expect(isinstance(name, str), "the name of a dtype")
+    dtype = pandas.api.types.pandas_dtype(name)
+    element = getattr(dtype, "subtype", dtype)
+    _expect(not isinstance(element, np.dtype) or element.itemsize <= values.itemsize, "a dtype as wide as its values")
+    if values.dtype.hasobject:
+        is_converted = dtype.kind in "biufc" or np.ma.isMaskedArray(values)
+        holds_sequences = dtype.kind != "O" and any(map(pandas.api.types.is_list_like, values))
+        _expect(not (is_converted or holds_sequences), f"values of the dtype {name}")
+    return dtype
+
+
 def _unpack_column(parts: Mapping[str, Any]) -> Any:
     if "codes" in parts:
-        return pandas.Categorical.from_codes(parts["codes"], parts["categories"], parts["ordered"])
-    values = parts["values"]
+        return pandas.Categorical.from_codes(_flat(parts["codes"]), _index(parts["categories"]), parts["ordered"])
+    values = _flat(parts["values"])
     if parts["dtype"] is None:
         return values
-    dtype = pandas.api.types.pandas_dtype(parts["dtype"])
+    dtype = _dtype_for(values, parts["dtype"])
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return pandas.DatetimeIndex(values).tz_localize("UTC").tz_convert(dtype.tz).array
     return pandas.array(values.tolist() if np.ma.isMaskedArray(values) else values, dtype=dtype)
@@ -54,25 +87,34 @@ def _unpack_column(parts: Mapping[str, Any]) -> Any:
 
 def _pack_index(index: Any) -> dict[str, Any]:
     if isinstance(index, pandas.MultiIndex):
-        return {"levels": [index.get_level_values(level) for level in range(index.nlevels)]}
+        return {"levels": [_written_out(index.get_level_values(level)) for level in range(index.nlevels)]}
     if isinstance(index, pandas.RangeIndex):
         return {"range": (index.start, index.stop, index.step), "name": index.name}
     step = index.freqstr if isinstance(index, pandas.DatetimeIndex | pandas.TimedeltaIndex) else None
     return {"column": _pack_column(index), "name": index.name, "freq": step}
 
 
+def _level(value: Any) -> Any:
+    _expect(not isinstance(value, pandas.MultiIndex), "a flat index as a level")
+    return _index(value)
+
+
 def _unpack_index(parts: Mapping[str, Any]) -> Any:
     if "levels" in parts:
-        return pandas.MultiIndex.from_arrays(parts["levels"])
+        return pandas.MultiIndex.from_arrays([_level(each) for each in parts["levels"]])
     if "range" in parts:
-        return pandas.RangeIndex(*parts["range"], name=parts["name"])
+        start, stop, step = parts["range"]
+        _expect(all(type(each) is int and each.bit_length() <= 128 for each in (start, stop, step)), "a range's bounds")
+        return pandas.RangeIndex(start, stop, step, name=parts["name"])
     values = _unpack_column(parts["column"])
     index = pandas.Index(values, dtype=values.dtype, name=parts["name"], tupleize_cols=False)
+    _expect(parts["freq"] is None or isinstance(parts["freq"], str), "the name of a frequency")
     return type(index)(index, freq=parts["freq"]) if parts["freq"] else index
 
 
-def _series(parts: Mapping[str, Any], **more: Any) -> Any:
+def _series(parts: Mapping[str, Any], rows: int, **more: Any) -> Any:
     values = _unpack_column(parts)
+    _expect(len(values) == rows, "a value for each row of the index")
     return pandas.Series(values, dtype=values.dtype, **more)
 
 
@@ -139,11 +181,13 @@ class PandasLibrary(TableLibrary):
 
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         if "frame" in parts:
-            frame = pandas.DataFrame(dict(enumerate(map(_series, parts["frame"]))), index=range(len(parts["index"])))
-            frame.index, frame.columns = parts["index"], parts["columns"]
+            rows = len(_index(parts["index"]))
+            columns = {position: _series(column, rows) for position, column in enumerate(parts["frame"])}
+            frame = pandas.DataFrame(columns, index=pandas.RangeIndex(rows))
+            frame.index, frame.columns = parts["index"], _index(parts["columns"])
             return frame
         if "series" in parts:
-            return _series(parts["series"], index=parts["index"], name=parts["name"])
+            return _series(parts["series"], len(_index(parts["index"])), index=parts["index"], name=parts["name"])
         return _unpack_column(parts["array"]) if "array" in parts else _unpack_index(parts)
 
 

@@ -9,6 +9,20 @@ import scipy.sparse
 from ..arrays.libraries import Array, RowIndex, SparseLibrary, index_along
 
 _COMPRESSED = ("csr", "csc", "bsr")
+_BY_COORDINATES = ("coo", "dok", "lil", "dia")
+
+
+def _check_packed(arrays: Any, shape: Any, stored: str) -> None:
+    """scipy takes many other forms, for which it allocates by the shape."""
+    if type(shape) is not tuple or any(type(length) is not int for length in shape):
+        raise ValueError("expected whole numbers as a sparse shape")
+    if type(arrays) is not tuple or len(arrays) != (2 if stored == "coo" else 3):
+        raise ValueError(f"expected the arrays of the {stored} format")
+    data, indices = arrays[0], arrays[1] if stored == "coo" else arrays[1:]
+    if type(data) is not np.ndarray or data.ndim != (3 if stored == "bsr" else 1) or type(indices) is not tuple:
+        raise ValueError(f"expected the data of the {stored} format")
+    if not all(type(each) is np.ndarray and each.ndim == 1 and each.dtype.kind in "iu" for each in indices):
+        raise ValueError("expected flat arrays of whole numbers as sparse indices")
 
 
 class ScipySparseLibrary(SparseLibrary):
@@ -40,8 +54,11 @@ class ScipySparseLibrary(SparseLibrary):
         return {"format": value.format, "kind": kind, "shape": value.shape, "arrays": arrays}
 
     def unpack(self, parts: Mapping[str, Any]) -> Any:
+        if parts["format"] not in _COMPRESSED + _BY_COORDINATES:  # asformat also takes "dense"
+            raise ValueError("expected a sparse format")
         stored = parts["format"] if parts["format"] in _COMPRESSED else "coo"
         kind = getattr(scipy.sparse, f"{stored}_{'array' if parts['kind'] == 'array' else 'matrix'}")
+        _check_packed(parts["arrays"], parts["shape"], stored)
         value = kind(parts["arrays"], shape=parts["shape"])
         if stored in _COMPRESSED:
             value.check_format()  # scipy's kernels trust the indices

@@ -10,6 +10,10 @@ from .layout import is_inside
 
 LARGEST_UNPACKED = 2**30 + 2**24  # the default cap, and room for the reports
 _MOST_FILES = 100_000
+_MOST_FOLDERS_DEEP = 64
+# zipfile expands the others without a limit, whatever size is stated.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_UNZIP_IT = "If you trust it, unzip it yourself and give the folder."
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -21,18 +25,21 @@ def unpack(archive: Path, folder: Path) -> None:
             for entry in entries:
                 if not is_inside(entry.filename) and not (entry.is_dir() and entry.filename.strip("./") == ""):
                     raise BundleError(f"{archive} holds {entry.filename!r}, which points outside the bundle.")
+                if entry.compress_type not in _METHODS:
+                    raise BundleError(f"{archive} compresses {entry.filename!r} in an unusual way. {_UNZIP_IT}")
+                if entry.filename.replace("\\", "/").count("/") > _MOST_FOLDERS_DEEP:
+                    raise BundleError(f"{archive} nests more than {_MOST_FOLDERS_DEEP} folders, which no bundle does.")
                 # zipfile stops reading an entry at its stated size, so these can be relied on.
                 total += entry.file_size
                 if total > LARGEST_UNPACKED:
                     raise BundleError(
-                        f"{archive} expands past {size_in_bytes(2**30)} at {entry.filename!r}. "
-                        "If you trust it, unzip it yourself and give the folder."
+                        f"{archive} expands past {size_in_bytes(2**30)} at {entry.filename!r}. {_UNZIP_IT}"
                     )
             for entry in entries:
                 entry.filename = entry.filename.replace("\\", "/")  # as older PowerShell writes them
                 if not entry.is_dir() and "__MACOSX" not in entry.filename.split("/"):
                     zipped.extract(entry, folder)
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, NotImplementedError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise BundleError(
             f"{archive} is not a whole zip file ({error_line(error)}). Give a bundle's folder, or fetch it again."
         ) from None

@@ -1,8 +1,8 @@
-"""Read a JSON tree back into values. Nothing from the bundle is executed."""
+"""Read a JSON tree back into values. Nothing from the bundle is executed, and no size in it is taken on trust."""
 
-import random
-from collections import OrderedDict, deque, namedtuple
-from collections.abc import Callable
+import json
+from collections import Counter, OrderedDict, deque, namedtuple
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,16 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.copies import with_strides
 from ..arrays.libraries import Array, library_named
-from ..arrays.nested import Node, Outputs, rebuild
+from ..arrays.nested import MAX_DEPTH, Node, Outputs, rebuild
 from ..errors import BundleError, PerfguardError
+from .allowance import Allowance
+from .array_files import laid_out, read_array
+from .expecting import array_with, exactly, expect
 from .forms import ARGUMENT_FORMS, TEXT_FORMS
+from .generators import GENERATOR_TYPES, generator_from
+from .library_parts import cheaper_parts, cost_of_unpacking
 from .manifest import Tree
+from .refusals import refusing
 
-_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 # Gives the live object for a tree that names a class, or None.
 Lookup = Callable[[Tree], Any]
+
+_DEEPEST = 2 * MAX_DEPTH  # an array of objects that is met again may lie deeper than where its depth was checked
+_COPYING_TYPES = ("scalar", "library")
+_NUMBER_IN_A_LIST = 40
+_CLASS, _FIELD = 2**15, 2**13  # of a named tuple, whose class is compiled
 
 
 @dataclass(frozen=True)
@@ -30,72 +39,158 @@ class NotLoaded:
 
 
 class Decoder:
-    """With ``exact``, an array whose library or device is missing is an error; else it stays numpy."""
+    """With ``exact``, a value that cannot be had as it was is an error; else its nearest plain form will do."""
 
-    def __init__(self, file: Callable[[str], Path], lookup: Lookup | None = None, exact: bool = False) -> None:
+    def __init__(
+        self,
+        file: Callable[[str], Path],
+        lookup: Lookup | None = None,
+        exact: bool = False,
+        allowance: Allowance | None = None,
+    ) -> None:
         self._file, self._lookup, self._exact = file, lookup, exact
+        self._allowance = allowance or Allowance()
         self._arrays: dict[str, Array] = {}
+        self._library_values: dict[str, Any] = {}
+        self._named_tuples: dict[tuple[str, ...], Callable[..., Any]] = {}
+        self._open_types: list[str] = []  # of the nodes around the current one
 
     def decode(self, tree: Any) -> Any:
-        if not isinstance(tree, dict):
+        if tree is None or type(tree) in (bool, int, float, str):
             return tree
+        expect(len(self._open_types) < _DEEPEST, f"at most {_DEEPEST} levels of nesting")
+        self._open_types.append(exactly(str, exactly(dict, tree)["type"]))
+        try:
+            return self._node(tree)
+        finally:
+            self._open_types.pop()
+
+    def _node(self, tree: Tree) -> Any:
         kind = tree["type"]
         if kind in TEXT_FORMS:
-            return TEXT_FORMS[kind].from_text(tree["text"])
+            return TEXT_FORMS[kind].from_text(exactly(str, tree["text"]))
         if kind in ARGUMENT_FORMS:
-            return ARGUMENT_FORMS[kind].kind(*self.decode(tree["arguments"]))
-        if kind in ("generator", "RandomState", "Random"):
-            return _generator(kind, self.decode(tree["state"]))
+            return self._from_arguments(tree)
+        if kind in GENERATOR_TYPES:
+            return generator_from(kind, self.decode(tree["state"]))
         match kind:
             case "array":
-                if tree["file"] not in self._arrays:
-                    self._arrays[tree["file"]] = self._array(tree)
-                return self._arrays[tree["file"]]
+                return self._array(tree)
             case "items":
-                array = np.empty(len(tree["items"]), "T" if tree["dtype"] == "T" else object)
-                for index, item in enumerate(tree["items"]):
-                    array[index] = self.decode(item)
-                return np.asarray(array.reshape(tree["shape"]), order=tree["order"])
+                return self._array_of_items(tree)
             case "scalar":
-                return self.decode(tree["array"])[()]
+                return array_with(0, self.decode(tree["array"]))[()]
             case "numbers":
-                return self.decode(tree["array"]).tolist()
+                return self._numbers(tree)
             case "matrix" | "recarray":
-                return self.decode(tree["array"]).view(getattr(np, kind))
+                return exactly(np.ndarray, self.decode(tree["array"])).view(getattr(np, kind))
             case "masked":
-                return np.ma.MaskedArray(self.decode(tree["data"]), self.decode(tree["mask"]))
+                return self._masked(tree)
             case "library":
                 return self._from_library(tree)
             case "object":
                 found = self._lookup(tree) if self._lookup else None
                 if found is None and self._exact:
                     raise BundleError(f"an input is a {tree['class']}, which cannot be rebuilt from data.")
-                return NotLoaded(tree["class"]) if found is None else found
+                return NotLoaded(exactly(str, tree["class"])) if found is None else found
         return self._container(tree)
 
+    def _from_arguments(self, tree: Tree) -> Any:
+        form, arguments = ARGUMENT_FORMS[tree["type"]], exactly(list, self.decode(tree["arguments"]))
+        expect(form.accepts(arguments), f"the arguments of a {tree['type']}")
+        if form.kind in (set, frozenset):
+            self._spend_on_keys(arguments[0])
+        if form.kind is range:  # its length is a long division
+            start, stop, step = arguments
+            self._allowance.spend((stop - start).bit_length() * step.bit_length() // 2**10, "a range")
+        return form.kind(*arguments)
+
+    def _spend_on_keys(self, keys: Iterable[Any]) -> None:
+        """Keys with one hash are all compared with each other, and numbers can be chosen to have one."""
+        comparisons = sum(number * (number - 1) for number in Counter(map(hash, keys)).values())
+        self._allowance.spend(16 * comparisons, "keys with equal hashes")
+
     def _array(self, tree: Tree) -> Array:
-        array: Array = np.load(self._file(tree["file"]), allow_pickle=False)
+        name = exactly(str, tree["file"])
+        if name not in self._arrays:
+            path = self._file(name)
+            with refusing(name):
+                array = read_array(path, self._allowance)
+            self._arrays[name] = self._as_it_was(array, tree)
+        elif any(kind in _COPYING_TYPES for kind in self._open_types):
+            self._allowance.spend(self._arrays[name].nbytes, f"another copy of {name}")
+        return self._arrays[name]
+
+    def _as_it_was(self, array: Array, tree: Tree) -> Array:
         if "ml_dtype" in tree:
             import ml_dtypes
 
             array = array.view(getattr(ml_dtypes, tree["ml_dtype"]))
+            expect(array.dtype.type.__module__ == "ml_dtypes", "one of ml_dtypes' types")
         if "strides" in tree and list(array.strides) != tree["strides"]:
-            array = with_strides(array, tree["strides"])
+            array = laid_out(array, exactly(list, tree["strides"]), self._allowance, self._exact)
         array.flags.writeable = tree["writeable"]
         return array
 
+    def _array_of_items(self, tree: Tree) -> Array:
+        items, is_text = exactly(list, tree["items"]), tree["dtype"] == "T"
+        if is_text:  # numpy would turn anything else into text; these two stand for missing strings
+            expect(all(type(item) is not dict or item["type"] in ("float", "object") for item in items), "strings")
+        array = np.empty(len(items), "T" if is_text else object)
+        for index, item in enumerate(items):
+            array[index] = self.decode(item)
+        return np.asarray(array.reshape(tree["shape"]), order=tree["order"])
+
+    def _numbers(self, tree: Tree) -> Any:
+        array = array_with(1, self.decode(tree["array"]))
+        expect(array.dtype.kind in "fib", "an array of numbers")
+        self._allowance.spend(array.size * (8 if array.dtype == bool else _NUMBER_IN_A_LIST), "a list of numbers")
+        return array.tolist()
+
+    def _masked(self, tree: Tree) -> Any:
+        data, mask = self.decode(tree["data"]), self.decode(tree["mask"])
+        expect(isinstance(data, np.ndarray) and isinstance(mask, np.ndarray), "arrays as data and mask")
+        fits = mask.shape == data.shape and mask.dtype == np.ma.make_mask_descr(data.dtype)
+        expect(fits, "a mask that fits its data")
+        if data.dtype.names:  # numpy goes through such a mask
+            self._allowance.spend(mask.nbytes, "a mask")
+        return np.ma.MaskedArray(data, mask)
+
     def _from_library(self, tree: Tree) -> Any:
-        parts = {name: self.decode(part) for name, part in tree["parts"].items()}
+        key = json.dumps(tree)
+        if '"file":' not in key or '"type": "items"' in key:
+            return self._unpacked(tree)
+        # All its data is in files, so an equal tree is the same value met again, and needs no second copy.
+        if key not in self._library_values:
+            self._library_values[key] = self._unpacked(tree)
+        return self._library_values[key]
+
+    def _unpacked(self, tree: Tree) -> Any:
+        name = exactly(str, tree["library"])
+        parts: Mapping[str, Any] = {key: self.decode(part) for key, part in exactly(dict, tree["parts"]).items()}
+        cost = cost_of_unpacking(name, parts)
+        if self._exact or (cheaper := cheaper_parts(name, parts)) is None:
+            self._allowance.spend(cost, f"a value of {name}")
+        elif not self._allowance.try_to_spend(cost):
+            parts = cheaper
         try:
-            return library_named(tree["library"]).unpack(parts)
+            return library_named(name).unpack(parts)
         except (ImportError, PerfguardError):
             if self._exact or "host" not in parts:
                 raise
             return parts["host"]
 
+    def _named_tuple(self, names: tuple[str, ...]) -> Callable[..., Any]:
+        expect(all(type(name) is str for name in names), "text as the names of fields")
+        if names not in self._named_tuples:
+            self._allowance.spend(_CLASS + _FIELD * len(names) + len(names) ** 2, "a named tuple")
+            self._named_tuples[names] = namedtuple("Fields", names, rename=True)
+        return self._named_tuples[names]
+
     def _container(self, tree: Tree) -> Any:
-        items = [self.decode(item) for item in tree["items"]]
-        names = [self.decode(name) for name in tree.get("names", ())]
+        items = [self.decode(item) for item in exactly(list, tree["items"])]
+        names = [self.decode(name) for name in exactly(list, tree.get("names", []))]
+        self._spend_on_keys(names)
         if "class" in tree and self._lookup and (like := self._lookup(tree)) is not None:
             return rebuild(like, Node(items, names or None))
         fields = dict(zip(names, items, strict=False))
@@ -107,20 +202,7 @@ class Decoder:
             "OrderedDict": lambda: OrderedDict(fields),
             "SimpleNamespace": lambda: SimpleNamespace(**fields),
             "Outputs": lambda: Outputs(items, names),
-            "namedtuple": lambda: namedtuple("Fields", names, rename=True)(*items),
+            "namedtuple": lambda: self._named_tuple(tuple(names))(*items),
         }
+        expect(tree["type"] in builders, f"a known type, not {tree['type']!r}")
         return builders[tree["type"]]()
-
-
-def _generator(kind: str, state: Any) -> Any:
-    if kind == "Random":
-        plain = random.Random()
-        plain.setstate(state)
-        return plain
-    if kind == "RandomState":
-        legacy = np.random.RandomState()
-        legacy.set_state(state)
-        return legacy
-    bits = getattr(np.random, _BIT_GENERATORS[_BIT_GENERATORS.index(state["bit_generator"])])()
-    bits.state = state
-    return np.random.Generator(bits)

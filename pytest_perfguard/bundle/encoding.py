@@ -57,7 +57,7 @@ class Encoder:
         for name, (text_kind, to_text, _) in TEXT_FORMS.items():
             if kind is text_kind:
                 return {"type": name, "text": to_text(value)}
-        for name, (made_kind, to_arguments) in ARGUMENT_FORMS.items():
+        for name, (made_kind, to_arguments, _) in ARGUMENT_FORMS.items():
             if kind is made_kind:
                 return {"type": name, "arguments": inner(to_arguments(value))}
         if isinstance(value, np.ma.MaskedArray):

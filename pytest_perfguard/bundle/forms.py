@@ -1,6 +1,7 @@
 """Python's own types, as a bundle spells them."""
 
 import datetime
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
@@ -21,6 +22,16 @@ class ArgumentForm(NamedTuple):
 
     kind: type
     to_arguments: Callable[[Any], list[Any]]
+    argument_types: tuple[type, ...]  # with others, such as a length for the bytes, the value could have any size
+
+    def accepts(self, arguments: list[Any]) -> bool:
+        return len(arguments) == len(self.argument_types) and all(map(isinstance, arguments, self.argument_types))
+
+
+def _fraction(text: str) -> Fraction:
+    if not re.fullmatch(r"-?[0-9]+(/[0-9]+)?", text):  # Fraction would also work out an exponent
+        raise ValueError("expected a fraction such as 1/3")
+    return Fraction(text)
 
 
 TEXT_FORMS = {
@@ -30,18 +41,20 @@ TEXT_FORMS = {
     "bytes": TextForm(bytes, bytes.hex, bytes.fromhex),
     "path": TextForm(type(Path()), Path.as_posix, Path),
     "decimal": TextForm(Decimal, str, Decimal),
-    "fraction": TextForm(Fraction, str, Fraction),
+    "fraction": TextForm(Fraction, str, _fraction),
     "date": TextForm(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "time": TextForm(datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
     "datetime": TextForm(datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
 }
 ARGUMENT_FORMS = {
-    "timedelta": ArgumentForm(datetime.timedelta, lambda value: [value.days, value.seconds, value.microseconds]),
-    "slice": ArgumentForm(slice, lambda value: [value.start, value.stop, value.step]),
-    "range": ArgumentForm(range, lambda value: [value.start, value.stop, value.step]),
-    "set": ArgumentForm(set, lambda value: [list(value)]),
-    "frozenset": ArgumentForm(frozenset, lambda value: [list(value)]),
-    "bytearray": ArgumentForm(bytearray, lambda value: [bytes(value)]),
+    "timedelta": ArgumentForm(
+        datetime.timedelta, lambda value: [value.days, value.seconds, value.microseconds], (int, int, int)
+    ),
+    "slice": ArgumentForm(slice, lambda value: [value.start, value.stop, value.step], (object, object, object)),
+    "range": ArgumentForm(range, lambda value: [value.start, value.stop, value.step], (int, int, int)),
+    "set": ArgumentForm(set, lambda value: [list(value)], (list,)),
+    "frozenset": ArgumentForm(frozenset, lambda value: [list(value)], (list,)),
+    "bytearray": ArgumentForm(bytearray, lambda value: [bytes(value)], (bytes,)),
 }
 
 

@@ -3,45 +3,40 @@
 import codecs
 import contextlib
 import hashlib
-import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import BundleError, PerfguardError
+from ..errors import BundleError
 from ..wording import error_line, some
+from .allowance import Allowance, Names
 from .archive import unpack
 from .decoding import Decoder, Lookup
+from .expecting import exactly
 from .layout import FORMAT, MANIFEST, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
-from .manifest import Manifest
+from .manifest import FileEntry, Manifest
+from .manifest_form import check_form
+from .refusals import refusing
 
 _LARGEST_MANIFEST = 2**26
 _FETCH_AGAIN = "Fetch the bundle again, or rerun its test."
-_REQUIRED_KEYS = (
-    "files",
-    "test",
-    "position",
-    "check",
-    "options",
-    "callables",
-    "code",
-    "result",
-    "environment",
-)
 
 
-def read_manifest(root: Path) -> Manifest:
+def read_manifest(root: Path, allowance: Allowance | None = None) -> Manifest:
     path = root / MANIFEST
     try:
+        if not path.is_file():  # a device or a pipe has no end
+            raise ValueError("it is not a file")
         if path.stat().st_size > _LARGEST_MANIFEST:
             raise ValueError("it is far too large")
-        manifest: Manifest = json.loads(path.read_bytes())  # detects a BOM, and UTF-16
+        manifest: Manifest = (allowance or Allowance()).parse_json(path)
         version = manifest["format"]
         if type(version) is not int or version < 1:
             raise ValueError(f"its format is {version!r}")
+        digest = manifest_digest(manifest)
     except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
         raise BundleError(f"{MANIFEST} is damaged, or not a bundle's ({error_line(error)}). {_FETCH_AGAIN}") from None
     if version > FORMAT:
@@ -53,60 +48,82 @@ def read_manifest(root: Path) -> Manifest:
     for name in files if isinstance(files, dict) else ():
         if not is_inside(name):
             raise BundleError(f"{MANIFEST} names {name!r}, which points outside the bundle.")
-    if manifest.get("sha256") != manifest_digest(manifest) or not set(_REQUIRED_KEYS) <= set(manifest):
+    if manifest.get("sha256") != digest:
         raise BundleError(f"{MANIFEST} has been edited. {_FETCH_AGAIN}")
+    with refusing(MANIFEST, "has been edited"):
+        check_form(manifest)
     return manifest
+
+
+def _matches_as_text(path: Path, entry: FileEntry) -> bool:
+    """Windows tools and git change line endings."""
+    if path.suffix not in TEXT_SUFFIXES or path.stat().st_size > 2 * entry["size"] + len(codecs.BOM_UTF8):
+        return False
+    text = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    return hashlib.sha256(text).hexdigest() == entry["sha256"]
 
 
 @dataclass(frozen=True)
 class Bundle:
     root: Path
     manifest: Manifest
+    size: int = 0  # of its zip, or else of its files
+    _folders_inside: set[Path] = field(default_factory=set, init=False, repr=False, compare=False)
+
+    def _leads_outside(self, path: Path) -> bool:
+        """Resolving is slow, and thousands of files can share one folder."""
+        if path.parent in self._folders_inside and not path.is_symlink():
+            return False
+        if path.parent.resolve().is_relative_to(self.root.resolve()):
+            self._folders_inside.add(path.parent)
+        return not path.resolve().is_relative_to(self.root.resolve())
 
     def file(self, name: str) -> Path:
         """The path of a file that the manifest lists."""
         path = self.root / name
-        if not is_inside(name) or not path.resolve().is_relative_to(self.root.resolve()):
+        exists = name in self.manifest["files"] and os.path.isfile(path)  # noqa: PTH113  (Path's raises for long names)
+        if not is_inside(name) or (exists and self._leads_outside(path)):
             raise BundleError(f"{name!r} points outside the bundle.")
-        if name not in self.manifest["files"] or not path.is_file():
+        if not exists:
             raise BundleError(f"{name} is missing from the bundle. {_FETCH_AGAIN}")
         return path
 
-    def verify(self) -> None:
+    def verify(self) -> int:
+        """Check every hash, and return the size of the files."""
+        names, total = Names(), 0
+        verified: set[tuple[object, ...]] = set()  # a file is hashed once, however many names it has
         with refusing(MANIFEST):
             for name, entry in self.manifest["files"].items():
                 path = self.file(name)
-                size = path.stat().st_size
-                if size == entry["size"] and file_digest(path) == entry["sha256"]:
+                status = path.stat()
+                total += status.st_size if names.is_new(status) else 0
+                claim = status.st_dev, status.st_ino or name, entry["sha256"]
+                if claim in verified:
                     continue
-                if path.suffix in TEXT_SUFFIXES and size <= 2 * entry["size"] + len(codecs.BOM_UTF8):
-                    # Windows tools and git change line endings.
-                    text = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-                    if hashlib.sha256(text).hexdigest() == entry["sha256"]:
-                        continue
-                how = "is cut short" if size < entry["size"] else "has been changed"
-                raise BundleError(f"{name} {how}: it does not match its hash in {MANIFEST}. {_FETCH_AGAIN}")
+                is_equal = status.st_size == entry["size"] and file_digest(path) == entry["sha256"]
+                if not (is_equal or _matches_as_text(path, entry)):
+                    how = "is cut short" if status.st_size < entry["size"] else "has been changed"
+                    raise BundleError(f"{name} {how}: it does not match its hash in {MANIFEST}. {_FETCH_AGAIN}")
+                verified.add(claim)
+        return total
 
-    def read(self, part: str, lookup: Lookup | None = None, exact: bool = False) -> Any:
+    def allowance(self, trusted: bool = False) -> Allowance:
+        return Allowance() if trusted else Allowance(self.size)
+
+    def read(
+        self, part: str, allowance: Allowance, lookup: Lookup | None = None, exact: bool = False
+    ) -> dict[str, Any] | None:
         """The values in ``inputs``, ``outputs`` or ``smallest``; ``None`` if they were left out."""
         name = f"{part}/tree.json"
         if name not in self.manifest["files"]:
             return None
         with refusing(name):
-            return Decoder(self.file, lookup, exact).decode(json.loads(self.file(name).read_bytes()))
-
-
-@contextlib.contextmanager
-def refusing(name: str) -> Iterator[None]:
-    """Turn whatever goes wrong with a file into a refusal that names it."""
-    try:
-        yield
-    except PerfguardError:
-        raise
-    except ImportError as error:
-        raise BundleError(f"{name} needs {error.name or error}: pip install -r the bundle's requirements.txt") from None
-    except Exception as error:
-        raise BundleError(f"{name} cannot be read ({error_line(error)}).") from None
+            tree = allowance.parse_json(self.file(name))
+            values = exactly(dict, Decoder(self.file, lookup, exact, allowance).decode(tree))
+            if part != "outputs":
+                exactly(tuple, values["args"])
+                exactly(dict, values["kwargs"])
+        return values
 
 
 def _find_root(folder: Path, given: Path) -> Path:
@@ -128,15 +145,16 @@ def open_bundle(path: str | os.PathLike[str]) -> Iterator[Bundle]:
         raise BundleError(f"{given} does not exist. Give a bundle's folder or its zip, as under .perfguard/bundles/.")
     with contextlib.ExitStack() as stack:
         folder = given.parent if given.name == MANIFEST else given
-        if not folder.is_dir():
+        zip_size = None if folder.is_dir() else given.stat().st_size
+        if zip_size is not None:
             folder = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="perfguard-", ignore_cleanup_errors=True))
             )
             unpack(given, folder)
         root = _find_root(folder, given).absolute()
-        bundle = Bundle(root, read_manifest(root))
-        bundle.verify()
-        yield bundle
+        manifest = read_manifest(root, Allowance(zip_size) if zip_size else None)
+        size = Bundle(root, manifest).verify()
+        yield Bundle(root, manifest, zip_size or size)
 
 
 @dataclass(frozen=True)
@@ -171,7 +189,8 @@ def load_bundle(path: str | os.PathLike[str]) -> BundleData:
     """
     __tracebackhide__ = True
     with open_bundle(path) as bundle:
-        inputs, outputs, smallest = (bundle.read(part) or {} for part in ("inputs", "outputs", "smallest"))
+        allowance = bundle.allowance()
+        inputs, outputs, smallest = (bundle.read(part, allowance) or {} for part in ("inputs", "outputs", "smallest"))
         return BundleData(
             inputs.get("args"),
             inputs.get("kwargs"),

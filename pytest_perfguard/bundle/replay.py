@@ -19,11 +19,25 @@ from ..report.records import ResultRecord
 from ..report.replay_text import AgainstSaved, Ending, Replayed
 from ..running.runtime import Runtime
 from ..running.side import Raised
+from ..wording import brief
 from .environment import describe_environment
-from .layout import MODULES
-from .manifest import needs_trust
-from .reader import Bundle, refusing
+from .layout import MANIFEST, MODULES
+from .manifest import Manifest, needs_trust
+from .reader import Bundle
+from .refusals import refusing
 from .restore import restore_case
+
+_MOST_THREADS = 4096
+
+
+def _thread_counts(manifest: Manifest) -> Iterator[object]:
+    settings = manifest["environment"]["settings"]
+    yield manifest["options"].get("threads")
+    yield from settings.get("threadpools", {}).values()
+    yield from (library.get("threads") for library in settings.values())
+    for entry in manifest["callables"].values():
+        if entry and "session" in entry:
+            yield from (value for name, value in entry["session"]["options"].items() if name.endswith("_threads"))
 
 
 def _refuse_if_unable(bundle: Bundle, trusted: bool) -> None:
@@ -35,6 +49,9 @@ def _refuse_if_unable(bundle: Bundle, trusted: bool) -> None:
     for name in dict.fromkeys(manifest["result"]["backends"]):
         if reason := registry.why_unavailable(name):
             raise BundleError(f"the check ran on {name}, which is unavailable here: {reason}")
+    for threads in _thread_counts(manifest):  # a library that cannot start them ends the process
+        if threads is not None and not (isinstance(threads, int) and 0 <= threads <= _MOST_THREADS):
+            raise BundleError(f"{MANIFEST} asks for {brief(threads)} threads; a replay takes up to {_MOST_THREADS:,}.")
     if needs_trust(manifest) and not trusted:
         raise BundleError(
             "the bundle holds Python code, which could do anything. If you trust its source, add --trust."
@@ -64,8 +81,8 @@ def _against_saved(side: SideName, saved: object, today: object, tolerances: Giv
     return AgainstSaved(side, "close" if is_close else "different", exact.max_abs)
 
 
-def _outputs_against_saved(bundle: Bundle, conclusion: Conclusion) -> Iterator[AgainstSaved]:
-    saved, today = bundle.read("outputs") or {}, conclusion.find(OutputComparison)
+def _outputs_against_saved(bundle: Bundle, trusted: bool, conclusion: Conclusion) -> Iterator[AgainstSaved]:
+    saved, today = bundle.read("outputs", bundle.allowance(trusted)) or {}, conclusion.find(OutputComparison)
     if today is None:
         return
     for role, side, output in zip(("reference", "candidate"), today.sides, today.outputs, strict=True):
@@ -84,7 +101,7 @@ def _ending(recorded: ResultRecord, conclusion: Conclusion) -> Ending:
     return "reproduced" if conclusion.fault == recorded["kind"] else "failed otherwise"
 
 
-def replay(bundle: Bundle, trusted: bool) -> Replayed:
+def _replayed(bundle: Bundle, trusted: bool) -> Replayed:
     manifest = bundle.manifest
     _refuse_if_unable(bundle, trusted)
     with refusing("the case"):
@@ -100,9 +117,16 @@ def replay(bundle: Bundle, trusted: bool) -> Replayed:
         test=manifest["test"],
         ending=_ending(manifest["result"], conclusion),
         conclusion=conclusion,
-        outputs=tuple(_outputs_against_saved(bundle, conclusion)),
+        outputs=tuple(_outputs_against_saved(bundle, trusted, conclusion)),
         environment=environment,
         recorded_environment=manifest["environment"],
         recorded_message=manifest["result"]["message"],
         omissions=manifest["not_captured"],
+        ran_code=needs_trust(manifest),
     )
+
+
+def replay(bundle: Bundle, trusted: bool) -> Replayed:
+    # What a side raises is a finding. Anything else comes from a case that no test could have recorded.
+    with refusing(MANIFEST, "describes a check that cannot run"):
+        return _replayed(bundle, trusted)

@@ -4,6 +4,7 @@ import functools
 import pickle
 import platform
 import posixpath
+from collections import deque
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
@@ -21,7 +22,8 @@ from .forms import class_name
 from .layout import MANIFEST, PICKLE, is_inside
 from .manifest import CallableEntry, CodeEntry, Tree, needs_trust
 from .our_objects import PACKAGE, import_stored_module, our_object, was_in_0_2_0
-from .reader import Bundle, refusing
+from .reader import Bundle
+from .refusals import refusing
 
 
 def _model(bundle: Bundle, entry: CallableEntry) -> Any:
@@ -85,6 +87,13 @@ def _objects(bundle: Bundle, code: CodeEntry) -> dict[str, Any]:
     return objects
 
 
+def _saved_inputs(bundle: Bundle, trusted: bool, lookup: Lookup) -> dict[str, Any]:
+    inputs = bundle.read("inputs", bundle.allowance(trusted), lookup, exact=True)
+    if inputs is None:
+        raise BundleError("the bundle's inputs were not captured; `perfguard show` says why.")
+    return inputs
+
+
 def restore_case(bundle: Bundle, trusted: bool) -> Case:
     """Runs the bundle's code, if it needs any; the caller has made sure that this is allowed."""
     manifest = bundle.manifest
@@ -94,8 +103,8 @@ def restore_case(bundle: Bundle, trusted: bool) -> Case:
         for name, entry in manifest["callables"].items()
         if entry
     }
-    inputs = bundle.read(
-        "inputs", lambda tree: objects.get(tree["key"] if "key" in tree else tree.get("shell", "")), exact=True
+    inputs = _saved_inputs(
+        bundle, trusted, lambda tree: objects.get(tree["key"] if "key" in tree else tree.get("shell", ""))
     )
     options = {name: checked_value(name, value, f"in {MANIFEST}") for name, value in manifest["options"].items()}
     hooks = {name: callables.pop(name) for name in ("post", "check") if name in callables}
@@ -111,21 +120,20 @@ def _everything_in(value: Any) -> Iterator[Any]:
 
 def lookup_in(today: Inputs) -> Lookup:
     """Takes classes, and objects that are not data, from ``today``'s inputs, so that no saved code runs."""
-    by_class: dict[str, list[Any]] = {}
+    by_class: dict[str, deque[Any]] = {}
     for value in _everything_in(today):
-        by_class.setdefault(class_name(type(value)), []).append(value)
+        by_class.setdefault(class_name(type(value)), deque()).append(value)
 
     def lookup(tree: Tree) -> Any:
         found = by_class.get(tree["class"])
         if not found:
             return None
-        return found.pop(0) if tree["type"] == "object" else found[0]
+        return found.popleft() if tree["type"] == "object" else found[0]
 
     return lookup
 
 
 def inputs_like(bundle: Bundle, today: Inputs) -> Inputs:
-    inputs = bundle.read("inputs", lookup_in(today), exact=True)
-    if inputs is None:
-        raise BundleError("the bundle's inputs were not captured; `perfguard show` says why.")
+    # No limit: there is no --trust to lift it, and the test will do as it likes with these inputs.
+    inputs = _saved_inputs(bundle, trusted=True, lookup=lookup_in(today))
     return inputs["args"], inputs["kwargs"]

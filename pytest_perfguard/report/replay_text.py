@@ -38,12 +38,13 @@ class Replayed:
     recorded_environment: Environment
     recorded_message: str
     omissions: Sequence[Omission]
+    ran_code: bool  # as opposed to ONNX models alone
 
 
 def _shown(value: object) -> str:
     if value in (None, []):
         return "none"
-    return ", ".join(value) if isinstance(value, list) else str(value)
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _changes(recorded: Mapping[str, object], current: Mapping[str, object], prefix: str = "") -> Iterator[str]:
@@ -62,9 +63,11 @@ def _against_saved_line(output: AgainstSaved) -> str:
     return f"the output of the {output.side.label} {_LIKENESS_WORDS[output.likeness]} the saved one{gap}"
 
 
-def _today_lines(conclusion: Conclusion) -> Iterator[str]:
+def _today_lines(replayed: Replayed) -> Iterator[str]:
+    conclusion = replayed.conclusion
     account = account_of(conclusion)
-    if raised := conclusion.find(Raised):
+    # Without code of the user's, the frames of an unexpected error are all a library's, and the message says enough.
+    if (raised := conclusion.find(Raised)) and (replayed.ran_code or replayed.ending != "another error"):
         yield user_traceback(raised.error)
     if account.message:
         yield account.message
@@ -85,7 +88,7 @@ def _last_sentence(replayed: Replayed) -> str:
 
 
 def replay_text(replayed: Replayed) -> str:
-    lines = [replayed.test, "", *_today_lines(replayed.conclusion), "", *map(_against_saved_line, replayed.outputs)]
+    lines = [replayed.test, "", *_today_lines(replayed), "", *map(_against_saved_line, replayed.outputs)]
     if changes := list(_changes(replayed.recorded_environment, replayed.environment)):
         lines.append(indented(["the environment differs from the recorded one:", *changes]))
     else:

@@ -77,3 +77,27 @@ def test_classes_come_back_as_fields_and_one_array_stays_one(round_trip):
 def test_strings_of_any_length(round_trip):
     value = np.array(["a", "b\0"], "T")
     assert repr(round_trip(value)) == repr(value)
+
+
+def test_a_view_keeps_its_strides_over_more_memory_than_a_bundle_may_use(round_trip):
+    column = np.empty((100, 2**20))[::-1, 0]
+    column[:] = range(100)
+    back = round_trip(column)
+    assert (back.strides, back.tolist()) == (column.strides, column.tolist())
+
+
+@pytest.mark.parametrize("form", ["coo", "csr", "dok", "dia"])
+def test_a_huge_sparse_matrix(round_trip, form):
+    value = scipy.sparse.coo_array(([1.0, 2.0], ([0, 999_999], [5, 999_999])), shape=(10**6, 10**6)).asformat(form)
+    back = round_trip(value)
+    assert (type(back), back.shape, (back != value).nnz) == (type(value), value.shape, 0)
+
+
+def test_huge_values_that_take_no_memory(round_trip):
+    hollow, numbers, decimal = round_trip((np.zeros((10**8, 0)), range(10**30), Decimal("1e999999")))
+    assert (hollow.shape, numbers, decimal) == ((10**8, 0), range(10**30), Decimal("1e999999"))
+
+
+def test_a_matrix_that_is_met_many_times_is_read_once(round_trip):
+    first, *others = round_trip([scipy.sparse.csr_array(X)] * 3)
+    assert all(other is first for other in others)

@@ -1,7 +1,6 @@
 """Writing bundles safely, and refusing damaged ones."""
 
 import errno
-import json
 import os
 import shutil
 import zipfile
@@ -9,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from forging import edit_manifest, forge
 from helpers import Page, bundle_of, compare_case, load, matmul_model, normal, save_with_external_data
 from samples import FAILING
 
 from pytest_perfguard import PerfguardError, load_bundle
 from pytest_perfguard.bundle import archive
-from pytest_perfguard.bundle.layout import file_digest, manifest_digest
 from pytest_perfguard.cli import main
 
 X = normal(6, 4)
@@ -29,23 +28,6 @@ def bundle(tmp_path):
     model = save_with_external_data(matmul_model(normal(4, 3)), tmp_path / "m.onnx")
     sides = load("onnxruntime", model), load("numpy", matmul_model(normal(4, 3, seed=1)))
     return bundle_of(compare_case(*sides, X), tmp_path).path
-
-
-def edit_manifest(bundle, change, sign=True):
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    change(manifest)
-    if sign:
-        manifest["sha256"] = manifest_digest(manifest)
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
-
-
-def forge(bundle, name, old, new):
-    """Change a file and its hash, as someone with intent would."""
-    path = bundle / name
-    path.write_bytes(path.read_bytes().replace(old, new))
-    edit_manifest(
-        bundle, lambda m: m["files"].update({name: {"size": path.stat().st_size, "sha256": file_digest(path)}})
-    )
 
 
 def link_outside(bundle):

@@ -14,6 +14,7 @@ from ...arrays.libraries import Library, Meter, sparse_library_of
 from ...errors import NotCapturedError, PerfguardError
 from .pickling import reduce_torch_object
 
+_DENSE_LAYOUTS = ("strided", "_mkldnn")
 _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
 # The older allow_tf32 getters can raise once these have been set.
 _PRECISIONS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul")
@@ -131,7 +132,11 @@ class TorchLibrary(Library):
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         if parts["device"].startswith("cuda") and not torch.cuda.is_available():
             raise PerfguardError(f"a tensor was on {parts['device']}, and torch finds no CUDA device here")
-        tensor = to_tensor(parts["host"]).to(parts["device"], getattr(torch, parts["dtype"]))
+        host, dtype = parts["host"], getattr(torch, parts["dtype"])
+        is_as_packed = isinstance(host, np.ndarray) if parts["layout"] in _DENSE_LAYOUTS else host.format == "coo"
+        if not is_as_packed or dtype.itemsize > host.dtype.itemsize:  # either could be many times the file's size
+            raise ValueError("expected a host value of the tensor's layout and dtype")
+        tensor = to_tensor(host).to(parts["device"], dtype)
         if parts["layout"] in _SPARSE_LAYOUTS:
             tensor = getattr(tensor, _SPARSE_LAYOUTS[parts["layout"]])()
         return tensor.requires_grad_(parts["requires_grad"])

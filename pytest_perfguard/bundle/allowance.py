@@ -1,0 +1,57 @@
+"""How much memory reading a bundle may take, so that a small one cannot ask for a lot."""
+
+import json
+import math
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ..wording import size_in_bytes
+
+FOR_ANY_BUNDLE = 2**29
+_FOR_EACH_BYTE = 32
+
+
+class Names:
+    """Counts the names under which each file was met. Beyond its hard links, they are spellings of one path."""
+
+    def __init__(self) -> None:
+        self._met: Counter[tuple[int, int]] = Counter()
+
+    def is_new(self, status: os.stat_result) -> bool:
+        self._met[status.st_dev, status.st_ino] += 1
+        return not status.st_ino or self._met[status.st_dev, status.st_ino] <= max(status.st_nlink, 1)
+
+
+class Allowance:
+    """For all but the first copy of each file. Work that is slow and not large is counted as bytes too."""
+
+    def __init__(self, bundle_size: float = math.inf) -> None:
+        self._whole = self._left = FOR_ANY_BUNDLE + _FOR_EACH_BYTE * bundle_size
+        self._names = Names()
+
+    def try_to_spend(self, size: int) -> bool:
+        if not 0 <= size <= self._left:
+            return False
+        self._left -= size
+        return True
+
+    def spend(self, size: int, what: str) -> None:
+        if not self.try_to_spend(size):
+            raise ValueError(
+                f"{what} would take it past the {size_in_bytes(self._whole)} that a bundle of this size may use; "
+                "if you trust it, unzip it or replay it with --trust"
+            )
+
+    def spend_on_file(self, path: Path) -> None:
+        status = path.stat()
+        if not self._names.is_new(status):
+            self.spend(status.st_size, "one file under many names")
+
+    def parse_json(self, path: Path) -> Any:
+        """A zip can hold a thousand times its size in brackets, and each becomes an object."""
+        text = path.read_bytes()
+        objects = 80 * (text.count(b"[") + text.count(b"{")) + 16 * text.count(b",")
+        self.spend(min(objects, 24 * len(text)), "its JSON")  # the lesser, since strings hold brackets too
+        return json.loads(text)  # detects a BOM, and UTF-16

@@ -1,0 +1,85 @@
+"""Read a .npy file, and lay it out as it was, at a cost that is known beforehand."""
+
+import io
+import math
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays.copies import with_strides
+from ..arrays.libraries import Array
+from .allowance import Allowance
+from .expecting import exactly, expect
+
+_LONGEST_HEADER = 2**16
+_HUGE_PAGES_FROM = 2**22  # numpy asks for them from this size on
+
+
+def _values_in(dtype: np.dtype[Any]) -> int:
+    """In one element. Those that take no room still take time."""
+    if dtype.subdtype:
+        return max(math.prod(dtype.shape), 1) * _values_in(dtype.base)
+    return max(sum(_values_in(dtype[name]) for name in dtype.names or ()), 1)
+
+
+def read_array(path: Path, allowance: Allowance) -> Array:
+    """numpy allocates whatever the header says, so that is first held against the file's size."""
+    allowance.spend_on_file(path)
+    with path.open("rb") as file:
+        start = io.BytesIO(file.read(_LONGEST_HEADER))
+        is_first_version = np.lib.format.read_magic(start) == (1, 0)
+        # Version 3 differs from 2 only in how the names of fields are encoded.
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(start, max_header_size=_LONGEST_HEADER)
+        size, stored = math.prod(shape), path.stat().st_size - start.tell()
+        is_whole = min(shape, default=0) >= 0 and size * dtype.itemsize == stored
+        expect(is_whole, f"a header that fits the {stored:,} bytes of data, not the shape {shape}")
+        allowance.spend(max(size, 1) * max(dtype.itemsize, _values_in(dtype)) - stored, "its dtype")
+        file.seek(0)
+        array: Array = np.lib.format.read_array(file, allow_pickle=False, max_header_size=_LONGEST_HEADER)
+    return array
+
+
+def _span(array: Array, strides: Sequence[int]) -> int:
+    return array.itemsize + sum(abs(stride) * (length - 1) for stride, length in zip(strides, array.shape, strict=True))
+
+
+def _touched(array: Array, strides: Sequence[int]) -> int:
+    """At most this much of the span is written to: each run of near elements takes its pages, and a page table."""
+    runs, run = array.size, array.itemsize
+    least = runs * (run + 2 * mmap.PAGESIZE)
+    for stride, length in sorted(zip(map(abs, strides), array.shape, strict=True)):
+        runs, run = runs // length, run + stride * (length - 1)
+        least = min(least, runs * (run + 2 * mmap.PAGESIZE))
+    return least
+
+
+def _spread_thinly(array: Array, strides: Sequence[int]) -> Array:
+    """``with_strides`` on small pages, of which only those that hold an element take memory."""
+    pages = mmap.mmap(-1, _span(array, strides), access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    offset = -sum(stride * (length - 1) for stride, length in zip(strides, array.shape, strict=True) if stride < 0)
+    spread: Array = np.ndarray(array.shape, array.dtype, pages, offset, tuple(strides))
+    spread[...] = array
+    return spread
+
+
+def laid_out(array: Array, strides: Sequence[int], allowance: Allowance, exact: bool) -> Array:
+    """Without ``exact``, an array whose gaps cannot be afforded stays packed."""
+    expect(array.nbytes and len(strides) == array.ndim, "a stride for each axis of an array with data")
+    expect(all(abs(exactly(int, stride)) < 2**63 for stride in strides), "strides that fit in memory")
+    span = _span(array, strides)
+    gaps = max(span - array.nbytes, 0)
+    if exact:  # a check will copy it as it is
+        allowance.spend(gaps, "its strides")
+        return with_strides(array, strides)
+    if span < _HUGE_PAGES_FROM or not gaps:
+        return with_strides(array, strides) if allowance.try_to_spend(gaps) else array
+    try:
+        return _spread_thinly(array, strides) if allowance.try_to_spend(_touched(array, strides)) else array
+    except (OSError, OverflowError):  # this machine has too few addresses
+        return array
