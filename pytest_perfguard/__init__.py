@@ -1,5 +1,14 @@
 """Assert "same answer, and still this much faster", in pytest or without it."""
 
+import sys
+
+# `python -m pytest_perfguard` searches the current folder first, which may be a stranger's bundle. This file runs
+# before __main__.py, so the folder has to go here, ahead of every import but that of the built-in sys.
+if sys.argv[:1] == ["-m"] and not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+    _module = sys.orig_argv[-len(sys.argv)]
+    if (_module.partition("m")[2] if _module.startswith("-") else _module) in (__name__, f"{__name__}.__main__"):
+        del sys.path[0]
+
 from importlib import import_module
 from typing import TYPE_CHECKING
 

@@ -1,20 +1,37 @@
 """The ``perfguard`` command."""
 
 import argparse
+import contextlib
+import errno
+import os
 import re
 import sys
-import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 from .backends import registry
 from .backends.names import all_names
 from .errors import PerfguardError
 from .log import logger
 from .version import __version__
-from .wording import table
+from .wording import error_line, table
 
 _CANNOT_RUN = 2
 _REPLAY_STATUS = {"passed": 0, "reproduced": 1, "failed otherwise": 1, "another error": _CANNOT_RUN}
+
+
+@contextlib.contextmanager
+def _reader_may_leave(stream: TextIO) -> Iterator[None]:
+    """As ``head`` does. The rest of the output is dropped, and the exit status stays what it would have been."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is what Windows says
+            raise
+        # Python flushes the stream once more as it exits.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, stream.fileno())
+        os.close(nowhere)
 
 
 def _print(text: str, to_error: bool = False) -> None:
@@ -22,7 +39,8 @@ def _print(text: str, to_error: bool = False) -> None:
     stream = sys.stderr if to_error else sys.stdout
     visible = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
     encoding = stream.encoding or "utf-8"
-    print(visible.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    with _reader_may_leave(stream):
+        print(visible.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def _replay(arguments: argparse.Namespace) -> int:
@@ -73,15 +91,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+def _run(arguments: argparse.Namespace) -> int:
     try:
         return int(arguments.run(arguments))
     except PerfguardError as error:
         _print(f"perfguard: {error}", to_error=True)
     except ModuleNotFoundError as error:
         _print(f"perfguard: {error.name} is missing: pip install -r the bundle's requirements.txt", to_error=True)
-    except (Exception, SystemExit):  # Python's own status 1 would read as "the failure reproduces".
+    except (Exception, SystemExit) as error:  # Python's own status 1 would read as "the failure reproduces".
         logger.debug("the command cannot run", exc_info=True)
-        _print(f"{traceback.format_exc()}perfguard: cannot run, for the reason above", to_error=True)
+        _print(f"perfguard: cannot run ({error_line(error)}).", to_error=True)
     return _CANNOT_RUN
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(_parser().parse_args(argv))
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # argparse's help may still be in the buffer
+            with _reader_may_leave(stream):
+                stream.flush()

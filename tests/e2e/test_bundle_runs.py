@@ -1,8 +1,12 @@
 """Bundles across processes."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import OTHER_PLUGINS
 from helpers import (
@@ -73,3 +77,45 @@ def test_new_bundles_name_no_private_module_and_replay_without_pytest(released_b
         replay = command(bundle / "repro.py", python=python, cwd=tmp_path)
         assert replay.stdout.endswith("The failure reproduces.\n"), replay.stdout + replay.stderr
         assert "DIFFERS" not in replay.stdout
+
+
+@pytest.fixture
+def small_bundle(tmp_path):
+    return bundle_of(compare_case(np.sin, np.cos, np.ones(3)), tmp_path).path
+
+
+@pytest.mark.parametrize("start", [["-m", "pytest_perfguard"], ["-Bmpytest_perfguard"]])
+def test_a_bundles_own_modules_are_not_imported(small_bundle, start):
+    # Python itself imports some before it reaches the package.
+    (small_bundle.parent / "probe.py").write_text("import sys; print(*sys.modules)")
+    earlier = command("-m", "probe", cwd=small_bundle.parent).stdout.split()
+    for name in {*sys.stdlib_module_names, "numpy", "scipy"} - set(earlier):
+        (small_bundle / f"{name}.py").write_text(f"raise SystemExit('{name} was shadowed')")
+    result = command(*start, "show", ".", cwd=small_bundle)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "candidate differs" in result.stdout
+
+
+def test_another_package_that_imports_ours_keeps_its_folder(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").write_text("import pytest_perfguard")
+    (tmp_path / "mine/__main__.py").write_text("import beside")
+    (tmp_path / "beside.py").write_text("print('found')")
+    assert command("-m", "mine", "pytest_perfguard", cwd=tmp_path).stdout == "found\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"), [(["show", "."], 0), (["replay", "--trust", "."], 1), (["--help"], 0), (["show", "no"], 2)]
+)
+def test_a_reader_that_leaves_changes_nothing(small_bundle, monkeypatch, arguments, status):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "wb") as pipe:
+        result = subprocess.run(
+            [sys.executable, "-m", "pytest_perfguard", *arguments],
+            cwd=small_bundle,
+            stdout=pipe,
+            stderr=pipe if status == 2 else subprocess.PIPE,
+        )
+    assert (result.returncode, result.stderr or b"") == (status, b"")
