@@ -44,8 +44,7 @@ class Allowance:
                 "if you trust it, unzip it or replay it with --trust"
             )
 
-    def spend_on_file(self, path: Path) -> None:
-        status = path.stat()
+    def spend_on_file(self, status: os.stat_result) -> None:
         if not self._names.is_new(status):
             self.spend(status.st_size, "one file under many names")
 

@@ -1,16 +1,19 @@
 """Read a .npy file, and lay it out as it was, at a cost that is known beforehand."""
 
+import contextlib
 import io
 import math
 import mmap
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from ..arrays.copies import with_strides
 from ..arrays.libraries import Array
+from ..caches import cached
 from .allowance import Allowance
 from .expecting import exactly, expect
 
@@ -25,19 +28,39 @@ def _values_in(dtype: np.dtype[Any]) -> int:
     return max(sum(_values_in(dtype[name]) for name in dtype.names or ()), 1)
 
 
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype[Any]
+
+
+@cached(maxsize=64)  # parsing takes longer than reading a small array, and many leaves have one shape
+def _parsed(text: bytes, is_first_version: bool) -> _Header:
+    # Version 3 differs from 2 only in how the names of fields are encoded.
+    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    return _Header(*read(io.BytesIO(text), max_header_size=_LONGEST_HEADER))
+
+
+def _read_header(file: IO[bytes]) -> _Header:
+    is_first_version = np.lib.format.read_magic(file) == (1, 0)
+    length_field = file.read(2 if is_first_version else 4)
+    length = int.from_bytes(length_field, "little")
+    expect(length <= _LONGEST_HEADER, "a shorter header")
+    return _parsed(length_field + file.read(length), is_first_version)
+
+
 def read_array(path: Path, allowance: Allowance) -> Array:
     """numpy allocates whatever the header says, so that is first held against the file's size."""
-    allowance.spend_on_file(path)
     with path.open("rb") as file:
-        start = io.BytesIO(file.read(_LONGEST_HEADER))
-        is_first_version = np.lib.format.read_magic(start) == (1, 0)
-        # Version 3 differs from 2 only in how the names of fields are encoded.
-        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read_header(start, max_header_size=_LONGEST_HEADER)
-        size, stored = math.prod(shape), path.stat().st_size - start.tell()
+        status = os.fstat(file.fileno())
+        allowance.spend_on_file(status)
+        shape, is_fortran, dtype = _read_header(file)
+        size, stored = math.prod(shape), status.st_size - file.tell()
         is_whole = min(shape, default=0) >= 0 and size * dtype.itemsize == stored
         expect(is_whole, f"a header that fits the {stored:,} bytes of data, not the shape {shape}")
         allowance.spend(max(size, 1) * max(dtype.itemsize, _values_in(dtype)) - stored, "its dtype")
+        if dtype.kind in "biufc":
+            return np.fromfile(file, dtype, size).reshape(shape, order="F" if is_fortran else "C")
         file.seek(0)
         array: Array = np.lib.format.read_array(file, allow_pickle=False, max_header_size=_LONGEST_HEADER)
     return array
@@ -61,7 +84,8 @@ def _spread_thinly(array: Array, strides: Sequence[int]) -> Array:
     """``with_strides`` on small pages, of which only those that hold an element take memory."""
     pages = mmap.mmap(-1, _span(array, strides), access=mmap.ACCESS_COPY)
     if hasattr(mmap, "MADV_NOHUGEPAGE"):
-        pages.madvise(mmap.MADV_NOHUGEPAGE)
+        with contextlib.suppress(OSError):  # a kernel that has none
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
     offset = -sum(stride * (length - 1) for stride, length in zip(strides, array.shape, strict=True) if stride < 0)
     spread: Array = np.ndarray(array.shape, array.dtype, pages, offset, tuple(strides))
     spread[...] = array

@@ -2,6 +2,8 @@
 
 import contextlib
 import filecmp
+import hashlib
+import io
 import itertools
 import json
 import os
@@ -40,6 +42,32 @@ def _is_untouched(folder: Path) -> bool:
     return not folder.is_symlink() and len(found - set(bundle.manifest["files"])) == 1  # the manifest
 
 
+def _created(path: Path) -> IO[bytes]:
+    try:
+        return path.open("xb")
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except FileExistsError:
+        path.unlink()  # never write through a link to another bundle's file
+    return path.open("xb")
+
+
+def _write_large(path: Path, fill: Callable[[IO[bytes]], object]) -> FileEntry:
+    with _created(path) as file:
+        fill(file)
+    return {"size": path.stat().st_size, "sha256": file_digest(path)}
+
+
+def _write_small(path: Path, fill: Callable[[IO[bytes]], object]) -> FileEntry:
+    """Through memory: with thousands of these, the time goes into system calls."""
+    buffer = io.BytesIO()
+    fill(buffer)
+    data = buffer.getvalue()
+    with _created(path) as file:
+        file.write(data)
+    return {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+
+
 class Staging:
     def __init__(self, directory: Path, cap: int) -> None:
         self._bundles, self._store = directory / "bundles", directory / STORE
@@ -68,18 +96,14 @@ class Staging:
         if capped and size > self.room:
             raise self.too_large()
         path = self.root / name
-        if not path.parent.is_dir():
-            path.parent.mkdir(parents=True)
-        path.unlink(missing_ok=True)  # never write through a link to another bundle's file
-        with path.open("wb") as file:
-            fill(file)
-        self.room += self.files[name]["size"] if name in self.files else 0
-        self.files[name] = {"size": path.stat().st_size, "sha256": file_digest(path)}
-        self.room -= self.files[name]["size"]
+        entry = _write_small(path, fill) if size < _WORTH_SHARING else _write_large(path, fill)
+        replaced = self.files[name]["size"] if name in self.files else 0
+        self.files[name] = entry
+        self.room -= entry["size"] - replaced
         # Text is left alone: an edit to a shared file would reach every bundle.
-        if self.files[name]["size"] >= _WORTH_SHARING and path.suffix not in TEXT_SUFFIXES:
+        if entry["size"] >= _WORTH_SHARING and path.suffix not in TEXT_SUFFIXES:
             with contextlib.suppress(OSError):  # no hard links here
-                self._share(path, self._store / self.files[name]["sha256"])
+                self._share(path, self._store / entry["sha256"])
         return name
 
     def write_bytes(self, name: str, data: bytes, capped: bool = True) -> str:

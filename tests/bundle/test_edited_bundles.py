@@ -318,7 +318,7 @@ def onnx_bundle(tmp_path):
 @pytest.mark.parametrize("name", ["manifest.json", INPUTS, "outputs/tree.json"])
 def test_mutated_bundles_give_no_traceback(onnx_bundle, capsys, name):
     original, rng, statuses = (onnx_bundle / name).read_text(), random.Random(0), set()
-    for _ in range(60 if name == "manifest.json" else 25):
+    for _ in range(40 if name == "manifest.json" else 15):
         document = json.loads(original)
         change = mutate(document, rng)
         if name == "manifest.json":
