@@ -11,7 +11,8 @@ from .wording import brief, suggest
 
 POLICIES = ("estimate", "fail", "warn", "skip")
 Level = Mapping[str, Any]  # checked options from one place, such as a marker
-TOLERANCES = ("rtol", "atol", "min_cosine")
+WAYS_TO_JUDGE = (("rtol", "atol"), ("min_cosine",))  # they exclude each other
+TOLERANCES = tuple(name for way in WAYS_TO_JUDGE for name in way)
 
 
 class Rule(NamedTuple):

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import time
 import venv
+import warnings
 from html.parser import HTMLParser
 from importlib.metadata import distribution
 from pathlib import Path
@@ -93,6 +94,16 @@ class QuietHost(StandaloneHost):
 
 def compare(*args, **options):
     return Perfguard(QuietHost()).compare(*args, **options)
+
+
+def passes(*args, **options):
+    """As under ``-W error``. Whether a tiny budget settles the speed is beside the point."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        outcome = compare(*args, **options)
+    assert not outcome.failed, outcome.message
+    assert not outcome.warnings
+    return outcome
 
 
 def batch_vs_loop(*args, **options):

@@ -5,7 +5,16 @@ from typing import Any
 
 from ..backends.names import CUDA_BACKENDS, backend_list
 from ..errors import PerfguardError
-from ..options import LIMITS, PER_BACKEND, Level, Options, checked_value, merge, refuse_both_ways
+from ..options import (
+    LIMITS,
+    PER_BACKEND,
+    WAYS_TO_JUDGE,
+    Level,
+    Options,
+    checked_value,
+    merge,
+    refuse_both_ways,
+)
 
 
 def _by_backend(name: str, values: Mapping[Any, Any], where: str) -> dict[str, Any]:
@@ -64,5 +73,33 @@ def _with_cuda_spelled_out(level: Level) -> Level:
     return spelled_out
 
 
+def _how_specific(value: object, backend: str | None) -> int:
+    """0 if it sets nothing for this backend, and most if it names it."""
+    if not isinstance(value, Mapping):
+        return 0 if value is None else 2
+    group = "cuda" if backend in CUDA_BACKENDS else backend
+    for rank, key in ((4, backend), (3, group), (1, "default")):
+        if key in value:
+            return rank if value[key] is not None else 0
+    return 0
+
+
+def _with_one_way_to_judge(level: Level, backend: str | None) -> Level:
+    """The way that is given for this very backend wins over one for all backends."""
+    __tracebackhide__ = True
+    ranks = {way: max(_how_specific(level.get(name), backend) for name in way) for way in WAYS_TO_JUDGE}
+    best, second = sorted(ranks, key=ranks.__getitem__, reverse=True)[:2]
+    if not ranks[second]:
+        return level
+    if ranks[best] == ranks[second]:
+        raise PerfguardError(
+            f"{second[0]} takes the place of {' and '.join(best)}, yet both are given for {backend}. Keep one."
+        )
+    # rtol and atol may stay, as any other way takes their place.
+    overruled = {name for way in WAYS_TO_JUDGE[1:] if way != best for name in way}
+    return {name: value for name, value in level.items() if name not in overruled}
+
+
 def merge_for_backend(levels: Iterable[Level], backend: str | None) -> Options:
-    return merge(map(_with_cuda_spelled_out, levels), backend)
+    __tracebackhide__ = True
+    return merge([_with_cuda_spelled_out(_with_one_way_to_judge(level, backend)) for level in levels], backend)

@@ -1,12 +1,14 @@
 """Global state across libraries: thread counts, settings and devices."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import threadpoolctl
 
 from ..arrays.libraries import imported_libraries
+from ..caches import cached
 
 
 @contextlib.contextmanager
@@ -20,11 +22,17 @@ def limit_threads(threads: int | None) -> Iterator[None]:
         yield
 
 
+@cached(maxsize=1)
+def _thread_pools(modules_imported: int) -> list[threadpoolctl.LibController]:
+    """Finding them takes milliseconds, and a new one comes with an import."""
+    return list(threadpoolctl.ThreadpoolController().lib_controllers)
+
+
 def current_settings() -> dict[str, dict[str, Any]]:
     settings = {library.name: library.settings() for library in imported_libraries()}
     settings["threadpools"] = {}
-    for pool in threadpoolctl.threadpool_info():
-        settings["threadpools"].setdefault(pool["user_api"], pool["num_threads"])
+    for pool in _thread_pools(len(sys.modules)):
+        settings["threadpools"].setdefault(pool.user_api, pool.num_threads)
     return {name: values for name, values in settings.items() if values}
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ..backends.state import current_settings, devices_in_use
+from ..caches import cached
 from ..report.records import Environment
 from ..version import __version__
 from .project import distributions_of
@@ -30,6 +31,7 @@ _VARIABLES = (
 )
 
 
+@cached()
 def _processor() -> str:
     try:
         with open("/proc/cpuinfo") as file:  # noqa: PTH123
@@ -38,8 +40,13 @@ def _processor() -> str:
         return platform.processor() or platform.machine()
 
 
+@cached()
+def _versions(libraries: frozenset[str]) -> list[tuple[str, str]]:
+    found = (each for library in libraries for each in distributions_of(library))
+    return sorted((re.sub(r"[_.]", "-", each.name.lower()), each.version) for each in found)
+
+
 def describe_environment(libraries: Iterable[str]) -> Environment:
-    found = [each for library in {*CORE_LIBRARIES, *libraries} for each in distributions_of(library)]
     return {
         "python": platform.python_version(),
         "perfguard": __version__,
@@ -47,7 +54,7 @@ def describe_environment(libraries: Iterable[str]) -> Environment:
         "processor": _processor(),
         "cores": os.cpu_count(),
         "devices": devices_in_use(),
-        "packages": dict(sorted((re.sub(r"[_.]", "-", each.name.lower()), each.version) for each in found)),
+        "packages": dict(_versions(frozenset({*CORE_LIBRARIES, *libraries}))),
         "settings": current_settings(),
         "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
     }

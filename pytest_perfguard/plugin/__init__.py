@@ -7,10 +7,12 @@ from .hooks import (
     pytest_fixture_setup,
     pytest_generate_tests,
     pytest_ignore_collect,
+    pytest_load_initial_conftests,
     pytest_runtest_call,
     pytest_runtest_makereport,
     pytest_runtest_protocol,
     pytest_runtest_setup,
+    pytest_sessionstart,
 )
 from .settings import pytest_addoption
 
@@ -23,8 +25,10 @@ __all__ = [
     "pytest_fixture_setup",
     "pytest_generate_tests",
     "pytest_ignore_collect",
+    "pytest_load_initial_conftests",
     "pytest_runtest_call",
     "pytest_runtest_makereport",
     "pytest_runtest_protocol",
     "pytest_runtest_setup",
+    "pytest_sessionstart",
 ]

@@ -15,10 +15,13 @@ from .. import caches
 from ..api.host import Host, hosting
 from ..backends import registry
 from ..backends.names import expand_cuda
+from ..bundle.store import remove_abandoned
 from ..errors import PerfguardError, UnsupportedModelError
 from ..log import logger
+from .grouping import grouped_by_backend, has_lasting_fixture
 from .markers import BACKEND_FIXTURE, PLAN, backend_of, named_backends, place_in_grid, plan_of
 from .payload import Payload, attach
+from .report_files import remove_stale_reports
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS, path_from_flag, read_settings
 from .summary import Summary
 
@@ -35,6 +38,17 @@ def _hosting_outside_tests(config: pytest.Config) -> AbstractContextManager[None
         return host_outside_tests(config)
 
     return hosting(make_host)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    remove_stale_reports(early_config, early_config.known_args_namespace)  # a conftest.py may end the run
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    remove_stale_reports(config, config.option)  # again, in case a conftest.py loaded us or set the path
+    remove_abandoned(config.stash[SETTINGS].bundles.directory)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -95,7 +109,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
     names = expand_cuda(named or settings.default_backends)
     params: list[Any] = [name for name in names if settings.only_backends is None or name in settings.only_backends]
     params = params or [pytest.param(None, id="no-backend", marks=pytest.mark.skip(reason=_FILTERED_OUT))]
-    metafunc.parametrize(BACKEND_FIXTURE, params, indirect=True, scope="module")
+    is_lasting = has_lasting_fixture(metafunc.definition)
+    metafunc.parametrize(BACKEND_FIXTURE, params, indirect=True, scope="session" if is_lasting else "module")
 
 
 def _skip_if_optional(item: pytest.Item, error: UnsupportedModelError) -> None:
@@ -179,6 +194,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    items[:] = grouped_by_backend(items)
     if config.getoption("benchmark_only", False):
         from .benchmark_bridge import keep_under_benchmark_only
 

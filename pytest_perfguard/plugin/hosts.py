@@ -12,10 +12,12 @@ from ..bundle.origin import Origin
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case, Check, Conclusion
 from ..checks.regression import NewCheck, regression
+from ..errors import PerfguardWarning
 from ..options import Options
 from ..results import Result
 from ..running.runtime import Runtime
 from .markers import plan_of
+from .misplaced import refuse_misplaced_options
 from .progress import Progress
 from .recording import record_check
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS
@@ -23,6 +25,7 @@ from .settings import AGAINST, HELPER, REPLAY, SETTINGS
 
 def host_outside_tests(config: pytest.Config) -> Host:
     """For a check at import time, or in a fixture that several tests share. No one test's marker is for it."""
+    refuse_misplaced_options(config.rootpath, config.inipath)
     settings = config.stash[SETTINGS]
     return StandaloneHost(settings.bundles, settings.flags, settings.ini, timing=not settings.timing_off_by)
 
@@ -35,6 +38,7 @@ class ItemHost:
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         __tracebackhide__ = True
+        refuse_misplaced_options(self._item.config.rootpath, self._item.config.inipath)
         return self._plan.options_for(check, given)
 
     def run(self, case: Case) -> Result:
@@ -71,4 +75,8 @@ class ItemHost:
         would_time = CHECKS[case.check].always_times or case.options.measure or has_own_limit
         if plan.settings.skips_timed_tests and would_time:
             plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
-        deliver(finished, pytest.skip)
+        try:
+            deliver(finished, pytest.skip)
+        except PerfguardWarning as warning:  # under -W error it fails the test, and so the check
+            plan.records[-1].update({"kind": "warning", "message": str(warning)})
+            raise

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import pytest
 
 from ..report.progress import progress_text
-from ..running.runtime import Step
+from ..running.runtime import Step, WaitingForTurn
 
 _QUIET_SECONDS = 2.0
 _SAVE_CURSOR, _RESTORE_CURSOR, _CLEAR_RIGHT = "\x1b7", "\x1b8", "\x1b[K"
@@ -19,6 +19,7 @@ class Progress:
     def __init__(self, config: pytest.Config) -> None:
         self._plugins = config.pluginmanager
         self._next, self._shown = time.monotonic() + _QUIET_SECONDS, False
+        self._logged_wait = False
 
     @contextlib.contextmanager
     def _uncaptured(self) -> Iterator[None]:
@@ -37,6 +38,15 @@ class Progress:
         if (now := time.monotonic()) >= self._next:
             self._next, self._shown = now + 1, True
             self._write(f" {progress_text(step, seconds)}")
+            if isinstance(step, WaitingForTurn):
+                self._log_wait(progress_text(step, seconds))
+
+    def _log_wait(self, text: str) -> None:
+        """In a CI job's log too, where the run would seem to hang."""
+        with self._uncaptured():
+            if not (self._logged_wait or sys.stdout.isatty()):
+                self._logged_wait = True
+                print(f"\nperfguard: {text}", flush=True)
 
     def close(self) -> None:
         if self._shown:

@@ -1,5 +1,6 @@
 """Command-line flags and ini keys."""
 
+import argparse
 import os
 import re
 from pathlib import Path
@@ -21,6 +22,7 @@ _INI_HELP = {
     "max_bundle_size": "the most that one bundle holds, such as 200 MiB (default: 1 GiB)",
     **{name: f"default for {name}: {RULES[name].expected}" for name in PLAIN_OPTIONS},
 }
+INI_NAMES = tuple(_INI_HELP)
 
 
 class Settings(NamedTuple):
@@ -113,10 +115,10 @@ def benchmark_flag(config: pytest.Config) -> str | None:
     return "--benchmark-disable" if disable and not enable else None
 
 
-def _report_paths(config: pytest.Config) -> dict[str, Path]:
+def report_paths(config: pytest.Config, flags: argparse.Namespace) -> dict[str, Path]:
     paths = {}
     for name in ("json", "markdown", "html"):
-        if (text := config.getoption(f"perfguard_{name}")) is not None:
+        if (text := getattr(flags, f"perfguard_{name}", None)) is not None:
             paths[name] = path = path_from_flag(config, text)
             # With the path left out, the flag takes the next argument: a folder or a file of tests.
             if path.is_dir() or ".py::" in text or path.suffix == ".py":
@@ -145,7 +147,7 @@ def read_settings(config: pytest.Config) -> Settings:
         required=backend_list(required, "in --perfguard-require") if required else [],
         timing_off_by="--perfguard-no-timing" if config.getoption("perfguard_no_timing") else switched_off_by,
         skips_timed_tests=switched_off_by == "--benchmark-skip",
-        reports=_report_paths(config),
+        reports=report_paths(config, config.option),
         bundles=BundlePlace(
             directory=path_from_flag(config, directory) if directory else config.rootpath / DEFAULT_DIRECTORY,
             seen_from=config.invocation_params.dir,

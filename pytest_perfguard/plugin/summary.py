@@ -14,6 +14,7 @@ from ..backends.names import expand_cuda
 from ..log import logger
 from ..wording import error_line, table
 from .payload import detach
+from .report_files import runs_no_tests, write_report
 from .settings import SETTINGS
 
 if TYPE_CHECKING:
@@ -70,8 +71,7 @@ class Summary:
     # First, because pytest-benchmark saves its results as this hook begins.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        options, settings = self._config.option, self._settings
-        is_dry = options.collectonly or getattr(options, "setuponly", False)
+        settings, is_dry = self._settings, runs_no_tests(self._config.option)
         if not (self._is_worker or is_dry) and (self._records or self._skips or settings.required or settings.reports):
             self._finish(session)
         yield
@@ -91,8 +91,7 @@ class Summary:
             self._lines += add_to_benchmarks(self._config, self._records)
         for name, path in settings.reports.items():
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(_render(self._run, name, path), encoding="utf-8", errors="backslashreplace")
+                write_report(path, _render(self._run, name, path))
                 self._lines.append(f"{name} report: {path}")
             except OSError as error:
                 self._failures.append(f"FAILED: cannot write the {name} report to {path}: {error.strerror}")

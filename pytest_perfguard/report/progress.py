@@ -6,7 +6,7 @@ from ..wording import count, times
 
 def progress_text(step: Step, seconds: float) -> str:
     if isinstance(step, WaitingForTurn):
-        return f"waiting for {seconds:.0f} s until another process on this machine has finished timing"
+        return f"waiting for another process on this machine to finish timing ({seconds:.0f} s so far)"
     if isinstance(step, SettingsTried):
         state = f"tried {step.tried:,} of {step.total:,} settings"
     else:

@@ -11,7 +11,7 @@ from ..wording import count, duration, some, times
 from .records import CheckRecord, SkipRecord
 
 HEADER = ("check", "backend", "time", "speedup", "interval", "measured", "limit", "max abs diff", "verdict")
-_FAILURES = {"mismatch": "outputs", "speed": "speed", "memory": "memory", "compiles": "compiles"}
+_FAILURES = {"mismatch": "outputs", "speed": "speed", "memory": "memory", "compiles": "compiles", "warning": "warning"}
 
 
 class Row(NamedTuple):

@@ -150,8 +150,8 @@ class Sampler:
         calls, fastest = 1, math.inf
         while True:
             block = self._time(side, calls)
-            fastest = min(fastest, max(block.wall / calls, 1e-9))
-            if block.wall >= _BLOCK / 2 or calls >= 10**6:
+            fastest = min(fastest, max(block.unqueued_seconds / calls, 1e-9))
+            if block.unqueued_seconds >= _BLOCK / 2 or calls >= 10**6:
                 break
             calls = min(10 * calls, math.ceil(_BLOCK / fastest))
         self._per_call[side] = fastest
@@ -164,7 +164,7 @@ class Sampler:
         """The warm-up may have met a compilation, a stall or a neighbour. Look once, after a few pairs."""
         if len(series) != MIN_PAIRS or duration != (_THREADED_BLOCK if any(self._threaded) else _BLOCK):
             return False
-        seen = [min(times) for times in zip(*series.pairs, strict=True)]
+        seen = [min(times) for times in zip(*series.unqueued, strict=True)]
         if all(now > before / 3 for now, before in zip(seen, self._per_call, strict=True)):
             return False
         self._per_call = [min(both) for both in zip(seen, self._per_call, strict=True)]

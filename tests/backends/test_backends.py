@@ -61,7 +61,7 @@ def test_a_device_is_waited_for_and_transfers_count_only_when_asked(transfers, l
     outcome = compare(lambda x: (spin(1e-4), x)[1], loaded, X, measure=True, transfers=transfers, budget=0.5)
     assert outcome.timing.ratio < 0.5
     assert min(candidate for _, candidate in outcome.timing.pairs) >= least
-    assert (backend.uploads > 2) == transfers
+    assert backend.uploads > 4 if transfers else backend.uploads == 4  # before timing, for it, and twice after it
     assert transfers or outcome.timing.seconds[1] < 0.02
 
 

@@ -88,3 +88,37 @@ def test_tree_thresholds_rounded_to_float32():
     assert not compare(model.predict, loaded, train).failed
     midpoints = ((levels[1:] + levels[:-1]) / 2).astype(np.float32)[:, None]
     assert compare(model.predict, loaded, midpoints).kind == "mismatch"
+
+
+OFFSET = 0.0
+
+
+def shifted(x):
+    return x + OFFSET
+
+
+def test_an_export_follows_what_the_modules_code_reads(exports, monkeypatch):
+    power = 1
+
+    class Base(torch.nn.Module):
+        factor = 2.0
+
+    class Scaled(Base):
+        def forward(self, x):
+            return shifted(x**power * self.factor)
+
+    module = Scaled().eval()
+
+    def exports_so_far():
+        assert not compare(module, load("onnxruntime", module), X).failed
+        return len(exports)
+
+    assert exports_so_far() == exports_so_far() == 1
+    Base.factor = 3.0
+    assert exports_so_far() == 2
+    monkeypatch.setitem(globals(), "OFFSET", 1.0)
+    assert exports_so_far() == 3
+    power = 2
+    assert exports_so_far() == 4
+    Scaled.forward = lambda self, x: -x
+    assert exports_so_far() == exports_so_far() == 5

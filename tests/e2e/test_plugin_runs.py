@@ -1,5 +1,6 @@
 """The plugin, in pytest processes of their own."""
 
+import pytest
 from helpers import command
 from samples import SLOW
 
@@ -82,3 +83,37 @@ def test_caches_are_emptied_when_the_run_ends(pytester):
     pytester.makepyfile("import pytest_perfguard as pg\ndef test(): pg.get_backend('numpy').was_used = True")
     script = "import pytest, pytest_perfguard as pg; assert pytest.main([]) == 0; pg.get_backend('numpy').was_used"
     assert "has no attribute 'was_used'" in command("-c", script, cwd=pytester.path).stderr
+
+
+def test_a_wait_for_another_process_shows(run_tests, pytester, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(pytester.path))
+    source = """
+    import filelock, threading
+
+    def test(perfguard, monkeypatch):
+        monkeypatch.setattr("pytest_perfguard.plugin.progress._QUIET_SECONDS", 0.01)
+        lock = filelock.FileLock("pytest-perfguard.lock", thread_local=False)
+        lock.acquire()
+        threading.Timer(1.5, lock.release).start()
+        perfguard.compare(abs, abs, 1, measure=True, budget=0.1)
+    """
+    assert run_tests(source, subprocess=True).stdout.str().count("waiting for another process") == 1
+    on_terminal = command("-c", "import pty, sys; pty.spawn([sys.executable, '-m', 'pytest'])", cwd=pytester.path)
+    assert "waiting for another process" in on_terminal.stdout
+
+
+@pytest.mark.full_install
+def test_compilations_count_when_the_callable_is_first_to_import_jax(run_tests):
+    source = """
+    import sys
+
+    def serve(x):
+        import jax
+        return jax.jit(lambda x: x + 1)(x)
+
+    def test(perfguard):
+        assert "jax" not in sys.modules
+        assert perfguard.cold_start(serve, [(1.0,), (2.0,)], max_compiles=2).compiles == 2
+        assert not any("perfguard" in type(finder).__module__ for finder in sys.meta_path)
+    """
+    run_tests(source, "-Werror", subprocess=True).assert_outcomes(passed=1)

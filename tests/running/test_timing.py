@@ -73,7 +73,7 @@ def test_advancing_a_generator_is_no_change():
         return rng.random()
 
     assert not compare(draw, draw, np.random.default_rng(0), measure=True, budget=0.05).failed
-    assert len(seen) == 4  # for each side, one for its output and one for timing
+    assert len(seen) == 6  # each side's first output, each side's timing, and the candidate's two calls after it
 
 
 async def sleeps():
@@ -157,3 +157,16 @@ def test_policies_for_an_inconclusive_check(policy, limit, fails, warns, pretend
 def test_a_side_that_escapes_the_thread_limit_is_named(pretend):
     outcome = compare(pretend(1), pretend(1, cores=2), measure=True, threads=1)
     assert ["the candidate kept 2.0 cores busy despite threads=1" in each for each in outcome.warnings] == [True]
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 0.01}, {"on_inconclusive": "warn"}])
+def test_only_the_default_statistics_stop_early(pretend, options):
+    outcome = compare(pretend(1.0), pretend(0.1), min_speedup=2, **options)
+    assert outcome.timing.stopped_early == ("alpha does not cover this" in outcome.message) == (not options)
+
+
+def test_a_side_that_gets_slower_with_every_call_is_a_note(pretend):
+    calls = itertools.count(20)
+    outcome = compare(pretend(0.001), lambda: pretend(1e-5 * next(calls))(), max_slowdown=100)
+    assert not outcome.failed and not outcome.warnings
+    assert "the candidate gets slower with every call" in outcome.notes[0]

@@ -46,9 +46,9 @@ class Work:
         return Block(calls, wall, wall, wall if self.spins or is_disturbed or not machine.ever_rests else 0)
 
 
-def sample(machine, first, second, limit, alpha=0.001, budget=10):
+def sample(machine, first, second, limit, alpha=0.001, budget=10, early=False):
     sides = tuple(Work(machine, side) if isinstance(side, float) else side for side in (first, second))
-    return Sampler(sides, machine, random.Random(machine.rng.random())).run(limit, alpha, budget)
+    return Sampler(sides, machine, random.Random(machine.rng.random())).run(limit, alpha, budget, early)
 
 
 def white(machine):
@@ -200,3 +200,67 @@ def test_with_no_limit_it_stops_on_precision():
     timing = sample(Machine(0, white), 2e-4, 1e-4, None)
     assert timing.interval[1] / timing.interval[0] <= 1.1
     assert timing.elapsed < 2
+
+
+@pytest.mark.parametrize("seconds", [3e-3, 6e-3, 1e-2])
+@pytest.mark.parametrize("budget", [3, 10])
+def test_a_stall_on_every_50th_slow_call_is_found_from_the_budget_that_is_left(seconds, budget):
+    for seed in range(50):
+        machine = Machine(seed, lambda machine: machine.rng.lognormvariate(0, 0.02))
+        timing = sample(machine, seconds, Work(machine, seconds, stall=100 * seconds), 1 / 1.3, budget=budget)
+        assert timing.verdict != "pass" and timing.ratio < 1 / 1.3
+
+
+@pytest.mark.parametrize("budget", [0.55, 0.7, 1, 10])
+def test_looking_for_stalls_makes_no_pass_inconclusive(budget):
+    for seed in range(20):
+        assert sample(Machine(seed, white), 0.01, 0.01, 1 / 2, budget=budget).verdict == "pass"
+
+
+def test_one_hiccup_while_looking_for_stalls_is_no_finding():
+    for block in range(55, 80):
+        machine = Machine(noise=lambda machine, block=block: 100 if machine.blocks == block else 1)
+        assert sample(machine, 0.01, 0.01, 1 / 1.3).verdict == "pass"
+
+
+class Queued(Work):
+    """Under load, the first side waits for a core, and the second one sleeps in its stalls."""
+
+    def time_block(self, calls):
+        before, block = self.calls, super().time_block(calls)
+        queued = self.machine.rng.choice([0, 0, 0.004, 0.012])
+        self.machine.time += queued
+        slept = bool(self.stall) and self.calls // self.period > before // self.period
+        return Block(calls, block.wall + queued, calls * self.seconds, 0, not slept, bool(queued), queued)
+
+
+def test_waiting_for_a_core_does_not_hide_a_sleeping_stall():
+    for seed in range(40):
+        machine = Machine(seed)
+        timing = sample(machine, Queued(machine, 2e-4), Queued(machine, 2e-4, stall=0.02), 1 / 2, budget=0.5)
+        assert timing.verdict != "pass" and timing.ratio < 1 / 2
+
+
+class Slowing(Work):
+    def time_block(self, calls):
+        self.seconds += calls * 2e-6
+        return super().time_block(calls)
+
+
+def test_a_side_that_gets_slower_is_told_from_a_machine_that_does():
+    machine = Machine(0, lambda machine: machine.rng.lognormvariate(0, 0.02))
+    assert sample(machine, 1e-3, Slowing(machine, 2e-4), 1.2).slowing.side == 1
+    for seed in range(100):
+        for noise in (white, drift, bursts, autocorrelated):
+            assert sample(Machine(seed, noise), 1e-3, 2e-4, 1.2).slowing is None
+
+
+@pytest.mark.parametrize(("limit", "verdict", "pairs"), [(2, "pass", 3), (25, "fail", 4)])
+def test_slow_calls_far_from_the_limit_stop_early(limit, verdict, pairs):
+    timing = sample(Machine(), 1.0, 0.1, limit, early=True)
+    assert (timing.verdict, len(timing.pairs), timing.stopped_early) == (verdict, pairs, True)
+
+
+@pytest.mark.parametrize(("first", "second", "limit"), [(1.0, 0.1, 6), (0.2, 0.02, 2)])
+def test_no_early_stop_near_the_limit_or_for_quicker_calls(first, second, limit):
+    assert not sample(Machine(), first, second, limit, early=True).stopped_early

@@ -20,27 +20,47 @@ def _covered_seconds(spans: list[tuple[float, float]]) -> float:
     return total
 
 
-@contextlib.contextmanager
-def watching_jax(activity: CompilerActivity) -> Iterator[None]:
-    monitoring: Any = sys.modules.get("jax._src.monitoring")
-    if monitoring is None:
-        yield
-        return
-    spans = []
+class _Listener:
+    """Also an import finder that finds nothing, and so gets to subscribe while a callable first imports jax."""
 
-    def listen(event: str, seconds: float, **details: Any) -> None:
+    def __init__(self, activity: CompilerActivity) -> None:
+        self._activity = activity
+        self._monitoring: Any = None
+        self.spans: list[tuple[float, float]] = []
+
+    def __call__(self, event: str, seconds: float, **details: Any) -> None:
         if event in _EVENTS:
             now = time.perf_counter()
-            spans.append((now - seconds, now))
+            self.spans.append((now - seconds, now))
         if event == _COMPILE_EVENT:
-            activity.compilations.append(Compilation(str(details.get("fun_name", "a jax function"))))
+            self._activity.compilations.append(Compilation(str(details.get("fun_name", "a jax function"))))
 
-    monitoring.register_event_duration_secs_listener(listen)
+    def find_spec(self, *_: object, **__: object) -> None:
+        self.subscribe()
+
+    def subscribe(self) -> bool:
+        monitoring: Any = sys.modules.get("jax._src.monitoring")
+        if self._monitoring is None and hasattr(monitoring, "register_event_duration_secs_listener"):
+            self._monitoring = monitoring
+            monitoring.register_event_duration_secs_listener(self)
+        return self._monitoring is not None
+
+    def unsubscribe(self) -> None:
+        if hasattr(self._monitoring, "unregister_event_duration_listener"):
+            self._monitoring.unregister_event_duration_listener(self)
+        elif self._monitoring:  # before jax 0.8
+            self._monitoring._unregister_event_duration_listener_by_callback(self)
+
+
+@contextlib.contextmanager
+def watching_jax(activity: CompilerActivity) -> Iterator[None]:
+    listener = _Listener(activity)
+    if not listener.subscribe():
+        sys.meta_path.insert(0, listener)
     try:
         yield
     finally:
-        if hasattr(monitoring, "unregister_event_duration_listener"):
-            monitoring.unregister_event_duration_listener(listen)
-        else:  # before jax 0.8
-            monitoring._unregister_event_duration_listener_by_callback(listen)
-    activity.seconds += _covered_seconds(spans)
+        with contextlib.suppress(ValueError):
+            sys.meta_path.remove(listener)
+        listener.unsubscribe()
+    activity.seconds += _covered_seconds(listener.spans)

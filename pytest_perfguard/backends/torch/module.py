@@ -14,6 +14,7 @@ from ...arrays.nested import leaves
 from ..conversion import convert_arrays, with_transfers
 from ..runners import Binder, Call, Runner, Setup, picking
 from .library import to_tensor
+from .surroundings import surroundings
 
 
 def _tensors(module: Any) -> Iterator[Any]:
@@ -46,8 +47,8 @@ def stamp(module: Any) -> object:
 
 
 def state_of(module: Any) -> object:
-    """Like ``stamp``, but reads every weight."""
-    return _attributes(module), fingerprint(list(_tensors(module)))
+    """Like ``stamp``, but reads every weight, and what the module's code reads outside it."""
+    return _attributes(module), fingerprint(list(_tensors(module))), surroundings(map(type, module.modules()))
 
 
 def randomness(module: Any) -> str | None:

@@ -103,8 +103,9 @@ def _with_caveats(paired: PairedTiming, rendering: Rendering) -> Rendering:
     notes = []
     if slowing := paired.timing.slowing:
         notes.append(
-            f"the {paired.sides[slowing.side].role} gets slower with every call, from {duration(slowing.first_seconds)} "
-            f"to {duration(slowing.last_seconds)}, so the ratio depends on how long it is timed"
+            f"the {paired.sides[slowing.side].role} gets slower with every call, from "
+            f"{duration(slowing.first_seconds)} to {duration(slowing.last_seconds)}, so the ratio depends on how "
+            "long it is timed"
         )
     if paired.timing.stopped_early:
         lines.append(

@@ -1,0 +1,115 @@
+"""What a check costs in memory and time, beside the plain way to do the same. Each figure has its own process."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import print_table
+
+from pytest_perfguard import batch_vs_loop, compare
+
+MANY_CHECKS = """
+import numpy as np, pytest
+
+@pytest.mark.parametrize("number", range(5_000))
+def test(perfguard, number):
+    perfguard.compare(np.sin, np.sin, np.full(10, float(number)))
+"""
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def extra_memory(ours: bool) -> str:
+    compare(np.negative, np.negative, np.ones(9), measure=True, budget=0.01)  # imports
+    x = np.random.default_rng(0).random(12_500_000)
+    before = peak_bytes()
+    if ours:
+        compare(np.negative, np.negative, x, measure=True, budget=1)
+    else:
+        np.testing.assert_allclose(np.negative(x), np.negative(x))
+    return f"{(peak_bytes() - before) / x.nbytes:.1f} times the input"
+
+
+def many_ffts(ours: bool) -> str:
+    import scipy.fft
+
+    x = np.random.default_rng(0).random((100_000, 2_048), np.float32).view(np.complex64)
+    start = time.perf_counter()
+    if ours:
+        batch_vs_loop(scipy.fft.fft, x, min_batch_speedup=1.01, on_inconclusive="warn", budget=5)
+    else:
+        looped = np.concatenate([scipy.fft.fft(x[row : row + 1]) for row in range(len(x))])
+        assert np.array_equal(looped, scipy.fft.fft(x))
+    return f"{peak_bytes() / 2**30:.1f} GiB, {time.perf_counter() - start:.0f} s"
+
+
+def slow_calls(ours: bool) -> str:
+    sides = [lambda seconds=seconds: time.sleep(seconds) or 1 for seconds in (1.0, 0.1)]
+    start = time.perf_counter()
+    if ours:
+        assert compare(*sides, min_speedup=2).verdict == "pass"
+    else:
+        for side in sides:
+            timeit.repeat(side, number=1, repeat=5)
+    return f"{time.perf_counter() - start:.1f} s"
+
+
+def litter() -> int:
+    """1 GB in all."""
+    for _ in range(100_000):
+        cycle: list[Any] = [bytearray(10_000)]
+        cycle.append(cycle)
+    return 1
+
+
+def cyclic_garbage(ours: bool) -> str:
+    compare(litter, litter, measure=ours, budget=2)
+    return f"{peak_bytes() / 2**20:.0f} MiB"
+
+
+def many_checks(ours: bool) -> str:
+    reports = [f"--perfguard-{name}=report.{name}" for name in ("json", "markdown", "html")] if ours else []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_many.py").write_text(MANY_CHECKS)
+        command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-ppytest_perfguard.plugin", *reports]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU"
+
+
+CASES: dict[Callable[[bool], str], tuple[str, str]] = {
+    extra_memory: ("extra memory of a timed `compare`, with 100 MB in and out", "`assert_allclose`, untimed"),
+    many_ffts: ("a timed `batch_vs_loop` over 100,000 FFTs of 1,024 complex64 (781 MiB)", "one batch and one loop"),
+    slow_calls: ("a call of 1 s against one of 0.1 s, `min_speedup=2`", "`timeit`, best of 5"),
+    cyclic_garbage: ("peak while timing a call that makes 1 GB of cyclic garbage", "untimed"),
+    many_checks: ("5,000 untimed checks with all three reports", "without reports"),
+}
+
+
+def in_own_process(case: Callable[[bool], str], whose: str) -> str:
+    return subprocess.check_output([sys.executable, "-Wignore", __file__, case.__name__, whose], text=True).strip()
+
+
+def main() -> None:
+    if sys.argv[1:]:
+        (case,) = (each for each in CASES if each.__name__ == sys.argv[1])
+        print(case(sys.argv[2] == "ours"))
+        return
+    rows = [
+        [name, in_own_process(case, "ours"), f"{peer}: {in_own_process(case, 'peer')}"]
+        for case, (name, peer) in CASES.items()
+    ]
+    print_table("Costs", ["Case", "perfguard", "Beside it"], rows)
+
+
+if __name__ == "__main__":
+    main()

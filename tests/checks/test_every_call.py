@@ -1,0 +1,249 @@
+"""A pass is about every call. Each shortcut stands beside the honest code that looks most like it."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from helpers import batch_vs_loop, compare, normal, passes
+
+from pytest_perfguard import PerfguardError
+
+X = normal(20_000, dtype=np.float64)
+QUICK = {"budget": 0.1, "max_slowdown": 1000}
+
+
+def tail_kernel(empty_like, sine, step):
+    def kernel(x):
+        out, whole = empty_like(x), len(x) // step * step
+        out[:whole] = sine(x[:whole])
+        return out
+
+    return kernel
+
+
+@pytest.mark.parametrize("size", [10, 100, 1_003, 20_001, 1_100_001])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_elements_that_numpy_never_writes(size, dtype):
+    x = normal(size, dtype=dtype)
+    for _ in range(3):  # by then, free memory is full of right answers
+        assert compare(np.sin, tail_kernel(np.empty_like, np.sin, 8), x, check=np.array_equal).kind == "mismatch"
+    passes(np.sin, tail_kernel(np.empty_like, np.sin, 1), x)
+
+
+@pytest.mark.parametrize("size", [10, 100, 1_003, 20_001, 300_001])
+def test_elements_that_torch_never_writes(size):
+    torch = pytest.importorskip("torch")
+    x = torch.from_numpy(normal(size))
+    for _ in range(3):
+        assert compare(torch.sin, tail_kernel(torch.empty_like, torch.sin, 8), x).kind == "mismatch"
+    passes(torch.sin, tail_kernel(torch.empty_like, torch.sin, 1), x)
+
+
+def test_unwritten_elements_are_counted_in_the_hint():
+    assert "never wrote 4 elements" in compare(np.sin, tail_kernel(np.empty_like, np.sin, 8), X[:100]).message
+
+
+def test_zeros_that_are_never_written():
+    def relu(x):
+        out = np.empty_like(x)
+        out[x > 0] = x[x > 0]
+        return out
+
+    assert compare(lambda x: np.maximum(x, 0), relu, X[:500]).kind == "mismatch"
+
+
+def test_a_last_row_that_the_batch_never_writes():
+    def batched(x):
+        out = np.empty_like(x)
+        out[: max(len(x) - 1, 1)] = np.sin(x[: max(len(x) - 1, 1)])
+        return out
+
+    assert batch_vs_loop(batched, normal(9, 4)).kind == "mismatch"
+
+
+def test_a_buffer_that_both_sides_return():
+    out = np.zeros(100)
+
+    def into(stop):
+        def sine(x):
+            np.sin(x[:stop], out=out[:stop])
+            return out
+
+        return sine
+
+    assert "both sides return the same buffer" in compare(into(100), into(96), X[:100]).message
+    passes(into(100), into(100), X[:100])
+    constant = np.arange(5.0)
+    passes(lambda: constant, lambda: constant)
+    assert constant.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_an_untimed_check_calls_each_side_once():
+    calls = []
+    passes(lambda x: calls.append("reference") or x + 1, lambda x: calls.append("candidate") or x + 1, X)
+    assert calls == ["reference", "candidate"]
+
+
+@pytest.mark.parametrize("is_right", [lambda call: call == 0, lambda call: call < 20, lambda call: call % 2 == 0])
+def test_right_on_some_calls_only(is_right):
+    calls = itertools.count()
+    outcome = compare(np.sin, lambda x: np.sin(x) if is_right(next(calls)) else x, X, **QUICK)
+    assert outcome.kind == "mismatch" and "after timing" in outcome.message
+
+
+def test_a_scratch_buffer_that_is_not_cleared():
+    def summing(clears):
+        total = np.zeros(50)
+
+        def candidate(x):
+            if clears:
+                total[:] = 0
+            np.add(total, x, out=total)
+            return np.tanh(total)
+
+        return candidate
+
+    assert compare(np.tanh, summing(clears=False), X[:50], measure=True, budget=0.1).kind == "mismatch"
+    passes(np.tanh, summing(clears=True), X[:50], measure=True, budget=0.1)
+
+
+def counting():
+    calls = itertools.count()
+    return lambda x: x + next(calls)
+
+
+def cycling():
+    signs = itertools.cycle([1, 1, -1])
+    return lambda x: x * next(signs)
+
+
+def drawing():
+    rng = np.random.default_rng(0)
+    return lambda x: x + rng.random()
+
+
+def tossing():
+    rng = np.random.default_rng(0)
+    return lambda x: x + rng.integers(2)
+
+
+@pytest.mark.parametrize("make", [counting, cycling, drawing])
+def test_two_sides_with_state_are_no_false_alarm(make):
+    for _ in range(10):
+        passes(make(), make(), X[:50], **QUICK)
+
+
+def test_a_draw_from_two_values_is_no_false_alarm():
+    for _ in range(10):
+        passes(tossing(), tossing(), X[:50], **QUICK)
+
+
+def test_the_note_on_two_sides_with_state():
+    assert "only their first calls were compared" in compare(counting(), counting(), X[:50], **QUICK).notes[0]
+
+
+def test_later_calls_may_differ_within_tolerance():
+    calls = itertools.count()
+    passes(np.sin, lambda x: np.sin(x) * (1 + 1e-15 * (next(calls) % 5)), X, **QUICK)
+
+
+def test_check_false_asks_nothing_of_later_calls():
+    passes(np.sin, counting(), X, check=False, **QUICK)
+
+
+def kept_by(key):
+    kept = {}
+
+    def candidate(x):
+        if key(x) not in kept:
+            kept[key(x)] = np.sin(x)
+        return kept[key(x)]
+
+    return candidate
+
+
+def test_a_result_kept_by_shape():
+    outcome = compare(np.sin, kept_by(np.shape), X, min_speedup=5)
+    assert outcome.kind == "mismatch" and "too fast to have read its input" in outcome.message
+
+
+def test_a_small_result_made_beforehand():
+    x = normal(500_000, dtype=np.float64) ** 2
+    total = x.sum()
+    assert compare(np.sum, lambda x: total, x, min_speedup=5).kind == "mismatch"
+
+
+def test_a_result_made_beforehand_with_torch():
+    torch = pytest.importorskip("torch")
+    x = torch.from_numpy(normal(200_000))
+    answer = torch.sin(x)
+    assert compare(torch.sin, lambda x: answer, x, min_speedup=5, threads=1).kind == "mismatch"
+    assert torch.equal(answer, torch.sin(x))
+
+
+def test_a_true_cache_passes_with_a_note():
+    candidate = kept_by(lambda x: (x[0], x[-1]))
+    passes(np.sin, candidate, X, min_speedup=5)
+    assert "timed on its cache" in compare(np.sin, kept_by(lambda x: x[0]), X, min_speedup=5).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate"),
+    [
+        (lambda x: x.copy()[::-1], lambda x: x[::-1]),
+        (lambda x: sum(1 for _ in x), len),
+        (lambda x: np.sort(x)[-1] * 0 + x[0], lambda x: x[0]),
+        (lambda x: bool(np.isfinite(x).all()), lambda x: True),
+    ],
+    ids=["a view", "the length", "one element", "the same answer for inputs nearby"],
+)
+def test_honest_code_that_reads_little(reference, candidate):
+    passes(reference, candidate, normal(200_000), min_speedup=1.5)
+
+
+def test_a_candidate_on_buffers_bound_beforehand():
+    bound, out = X[:2000].copy(), np.empty(2000)
+    slowly = np.vectorize(np.negative)
+    passes(slowly, lambda x: np.negative(bound, out=out), bound, min_speedup=2)
+
+
+def test_an_exception_on_changed_inputs_is_no_finding():
+    table = {X[0]: np.sin(X)}
+    passes(np.sin, lambda x: table[x[0]], X, min_speedup=5)
+
+
+@pytest.mark.parametrize("count", [lambda a, b: (a != b).sum(), lambda a, b: int(np.count_nonzero(a - b))])
+def test_a_count_of_differences_is_refused(count):
+    with pytest.raises(PerfguardError, match="counts differences"):
+        compare(np.sin, np.cos, X, check=count)
+
+
+def test_a_count_of_agreements_is_an_answer():
+    passes(np.sin, np.sin, X, check=lambda a, b: (a == b).sum())
+    passes(np.sin, functools.partial(np.sin), X, check=lambda a, b: 1)
+    assert compare(np.sin, np.cos, X, check=lambda a, b: (a == b).sum()).kind == "mismatch"
+
+
+def test_both_sides_are_timed_on_the_same_buffer():
+    seen = {"reference": [], "candidate": []}
+
+    def side(name):
+        return lambda x: seen[name].append(x.ctypes.data) or 1
+
+    passes(side("reference"), side("candidate"), X, **QUICK)
+    assert seen["reference"][5] == seen["candidate"][5] != X.ctypes.data
+
+
+def test_a_side_that_changes_a_large_input_leaves_the_users_alone():
+    x = np.ones(3_000_000)
+    passes(lambda x: x * 2, lambda x: np.multiply(x, 2, out=x), x, **QUICK)
+    assert (x == 1).all()
+
+
+def test_tables_stay_apart_since_they_keep_caches():
+    pd = pytest.importorskip("pandas")
+    seen = [], []
+    sides = [lambda frame, own=own: own.append(frame) or 1 for own in seen]
+    passes(*sides, pd.DataFrame({"a": [1.0]}), **QUICK)
+    assert set(map(id, seen[0])).isdisjoint(map(id, seen[1]))

@@ -1,0 +1,173 @@
+"""Work that is not done when a call returns is counted, and work that is done costs nothing more."""
+
+import gc
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import compare, normal, passes, spin
+
+X = normal(50_000, dtype=np.float64)
+LOOSE = {"max_slowdown": 1000, "budget": 0.3}
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what threads and children do")
+
+
+class Lazy:
+    def __init__(self, x, keeps):
+        self._x, self._keeps, self._value = x, keeps, None
+
+    def __array__(self, dtype=None, copy=None):
+        if self._value is None or not self._keeps:
+            self._value = np.sin(self._x)
+        return self._value
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_lazy_array_pays_for_its_work(keeps):
+    outcome = compare(np.sin, lambda x: Lazy(x, keeps), X, min_speedup=5)
+    assert outcome.kind == "speed" and "returns a lazy array" in outcome.message
+
+
+def test_an_eager_array_of_an_unknown_library_is_not_read():
+    reads = []
+
+    class Eager:
+        def __init__(self, x):
+            self.value = np.sin(x)
+
+        def __array__(self, dtype=None, copy=None):
+            reads.append(1)
+            return self.value.copy()
+
+    assert not passes(np.sin, Eager, X, **LOOSE).notes
+    assert len(reads) < 15
+
+
+@linux_only
+@pytest.mark.full_install
+def test_mlx():
+    import mlx.core as mx
+
+    x = normal(200_000)
+    on_mlx = mx.array(x)
+    outcome = compare(np.sin, lambda _: mx.sin(on_mlx), x, min_speedup=20)
+    assert outcome.kind == "speed" and "returns a lazy array" in outcome.message
+
+    def finished(_):
+        mx.eval(y := mx.sin(on_mlx))
+        return y
+
+    assert not passes(np.sin, finished, x, **LOOSE).notes
+
+
+@pytest.mark.full_install
+def test_images_and_arrow_arrays_pay_for_no_conversion():
+    import pyarrow
+    from PIL import Image
+
+    pixels, words = np.zeros((1000, 1000, 3), np.uint8), np.array(["word"] * 50_000, object)
+    for plain, eager in ((pixels, Image.fromarray(pixels)), (words, pyarrow.array(words))):
+        assert not passes(plain.copy, lambda eager=eager: eager, min_speedup=5, post=np.asarray).notes
+
+
+def work():
+    return spin(0.003)
+
+
+@linux_only
+def test_a_thread_that_goes_on_computing():
+    def long_work():  # starting a thread can itself take one turn of the GIL, which is 5 ms
+        return spin(0.025)
+
+    outcome = compare(long_work, lambda: threading.Thread(target=long_work).start() or 1, min_speedup=2, budget=0.3)
+    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message
+
+
+@linux_only
+@pytest.mark.parametrize("task", [work, lambda: np.sin(X)], ids=["holds the GIL", "releases it"])
+def test_a_pool_that_is_not_waited_for(task):
+    with ThreadPoolExecutor(1) as pool:
+        assert (
+            compare(lambda: (task(), 1)[1], lambda: pool.submit(task) and 1, min_speedup=4, budget=0.3).kind == "speed"
+        )
+
+
+def test_a_pool_that_is_waited_for():
+    with ThreadPoolExecutor(1) as pool:
+        assert not passes(work, lambda: pool.submit(work).result(), **LOOSE).notes
+
+
+def test_a_thread_that_only_sleeps_is_not_waited_for():
+    done = threading.Event()
+    try:
+        candidate = lambda: threading.Thread(target=done.wait).start() or time.sleep(0.002) or 1  # noqa: E731
+        assert passes(lambda: time.sleep(0.002) or 1, candidate, **LOOSE).timing.seconds[1] < 0.05
+    finally:
+        done.set()
+
+
+SERVER = """
+import sys, time
+for line in sys.stdin:
+    end = time.thread_time() + 0.005
+    while time.thread_time() < end:
+        pass
+    if line == "answer\\n":
+        print(1, flush=True)
+"""
+
+
+@pytest.fixture
+def ask_child():
+    with subprocess.Popen([sys.executable, "-c", SERVER], stdin=-1, stdout=-1, text=True, bufsize=1) as child:
+
+        def ask(waits):
+            child.stdin.write("answer\n" if waits else "later\n")
+            return int(child.stdout.readline()) if waits else 1
+
+        ask(True)
+        yield ask
+        child.kill()
+
+
+@linux_only
+def test_a_child_process_that_goes_on_computing(ask_child):
+    outcome = compare(lambda: spin(0.005), lambda: ask_child(waits=False), min_speedup=3, budget=1)
+    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message
+
+
+def test_a_child_process_that_has_finished_at_return(ask_child):
+    assert not passes(lambda: spin(0.005), lambda: ask_child(waits=True), **LOOSE).notes
+
+
+def test_a_child_that_was_busy_before_the_check_is_not_waited_for():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as child:
+        try:
+            assert not passes(work, work, **LOOSE).notes
+        finally:
+            child.kill()
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+@pytest.mark.parametrize("per_call", [1, 20_000])
+def test_cyclic_garbage_does_not_pile_up(per_call):
+    alive, most = weakref.WeakSet(), [0]
+
+    def littering():
+        for _ in range(per_call):
+            alive.add(Cycle())
+            most[0] = max(most[0], len(alive))
+        return spin(1e-4)
+
+    outcome = passes(littering, littering, measure=True, budget=0.3, on_inconclusive="warn")
+    assert most[0] < 0.2 * per_call * len(outcome.timing.pairs) * sum(outcome.timing.calls)
+    assert gc.isenabled()
