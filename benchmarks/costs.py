@@ -1,5 +1,6 @@
 """What a check costs in memory and time, beside the plain way to do the same. Each figure has its own process."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -76,14 +77,19 @@ def cyclic_garbage(ours: bool) -> str:
     return f"{peak_bytes() / 2**20:.0f} MiB"
 
 
+def cpu_seconds_of_pytest(folder: str, flags: list[str]) -> float:
+    before = os.times()
+    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-ppytest_perfguard.plugin", *flags]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
 def many_checks(ours: bool) -> str:
     reports = [f"--perfguard-{name}=report.{name}" for name in ("json", "markdown", "html")] if ours else []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_many.py").write_text(MANY_CHECKS)
-        command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-ppytest_perfguard.plugin", *reports]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU"
+        return f"{min(cpu_seconds_of_pytest(folder, reports) for _ in range(3)):.1f} s of CPU"
 
 
 CASES: dict[Callable[[bool], str], tuple[str, str]] = {
@@ -91,7 +97,7 @@ CASES: dict[Callable[[bool], str], tuple[str, str]] = {
     many_ffts: ("a timed `batch_vs_loop` over 100,000 FFTs of 1,024 complex64 (781 MiB)", "one batch and one loop"),
     slow_calls: ("a call of 1 s against one of 0.1 s, `min_speedup=2`", "`timeit`, best of 5"),
     cyclic_garbage: ("peak while timing a call that makes 1 GB of cyclic garbage", "untimed"),
-    many_checks: ("5,000 untimed checks with all three reports", "without reports"),
+    many_checks: ("5,000 untimed checks with all three reports, the best of 3", "without reports"),
 }
 
 

@@ -41,7 +41,7 @@ WORKLOADS = {
     "allocation-heavy: numpy temporaries": Workload(temporaries, lambda: (RNG.random(50_000),)),
     "allocation-heavy: Python objects": Workload(small_objects, lambda: (1_000,)),
     "in place: a sort": Workload(np.ndarray.sort, lambda: (RNG.random(20_000),)),
-    "threaded: a matrix product": Workload(np.matmul, lambda: tuple(RNG.random((2, 300, 300))), None, 0.1),
+    "threaded: a matrix product": Workload(np.matmul, lambda: tuple(RNG.random((2, 300, 300))), None, 0.05),
 }
 
 

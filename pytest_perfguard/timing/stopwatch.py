@@ -52,7 +52,7 @@ def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Call
         return Block(calls, wall, cpu, workers)
     works_alone = not synchronize and workers < 0.1 * wall
     slept, preempted = before[0] != after[0], before[1] != after[1]
-    queued = _queued_seconds() - queued if works_alone else 0.0
+    queued = _queued_seconds() - queued if works_alone and (slept or preempted) else 0.0
     return Block(calls, wall, cpu, workers, works_alone and not slept, preempted, queued)
 
 
