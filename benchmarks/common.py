@@ -1,10 +1,11 @@
 """What the benchmarks share: busy neighbours, a way to get the real fixtures, and printing."""
 
 import contextlib
-import multiprocessing
 import os
 import platform
 import random
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,31 +15,26 @@ from typing import Any
 import numpy as np
 import pytest
 
-_LONGEST_LIFE = 1800
+_LONGEST_LIFE = 3600
 
 
-def _neighbour(seed: int, parent: int) -> None:
-    """Burn memory bandwidth in bursts of about 0.4 s."""
+def _neighbour(seed: int, lease: Path) -> None:
+    """Burn memory bandwidth in bursts of about 0.4 s, for as long as the file is there."""
     rng, data, end = random.Random(seed), np.ones(8_000_000), time.monotonic() + _LONGEST_LIFE
-    while os.getppid() == parent and time.monotonic() < end:
+    while lease.exists() and time.monotonic() < end:
         until = time.monotonic() + rng.expovariate(1 / 0.4)
-        while time.monotonic() < until:
+        while time.monotonic() < until and lease.exists():
             data *= 1.0
         time.sleep(rng.expovariate(1 / 0.4))
 
 
 @contextlib.contextmanager
 def neighbours(number: int) -> Iterator[None]:
-    spawn = multiprocessing.get_context("spawn")
-    processes = [spawn.Process(target=_neighbour, args=(seed, os.getpid()), daemon=True) for seed in range(number)]
-    for process in processes:
-        process.start()
-    try:
+    """Like other jobs on a shared machine, they are no children of this process."""
+    with tempfile.NamedTemporaryFile() as lease:
+        for seed in range(number):
+            subprocess.run([sys.executable, __file__, str(seed), lease.name], check=True)
         yield
-    finally:
-        for process in processes:
-            process.terminate()
-            process.join()
 
 
 def run_as_tests(jobs: Sequence[Callable[[pytest.FixtureRequest], object]]) -> None:
@@ -62,3 +58,7 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]
     print(f"\n{title} ({os.cpu_count()} cores, Python {platform.python_version()}, numpy {np.__version__})\n")
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+if __name__ == "__main__" and os.fork() == 0:
+    _neighbour(int(sys.argv[1]), Path(sys.argv[2]))

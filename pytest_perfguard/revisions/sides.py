@@ -1,6 +1,7 @@
 """One check's candidate, in helper processes."""
 
 import contextlib
+import json
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -56,7 +57,7 @@ class CheckRevisions:
                 position=address.position,
                 earlier_results=self._earlier_results,
                 inputs_folder=str(staging.root),
-                inputs=Encoder(staging, "inputs", keep=lambda _: "").encode(inputs),
+                inputs=json.loads(json.dumps(Encoder(staging, "inputs", keep=lambda _: "").encode(inputs))),
             )
             process.ask("run", request)
             try:

@@ -53,7 +53,7 @@ def _trial(call: Callable[[], Any]) -> _Trial:
     arrays = unknown_arrays(output)
     _, first = _timed(lambda: [leaf_to_host(each) for each in arrays])
     read, second = _timed(lambda: [leaf_to_host(each) for each in arrays])
-    _, plain_copy = _timed(lambda: [np.copy(each) for each in read])
+    plain_copy = min(_timed(lambda: [np.copy(each) for each in read])[1] for _ in range(2))  # the first gets new pages
     return _Trial(call_seconds, first, second, plain_copy)
 
 
@@ -66,5 +66,5 @@ def defers_its_work(prepare: Callable[[], Callable[[], Any]]) -> bool:
     best = _Trial(*map(min, zip(*trials, strict=True)))
     is_evaluated_once = best.first_read > _FAR_MORE * best.second_read and best.first_read > 0.1 * best.call
     # An eager output may be slow to convert too, but then it also took time to build.
-    is_evaluated_each_time = best.second_read > _FAR_MORE * max(best.plain_copy, best.call)
+    is_evaluated_each_time = best.second_read > max(2 * best.plain_copy, _FAR_MORE * best.call)
     return is_evaluated_once or is_evaluated_each_time

@@ -58,6 +58,7 @@ class Sampler:
         self._recent = [0.0, 0.0]  # wall and worker time since the last look
         self._last: int | None = None
         self._series_begun = 0
+        self._series: Series | None = None
 
     def run(self, limit: float | None, alpha: float, budget: float, may_stop_early: bool = False) -> Timing:
         """Is the ratio at least ``limit``? With no limit, measure it."""
@@ -77,7 +78,9 @@ class Sampler:
         # Each new block size starts the test afresh, so the series share alpha: 3/4, 1/8, 1/24, 1/48, ...
         restarts, self._series_begun = self._series_begun, self._series_begun + 1
         share = 1 / (4 * restarts * (restarts + 1)) if restarts else 0.75
-        return Series(self._block_sizes(duration), share * alpha)
+        computes = self._series is not None and self._series.mostly_computes and not any(self._threaded)
+        self._series = Series(self._block_sizes(duration), share * alpha, sleeps_only_in_stalls=computes)
+        return self._series
 
     def _settle(self, task: _Task, duration: float) -> tuple[Timing, Series]:
         __tracebackhide__ = True
@@ -224,8 +227,7 @@ class Sampler:
         if task.limit is None or elapsed >= _OVERTIME * task.budget:
             return True
         if min(series.median, series.total_ratio) >= task.limit:
-            # A restart has thrown away the pairs that held the stalls, if there are any.
-            return series.saw_enough or self._series_begun == 1
+            return series.saw_enough  # a restart, or a busy machine, may have left too few calls to hold a stall
         return series.ordered[-1] * CLEAR_MARGIN <= task.limit
 
     def _timing(

@@ -25,6 +25,7 @@ class Series:
 
     calls: tuple[int, int]  # per block
     alpha: float
+    sleeps_only_in_stalls: bool = False  # as shorter blocks have shown
     pairs: list[tuple[float, float]] = field(default_factory=list)  # seconds per call
     blocks: list[tuple[Block, Block]] = field(default_factory=list)
     ordered: list[float] = field(default_factory=list)
@@ -35,9 +36,10 @@ class Series:
 
     def add(self, first: Block, second: Block) -> None:
         # Time spent waiting for a core belongs to a neighbour. It is left out for both sides or neither.
-        discount = first.only_computed and second.only_computed
+        discount = self.sleeps_only_in_stalls or (first.only_computed and second.only_computed)
         one, other = (
-            max(block.own_seconds if discount else block.wall, _SHORTEST) / block.calls for block in (first, second)
+            max(block.unqueued_seconds if discount else block.wall, _SHORTEST) / block.calls
+            for block in (first, second)
         )
         self.blocks.append((first, second))
         self.pairs.append((one, other))
@@ -49,6 +51,11 @@ class Series:
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    @property
+    def mostly_computes(self) -> bool:
+        computed = sum(first.only_computed and second.only_computed for first, second in self.blocks)
+        return self.sleeps_only_in_stalls or computed > len(self) / 2
 
     @property
     def median(self) -> float:

@@ -264,3 +264,18 @@ def test_slow_calls_far_from_the_limit_stop_early(limit, verdict, pairs):
 @pytest.mark.parametrize(("first", "second", "limit"), [(1.0, 0.1, 6), (0.2, 0.02, 2)])
 def test_no_early_stop_near_the_limit_or_for_quicker_calls(first, second, limit):
     assert not sample(Machine(), first, second, limit, early=True).stopped_early
+
+
+class Halved(Work):
+    """A neighbour takes every other turn on the core, which stretches computing but not a sleeping stall."""
+
+    def time_block(self, calls):
+        block, cpu = super().time_block(calls), calls * self.seconds
+        self.machine.time += 2 * cpu
+        return Block(calls, block.wall + 2 * cpu, cpu, 0, block.wall < 1.01 * cpu, True, 2 * cpu)
+
+
+def test_a_neighbour_does_not_dilute_a_sleeping_stall():
+    machine = Machine()
+    timing = sample(machine, Halved(machine, 0.002), Halved(machine, 0.002, stall=0.2), 1 / 2)
+    assert timing.ratio == pytest.approx(1 / 3, rel=0.1)
