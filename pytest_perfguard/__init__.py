@@ -1,4 +1,7 @@
-"""Assert "same answer, and still this much faster", in pytest or without it."""
+"""Assert "same answer, and still this much faster", in pytest or without it.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn when this package is imported before it starts.
+"""
 
 import sys
 

@@ -47,9 +47,10 @@ def _replay(arguments: argparse.Namespace) -> int:
     from .bundle.reader import open_bundle
     from .bundle.replay import replay
     from .report.replay_text import replay_text
+    from .revisions.bundled import replay_gate
 
     with open_bundle(arguments.bundle) as bundle:
-        replayed = replay(bundle, arguments.trust)
+        replayed = replay(bundle, arguments.trust, replay_gate)
         _print(replay_text(replayed))
     return _REPLAY_STATUS[replayed.ending]
 

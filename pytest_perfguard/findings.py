@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Fault = Literal["mismatch", "error", "speed", "memory", "compiles"]
+Fault = Literal["mismatch", "error", "speed", "memory", "compiles", "new"]
 
 
 class SideName(NamedTuple):

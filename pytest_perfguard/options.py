@@ -38,7 +38,7 @@ def _whole(least: int) -> Rule:
     return Rule(f"a whole number, {least} or more", accepts, int)
 
 
-def _to_switch(value: Any) -> bool:
+def to_switch(value: Any) -> bool:
     word = str(value).lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError(word)
@@ -49,7 +49,7 @@ _LIMIT = _number("a number above 0, such as 1.5, or None for no limit", lambda r
 _COUNT_LIMIT = _whole(0)._replace(is_limit=True)
 _TOLERANCE = _number("a number, 0 or more, such as 1e-4", lambda tolerance: tolerance >= 0)
 _COSINE = _number("a number above 0 and at most 1, such as 0.99", lambda cosine: 0 < cosine <= 1)
-_SWITCH = Rule("True or False", lambda value: isinstance(value, bool), _to_switch)
+_SWITCH = Rule("True or False", lambda value: isinstance(value, bool), to_switch)
 _KEYWORDS = Rule(
     "a mapping from argument names to values",
     lambda value: isinstance(value, Mapping) and all(isinstance(key, str) for key in value),
@@ -58,7 +58,7 @@ _POST = Rule("a function of one output", callable)
 _CHECK = Rule(
     "True, False or a function of both outputs",
     lambda value: isinstance(value, bool) or callable(value),
-    lambda value: value if callable(value) else _to_switch(value),
+    lambda value: value if callable(value) else to_switch(value),
 )
 _ALPHA = _number("a probability above 0 and under 0.5, such as 0.001", lambda alpha: 0 < alpha < 0.5)
 _SECONDS = _number("a number of seconds above 0", lambda seconds: seconds > 0)

@@ -34,7 +34,7 @@ class Finished:
 def finish(conclusion: Conclusion, origin: Origin, place: BundlePlace | None) -> Finished:
     """Put the conclusion into words and, if it is a failure and there is a place, write its bundle."""
     account = account_of(conclusion)
-    if not conclusion.fault or place is None:
+    if conclusion.fault in (None, "new") or place is None:
         return Finished(conclusion, account)
     from ..bundle.writer import write_bundle
     from ..report.bundle_text import not_written_line

@@ -29,10 +29,11 @@ class Call:
     finish: Callable[[Any], Any] = unchanged  # gives the result the form that the user expects
     scope: Callable[[], AbstractContextManager[object]] = nullcontext
     readable: Callable[[Any], Any] = unchanged  # gives an argument a form in which a change shows
+    around: Callable[[], AbstractContextManager[object]] = nullcontext  # each single call, outside the clock
 
     def run(self) -> Any:
         __tracebackhide__ = True
-        with self.scope():
+        with self.scope(), self.around():
             return self.finish(self.fn(*self.args, **self.kwargs))
 
 
@@ -44,6 +45,7 @@ class Runner:
 
     backend_name: str | None = None
     on_device = False
+    is_opaque = False  # its result is the caller's business: it is not awaited, waited for or refused
     requires: tuple[str, ...] = ()  # modules that a replay needs and no pickle names
 
     def __init__(self, model: Any) -> None:

@@ -10,6 +10,8 @@ from .runners import Runner
 
 
 def runner_for(side: Any, role: str) -> Runner:
+    if isinstance(side, Runner):
+        return side
     if isinstance(side, Loaded):
         return parts_of(side).runner
     if is_torch_module(side):

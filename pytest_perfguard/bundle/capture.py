@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 from ..backends.base import Loaded, parts_of
 from ..backends.models import is_session
 from ..backends.onnx.model import OnnxModel
+from ..checks.common.check import Case
 from ..errors import NotCapturedError
 from ..log import logger
 from ..report.records import Omission
+from ..running.inputs import Inputs, by_name
 from ..wording import error_line
 from .encoding import Encoder
 from .layout import MODULES, PICKLE, is_inside
-from .manifest import CallableEntry, CodeEntry
+from .manifest import CallableEntry, CodeEntry, StoredCase
 from .pickling import Capture
 from .project import changed_globals, needed_files
 from .staging import Staging
@@ -124,6 +126,14 @@ class Contents:
                     return {**self._describe_model(runner.model), "backend": backend.name, "outputs": outputs}
             return {"key": self._keep(what, value)}
         return None
+
+    def add_case(self, case: Case, inputs: Inputs) -> StoredCase:
+        with self.trying("the inputs", needed=True):
+            self.add_values("inputs", by_name(inputs), is_input=True)
+        hooks = {name: hook for name in ("post", "check") if callable(hook := getattr(case.options, name))}
+        callables = {name: self.add_callable(name, value) for name, value in {**case.callables, **hooks}.items()}
+        code = self.add_code()
+        return {"callables": callables, "code": code, "inputs_need_code": self.inputs_need_code}
 
     def _capture(self) -> Capture:
         return Capture(self._describe_model, self._staging.room, self._staging.too_large)

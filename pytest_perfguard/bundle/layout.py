@@ -10,6 +10,7 @@ MANIFEST = "manifest.json"
 CORE = "perfguard-core.zip"
 PICKLE = "code/objects.pkl"
 MODULES = "code/modules"
+OLD = "old"
 TEXT_SUFFIXES = (".py", ".txt", ".html", ".json")
 
 

@@ -32,7 +32,13 @@ class CodeEntry(TypedDict):
     python: str | None  # the version that it needs, if any
 
 
-class Manifest(TypedDict):
+class StoredCase(TypedDict):
+    callables: Mapping[str, CallableEntry | None]
+    code: CodeEntry | None
+    inputs_need_code: bool
+
+
+class Manifest(StoredCase):
     format: int
     test: str
     position: int
@@ -41,9 +47,7 @@ class Manifest(TypedDict):
     check: str
     parameters: Mapping[str, object]
     options: Mapping[str, object]
-    callables: Mapping[str, CallableEntry | None]
-    code: CodeEntry | None
-    inputs_need_code: bool
+    old: StoredCase | None  # as another revision has it, with its files under old/; 0.2.0 lacks this key
     libraries: list[str]
     not_captured: list[Omission]
     smallest_rows: list[int] | None
@@ -64,4 +68,4 @@ def _entry_needs_trust(entry: CallableEntry) -> bool:
 
 def needs_trust(manifest: Manifest) -> bool:
     entries = filter(None, manifest["callables"].values())
-    return bool(manifest["inputs_need_code"]) or any(map(_entry_needs_trust, entries))
+    return bool(manifest["inputs_need_code"] or manifest.get("old")) or any(map(_entry_needs_trust, entries))

@@ -28,6 +28,11 @@ _CALLABLE = {
     "outputs": IfPresent(OrNone(list)),
     "session": IfPresent({"options": dict, "providers": Each(list, list)}),
 }
+_CASE = {
+    "callables": Each(dict, OrNone(_CALLABLE)),
+    "code": OrNone({"python": OrNone(str)}),
+    "inputs_need_code": bool,
+}
 _MANIFEST = {
     "files": Each(dict, {"size": int, "sha256": str}),
     "test": str,
@@ -35,9 +40,8 @@ _MANIFEST = {
     "check": str,
     "parameters": dict,
     "options": dict,
-    "callables": Each(dict, OrNone(_CALLABLE)),
-    "code": OrNone({"python": OrNone(str)}),
-    "inputs_need_code": bool,
+    **_CASE,
+    "old": IfPresent(OrNone(_CASE)),
     "libraries": Each(list, str),
     "not_captured": Each(list, {"what": str, "why": str, "needed": bool}),
     "result": {"kind": str, "message": str, "error": OrNone(str), "backends": Each(list, str)},

@@ -2,13 +2,13 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 
 from ..backends import registry
 from ..backends.state import use_settings
 from ..checks.catalog import CHECKS
-from ..checks.common.check import Conclusion
+from ..checks.common.check import Case, Conclusion
 from ..checks.common.outputs import OutputComparison
 from ..equivalence.api import judge
 from ..equivalence.tolerance import GivenTolerances
@@ -28,6 +28,7 @@ from .refusals import refusing
 from .restore import restore_case
 
 _MOST_THREADS = 4096
+GateRunner = Callable[[Bundle, Case], Conclusion]  # for a bundle that holds another revision too
 
 
 def _thread_counts(manifest: Manifest) -> Iterator[object]:
@@ -101,9 +102,10 @@ def _ending(recorded: ResultRecord, conclusion: Conclusion) -> Ending:
     return "reproduced" if conclusion.fault == recorded["kind"] else "failed otherwise"
 
 
-def _replayed(bundle: Bundle, trusted: bool) -> Replayed:
+@contextlib.contextmanager
+def restored(bundle: Bundle, trusted: bool) -> Iterator[Case]:
+    """The case, with the recorded settings in force."""
     manifest = bundle.manifest
-    _refuse_if_unable(bundle, trusted)
     with refusing("the case"):
         # Their settings must be in force before any of their arrays is rebuilt.
         for library in {"torch", "jax"}.intersection(manifest["libraries"]):
@@ -111,8 +113,15 @@ def _replayed(bundle: Bundle, trusted: bool) -> Replayed:
     with _carried_modules(bundle, trusted), use_settings(manifest["environment"]["settings"]):
         case = restore_case(bundle, trusted)
         with use_settings(manifest["environment"]["settings"]):  # for thread pools that loaded with the case
-            conclusion = CHECKS[case.check].run(case, Runtime())
-            environment = describe_environment(manifest["libraries"])
+            yield case
+
+
+def _replayed(bundle: Bundle, trusted: bool, run_gate: GateRunner) -> Replayed:
+    manifest = bundle.manifest
+    _refuse_if_unable(bundle, trusted)
+    with restored(bundle, trusted) as case:
+        conclusion = run_gate(bundle, case) if manifest.get("old") else CHECKS[case.check].run(case, Runtime())
+        environment = describe_environment(manifest["libraries"])
     return Replayed(
         test=manifest["test"],
         ending=_ending(manifest["result"], conclusion),
@@ -126,7 +135,7 @@ def _replayed(bundle: Bundle, trusted: bool) -> Replayed:
     )
 
 
-def replay(bundle: Bundle, trusted: bool) -> Replayed:
+def replay(bundle: Bundle, trusted: bool, run_gate: GateRunner) -> Replayed:
     # What a side raises is a finding. Anything else comes from a case that no test could have recorded.
     with refusing(MANIFEST, "describes a check that cannot run"):
-        return _replayed(bundle, trusted)
+        return _replayed(bundle, trusted, run_gate)

@@ -17,18 +17,9 @@ from ..wording import size_in_bytes
 from .layout import TEXT_SUFFIXES, file_digest
 from .manifest import FileEntry
 from .reader import Bundle, read_manifest
-from .store import STORE, partial_folder, remove_abandoned
+from .store import STORE, make_ignored, partial_folder, remove_abandoned
 
 _WORTH_SHARING = 2**16
-
-
-def _make_ignored(folder: Path) -> None:
-    """Create the folder, and keep it out of git if it is new and no folder of ours above does."""
-    if not folder.is_dir():
-        folder.mkdir(parents=True, exist_ok=True)
-        above = folder.parent / ".gitignore"
-        if not (above.is_file() and above.read_bytes().split() == [b"*"]):
-            (folder / ".gitignore").write_text("*\n")
 
 
 def _is_untouched(folder: Path) -> bool:
@@ -72,7 +63,7 @@ class Staging:
     def __init__(self, directory: Path, cap: int) -> None:
         self._bundles, self._store = directory / "bundles", directory / STORE
         for folder in (directory, self._bundles, self._store):
-            _make_ignored(folder)
+            make_ignored(folder)
         remove_abandoned(directory)  # first, since the disk may be full of it
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(remove_abandoned, directory)  # also frees the files of a bundle that was replaced

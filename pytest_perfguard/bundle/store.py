@@ -92,3 +92,12 @@ def remove_abandoned(directory: Path) -> None:
         with contextlib.suppress(OSError):
             if file.stat().st_nlink == 1:
                 file.unlink()
+
+
+def make_ignored(folder: Path) -> None:
+    """Create the folder, and keep it out of git if it is new and no folder of ours above does."""
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        above = folder.parent / ".gitignore"
+        if not (above.is_file() and above.read_bytes().split() == [b"*"]):
+            (folder / ".gitignore").write_text("*\n")

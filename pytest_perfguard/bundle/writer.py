@@ -11,17 +11,18 @@ from typing import NamedTuple
 from ..caches import cached
 from ..checks.common.check import Conclusion
 from ..checks.common.outputs import OutputComparison
+from ..checks.gate.findings import OldCode
 from ..diagnosis.shrinking import FewestRows
 from ..options import PLAIN_OPTIONS
 from ..report.account import Account
 from ..report.bundle_text import BundleState, bundle_lines, failure_text, how_to_run
 from ..report.failure_page import failure_page
-from ..running.inputs import by_name
 from ..running.side_findings import ExportedModel
 from .capture import Contents
 from .environment import describe_environment, requirements
 from .layout import CORE, FORMAT, MANIFEST, manifest_digest
 from .manifest import Manifest, needs_trust
+from .old_code import add_old_code
 from .origin import Origin
 from .staging import Staging
 
@@ -91,14 +92,10 @@ def _add_attachments(contents: Contents, staging: Staging, conclusion: Conclusio
 def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin: Origin) -> Manifest:
     """What a replay needs comes first, in case the cap is reached. The manifest lists no files yet."""
     contents, case = Contents(staging), conclusion.case
-    with contents.trying("the inputs", needed=True):
-        contents.add_values("inputs", by_name(conclusion.inputs), is_input=True)
-    if origin.against:
-        why = f"it runs from the repository: repeat the test against {origin.against} with --perfguard-replay"
-        contents.not_captured.append({"what": "the other revision", "why": why, "needed": True})
-    hooks = {name: hook for name in ("post", "check") if callable(hook := getattr(case.options, name))}
-    callables = {name: contents.add_callable(name, value) for name, value in {**case.callables, **hooks}.items()}
-    code = contents.add_code()
+    stored = contents.add_case(case, conclusion.inputs)
+    old = None
+    if origin.against and conclusion.fault != "error":  # today's code raises without any help from the old
+        old = add_old_code(contents, staging, conclusion.find(OldCode), origin.against)
     _add_attachments(contents, staging, conclusion)
     fewest = conclusion.find(FewestRows)
     manifest: Manifest = {
@@ -109,10 +106,9 @@ def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin:
         "against": origin.against,
         "check": case.check,
         "parameters": dict(case.parameters),
-        "options": {name: getattr(case.options, name) for name in PLAIN_OPTIONS if name not in hooks},
-        "callables": callables,
-        "code": code,
-        "inputs_need_code": contents.inputs_need_code,
+        "options": {name: value for name in PLAIN_OPTIONS if not callable(value := getattr(case.options, name))},
+        **stored,
+        "old": old,
         "libraries": sorted({library.partition(".")[0] for library in contents.libraries} - sys.stdlib_module_names),
         "not_captured": contents.not_captured,
         "smallest_rows": list(fewest.rows) if fewest else None,

@@ -38,5 +38,5 @@ BATCH_VS_LOOP = Check(
     purpose=SAME_AND_FAST,
     limits=("min_batch_speedup", "max_memory_ratio"),
     is_comparison=True,
-    candidate="fn",
+    candidate=lambda case: case.callables["fn"],
 )

@@ -33,5 +33,5 @@ COMPARE = Check(
     purpose=SAME_AND_FAST,
     limits=("min_speedup", "max_slowdown", "max_memory_ratio"),
     is_comparison=True,
-    candidate="candidate",
+    candidate=lambda case: case.callables["candidate"],
 )

@@ -21,9 +21,10 @@ class Duration(Finding):
     timing: Timing  # of the side against itself, so that it stops on the usual rule of precision
 
 
-def _run(case: Case, runtime: Runtime) -> Conclusion:
+def measure(check: Check, case: Case, runtime: Runtime) -> Conclusion:
     __tracebackhide__ = True
-    side = Side("tracked call", case.callables["fn"], case.options)
+    assert check.candidate
+    side = Side("tracked call", check.candidate(case), case.options)
 
     def find(inputs: Inputs) -> Iterator[Finding]:
         __tracebackhide__ = True
@@ -33,7 +34,19 @@ def _run(case: Case, runtime: Runtime) -> Conclusion:
             briefly = replace(case.options, budget=min(case.options.budget, _LONGEST_BUDGET))
             yield Duration(time_in_pairs((side, side), inputs, None, briefly, runtime).timing)
 
-    return conclude(TRACK, case, [side], find)
+    return conclude(check, case, [side], find)
 
 
-TRACK = Check(name="track", run=_run, purpose=SAME_AND_FAST, always_times=True, candidate="fn", only_gates=True)
+def _run(case: Case, runtime: Runtime) -> Conclusion:
+    __tracebackhide__ = True
+    return measure(TRACK, case, runtime)
+
+
+TRACK = Check(
+    name="track",
+    run=_run,
+    purpose=SAME_AND_FAST,
+    always_times=True,
+    candidate=lambda case: case.callables["fn"],
+    only_gates=True,
+)

@@ -8,14 +8,13 @@ from ..findings import Attachment, Finding
 from ..log import logger
 from ..own_code import is_our_file
 from ..running.inputs import Inputs
-from ..running.profiling import Profile, take_profile
+from ..running.profiling import BUILT_IN, Profile, take_profile
 from ..running.side import Side
 
 _SECONDS = 0.2
 _SLOWEST_CALL = 5.0
 _MOST_SPOTS = 4
 _LEAST_SHARE = 0.02
-_BUILT_IN = "~"  # in place of a file
 
 
 class HotSpot(NamedTuple):
@@ -40,7 +39,7 @@ def _hottest(profile: Profile) -> tuple[HotSpot, ...]:
     total = sum(own_seconds for _, _, own_seconds, _, _ in profile.stats.values()) or 1
     spots = []
     for (file, line, name), (_, calls, own_seconds, _, callers) in profile.stats.items():
-        is_built_in = file == _BUILT_IN
+        is_built_in = file == BUILT_IN
         is_users = ("_lsprof" not in name and bool(callers)) if is_built_in else not is_our_file(file)
         if is_users and own_seconds >= _LEAST_SHARE * total:
             spots.append(HotSpot(own_seconds / total, calls / profile.runs, name, None if is_built_in else file, line))

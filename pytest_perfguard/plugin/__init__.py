@@ -1,4 +1,7 @@
-"""The pytest plugin. Loading it imports no numpy and no framework."""
+"""The pytest plugin. Loading it imports no numpy and no framework.
+
+PYTEST_DONT_REWRITE: a helper process imports it before pytest starts, which pytest would warn about.
+"""
 
 from .fixtures import perfguard, perfguard_backend
 from .hooks import (

@@ -33,10 +33,15 @@ def _entries(record: CheckRecord, timing: TimingRecord) -> Iterator[Any]:
         fixture = SimpleNamespace(
             name=f"{record['test'].partition('::')[2]}{check} ({role})",
             fullname=f"{record['test']}{check} ({role})",
-            group=record["name"],
+            group=record["group"] or record["name"],
             param=record["parameters"] or None,
             params={"backend": record["backend"], "side": role},
-            extra_info={"verdict": record["verdict"], "speedup": timing["speedup"], "limit": record["limit"]},
+            extra_info={
+                **record["extra_info"],
+                "verdict": record["verdict"],
+                "speedup": timing["speedup"],
+                "limit": record["limit"],
+            },
             cprofile_stats=None,
             has_error=False,
         )

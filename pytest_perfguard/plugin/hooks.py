@@ -67,9 +67,12 @@ def pytest_configure(config: pytest.Config) -> None:
             from .replaying import Replaying
 
             config.pluginmanager.register(Replaying(path_from_flag(config, bundle), config), REPLAY)
-        if not config.pluginmanager.has_plugin(HELPER) and any(
-            config.getoption(name) is not None for name in ("perfguard_against", "perfguard_against_python")
-        ):
+        gate = config.stash[SETTINGS].gate
+        if gate.name is not None and gate.takes_benchmarks:
+            from .against.benchmarks import Benchmarks
+
+            config.pluginmanager.register(Benchmarks(config, until_the_end))
+        if gate.name is not None and not config.pluginmanager.has_plugin(HELPER):
             from .against.client import Against
 
             config.pluginmanager.register(Against(config), AGAINST)

@@ -11,7 +11,8 @@ from ..api.standalone import StandaloneHost
 from ..bundle.origin import Origin
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case, Check, Conclusion
-from ..checks.regression import NewCheck, regression
+from ..checks.gate.findings import NewCheck
+from ..checks.gate.regression import regression
 from ..errors import PerfguardWarning
 from ..options import Options
 from ..results import Result
@@ -59,7 +60,7 @@ class ItemHost:
             if against and check.candidate:
                 revisions = against.revisions(self._item, origin.position, plan.results)
                 conclusion = regression(case, revisions, runtime)
-                if check.only_gates and (new := conclusion.find(NewCheck)):
+                if check.only_gates and (new := conclusion.find(NewCheck)) and not new.fault:
                     plan.skip_after = f"new: {new.reason}"
                 self._settle(case, conclusion, origin._replace(against=against.name))
         return plan.results[origin.position]

@@ -134,7 +134,8 @@ class Plan:
             if getattr(own, name) is not None and name not in self._used:
                 from ..checks.catalog import CHECKS
 
-                checks = [f"perfguard.{check.name}()" for check in CHECKS.values() if name in check.accepted_limits]
+                takers = (check for check in CHECKS.values() if name in check.accepted_limits and not check.is_adopted)
+                checks = [f"perfguard.{check.name}()" for check in takers]
                 raise PerfguardError(
                     f"no check used the marker's {name}. Call {' or '.join(checks)} in this test, or remove it."
                 )

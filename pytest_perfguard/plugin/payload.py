@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ..report.records import CheckRecord, SkipRecord
 
 _ATTRIBUTE = "perfguard"
+UNGATED_BENCHMARK = "perfguard_ungated_benchmark"  # an attribute of such a test's reports
 
 
 class Payload(NamedTuple):

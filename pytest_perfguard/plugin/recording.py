@@ -58,6 +58,8 @@ def record_check(item: pytest.Item, plan: Plan, check: str, finished: Finished, 
         "note": "; ".join(account.notes) or None,
         "bundle": str(finished.bundle) if finished.bundle else None,
         "expected_to_fail": False,  # pytest tells once the test has ended
+        "group": None,
+        "extra_info": {},
         "environment": _environment(plan),
     }
     if finished.bundle and is_remote_worker(item.config):

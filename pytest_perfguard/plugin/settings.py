@@ -11,7 +11,7 @@ import pytest
 from ..api.host import DEFAULT_DIRECTORY, BundlePlace
 from ..backends.names import DEFAULT_BACKENDS, backend_list, expand_cuda
 from ..errors import PerfguardError
-from ..options import PLAIN_OPTIONS, POLICIES, RULES, Level, value_from_text
+from ..options import PLAIN_OPTIONS, POLICIES, RULES, Level, to_switch, value_from_text
 from ..wording import suggest
 
 # The names under which optional parts register themselves.
@@ -20,9 +20,27 @@ _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _INI_HELP = {
     "backends": "backends for tests that name none (default: numpy, torch, onnxruntime, cuda)",
     "max_bundle_size": "the most that one bundle holds, such as 200 MiB (default: 1 GiB)",
+    "benchmarks": "under --perfguard-against, also gate tests written for pytest-benchmark or pytest-codspeed",
+    "build": "the command that builds the old revision's compiled extensions in place",
     **{name: f"default for {name}: {RULES[name].expected}" for name in PLAIN_OPTIONS},
 }
 INI_NAMES = tuple(_INI_HELP)
+
+
+class GateSettings(NamedTuple):
+    ref: str | None
+    python: str | None
+    build: str | None
+    takes_benchmarks: bool
+    new_checks_fail: bool
+    is_required: bool
+
+    @property
+    def name(self) -> str | None:
+        """What the run is against."""
+        if self.ref is None and self.python is None:
+            return None
+        return " in ".join(filter(None, [self.ref, self.python]))
 
 
 class Settings(NamedTuple):
@@ -35,6 +53,7 @@ class Settings(NamedTuple):
     skips_timed_tests: bool
     reports: dict[str, Path]  # by format
     bundles: BundlePlace
+    gate: GateSettings
 
 
 SETTINGS = pytest.StashKey[Settings]()
@@ -68,6 +87,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--perfguard-html", metavar="PATH", help="write a report with plots, as one file")
     add("--perfguard-against", metavar="GIT_REF", help="gate each candidate against the source at this revision")
     add("--perfguard-against-python", metavar="PATH", help="gate each candidate against another environment")
+    add("--perfguard-benchmarks", action="store_true", help=_INI_HELP["benchmarks"])
+    add("--perfguard-build", metavar="COMMAND", help=_INI_HELP["build"])
+    add(
+        "--perfguard-on-new",
+        choices=("skip", "fail"),
+        default="skip",
+        help="what a check does that cannot run at the old revision (default: skip)",
+    )
+    add("--perfguard-require-gate", action="store_true", help="fail if no check was gated against another revision")
     for name, text in _INI_HELP.items():
         parser.addini(f"perfguard_{name}", text, default=None)
 
@@ -88,7 +116,7 @@ def _ini_values(config: pytest.Config) -> dict[str, Any]:
         known = [f"perfguard_{name}" for name in _INI_HELP]
         if key not in known:
             raise PerfguardError(f"unknown ini key {key!r}. {suggest(key, known)}")
-        if isinstance(value, str):
+        if isinstance(value, str) and key != "perfguard_build":  # a command has its own uses for ; and #
             value = re.sub(r"(^|\s)[#;].*", "", value).strip()  # a comment after the value
         found[key.removeprefix("perfguard_")] = value
     return found
@@ -115,6 +143,33 @@ def benchmark_flag(config: pytest.Config) -> str | None:
     return "--benchmark-disable" if disable and not enable else None
 
 
+def _switch_benchmarks_on(config: pytest.Config) -> None:
+    """Many projects switch them off in addopts, and on again in the job that runs them."""
+    for name in ("skip", "disable"):
+        if f"--benchmark-{name}" not in config.invocation_params.args and hasattr(config.option, f"benchmark_{name}"):
+            setattr(config.option, f"benchmark_{name}", False)
+
+
+def _gate_settings(config: pytest.Config, ini: dict[str, Any]) -> GateSettings:
+    """Takes its keys out of ``ini``."""
+    benchmarks, build = ini.pop("benchmarks", False), ini.pop("build", None)
+    try:
+        takes_benchmarks = to_switch(str(benchmarks).strip("\"'"))
+    except ValueError:
+        raise PerfguardError(f"perfguard_benchmarks={benchmarks!r} is not valid: it must be true or false.") from None
+    if not isinstance(build, str | None):
+        raise PerfguardError(f"perfguard_build={build!r} is not valid: it must be one string, as a shell takes it.")
+    given_build = config.getoption("perfguard_build")
+    return GateSettings(
+        ref=config.getoption("perfguard_against"),
+        python=config.getoption("perfguard_against_python"),
+        build=(build if given_build is None else given_build) or None,
+        takes_benchmarks=takes_benchmarks or config.getoption("perfguard_benchmarks"),
+        new_checks_fail=config.getoption("perfguard_on_new") == "fail",
+        is_required=config.getoption("perfguard_require_gate"),
+    )
+
+
 def report_paths(config: pytest.Config, flags: argparse.Namespace) -> dict[str, Path]:
     paths = {}
     for name in ("json", "markdown", "html"):
@@ -138,6 +193,9 @@ def read_settings(config: pytest.Config) -> Settings:
         defaults = expand_cuda(backend_list(ini.pop("backends"), "in perfguard_backends"))
     max_size = _size(str(ini.pop("max_bundle_size", "1 GiB")))
     only, required, directory = (config.getoption(f"perfguard_{name}") for name in ("backends", "require", "dir"))
+    gate = _gate_settings(config, ini)
+    if gate.takes_benchmarks and gate.name is not None:
+        _switch_benchmarks_on(config)
     switched_off_by = benchmark_flag(config)
     return Settings(
         flags=flags,
@@ -154,4 +212,5 @@ def read_settings(config: pytest.Config) -> Settings:
             moved_by="--perfguard-dir",
             max_size=max_size,
         ),
+        gate=gate,
     )

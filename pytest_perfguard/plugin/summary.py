@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import platform
 from collections.abc import Generator
@@ -13,7 +14,7 @@ import pytest
 from ..backends.names import expand_cuda
 from ..log import logger
 from ..wording import error_line, table
-from .payload import detach
+from .payload import UNGATED_BENCHMARK, detach
 from .report_files import runs_no_tests, write_report
 from .settings import SETTINGS
 
@@ -42,12 +43,14 @@ class Summary:
         self._lines: list[str] = []
         self._failures: list[str] = []
         self._run: Run | None = None
+        self._passed_over_benchmarks = 0
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[_HOME] = _home(self._config)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._passed_over_benchmarks += report.when == "setup" and hasattr(report, UNGATED_BENCHMARK)
         if str(report.outcome) == "rerun":  # pytest-rerunfailures: only the last attempt counts
             self._records = [record for record in self._records if record["test"] != report.nodeid]
         elif not self._is_worker and (payload := detach(report)):
@@ -72,19 +75,30 @@ class Summary:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         settings, is_dry = self._settings, runs_no_tests(self._config.option)
-        if not (self._is_worker or is_dry) and (self._records or self._skips or settings.required or settings.reports):
+        has_news = self._records or self._skips or settings.required or settings.reports
+        if not (self._is_worker or is_dry) and (has_news or settings.gate.name or settings.gate.is_required):
             self._finish(session)
         yield
 
     def _finish(self, session: pytest.Session) -> None:
-        from ..report.summary import Run
+        from ..report.summary import Gate, Run
 
         settings = self._settings
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
         never_ran = [name for name in settings.required if ran.isdisjoint(expand_cuda([name]))]
-        if never_ran and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        gate = Gate(settings.gate.name, settings.gate.is_required, self._passed_over_benchmarks)
+        run = Run(
+            self._records,
+            self._skips,
+            never_ran,
+            settings.timing_off_by,
+            0,
+            gate if gate.against or gate.is_required else None,
+        )
+        looks_clean = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if looks_clean and (never_ran or run.lacks_required_gate):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        self._run = Run(self._records, self._skips, never_ran, settings.timing_off_by, int(session.exitstatus))
+        self._run = dataclasses.replace(run, exit_status=int(session.exitstatus))
         if self._config.pluginmanager.has_plugin("benchmark"):
             from .benchmark_bridge import add_to_benchmarks
 
@@ -118,7 +132,7 @@ class Summary:
         for line in run.caveats():
             write(line, yellow=True)
         for line in (*run.unmet_requirements(), *self._failures):
-            write(line, red=True)
+            write(line, red=True, bold=True)
         for line in self._lines:
             write(line)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..checks.catalog import CHECKS
 from ..checks.common.check import Conclusion
 from ..results import Result, labelled, with_hints
 from . import findings as _renderings  # noqa: F401 (registers them)
@@ -41,6 +42,8 @@ def account_of(conclusion: Conclusion) -> Account:
     if conclusion.fault:
         lines += [labelled("note", note) for note in notes]
     warnings = [text for rendering in renderings for text in rendering.warnings]
+    if CHECKS[conclusion.case.check].is_adopted:  # most such suites turn warnings into errors
+        notes, warnings = (*notes, *(" ".join(text.split()) for text in warnings)), []
     record: ResultRecord = {
         "verdict": conclusion.verdict,
         "kind": conclusion.fault or "pass",
@@ -61,6 +64,8 @@ def account_of(conclusion: Conclusion) -> Account:
         "cold_pass": None,
         "ranking": None,
         "timing": None,
+        "process_speedups": None,
+        "imported": None,
     }
     for rendering in renderings:
         record = {**record, **rendering.figures}

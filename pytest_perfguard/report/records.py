@@ -73,6 +73,8 @@ class ResultRecord(TypedDict):
     cold_pass: ColdPassRecord | None
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
+    process_speedups: list[float] | None
+    imported: Mapping[str, Mapping[str, str]] | None
 
 
 class Figures(TypedDict, total=False):
@@ -88,6 +90,8 @@ class Figures(TypedDict, total=False):
     cold_pass: ColdPassRecord | None
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
+    process_speedups: list[float] | None
+    imported: Mapping[str, Mapping[str, str]] | None
 
 
 class PlaceInGrid(TypedDict):
@@ -109,6 +113,8 @@ class CheckRecord(PlaceInGrid, ResultRecord):
     note: str | None
     bundle: str | None
     expected_to_fail: bool
+    group: str | None  # this and the next are a benchmark's own
+    extra_info: Mapping[str, object]
     environment: Environment | None  # None if no report needs it
 
 

@@ -18,6 +18,8 @@ def run_as_json(run: Run) -> str:
         "exit_status": run.exit_status,
         "timing_off_by": run.timing_off_by,
         "required_but_never_ran": run.never_ran,
+        "against": run.gate.against if run.gate else None,
+        "gated": run.gated,
         "environment": environment,
         "skipped": run.skips,
         "checks": checks,

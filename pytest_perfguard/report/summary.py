@@ -11,7 +11,14 @@ from ..wording import count, duration, some, times
 from .records import CheckRecord, SkipRecord
 
 HEADER = ("check", "backend", "time", "speedup", "interval", "measured", "limit", "max abs diff", "verdict")
-_FAILURES = {"mismatch": "outputs", "speed": "speed", "memory": "memory", "compiles": "compiles", "warning": "warning"}
+_FAILURES = {
+    "mismatch": "outputs",
+    "speed": "speed",
+    "memory": "memory",
+    "compiles": "compiles",
+    "warning": "warning",
+    "new": "new",
+}
 
 
 class Row(NamedTuple):
@@ -75,6 +82,14 @@ def cells(record: CheckRecord) -> Row:
     )
 
 
+class Gate(NamedTuple):
+    """Of a run that was to be gated against another revision."""
+
+    against: str | None
+    is_required: bool
+    passed_over_benchmarks: int  # tests that --perfguard-benchmarks would have gated
+
+
 @dataclass(frozen=True)
 class Run:
     records: Sequence[CheckRecord]
@@ -82,6 +97,16 @@ class Run:
     never_ran: Sequence[str]  # required backends
     timing_off_by: str | None
     exit_status: int
+    gate: Gate | None = None
+
+    @property
+    def gated(self) -> int:
+        """How many checks were judged against another revision."""
+        return sum(bool(each["against"]) and not each["new"] and each["kind"] != "error" for each in self.records)
+
+    @property
+    def lacks_required_gate(self) -> bool:
+        return bool(self.gate and self.gate.is_required and not self.gated)
 
     def headline(self) -> str:
         counts = Counter(map(status_of, self.records))
@@ -103,8 +128,24 @@ class Run:
                 names_by_note.setdefault(record["note"], []).append(record["name"])
         return lines + [f"{some(names, 2)}: {note}" for note, names in names_by_note.items()]
 
+    def _nothing_gated(self) -> list[str]:
+        gate = self.gate
+        if gate is None or self.gated:
+            return []
+        if gate.against is None:
+            return ["FAILED: --perfguard-require-gate is given, but no --perfguard-against"]
+        if gate.passed_over_benchmarks:
+            advice = f"add --perfguard-benchmarks to gate the {count(gate.passed_over_benchmarks, 'benchmark test')}"
+        elif any(record["new"] for record in self.records):
+            advice = "see above for why the old code cannot run these checks"
+        else:
+            advice = "no track(), compare(), batch_vs_loop() or benchmark came to a verdict"
+        failed = "FAILED (--perfguard-require-gate): " if gate.is_required else ""
+        return [f"{failed}NOTHING WAS GATED against {gate.against}: {advice}"]
+
     def unmet_requirements(self) -> list[str]:
-        return [f"FAILED: --perfguard-require asks for {name}, but no check ran on it" for name in self.never_ran]
+        lines = [f"FAILED: --perfguard-require asks for {name}, but no check ran on it" for name in self.never_ran]
+        return lines + self._nothing_gated()
 
     def remarks(self) -> list[str]:
         """All that a stored report says above its table."""
@@ -112,6 +153,11 @@ class Run:
 
     def other_trouble(self) -> list[str]:
         """A report must not look clean when the run was not."""
-        if not self.exit_status or self.never_ran or "failed" in map(status_of, self.records):
+        if (
+            not self.exit_status
+            or self.never_ran
+            or self.lacks_required_gate
+            or "failed" in map(status_of, self.records)
+        ):
             return []
         return [f"pytest exited with status {self.exit_status}, for a reason that its own output gives"]

@@ -2,38 +2,34 @@
 
 import os
 import pickle
-import shutil
+import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from .messages import ReplyKind
 
 
 class Channel:
-    def __init__(self, workspace: str) -> None:
-        self._workspace = workspace
+    def __init__(self) -> None:
+        if sys.platform != "win32":
+            os.setpgid(0, 0)  # so that whatever this process starts can be ended with it
         self._requests, self._replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)  # whatever the tests print goes to the log
-
-    def _leave_no_trace(self) -> NoReturn:
-        """The parent was killed, and cannot clean up."""
-        shutil.rmtree(self._workspace, ignore_errors=True)
-        os._exit(1)
 
     def reply(self, kind: ReplyKind, value: object = None) -> None:
         try:
             self._replies.write(pickle.dumps((kind, value), protocol=4))
             self._replies.flush()
-        except OSError:
-            self._leave_no_trace()
+        except OSError:  # the run was killed
+            os._exit(1)
 
     def requests_until(self, last_command: str) -> Iterator[tuple[str, list[Any]]]:
         while True:
             try:
                 command, *arguments = pickle.load(self._requests)
             except EOFError:
-                self._leave_no_trace()
+                os._exit(1)
             if command == last_command:
                 return
             yield command, arguments

@@ -1,6 +1,7 @@
-"""The project's source at another revision, with today's tests laid over it."""
+"""The project's source at another revision."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -8,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import PerfguardError
-
-TEST_FOLDERS = frozenset({"test", "tests", "testing", "benchmark", "benchmarks"})
+from .overlay import COMPILED_SUFFIXES
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> subprocess.CompletedProcess[str]:
@@ -42,49 +42,53 @@ def find_commit(root: Path, ref: str) -> Commit:
     raise PerfguardError(f"{problem} {cause}: {fetch}")
 
 
-def export(commit: Commit, target: Path) -> None:
+def _listed(top: Path, *flags: str) -> list[str]:
+    return list(filter(None, _git(top, "ls-files", "-z", *flags).stdout.split("\0")))
+
+
+def _export_files(commit: Commit, target: Path) -> None:
     """Through an index of its own, so that the user's index, checkout and .git stay as they are."""
-    index = target.with_name("index")
     plain = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", f"core.hooksPath={os.devnull}")
-    target.mkdir()
+    index = target / ".perfguard-index"
+    target.mkdir(parents=True, exist_ok=True)
     for arguments in (("read-tree", commit.sha), ("checkout-index", "--all", f"--prefix={target.as_posix()}/")):
         if (done := _git(commit.top, *plain, *arguments, index=index)).returncode:
-            raise PerfguardError(f"git could not export {commit.sha[:10]}: {done.stderr.strip()}")
-    # A build writes these and git ignores them, but the package does not import without.
-    for name in _git(commit.top, "ls-files", "-zoi", "--exclude-standard", "--directory").stdout.split("\0"):
+            raise OSError(f"git could not export {commit.sha[:10]}: {done.stderr.strip().partition(chr(10))[0]}")
+    entries = _git(commit.top, "ls-files", "-z", "--stage", index=index).stdout
+    index.unlink()
+    for sha, name in re.findall(r"(?:^|\0)160000 (\w+) \d\t([^\0]+)", entries):
+        submodule = commit.top / name
+        if (submodule / ".git").exists() and not _git(submodule, "cat-file", "-e", sha).returncode:
+            _export_files(Commit(submodule, sha), target / name)
+
+
+def _add_version_files(top: Path, target: Path) -> None:
+    """A build writes these and git ignores them, but the package does not import without."""
+    for name in _listed(top, "-oi", "--exclude-standard", "--directory"):
         path = target / name
         if path.name in ("_version.py", "version.py") and path.with_name("__init__.py").exists() and not path.exists():
-            shutil.copy(commit.top / name, path)
+            shutil.copy(top / name, path)
 
 
-def _test_folder(top: Path, relative: Path) -> Path | None:
-    """The nearest folder above a test file that holds tests and no source, which a package's `testing` does."""
-    for folder in relative.parents:
-        is_in_package = (top / folder.parent / "__init__.py").exists()
-        if folder.name in (("test", "tests") if is_in_package else TEST_FOLDERS):
-            return folder
-    return None
+def export(commit: Commit, target: Path) -> None:
+    _export_files(commit, target)
+    _add_version_files(commit.top, target)
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
+def export_today(top: Path, target: Path, built_files: Iterable[Path]) -> None:
+    """What ``export`` would give, and a build add to it, if all of today's work were committed."""
+    names = {*_listed(top, "--cached", "--recurse-submodules"), *_listed(top, "--others", "--exclude-standard")}
+    environments = tuple(name.removesuffix("pyvenv.cfg") for name in names if name.endswith("/pyvenv.cfg"))
+    target.mkdir()
+    for name in (*names, *map(str, built_files)):
+        if not name.startswith(environments) and ((top / name).is_file() or (top / name).is_symlink()):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (target / name).unlink(missing_ok=True)
+            shutil.copy(top / name, target / name, follow_symlinks=False)
+    _add_version_files(top, target)
 
 
-def lay_over(top: Path, target: Path, test_files: Iterable[Path], ini: Path | None) -> None:
-    """Put today's tests, their helpers and data, and pytest's settings in place of the old ones."""
-    tests = {path.resolve().relative_to(top) for path in test_files if path.resolve().is_relative_to(top)}
-    parts = {_test_folder(top, test) or test for test in tests}
-    parts |= {folder / "conftest.py" for test in tests for folder in test.parents}
-    parts |= {ini.resolve().relative_to(top)} if ini and ini.resolve().is_relative_to(top) else set()
-    for part in sorted(parts):
-        if not parts.isdisjoint(part.parents) or not (target / part).parent.resolve().is_relative_to(target):
-            continue  # copied with its folder; or behind a link, through which we would write elsewhere
-        _remove(target / part)
-        if (top / part).is_dir():
-            unwanted = shutil.ignore_patterns("__pycache__", ".perfguard", ".*_cache", ".venv")
-            shutil.copytree(top / part, target / part, ignore=unwanted, ignore_dangling_symlinks=True)
-        elif (top / part).exists():
-            (target / part).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(top / part, target / part)
+def ignored_files_beside_source(top: Path) -> list[Path]:
+    """What a build in place leaves: files that git ignores, in folders that it does not."""
+    ignored = _listed(top, "-oi", "--exclude-standard", "--directory")
+    return [Path(name) for name in ignored if Path(name).suffix in (*COMPILED_SUFFIXES, ".py")]

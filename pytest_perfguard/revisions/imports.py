@@ -1,97 +1,102 @@
-"""In the helper: import the project from the old tree, and prove that it was."""
+"""In the helper: import the project from the old tree, or from the other environment."""
 
 import importlib.machinery
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-from .checkout import TEST_FOLDERS
+from .overlay import TEST_FOLDERS
 
 _OUR_PACKAGE = __name__.partition(".")[0]
+Spec = importlib.machinery.ModuleSpec
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
-class OldImports:
-    """A finder that sends whatever would come from the checkout to the old tree."""
+def in_checkout(path: Path, top: Path) -> bool:
+    """As opposed to an environment that merely lies inside it. Both paths are resolved."""
+    if not path.is_relative_to(top) or is_installed(path.relative_to(top)):
+        return False
+    homes = (Path(home).resolve() for home in (sys.prefix, sys.base_prefix))
+    return not any(path.is_relative_to(home) for home in homes if not top.is_relative_to(home))
 
-    def __init__(self, top: Path, old: Path, may_be_installed: bool) -> None:
-        self._top, self._old, self._may_be_installed = top, old, may_be_installed
+
+def loaded_modules() -> dict[str, str]:
+    """The file of each, other than ours."""
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return {
+        name: file
+        for name, file in files.items()
+        if isinstance(file, str) and name.partition(".")[0] not in (_OUR_PACKAGE, "__main__")
+    }
+
+
+def _location(spec: Spec | None) -> Path | None:
+    found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None)
+    return Path(found).resolve() if found else None
+
+
+class _Finder:
+    def __init__(self, top: Path) -> None:
+        self._top = top
+
+    def _as_others_find(self, name: str) -> Spec | None:
+        """An editable install may have a finder of its own."""
+        others = (
+            finder
+            for finder in sys.meta_path
+            if not isinstance(finder, _Finder) and "_pytest" not in type(finder).__module__
+        )
+        return next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+
+
+class TreeImports(_Finder):
+    """Sends whatever would come from the checkout to another tree."""
+
+    def __init__(self, top: Path, tree: Path) -> None:
+        super().__init__(top)
+        self._tree = tree
 
     def install(self) -> None:
-        sys.path[:] = [str(self._moved(entry) or entry) for entry in sys.path]
+        sys.path[:] = [str(self._moved(Path(entry).resolve()) or entry) for entry in sys.path]
         sys.meta_path.insert(0, self)
 
-    def _moved(self, file: str) -> Path | None:
-        path = Path(file).resolve()
-        homes = [Path(home).resolve() for home in (sys.prefix, sys.base_prefix)]
-        in_python = any(path.is_relative_to(home) for home in homes if not self._top.is_relative_to(home))
-        if (
-            _is_installed(path)
-            or in_python
-            or path.is_relative_to(self._old.parent)
-            or not path.is_relative_to(self._top)
-        ):
+    def _moved(self, path: Path) -> Path | None:
+        if path.is_relative_to(self._tree.parent) or not in_checkout(path, self._top):
             return None
-        return self._old / path.relative_to(self._top)
+        return self._tree / path.relative_to(self._top)
 
-    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> Any:
-        # An editable install may have a finder of its own. Submodules follow their package.
-        if path is not None or name == _OUR_PACKAGE:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Spec | None:
+        if path is not None:  # ahead of an editable install's finder, which may know each submodule by name
+            is_inside = any(Path(folder).is_relative_to(self._tree) for folder in path)
+            return importlib.machinery.PathFinder.find_spec(name, path) if is_inside else None
+        location = None if name == _OUR_PACKAGE else _location(self._as_others_find(name))
+        if location is None or (moved := self._moved(location)) is None:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self and "_pytest" not in type(finder).__module__)
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
-        if spec is None:
-            return None
-        location = next(iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None)
-        if not location or (moved := self._moved(location)) is None:
-            return None
-        found = importlib.machinery.PathFinder.find_spec(
-            name, [str(moved.parent), str(self._old), str(self._old / "src")]
-        )
-        if found is None:
+        folders = [str(moved.parent), str(self._tree), str(self._tree / "src")]
+        if (found := importlib.machinery.PathFinder.find_spec(name, folders)) is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return found
 
-    def _loaded(self) -> dict[str, str]:
-        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-        return {
-            name: file
-            for name, file in files.items()
-            if isinstance(file, str) and Path(file).is_absolute() and name.partition(".")[0] != _OUR_PACKAGE
-        }
 
-    def objection(self) -> str | None:
-        """Why the code that is loaded is not the old revision's."""
-        for name, file in self._loaded().items():
-            if _is_installed(Path(file)):
-                homes = (self._old / name / "__init__.py", self._old / "src" / name, self._old / "src" / f"{name}.py")
-                if (
-                    "." not in name
-                    and name not in TEST_FOLDERS
-                    and not self._may_be_installed
-                    and any(map(Path.exists, homes))
-                ):
-                    return (
-                        f"{name} was imported from an installed copy, {file}. Use `pip install -e .`, "
-                        "or install the old revision in another environment and use --perfguard-against-python."
-                    )
-            elif self._moved(file):
-                return f"{name} was imported from today's checkout, {file}. Import it by name, or from a relative path."
-        return None
+class InstalledImports(_Finder):
+    """Where the checkout would hide the environment's own copy of a module, takes that copy."""
 
-    def imported_old_source(self) -> bool:
-        paths = [
-            Path(file).relative_to(self._old)
-            for file in self._loaded().values()
-            if Path(file).is_relative_to(self._old)
-        ]
-        return any(
-            TEST_FOLDERS.isdisjoint(path.parts)
-            and not path.stem.startswith(("test_", "conftest"))
-            and not path.stem.endswith("_test")
-            for path in paths
-        )
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Spec | None:
+        if path is not None or name in (_OUR_PACKAGE, "conftest", *TEST_FOLDERS):
+            return None
+        location = _location(self._as_others_find(name))
+        if location is None or not in_checkout(location, self._top):
+            return None
+        whole = sys.path[:]
+        sys.path[:] = [entry for entry in whole if not in_checkout(Path(entry).resolve(), self._top)]
+        try:
+            return self._as_others_find(name)
+        finally:
+            sys.path[:] = whole

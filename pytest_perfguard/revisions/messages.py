@@ -1,20 +1,21 @@
-"""What a run tells its helper. A helper loads this before it redirects imports, so it imports no library."""
+"""What a run and its helper tell each other. It imports no library: a helper has yet to redirect imports."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from ..results import Result
 
-# Requests are pickled tuples of a command and its arguments; replies, of one of these and a value.
-ReplyKind = Literal["ok", "cannot", "stopped", "crashed"]
+# A request is a pickled tuple of a command and its arguments. A reply is one of these, and a value or a reason.
+ReplyKind = Literal["ok", "raised", "uncollected", "no fixture", "stopped"]
+Trouble = ReplyKind | Literal["crashed", "killed", "hung"]
 
 
 class HelperSetup(NamedTuple):
     arguments: list[str]  # for pytest
-    workspace: str
-    checkout: str | None  # the top of the user's own
-    old_tree: str | None  # None for a helper that runs today's source
-    may_be_installed: bool  # the project, in another environment
+    files: list[str]  # the tests to collect
+    checkout: str  # the top of the user's own
+    tree: str | None  # to import the project from instead
+    prefers_installed: bool  # the project, in another environment
 
 
 class CheckRequest(NamedTuple):
@@ -24,4 +25,4 @@ class CheckRequest(NamedTuple):
     position: int
     earlier_results: Mapping[int, Result]
     inputs_folder: str
-    inputs: object  # as a bundle's tree
+    inputs: str  # a bundle's tree, as JSON

@@ -1,120 +1,148 @@
-"""A helper process, and the side of a check that runs in it."""
+"""A helper process, as the run that started it sees it."""
 
 import contextlib
 import json
 import os
 import pickle
+import select
+import signal
 import subprocess
-from collections.abc import Mapping
+import sys
+import threading
+import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
-from ..checks.regression import CannotRunThereError
-from ..errors import PerfguardError
-from ..findings import SideName
-from ..running.inputs import Inputs, SharedBuffers
-from ..timing.blocks import Block
-from ..wording import error_line
-from .messages import HelperSetup, ReplyKind
+from ..wording import duration
+from .janitor import Janitor, end_process
+from .messages import Trouble
 
 # Our own copy goes first, so that another environment needs no perfguard, or may have another version.
-_START = (
-    "import json, sys; sys.path[:1] = json.loads(sys.argv.pop()); "
-    "from pytest_perfguard.plugin.against.helper import main; main()"
-)
+_START = "import json, sys; sys.path[:1] = json.loads(sys.argv.pop()); from {} import main; main()"
 _SECONDS_TO_QUIT = 30
+_SHOWN_LINES = 12
+
+
+class HelperError(Exception):
+    def __init__(self, kind: Trouble, reason: str) -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+class Launch(NamedTuple):
+    python: str
+    module: str  # whose main() it runs
+    setup: Sequence[object]  # goes to it as a JSON file, which is its first argument
+    path: list[str]  # in front of its own sys.path
+    folder: Path
+    log: Path
 
 
 class HelperProcess:
-    def __init__(self, python: str, folder: Path, path: list[str], setup: HelperSetup, log: Path) -> None:
-        inherited = {
-            name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_XDIST", "COV_CORE"))
-        }
-        self._log, self._is_waiting = log, False
-        self._has_started = False
-        with log.open("wb") as file:
+    def __init__(self, launch: Launch, janitor: Janitor) -> None:
+        ours_alone = ("PYTEST_XDIST", "PYTEST_CURRENT_TEST", "COV_CORE", "PERFGUARD_HAS_TURN")
+        self._log, self._janitor = launch.log, janitor
+        self._has_started = self._is_waiting = self._is_closed = False
+        self.checks_served = 0
+        self.modules: dict[str, str] = {}  # the file of each that it has imported, as far as it has told
+        setup = launch.log.with_name("setup.json")  # a list of test files may be too long for a command line
+        setup.write_text(json.dumps(launch.setup))
+        with launch.log.open("wb") as file:
             self._process = subprocess.Popen(
-                [python, "-c", _START, json.dumps(setup), json.dumps(path)],
-                cwd=folder,
-                env=inherited,
+                [launch.python, "-c", _START.format(launch.module), setup, json.dumps(launch.path)],
+                cwd=launch.folder,
+                env={name: value for name, value in os.environ.items() if not name.startswith(ours_alone)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=file,
             )
+        janitor.watch(self._process.pid)
 
     @property
     def is_usable(self) -> bool:
         """False after a crash, or once Ctrl-C or a timeout has cut an exchange short."""
         return self._process.poll() is None and not self._is_waiting
 
-    def _exchange(self, request: tuple[Any, ...]) -> tuple[ReplyKind, Any]:
+    def _last_words(self) -> str:
+        lines = self._log.read_text(errors="replace").strip().splitlines()
+        if any("while loading conftest" in line for line in lines):
+            error = next((line for line in reversed(lines) if line.startswith("E ")), lines[-1])
+            return f"a conftest.py fails there: {error.removeprefix('E').strip()}"
+        if self._has_started:
+            return ""
+        return "\n  ".join(["it could not start, and printed:", *filter(str.strip, lines[-_SHOWN_LINES:])])
+
+    def _ended(self) -> HelperError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)  # its pipes close a moment before it has a status
+        self._process.kill()
+        status = self._process.wait()
+        if status < 0 and signal.Signals(-status).name == "SIGKILL":
+            return HelperError("killed", "the helper process was killed, as happens when memory runs out")
+        if not self._has_started:
+            return HelperError("stopped", self._last_words())
+        how = f"with status {status}" if status >= 0 else f"on {signal.Signals(-status).name}"
+        return HelperError("crashed", f"the helper process ended {how}")
+
+    def _read_reply(self, replies: IO[bytes], patience: float) -> Any:
+        deadline = time.monotonic() + patience
+        with contextlib.ExitStack() as stack:
+            if sys.platform == "win32":  # which cannot wait on a pipe
+                watchdog = threading.Timer(patience, self._process.kill)
+                stack.callback(watchdog.cancel)
+                watchdog.start()
+            while sys.platform != "win32" and not select.select([replies], [], [], 0.2)[0]:
+                if self._process.poll() is not None:  # a child of its own may keep the pipe open
+                    raise EOFError
+                if time.monotonic() > deadline:
+                    self._process.kill()
+                    raise HelperError("hung", f"the helper process gave no answer in {duration(patience)}")
+            return pickle.load(replies)
+
+    def _exchange(self, request: tuple[object, ...], patience: float) -> Any:
+        __tracebackhide__ = True
         assert self._process.stdin and self._process.stdout
         self._is_waiting = True
         try:
             if request:
                 self._process.stdin.write(pickle.dumps(request, protocol=4))
                 self._process.stdin.flush()
-            kind, value = pickle.load(self._process.stdout)
+            kind, value = self._read_reply(self._process.stdout, patience)
         except (EOFError, OSError, pickle.UnpicklingError):
-            self._process.kill()
-            return "crashed", self._process.wait()
-        self._is_waiting = kind == "stopped"
-        return kind, value
-
-    def ask(self, *request: Any) -> Any:
-        __tracebackhide__ = True
-        if not self._has_started:
-            if self._exchange(())[0] != "ok":
-                lines = self._log.read_text(errors="replace").strip().splitlines()
-                if any("while loading conftest" in line for line in lines):
-                    raise CannotRunThereError(f"a conftest.py fails there: {lines[-1].removeprefix('E').strip()}")
-                raise PerfguardError(
-                    "the helper process could not start pytest. Its environment needs pytest, the plugins that "
-                    "this run uses, and perfguard's own dependencies. It printed:\n" + "\n".join(lines[-12:])
-                )
-            self._has_started = True
-        kind, value = self._exchange(request)
+            raise self._ended() from None
+        if kind == "stopped":
+            raise HelperError(kind, self._last_words() or f"pytest stopped there with status {value}")
+        self._is_waiting = False
         if kind != "ok":
-            raise CannotRunThereError(value if kind == "cannot" else f"the helper process ended with status {value}")
+            raise HelperError(kind, value)
         return value
 
+    def wait_until_started(self, patience: float) -> None:
+        __tracebackhide__ = True
+        if not self._has_started:
+            self._exchange((), patience)
+            self._has_started = True
+
+    def ask(self, *request: object, patience: float) -> Any:
+        """``patience`` is the seconds after which it counts as hung."""
+        __tracebackhide__ = True
+        self.wait_until_started(patience)
+        return self._exchange(request, patience)
+
     def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
         try:
             if self.is_usable and self._has_started:
-                with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                    self._process.communicate(pickle.dumps(("quit",), protocol=4), _SECONDS_TO_QUIT)
+                with contextlib.suppress(HelperError):
+                    self._exchange(("quit",), _SECONDS_TO_QUIT)
         finally:
+            end_process(self._process.pid)
             self._process.kill()
             self._process.wait()
+            self._janitor.forget(self._process.pid)
             for pipe in filter(None, (self._process.stdin, self._process.stdout)):
                 with contextlib.suppress(OSError):
                     pipe.close()
-
-
-class HelperSide:
-    """The helper has its own copy of the inputs already."""
-
-    def __init__(self, process: HelperProcess, name: SideName) -> None:
-        self._ask, self.name = process.ask, name
-
-    def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
-        __tracebackhide__ = True
-        data = self._ask("output", keep, stale_sizes)
-        if objection := self._ask("objection"):  # after the call, which may import more
-            raise PerfguardError(f"the helper did not run the {self.name.role}: {objection}")
-        try:
-            return pickle.loads(data)
-        except Exception as error:
-            raise CannotRunThereError(f"its output cannot be read here ({error_line(error)})") from error
-
-    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None:
-        self._ask("start_timing")
-
-    def time_block(self, calls: int) -> Block:
-        return Block(*self._ask("time_block", calls))
-
-    def stop_timing(self) -> bool:
-        return bool(self._ask("stop_timing"))
-
-    def rest(self) -> bool:
-        return bool(self._ask("rest"))

@@ -1,27 +1,34 @@
 """In the helper: run a check's candidate on request."""
 
 import contextlib
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import cloudpickle
 
 from ..backends.state import limit_threads
 from ..bundle.decoding import Decoder
+from ..bundle.old_code import store_old_code
 from ..bundle.restore import lookup_in
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case
+from ..checks.gate.regression import gated_side
 from ..log import logger
 from ..running.inputs import Inputs
+from ..running.profiling import take_profile
 from ..running.runtime import Runtime
-from ..running.side import Side
 from ..running.side_findings import SideRaisedError
+from ..running.solitude import cores_for
+from ..timing.affinity import pinned
 from ..timing.blocks import SystemClock
 from ..timing.quiet import undisturbed
 from ..wording import error_line
 from .channel import Channel
-from .imports import OldImports
+from .imports import loaded_modules
 from .messages import CheckRequest
+
+_told_modules: dict[str, str] = {}
 
 
 def run_for_its_effects(case: Case) -> None:
@@ -34,26 +41,49 @@ def run_for_its_effects(case: Case) -> None:
 
 def requested_inputs(case: Case, request: CheckRequest) -> Inputs:
     lookup = lookup_in((case.args, case.options.kwargs))
-    inputs: Inputs = Decoder(Path(request.inputs_folder).joinpath, lookup, exact=True).decode(request.inputs)
+    decoder = Decoder(Path(request.inputs_folder).joinpath, lookup, exact=True)
+    inputs: Inputs = decoder.decode(json.loads(request.inputs))
     return inputs
 
 
-def serve(side: Side, inputs: Inputs, threads: int | None, channel: Channel, imports: OldImports | None) -> None:
+def _new_modules() -> dict[str, str]:
+    new = dict(loaded_modules().items() - _told_modules.items())
+    _told_modules.update(new)
+    return new
+
+
+def serve(case: Case, inputs: Inputs, channel: Channel, until: str) -> None:
+    side, pinning = gated_side(case, "helper"), contextlib.ExitStack()
+
+    def output(keep: bool, stale_sizes: Mapping[int, int] | None) -> tuple[bytes | str, float]:
+        value = side.output(inputs, keep, stale_sizes)
+        try:
+            return cloudpickle.dumps(value, protocol=4), side.last_call_seconds
+        except Exception as error:
+            logger.debug("the output cannot be sent", exc_info=True)
+            return error_line(error), side.last_call_seconds
+
     commands: dict[str, Callable[..., object]] = {
-        "output": lambda *how: cloudpickle.dumps(side.output(inputs, *how), protocol=4),
+        "output": output,
         "start_timing": lambda: side.start_timing(inputs),
         "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
         "stop_timing": side.stop_timing,
         "rest": SystemClock().rest,
-        "objection": lambda: imports.objection() if imports else None,
-        "imported_old_source": lambda: imports is None or imports.imported_old_source(),
+        "cores": lambda: cores_for(side, inputs),
+        "pin": lambda core: pinning.enter_context(pinned(core)),
+        "unpin": pinning.close,
+        "profile": lambda seconds: tuple(take_profile(side, inputs, seconds)),
+        "store": lambda folder: store_old_code(case, inputs, Path(folder)),
+        "new_modules": _new_modules,
     }
     side.expect_timing()
-    with limit_threads(threads), contextlib.closing(side):
+    with limit_threads(case.options.threads), contextlib.closing(side), pinning:
         channel.reply("ok")
-        for command, arguments in channel.requests_until("done"):
+        for command, arguments in channel.requests_until(until):
             try:
-                channel.reply("ok", commands[command](*arguments))
-            except Exception as error:
+                answer = commands[command](*arguments)
+            except BaseException as error:  # pytest.skip and sys.exit too
                 logger.debug("the helper cannot answer %s", command, exc_info=True)
-                channel.reply("cannot", error_line(error.error if isinstance(error, SideRaisedError) else error))
+                channel.reply("raised", error_line(error.error if isinstance(error, SideRaisedError) else error))
+            else:
+                channel.reply("ok", answer)

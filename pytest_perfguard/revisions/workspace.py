@@ -1,18 +1,28 @@
-"""The temporary folder that holds another revision, and the helpers that run from it."""
+"""The temporary folder that holds another revision, and how to start a helper that runs from it."""
 
 import contextlib
-import functools
 import itertools
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from .checkout import Commit, export, lay_over
+from ..errors import PerfguardError
+from .building import Build, export_built
+from .checkout import Commit, export, export_today, ignored_files_beside_source
+from .janitor import Janitor
 from .messages import HelperSetup
-from .process import HelperProcess
+from .overlay import Overlay
+from .process import HelperProcess, Launch
+from .provenance import Provenance
+
+# The control is today's code, run as the old code is. What fails there too is our doing, not the old code's.
+Code = Literal["old", "current", "control"]
+_HELPER = "pytest_perfguard.plugin.against.helper"
+_LEAST_ROOM = 2**20
 
 
 class PytestRun(NamedTuple):
@@ -25,69 +35,135 @@ class PytestRun(NamedTuple):
     helper_arguments: Callable[[Path], list[str]]  # keep a helper with this scratch folder out of the run's way
 
 
+class Other(NamedTuple):
+    """What the run is against."""
+
+    commit: Commit | None
+    python: str | None
+    build: Build | None
+
+
+def _no_room(cause: str) -> PerfguardError:
+    return PerfguardError(
+        f"the other revision cannot be set up in {tempfile.gettempdir()}: {cause}. If that disk is full, make room, "
+        "or set TMPDIR to a folder on another one."
+    )
+
+
+@contextlib.contextmanager
+def needing_room() -> Iterator[None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    except shutil.Error as error:
+        raise _no_room(str(error.args[0][0][-1])) from None
+    except OSError as error:
+        raise _no_room(error.strerror or str(error)) from None
+
+
 class Workspace:
-    def __init__(self, run: PytestRun, commit: Commit | None, python: str | None) -> None:
-        self._run, self._commit, self._python = run, commit, python
+    def __init__(self, run: PytestRun, other: Other) -> None:
+        self._run, self.other = run, other
+        self._top = other.commit.top if other.commit else run.root.resolve()
         self.test_files: set[Path] = set()
-        self._kept: HelperProcess | None = None
         self._numbers = itertools.count()
-        self._cleanup = contextlib.ExitStack()
+        self._refusal: PerfguardError | None = None
+        self.cleanup = contextlib.ExitStack()
 
-    def close(self) -> None:
-        self._cleanup.close()
-
-    @functools.cached_property
-    def folder(self) -> Path:
+    @cached_property
+    def _folder(self) -> Path:
         temporary = tempfile.TemporaryDirectory(prefix="perfguard-against-", ignore_cleanup_errors=True)
-        folder = Path(self._cleanup.enter_context(temporary)).resolve()
-        package = Path(__file__).parents[1]
+        return Path(self.cleanup.enter_context(temporary)).resolve()
+
+    @cached_property
+    def _janitor(self) -> Janitor:
+        return self.cleanup.enter_context(contextlib.closing(Janitor(self._folder)))
+
+    @cached_property
+    def _overlay(self) -> Overlay:
+        return Overlay(self._top, self.test_files, self._run.ini)
+
+    @cached_property
+    def _filled(self) -> Path:
+        folder, _, package = self._folder, self._janitor, Path(__file__).parents[1]
         shutil.copytree(package, folder / "plugin" / package.name)
-        if self._commit:
-            export(self._commit, folder / "old")
-            lay_over(self._commit.top, folder / "old", self.test_files, self._run.ini)
+        if commit := self.other.commit:
+            if self.other.build:
+                export_built(self.other.build, commit, folder / "old")
+            else:
+                export(commit, folder / "old")
+            self._overlay.lay_over(folder / "old")
         return folder
 
-    def located(self, path: Path, is_old: bool) -> Path:
+    def prepare(self) -> Path:
+        """Its folder. What fails once is not tried again."""
+        __tracebackhide__ = True
+        if self._refusal is None:
+            try:
+                with needing_room():
+                    return self._filled
+            except PerfguardError as error:
+                self._refusal = error
+        raise PerfguardError(str(self._refusal))
+
+    def refuse_if_full(self) -> None:
+        __tracebackhide__ = True
+        if shutil.disk_usage(self.prepare()).free < _LEAST_ROOM:
+            raise _no_room("no space is left")
+
+    @cached_property
+    def _control(self) -> Path:
+        tree = self.prepare() / "control"
+        shutil.rmtree(tree, ignore_errors=True)
+        export_today(self._top, tree, ignored_files_beside_source(self._top) if self.other.build else ())
+        self._overlay.lay_over(tree)
+        return tree
+
+    def _tree(self, code: Code) -> Path | None:
+        if code == "current" or not self.other.commit:
+            return None
+        return self.prepare() / "old" if code == "old" else self._control
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        other = self.other
+        return Provenance(self._top, self._tree("old"), self._overlay, bool(other.build), bool(other.python))
+
+    def located(self, path: Path, code: Code) -> Path:
         """Where a path of the checkout lies for a helper."""
-        if is_old and self._commit and path.resolve().is_relative_to(self._commit.top):
-            return self.folder / "old" / path.resolve().relative_to(self._commit.top)
+        if (tree := self._tree(code)) and path.resolve().is_relative_to(self._top):
+            return tree / path.resolve().relative_to(self._top)
         return path
 
-    def _located_argument(self, argument: str, is_old: bool) -> str:
+    def _located_argument(self, argument: str, code: Code) -> str:
         flag, equals, value = argument.rpartition("=") if argument.startswith("-") else ("", "", argument)
-        return flag + equals + str(self.located(Path(value), is_old)) if Path(value).is_absolute() else argument
+        return flag + equals + str(self.located(Path(value), code)) if Path(value).is_absolute() else argument
 
-    def _arguments(self, is_old: bool, scratch: Path) -> list[str]:
+    def _arguments(self, code: Code, scratch: Path) -> list[str]:
         """The user's own, so that their plugins and options apply."""
-        arguments = [self._located_argument(argument, is_old) for argument in self._run.arguments]
-        added = [*self._run.helper_arguments(scratch), f"--rootdir={self.located(self._run.root, is_old)}"]
+        arguments = [self._located_argument(argument, code) for argument in self._run.arguments]
+        added = [*self._run.helper_arguments(scratch), f"--rootdir={self.located(self._run.root, code)}"]
         end = arguments.index("--") if "--" in arguments else len(arguments)
         return [*arguments[:end], *added, *arguments[end:]]
 
-    def start_helper(self, is_old: bool) -> HelperProcess:
-        scratch = self.folder / f"helper-{next(self._numbers)}"
-        scratch.mkdir()
-        folder = self.located(self._run.folder, is_old)
-        folder.mkdir(parents=True, exist_ok=True)
-        setup = HelperSetup(
-            arguments=self._arguments(is_old, scratch),
-            workspace=str(self.folder),
-            checkout=str(self._commit.top) if self._commit else None,
-            old_tree=str(self.folder / "old") if is_old and self._commit else None,
-            may_be_installed=self._python is not None,
-        )
-        path = [str(self.folder / "plugin")]
-        # `python -m pytest` puts the working directory on the path, and `pytest` does not.
-        if str(self._run.folder) in sys.path or "" in sys.path:
-            path.append(str(folder))
-        python = self._python if is_old and self._python else sys.executable
-        return HelperProcess(python, folder, path, setup, scratch / "log")
-
-    def kept_helper(self) -> HelperProcess:
-        """The old side's helper that lasts for the run, so that imports and session fixtures are paid once."""
-        if self._kept is None or not self._kept.is_usable:
-            if self._kept:
-                self._kept.close()
-            self._kept = self.start_helper(is_old=True)
-            self._cleanup.callback(self._kept.close)
-        return self._kept
+    def start_helper(self, code: Code, files: Collection[Path]) -> HelperProcess:
+        __tracebackhide__ = True
+        with needing_room():
+            scratch = self.prepare() / f"helper-{next(self._numbers)}"
+            scratch.mkdir()
+            folder, tree = self.located(self._run.folder, code), self._tree(code)
+            folder.mkdir(parents=True, exist_ok=True)
+            other_python = self.other.python if code == "old" else None
+            setup = HelperSetup(
+                arguments=self._arguments(code, scratch),
+                files=sorted(str(self.located(file, code)) for file in files),
+                checkout=str(self._top),
+                tree=str(tree) if tree else None,
+                prefers_installed=bool(other_python and not tree),
+            )
+            path = [str(self.prepare() / "plugin")]
+            # `python -m pytest` puts the working directory on the path, and `pytest` does not.
+            if str(self._run.folder) in sys.path or "" in sys.path:
+                path.append(str(folder))
+            launch = Launch(other_python or sys.executable, _HELPER, setup, path, folder, scratch / "log")
+            return HelperProcess(launch, self._janitor)

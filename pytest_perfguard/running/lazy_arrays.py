@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays.host import leaf_to_host
 from ..arrays.libraries import library_of
 from ..arrays.nested import SCALARS, leaves
 
@@ -28,17 +27,32 @@ def unknown_arrays(output: Any) -> list[Any]:
     return [leaf for leaf in leaves(output) if _is_unknown_array(leaf)]
 
 
+def _read(array: Any) -> Any:
+    return np.asarray(array) if hasattr(array, "__array__") else np.from_dlpack(array)
+
+
 def read_unknown_arrays(output: Any) -> list[Any]:
-    return [leaf_to_host(leaf) for leaf in unknown_arrays(output)]
+    return [_read(leaf) for leaf in unknown_arrays(output)]
+
+
+class _Copying:
+    """The dearest that an eager array can be to read."""
+
+    def __init__(self, values: Any) -> None:
+        self._values = values
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Any:
+        return np.copy(self._values)
 
 
 class _Trial(NamedTuple):
-    """Seconds for each step."""
+    """Seconds for each step. A first copy is slower than later ones, as it gets new pages of memory."""
 
     call: float
     first_read: float
-    second_read: float
-    plain_copy: float
+    later_read: float
+    first_copy: float
+    later_copy: float
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -47,14 +61,17 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.perf_counter() - start
 
 
+def _first_and_later_read(arrays: list[Any]) -> tuple[float, float]:
+    __tracebackhide__ = True
+    first, *later = (_timed(lambda: [_read(each) for each in arrays])[1] for _ in range(3))
+    return first, min(later)
+
+
 def _trial(call: Callable[[], Any]) -> _Trial:
     __tracebackhide__ = True
     output, call_seconds = _timed(call)
-    arrays = unknown_arrays(output)
-    _, first = _timed(lambda: [leaf_to_host(each) for each in arrays])
-    read, second = _timed(lambda: [leaf_to_host(each) for each in arrays])
-    plain_copy = min(_timed(lambda: [np.copy(each) for each in read])[1] for _ in range(2))  # the first gets new pages
-    return _Trial(call_seconds, first, second, plain_copy)
+    reads = _first_and_later_read(arrays := unknown_arrays(output))
+    return _Trial(call_seconds, *reads, *_first_and_later_read([_Copying(_read(each)) for each in arrays]))
 
 
 def defers_its_work(prepare: Callable[[], Callable[[], Any]]) -> bool:
@@ -64,7 +81,8 @@ def defers_its_work(prepare: Callable[[], Callable[[], Any]]) -> bool:
     while len(trials) < _TRIALS and sum(map(sum, trials)) < _LONGEST_TRIALS:
         trials.append(_trial(prepare()))
     best = _Trial(*map(min, zip(*trials, strict=True)))
-    is_evaluated_once = best.first_read > _FAR_MORE * best.second_read and best.first_read > 0.1 * best.call
+    is_evaluated_once = best.first_read > max(_FAR_MORE * best.later_read, 0.1 * best.call)
+    if best.later_read > best.later_copy / 2:  # each read copies
+        is_evaluated_once &= best.first_read > 2 * best.first_copy
     # An eager output may be slow to convert too, but then it also took time to build.
-    is_evaluated_each_time = best.second_read > max(2 * best.plain_copy, _FAR_MORE * best.call)
-    return is_evaluated_once or is_evaluated_each_time
+    return is_evaluated_once or best.later_read > _FAR_MORE * max(best.later_copy, best.call)

@@ -11,6 +11,7 @@ from .inputs import Inputs
 from .side import Side
 
 _MOST_RUNS = 1000
+BUILT_IN = "~"  # in place of a file
 FunctionKey = tuple[str, int, str]  # file, line and name
 
 

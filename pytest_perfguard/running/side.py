@@ -134,6 +134,8 @@ class Side:
     def _call_and_wait(self, call: Call) -> Any:
         __tracebackhide__ = True
         habits, raw = self._habits, call.fn(*call.args, **call.kwargs)
+        if self.runner.is_opaque:
+            return raw
         if inspect.isawaitable(raw):
             habits.awaiter = habits.awaiter or Awaiter()
             raw = habits.awaiter.run(raw)
@@ -166,10 +168,10 @@ class Side:
                 results.extend(map(self._call_and_wait, calls))
 
         imported_libraries()  # loads our own code for them, which must not count as the first call's
-        with self._blamed(calls[0]), calls[0].scope():
+        with self._blamed(calls[0]), calls[0].scope(), calls[0].around():
             yield run
             self._is_known = True
-            for leaf in leaves(results):
+            for leaf in () if self.runner.is_opaque else leaves(results):
                 refuse_lazy(leaf)
 
     def _call_and_look(self, call: Call, is_first: bool) -> Any:
@@ -182,6 +184,8 @@ class Side:
             raw = self._call_and_wait(call)
             self.last_call_seconds = time.perf_counter() - start
         self._habits.needs_collector |= collector.fruitful_runs >= 2  # one may be for earlier garbage
+        if self.runner.is_opaque:
+            return raw
         for library in imported_libraries():
             if not self._narrowed and (advice := library.narrowing((call.args, call.kwargs), raw)):
                 self._narrowed = NarrowedInput(self.name, advice)
@@ -194,7 +198,7 @@ class Side:
         __tracebackhide__ = True
         call = pending.pop()
         before = argument_fingerprints(call)
-        with self._blamed(), call.scope():
+        with self._blamed(), call.scope(), call.around():
             output = call.finish(self._call_and_look(call, is_first))
             changed = {position for position, now in enumerate(argument_fingerprints(call)) if now != before[position]}
             if output is None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,7 @@ from .awaiting import Awaiter
 
 _FRESH_BYTES = 2**18  # fresh inputs are made a few at a time, so that they are still in the cache
 _MOST_FRESH = 256
+_LONGEST_SET_UP_BLOCK = 0.01
 
 
 @dataclass
@@ -88,10 +90,22 @@ class TimedCalls:
         __tracebackhide__ = True
         return self._time([call for _ in range(runs) for call in self._prepare()], 1, runs, leftovers)
 
+    def _time_one_by_one(self, call: Call, most: int, leftovers: Leftovers) -> list[Block]:
+        __tracebackhide__ = True
+        deadline = time.perf_counter() + _LONGEST_SET_UP_BLOCK
+        parts: list[Block] = []
+        while not parts or (len(parts) < most and time.perf_counter() < deadline):
+            with call.around():
+                parts.append(self._time([call], 1, 1, leftovers))
+        return parts
+
     def time_block(self, runs: int, is_local: bool, leftovers: Leftovers) -> Block:
         __tracebackhide__ = True
         with self._scope():
-            if self._repeated:
+            if self._repeated and self._repeated[0].around is not contextlib.nullcontext:
+                parts = self._time_one_by_one(self._repeated[0], runs, leftovers)
+                runs = len(parts)
+            elif self._repeated:
                 parts = [self._time(self._repeated, runs, runs, leftovers)]
             else:
                 step = self._runs_at_once

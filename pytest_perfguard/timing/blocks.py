@@ -32,7 +32,8 @@ class Block(NamedTuple):
 
 
 class Timed(Protocol):
-    def time_block(self, calls: int) -> Block: ...
+    def time_block(self, calls: int) -> Block:
+        """It may hold fewer calls, if getting them ready takes long."""
 
 
 class Clock(Protocol):

@@ -10,12 +10,12 @@ _GROWTH_BEFORE_FULL_COLLECTION = 64 * 2**20
 
 if sys.platform == "win32":
 
-    def _peak_bytes() -> int:
+    def peak_bytes() -> int:
         return 0
 else:
     import resource
 
-    def _peak_bytes() -> int:
+    def peak_bytes() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
@@ -58,12 +58,12 @@ class Sweeper:
     """Collects between blocks."""
 
     def __init__(self) -> None:
-        self._peak = _peak_bytes()
+        self._peak = peak_bytes()
 
     def sweep(self) -> None:
         # What outlives its block becomes old, and only a full collection finds it. Those are slow.
-        if _peak_bytes() - self._peak > _GROWTH_BEFORE_FULL_COLLECTION:
+        if peak_bytes() - self._peak > _GROWTH_BEFORE_FULL_COLLECTION:
             gc.collect()
-            self._peak = _peak_bytes()
+            self._peak = peak_bytes()
         else:
             gc.collect(0)

@@ -153,8 +153,8 @@ class Sampler:
         calls, fastest = 1, math.inf
         while True:
             block = self._time(side, calls)
-            fastest = min(fastest, max(block.unqueued_seconds / calls, 1e-9))
-            if block.unqueued_seconds >= _BLOCK / 2 or calls >= 10**6:
+            fastest = min(fastest, max(block.unqueued_seconds / block.calls, 1e-9))
+            if block.unqueued_seconds >= _BLOCK / 2 or calls >= 10**6 or block.calls < calls:
                 break
             calls = min(10 * calls, math.ceil(_BLOCK / fastest))
         self._per_call[side] = fastest

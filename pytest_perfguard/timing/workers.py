@@ -1,6 +1,7 @@
 """See what this process's other Python threads, and its child processes, are doing. Only Linux tells."""
 
 import contextlib
+import math
 import os
 import sys
 import threading
@@ -8,7 +9,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from .blocks import worker_time
+
 _PROC = Path("/proc")
+OUR_PROCESSES: set[int] = set()  # helpers, whose work is no side's
 
 
 class Worker(NamedTuple):
@@ -74,6 +78,7 @@ class Descendants:
         if not _has_children():
             return []
         alive = {int(name) for name in os.listdir(_PROC) if name.isdigit()}  # noqa: PTH208 (far quicker)
+        alive -= OUR_PROCESSES
         for pid in alive - self._parents.keys():
             with contextlib.suppress(OSError, IndexError):  # it has ended
                 self._parents[pid] = int(_status(Worker(pid, is_thread=False))[1])
@@ -81,3 +86,34 @@ class Descendants:
         while generation := {pid for pid in alive - found if self._parents.get(pid) in generation}:
             found |= generation
         return [Worker(pid, is_thread=False) for pid in found]
+
+
+def all_other_threads() -> list[Worker]:
+    """Those of native libraries too."""
+    ids = (int(task.name) for task in (_PROC / "self/task").iterdir())
+    return [Worker(each, is_thread=True) for each in ids if each != threading.get_native_id()]
+
+
+class OthersWork:
+    """How long other threads and child processes compute from now on."""
+
+    def __init__(self) -> None:
+        self._descendants = Descendants()
+        self._before = self._clocks()
+        self._ended = self._of_ended()
+
+    def _clocks(self) -> dict[Worker, float]:
+        return {worker: cpu_seconds(worker) or 0.0 for worker in (*all_other_threads(), *self._descendants.find())}
+
+    @staticmethod
+    def _of_ended() -> float:
+        import resource
+
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return worker_time() + children.ru_utime + children.ru_stime
+
+    def seconds(self) -> float:
+        ended, now = self._of_ended() - self._ended, self._clocks()
+        if now.keys() - self._before.keys():  # a new one, which may not have had its turn yet
+            return math.inf
+        return max(ended, sum(cpu - self._before[worker] for worker, cpu in now.items()))

@@ -123,7 +123,10 @@ def test_a_marker_cannot_vanish_beside_a_plain_function(run_tests, marker, messa
     result.stdout.fnmatch_lines([message])
 
 
-@pytest.mark.parametrize("name", CHECKS)
+METHODS = [name for name, check in CHECKS.items() if not check.is_adopted]
+
+
+@pytest.mark.parametrize("name", METHODS)
 def test_the_typed_options_are_those_that_a_check_takes(name):
     annotation = inspect.signature(getattr(Perfguard, name)).parameters["options"].annotation
     typed = typing.get_type_hints(getattr(typed_options, annotation.removeprefix("Unpack[").removesuffix("]")))
@@ -134,7 +137,7 @@ def test_the_typed_options_are_those_that_a_check_takes(name):
 
 DOCUMENTED = [
     *(getattr(pytest_perfguard, name) for name in ("compare", "batch_vs_loop", "diff", "get_backend", "load_bundle")),
-    *(getattr(Perfguard, name) for name in CHECKS),
+    *(getattr(Perfguard, name) for name in METHODS),
     pytest_perfguard.Backend.load,
 ]
 

@@ -57,8 +57,9 @@ class Check:
     limits: tuple[str, ...] = ()
     is_comparison: bool = False  # it asserts something even with no limit
     always_times: bool = False
-    candidate: str | None = None  # the callable that is also gated against another revision
+    candidate: Callable[[Case], object] | None = None  # gives the side that is also gated against another revision
     only_gates: bool = False  # against another revision, that gate takes its place
+    is_adopted: bool = False  # written for another tool: only its time is judged, and it gives no warnings
     bundled_as: str | None = None  # the other check that its bundle may be of
 
     @property

@@ -1,0 +1,69 @@
+"""The other revision's side of a gate. Only the process that runs it can store it, so that is done in two steps."""
+
+import json
+import shutil
+import warnings
+from pathlib import Path
+from typing import TypedDict
+
+from ..checks.common.check import Case
+from ..checks.gate.findings import OldCode
+from ..errors import NotCapturedError
+from ..report.records import Omission
+from ..running.inputs import Inputs
+from .capture import Contents
+from .layout import OLD
+from .manifest import StoredCase
+from .reader import Bundle
+from .staging import Staging
+
+_CAP = 2**32  # the bundle's own cap applies in the second step
+
+
+class _Description(TypedDict):
+    case: StoredCase
+    files: list[str]
+    libraries: list[str]
+    not_captured: list[Omission]
+
+
+def store_old_code(case: Case, inputs: Inputs, folder: Path) -> str:
+    """In the helper. Whatever was in ``folder`` goes."""
+    shutil.rmtree(folder, ignore_errors=True)
+    with Staging(folder.parent / "data", _CAP) as staging, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        contents = Contents(staging)
+        stored = contents.add_case(case, inputs)
+        staging.root.rename(folder)
+        description = _Description(
+            case=stored,
+            files=list(staging.files),
+            libraries=list(contents.libraries),
+            not_captured=contents.not_captured,
+        )
+    return json.dumps(description, default=int)
+
+
+def add_old_code(contents: Contents, staging: Staging, old: OldCode | None, against: str) -> StoredCase | None:
+    with contents.trying("the other revision", needed=True):
+        advice = f"repeat the test against {against} with --perfguard-replay"
+        if old is None:
+            raise NotCapturedError(f"it runs from the repository or its own environment: {advice}")
+        description: _Description = json.loads(old.description)
+        if missing := next((each for each in description["not_captured"] if each["needed"]), None):
+            raise NotCapturedError(f"{missing['why']}; {advice}")
+        for name in description["files"]:
+            staging.copy(f"{OLD}/{name}", old.folder / name)
+        contents.libraries.update(description["libraries"])
+        return description["case"]
+    return None
+
+
+def old_side_of(bundle: Bundle) -> Bundle:
+    """As if it were a bundle of its own."""
+    manifest = bundle.manifest
+    assert manifest["old"]
+    files = {
+        name.removeprefix(f"{OLD}/"): entry for name, entry in manifest["files"].items() if name.startswith(f"{OLD}/")
+    }
+    return Bundle(bundle.root / OLD, {**manifest, **manifest["old"], "files": files}, bundle.size)

@@ -1,0 +1,1 @@
+"""Gate a check's candidate against the same callable at another revision."""

@@ -1,0 +1,66 @@
+"""What only the gate finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...findings import Fault, Finding, SideName
+from ...results import Diff
+
+
+@dataclass(frozen=True)
+class NewCheck(Finding):
+    side: SideName
+    reason: str  # why that side cannot run it
+    is_failure: bool
+
+    @property
+    def fault(self) -> Fault | None:
+        return "new" if self.is_failure else None
+
+    @property
+    def is_decided(self) -> bool:
+        return self.is_failure
+
+
+@dataclass(frozen=True)
+class VariesByProcess(Finding):
+    """Even two runs of the old code differ, so outputs were not compared."""
+
+    side: SideName
+
+
+@dataclass(frozen=True)
+class OutputUnreadable(Finding):
+    side: SideName
+    why: str
+
+
+@dataclass(frozen=True)
+class OutputsChanged(Finding):
+    """Of a benchmark that never promised stable outputs."""
+
+    side: SideName
+    diff: Diff
+
+
+@dataclass(frozen=True)
+class Imported(Finding):
+    """The file behind each of the project's top-level modules, on each side."""
+
+    old: Mapping[str, str]
+    current: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class SeveralProcesses(Finding):
+    speedups: tuple[float, ...]  # one for each pair of processes
+    shared_a_core: bool
+
+
+@dataclass(frozen=True)
+class OldCode(Finding):
+    """The old side, which its own process has stored for the bundle."""
+
+    folder: Path
+    description: str  # the keys of a manifest that tell how to restore it, as JSON

@@ -1,0 +1,161 @@
+"""After a regression, find what takes the added time, from profiles of both revisions."""
+
+import ast
+import linecache
+import marshal
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ..findings import Attachment, Finding
+from ..log import logger
+from ..own_code import is_our_file
+from ..running.profiling import BUILT_IN, FunctionKey, Profile
+
+_SLICE = 0.015  # the sides take turns, since the machine's pace changes
+_SLICES, _SLICES_OF_SLOW_CALLS = 5, 2
+_SLOW_CALL, _SLOWEST_CALL = 0.1, 5.0
+_MOST_CHANGES, _LEAST_SHARE = 3, 0.1
+
+Locator = Callable[[str], str | None]  # gives a file's path in the project, or None for a library's
+
+
+class Change(NamedTuple):
+    function: str
+    file: str | None  # in the project: where it is defined or, for a library's function, called
+    line: int
+    calls: tuple[float, float]  # for one call of the side, before and after
+    added_seconds: float
+
+
+@dataclass(frozen=True)
+class Changes(Finding):
+    changes: tuple[Change, ...]
+    added_seconds: float
+
+
+@dataclass(frozen=True)
+class SavedProfile(Finding):
+    path: str
+    profile: bytes  # in pstats' format
+
+    @property
+    def attachment(self) -> Attachment:
+        return Attachment("a profile", self.path, self.profile)
+
+
+class _Place(NamedTuple):
+    """The same in both revisions, so it has no line."""
+
+    file: str | None
+    function: str
+    callee: str | None  # a library's function that it calls
+
+
+class _Cost(NamedTuple):
+    calls: float
+    seconds: float
+    source: FunctionKey
+
+
+def _library_name(key: FunctionKey) -> str:
+    file, _, name = key
+    if file == BUILT_IN:
+        if method := re.fullmatch(r"<method '(.+)' of '(.+)' objects>", name):
+            return f"{method[2]}.{method[1]}"
+        return re.sub(r"<built-in method (?:builtins\.)?(.+)>", r"\1", name)
+    path = Path(file)
+    return f"{path.parent.name if path.stem == '__init__' else path.stem}.{name}"
+
+
+def _costs(profile: Profile, locate: Locator) -> Iterator[tuple[_Place, _Cost]]:
+    """A function of the project counts without what it calls, and a library's with."""
+
+    def in_project(file: str) -> str | None:
+        if file == BUILT_IN or is_our_file(file):
+            return None
+        return file if file.startswith("<") and not file.startswith("<frozen") else locate(file)  # generated code
+
+    for key, (_, calls, own, _, callers) in profile.stats.items():
+        if path := in_project(key[0]):
+            yield _Place(path, key[2], None), _Cost(calls, own, key)
+        elif not is_our_file(key[0]):
+            for caller, (calls_from, _, _, seconds) in callers.items():
+                if path := in_project(caller[0]):
+                    yield _Place(path, caller[2], _library_name(key)), _Cost(calls_from, seconds, caller)
+
+
+def _by_place(profile: Profile, locate: Locator) -> dict[_Place, _Cost]:
+    """For one call of the side."""
+    found = defaultdict[_Place, list[_Cost]](list)
+    for place, cost in _costs(profile, locate):
+        found[place].append(cost)
+    return {
+        place: _Cost(
+            sum(cost.calls for cost in costs) / profile.runs,
+            sum(cost.seconds for cost in costs) / profile.runs,
+            max(costs, key=lambda cost: cost.seconds).source,
+        )
+        for place, costs in found.items()
+    }
+
+
+def _line_of_call(caller: FunctionKey, callee: str) -> int:
+    """A profile knows only where the caller begins, and that is the answer unless it has just one such call."""
+    file, start, _ = caller
+    lines = [
+        call.lineno
+        for function in ast.walk(ast.parse("".join(linecache.getlines(file))))
+        if isinstance(function, ast.FunctionDef)
+        and min([function.lineno, *(each.lineno for each in function.decorator_list)]) == start
+        for call in ast.walk(function)
+        if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == callee.split(".")[-1]
+    ]
+    return lines[0] if len(lines) == 1 else start
+
+
+def _changes(slices: Sequence[Sequence[dict[_Place, _Cost]]], added_seconds: float) -> Iterator[Change]:
+    def figures(place: _Place, side: int, field: str) -> list[float]:
+        return [getattr(pair[side][place], field) if place in pair[side] else 0.0 for pair in slices]
+
+    gains = {
+        place: [new - old for old, new in zip(figures(place, 0, "seconds"), figures(place, 1, "seconds"), strict=True)]
+        for place in {place for pair in slices for costs in pair for place in costs}
+    }
+    typical = {place: statistics.median(each) for place, each in gains.items()}
+    # Profiling slows calls down, so the gains are scaled to what was timed without it.
+    if (total := sum(typical.values())) <= 0:
+        return
+    for place in sorted(typical, key=lambda place: -typical[place])[:_MOST_CHANGES]:
+        is_steady = sum(gain <= 0 for gain in gains[place]) <= len(slices) // _SLICES
+        if is_steady and typical[place] >= _LEAST_SHARE * total:
+            source = next(pair[1][place].source for pair in slices if place in pair[1])
+            line = _line_of_call(source, place.callee) if place.callee else source[1]
+            calls = statistics.fmean(figures(place, 0, "calls")), statistics.fmean(figures(place, 1, "calls"))
+            share = min(typical[place] / total, 1)
+            yield Change(place.callee or place.function, place.file, line, calls, share * added_seconds)
+
+
+def find_changes(
+    profilers: tuple[Callable[[float], Profile], Callable[[float], Profile]],
+    seconds: tuple[float, float],
+    locate: Locator,
+) -> list[Finding]:
+    """Both tuples hold the old code's first."""
+    if seconds[1] > _SLOWEST_CALL:
+        return []
+    try:
+        number = _SLICES if seconds[1] < _SLOW_CALL else _SLICES_OF_SLOW_CALLS
+        profiles = [[profile(_SLICE) for profile in profilers] for _ in range(number)]
+        slices = [[_by_place(profile, locate) for profile in pair] for pair in profiles]
+        added = seconds[1] - seconds[0]
+        old, current = (marshal.dumps(profile.stats) for profile in profiles[-1])
+        changes = Changes(tuple(_changes(slices, added)), added)
+        return [changes, SavedProfile("profile-old.prof", old), SavedProfile("profile.prof", current)]
+    except Exception:
+        logger.warning("the two revisions could not be profiled", exc_info=True)
+        return []

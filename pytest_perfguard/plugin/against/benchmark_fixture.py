@@ -1,0 +1,98 @@
+"""The ``benchmark`` fixture of pytest-benchmark and pytest-codspeed, as a gate against another revision."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pytest
+
+from ...api.host import hosting
+from ...errors import PerfguardError
+from ..markers import plan_of
+from ..settings import HELPER
+
+
+class Stats:
+    """What tests read from ``benchmark.stats``, in seconds for one call of today's code."""
+
+    def __init__(self, seconds: Sequence[float]) -> None:
+        self.stats, self.data, self.rounds, self.iterations = self, list(seconds), len(seconds), 1
+        self.min, self.max, self.total = min(seconds), max(seconds), sum(seconds)
+        self.mean, self.median = statistics.fmean(seconds), statistics.median(seconds)
+        self.stddev, self.ops = statistics.pstdev(seconds), 1 / max(self.mean, 1e-12)
+
+    def __getitem__(self, name: str) -> object:
+        return vars(self)[name]
+
+    def get(self, name: str, default: object = None) -> object:
+        return vars(self).get(name, default)
+
+
+class BenchmarkFixture:
+    enabled, disabled, skipped, has_error = True, False, False, False
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        callspec, marker = getattr(item, "callspec", None), item.get_closest_marker("benchmark")
+        self.name, self.fullname = item.name, item.nodeid
+        self.param: str | None = callspec.id if callspec else None
+        self.params: Mapping[str, object] | None = callspec.params if callspec else None
+        self.group: object = marker.kwargs.get("group") if marker else None
+        self.extra_info: dict[str, object] = {}
+        self.stats: Stats | None = None
+
+    def __call__(self, fn: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+        __tracebackhide__ = True
+        return self.pedantic(fn, args, kwargs)
+
+    def pedantic(
+        self,
+        target: Callable[..., Any],
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+        setup: Callable[[], object] | None = None,
+        teardown: Callable[..., object] | None = None,
+        rounds: int = 1,
+        warmup_rounds: int = 0,
+        iterations: int = 1,
+    ) -> Any:
+        """The counts are not used: timing goes on until the verdict is settled."""
+        __tracebackhide__ = True
+        from ...checks.benchmark import BENCHMARK, BenchmarkRunner, benchmark_case
+        from ..hosts import ItemHost, host_outside_tests
+
+        item, plan, host = self._item, plan_of(self._item), ItemHost(self._item)
+        options = host.options_for(BENCHMARK, {})
+        case = benchmark_case(target, (tuple(args), dict(kwargs or {})), options, setup=setup, teardown=teardown)
+        plan.uses_fixture = True
+        # A check inside the function runs thousands of times, and so is none of this test's own.
+        with hosting(lambda: host_outside_tests(item.config)):
+            if not plan.settings.timing_off_by:
+                host.run(case)
+            start = time.perf_counter()
+            result = BenchmarkRunner(case).run_once()  # last, so that it fits the state that the test goes on with
+            self.stats = Stats(self._timed_seconds() or [time.perf_counter() - start])
+        return result
+
+    def _timed_seconds(self) -> list[float]:
+        records = plan_of(self._item).records
+        is_helper = self._item.config.pluginmanager.has_plugin(HELPER)
+        timing = records[-1]["timing"] if records and not is_helper else None
+        return [pair[1] for pair in timing["pairs"]] if timing else []
+
+    def weave(self, *_: object, **__: object) -> None:
+        __tracebackhide__ = True
+        raise PerfguardError("benchmark.weave cannot be gated. Call benchmark(fn, ...), or deselect this test.")
+
+    patch = weave
+
+    def describe_checks(self) -> None:
+        """Call when the test has ended, as it may set these after its benchmark."""
+        named = {str(name): value for name, value in self.extra_info.items()}
+        extra_info = json.loads(json.dumps(named, default=str, skipkeys=True), parse_constant=str)
+        for record in plan_of(self._item).records:
+            if record["check"] == "benchmark":
+                record["group"] = None if self.group is None else str(self.group)
+                record["extra_info"] = extra_info

@@ -1,0 +1,87 @@
+"""Replay a gate from a bundle that holds both revisions. Each runs in helper processes, with no pytest."""
+
+import contextlib
+import itertools
+import json
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..bundle.layout import MODULES, OLD
+from ..bundle.old_code import old_side_of
+from ..bundle.reader import Bundle, read_manifest
+from ..bundle.replay import restored
+from ..checks.common.check import Case, Conclusion
+from ..checks.gate.regression import regression
+from ..checks.gate.revisions import FirstCall, Process
+from ..errors import BundleError
+from ..findings import Finding, SideName
+from ..running.runtime import Runtime
+from .channel import Channel
+from .janitor import PACKAGE_PARENT, Janitor
+from .process import HelperError, HelperProcess, Launch
+from .remote_side import HelperSide
+from .serving import serve
+
+_PATIENCE = 600.0
+
+
+class _BundledRevisions:
+    new_checks_fail = False
+
+    def __init__(self, bundle: Bundle, scratch: Path, janitor: Janitor) -> None:
+        self._root, self._scratch, self._janitor = bundle.root, scratch, janitor
+        self._numbers = itertools.count()
+        self.old_name = SideName(f"code at {bundle.manifest['against']}")
+
+    def _start(self, process: Process) -> HelperProcess:
+        folder = self._scratch / str(next(self._numbers))
+        folder.mkdir()
+        setup = [str(self._root), process.code]
+        launch = Launch(sys.executable, __name__, setup, [str(PACKAGE_PARENT)], Path.cwd(), folder / "log")
+        return HelperProcess(launch, self._janitor)
+
+    @contextlib.contextmanager
+    def sides(self, call: FirstCall, *processes: Process) -> Iterator[Sequence[HelperSide]]:
+        with contextlib.ExitStack() as stack:
+            helpers = [stack.enter_context(contextlib.closing(self._start(process))) for process in processes]
+            sides = []
+            for helper, process in zip(helpers, processes, strict=True):
+                name = self.old_name if process.code == "old" else SideName("current code")
+                try:
+                    helper.wait_until_started(_PATIENCE)
+                    sides.append(HelperSide(helper, name, call, store=None))
+                except HelperError as error:
+                    raise BundleError(f"the {name.label} cannot run: {error}") from None
+            yield sides
+
+    def refuse_if_not_new(self, call: FirstCall, reason: str) -> None:
+        raise BundleError(reason)
+
+    def findings(self) -> list[Finding]:
+        return []
+
+    def relative_path(self, file: str) -> str | None:
+        for folder in (MODULES, "code/sources"):
+            for root in (self._root / folder, self._root / OLD / folder):
+                if Path(file).is_relative_to(root):
+                    return Path(file).relative_to(root).as_posix()
+        return None
+
+
+def replay_gate(bundle: Bundle, case: Case) -> Conclusion:
+    with (
+        tempfile.TemporaryDirectory(prefix="perfguard-", ignore_cleanup_errors=True) as scratch,
+        contextlib.closing(Janitor(Path(scratch))) as janitor,
+    ):
+        return regression(case, _BundledRevisions(bundle, Path(scratch), janitor), Runtime())
+
+
+def main() -> None:
+    """In the helper. The replay that started it has checked the bundle, and was told to trust it."""
+    channel, (root, code) = Channel(), json.loads(Path(sys.argv[1]).read_text())
+    bundle = Bundle(Path(root), read_manifest(Path(root)))
+    with restored(old_side_of(bundle) if code == "old" else bundle, trusted=True) as case:
+        serve(case, (case.args, case.options.kwargs), channel, until="quit")
+    channel.reply("ok")

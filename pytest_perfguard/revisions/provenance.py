@@ -1,0 +1,136 @@
+"""Prove, from the files of the modules that each side has loaded, that it ran its own revision."""
+
+import importlib.metadata
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from ..checks.gate.findings import Imported
+from ..errors import PerfguardError
+from .imports import in_checkout, is_installed
+from .overlay import COMPILED_SUFFIXES, TEST_FOLDERS, Overlay
+
+Modules = Mapping[str, str]  # the file of each
+_NATIVE_SOURCES = frozenset({".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90", ".zig"})
+_NO_SOURCE = frozenset({"conftest", "setup", "sitecustomize", *TEST_FOLDERS, *sys.stdlib_module_names})
+_BUILD_ADVICE = 'Give the command that builds it in place, as in --perfguard-build="python setup.py build_ext -i".'
+
+
+class _Place(NamedTuple):
+    tree: Literal["old", "checkout", "elsewhere"]
+    path: Path  # relative to that tree
+    is_source: bool  # of the project, and no test
+
+
+class Provenance:
+    def __init__(self, top: Path, old: Path | None, overlay: Overlay, is_built: bool, has_own_python: bool) -> None:
+        self._top, self._old, self._overlay = top, old, overlay
+        self._is_built, self._has_own_python = is_built, has_own_python
+        self._places: dict[str, _Place] = {}
+        self._project_names: dict[str, bool] = {}
+
+    def _find_place(self, file: str) -> _Place:
+        path = Path(file).resolve()
+        if self._old and path.is_relative_to(self._old):
+            relative = path.relative_to(self._old)
+            return _Place("old", relative, not self._overlay.holds(relative))
+        if Path(file).is_absolute() and in_checkout(path, self._top):
+            relative = path.relative_to(self._top)
+            return _Place("checkout", relative, not self._overlay.holds(relative))
+        return _Place("elsewhere", path, False)
+
+    def _place(self, file: str) -> _Place:
+        if file not in self._places:
+            self._places[file] = self._find_place(file)
+        return self._places[file]
+
+    def relative_path(self, file: str) -> str | None:
+        place = self._place(file)
+        return None if place.tree == "elsewhere" else place.path.as_posix()
+
+    @cached_property
+    def _installed_from_checkout(self) -> set[str]:
+        """Top-level modules of the packages that pip built from this checkout, whatever its layout."""
+        names = set()
+        for distribution in importlib.metadata.distributions():
+            url = urlsplit(json.loads(distribution.read_text("direct_url.json") or "{}").get("url", ""))
+            source = Path(url2pathname(url.path))
+            if url.scheme == "file" and source.is_dir() and in_checkout(source.resolve(), self._top):
+                names |= {file.parts[0].partition(".")[0] for file in distribution.files or ()}
+        return names
+
+    def _is_project_name(self, name: str) -> bool:
+        if name not in self._project_names:
+            tree, homes = self._old or self._top, (f"{name}/__init__.py", f"{name}.py", f"src/{name}", f"src/{name}.py")
+            self._project_names[name] = name not in _NO_SOURCE and (
+                name in self._installed_from_checkout or any((tree / home).exists() for home in homes)
+            )
+        return self._project_names[name]
+
+    def _wrong_imports(self, old: Modules, current: Modules) -> Iterator[str]:
+        for name, file in old.items():
+            place = self._place(file)
+            if place.tree == "checkout":
+                yield f"{name} was imported from today's checkout, {file}. Import it by name, or from a relative path."
+            elif self._has_own_python or "." in name:
+                continue
+            elif place.tree == "elsewhere" and self._is_project_name(name):
+                yield (
+                    f"{name} was imported from {'an installed' if is_installed(place.path) else 'another'} copy, "
+                    f"{file}. Use `pip install -e .`, or install the old revision in another environment and use "
+                    "--perfguard-against-python."
+                )
+            elif place.is_source and name in current and self._place(current[name]).tree != "checkout":
+                yield f"today's {name} was imported from {current[name]}, not the checkout. Use `pip install -e .`."
+
+    def _old_tree_has(self, suffixes: frozenset[str]) -> bool:
+        assert self._old
+        return any(path.suffix in suffixes for path in self._old.rglob("*"))
+
+    def _missing_extensions(self, old: Modules, current: Modules) -> Iterator[str]:
+        """Without them the old side fails, and seems new; or falls back to Python, and hides any regression."""
+        assert self._old
+        compiled = {name: self._place(file) for name, file in current.items() if file.endswith(COMPILED_SUFFIXES)}
+        ours = {name: place.path for name, place in compiled.items() if place.is_source}
+        missing = [
+            name
+            for name, path in ours.items()
+            if not (self._old / path).exists() and not old.get(name, "").endswith(COMPILED_SUFFIXES)
+        ]
+        if not missing or (self._is_built and len(missing) < len(ours)):
+            return
+        if not self._is_built and (missing[0] in old or self._old_tree_has(_NATIVE_SOURCES)):
+            yield f"{missing[0]} is compiled, and the old revision's tree has no build of it. {_BUILD_ADVICE}"
+        elif self._is_built and self._old_tree_has(_NATIVE_SOURCES):
+            beside_source = (self._old / ours[missing[0]].parent).glob("*")
+            if not any(path.suffix in COMPILED_SUFFIXES for path in beside_source):
+                yield f"--perfguard-build did not make {ours[missing[0]].as_posix()}. {_BUILD_ADVICE}"
+
+    def refuse_wrong_source(self, old: Modules, current: Modules) -> None:
+        __tracebackhide__ = True
+        if self._old is None:  # the other environment may well run today's source
+            return
+        objections = self._wrong_imports(old, current), self._missing_extensions(old, current)
+        if objection := next((text for texts in objections for text in texts), None):
+            raise PerfguardError(f"the two sides are not the two revisions: {objection}")
+
+    def _project_files(self, modules: Modules, names: set[str]) -> dict[str, str]:
+        """The first file of each top-level package."""
+        found: dict[str, str] = {}
+        for name in sorted(modules):
+            top = name.partition(".")[0]
+            if self._place(modules[name]).is_source or (
+                top in names and self._place(modules[name]).tree == "elsewhere"
+            ):
+                found.setdefault(top, modules[name])
+        return found
+
+    def imported(self, old: Modules, current: Modules) -> Imported:
+        names = {name for name in current if "." not in name and self._is_project_name(name)}
+        todays = self._project_files(current, names)
+        return Imported(self._project_files(old, {*todays}), todays)
