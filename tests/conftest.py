@@ -6,12 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 from helpers import bundle_of, compare_case, import_everything
+from projects import OTHER_PLUGINS, Project
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.timing import blocks, stopwatch
-
-# Each costs start-up time in every inner run; the tests that need one ask for it.
-OTHER_PLUGINS = ["-pno:benchmark", "-pno:hypothesispytest", "-pno:anyio", "-pno:cacheprovider"]
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +28,11 @@ def run_tests(pytester, everything_imported):
         return runner(*OTHER_PLUGINS, "-rs", *arguments)
 
     return run
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
 
 
 @pytest.fixture(autouse=True)

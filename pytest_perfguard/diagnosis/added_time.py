@@ -6,7 +6,7 @@ import marshal
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from ..running.profiling import BUILT_IN, FunctionKey, Profile
 _SLICE = 0.015  # the sides take turns, since the machine's pace changes
 _SLICES, _SLICES_OF_SLOW_CALLS = 5, 2
 _SLOW_CALL, _SLOWEST_CALL = 0.1, 5.0
+_DEEPEST_CALLBACK = 20  # library frames between two of the project's
 _MOST_CHANGES, _LEAST_SHARE = 3, 0.1
 
 Locator = Callable[[str], str | None]  # gives a file's path in the project, or None for a library's
@@ -72,21 +73,37 @@ def _library_name(key: FunctionKey) -> str:
     return f"{path.parent.name if path.stem == '__init__' else path.stem}.{name}"
 
 
+def _shares_calling_back(profile: Profile, own: Collection[FunctionKey]) -> dict[FunctionKey, float]:
+    """For each library function, the share of its time that is the project's code again, as in sum(generator)."""
+    shares: dict[FunctionKey, float] = {}
+    for _ in range(_DEEPEST_CALLBACK):
+        seconds = defaultdict[FunctionKey, float](float)
+        for callee, share in {**shares, **dict.fromkeys(own, 1.0)}.items():
+            for caller, (*_, cumulative) in profile.stats[callee][4].items():
+                if caller not in own and caller != callee and caller in profile.stats:
+                    seconds[caller] += share * cumulative
+        shares = {key: min(each / max(profile.stats[key][3], 1e-12), 1) for key, each in seconds.items()}
+    return shares
+
+
 def _costs(profile: Profile, locate: Locator) -> Iterator[tuple[_Place, _Cost]]:
-    """A function of the project counts without what it calls, and a library's with."""
+    """A function of the project counts without what it calls, and a library's with all but the project's code."""
 
     def in_project(file: str) -> str | None:
         if file == BUILT_IN or is_our_file(file):
             return None
         return file if file.startswith("<") and not file.startswith("<frozen") else locate(file)  # generated code
 
+    paths = {key: path for key in profile.stats if (path := in_project(key[0]))}
+    calling_back = _shares_calling_back(profile, paths)
     for key, (_, calls, own, _, callers) in profile.stats.items():
-        if path := in_project(key[0]):
-            yield _Place(path, key[2], None), _Cost(calls, own, key)
+        if key in paths:
+            yield _Place(paths[key], key[2], None), _Cost(calls, own, key)
         elif not is_our_file(key[0]):
             for caller, (calls_from, _, _, seconds) in callers.items():
-                if path := in_project(caller[0]):
-                    yield _Place(path, caller[2], _library_name(key)), _Cost(calls_from, seconds, caller)
+                if caller in paths:
+                    cost = _Cost(calls_from, seconds * (1 - calling_back.get(key, 0)), caller)
+                    yield _Place(paths[caller], caller[2], _library_name(key)), cost
 
 
 def _by_place(profile: Profile, locate: Locator) -> dict[_Place, _Cost]:

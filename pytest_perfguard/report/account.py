@@ -43,7 +43,7 @@ def account_of(conclusion: Conclusion) -> Account:
         lines += [labelled("note", note) for note in notes]
     warnings = [text for rendering in renderings for text in rendering.warnings]
     if CHECKS[conclusion.case.check].is_adopted:  # most such suites turn warnings into errors
-        notes, warnings = (*notes, *(" ".join(text.split()) for text in warnings)), []
+        notes, warnings = (*notes, *(text.splitlines()[-1].strip() for text in warnings)), []  # the advice comes last
     record: ResultRecord = {
         "verdict": conclusion.verdict,
         "kind": conclusion.fault or "pass",

@@ -43,14 +43,14 @@ class _Finder:
     def __init__(self, top: Path) -> None:
         self._top = top
 
-    def _as_others_find(self, name: str) -> Spec | None:
+    def _as_others_find(self, name: str, path: Sequence[str] | None = None) -> Spec | None:
         """An editable install may have a finder of its own."""
         others = (
             finder
             for finder in sys.meta_path
             if not isinstance(finder, _Finder) and "_pytest" not in type(finder).__module__
         )
-        return next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+        return next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
 
 
 class TreeImports(_Finder):
@@ -70,13 +70,15 @@ class TreeImports(_Finder):
         return self._tree / path.relative_to(self._top)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Spec | None:
-        if path is not None:  # ahead of an editable install's finder, which may know each submodule by name
-            is_inside = any(Path(folder).is_relative_to(self._tree) for folder in path)
-            return importlib.machinery.PathFinder.find_spec(name, path) if is_inside else None
-        location = None if name == _OUR_PACKAGE else _location(self._as_others_find(name))
+        # An editable install's finder may know each submodule by name, and so offer today's for an old package.
+        if name == _OUR_PACKAGE or (
+            path is not None and not any(Path(each).is_relative_to(self._tree) for each in path)
+        ):
+            return None
+        location = _location(self._as_others_find(name, path))
         if location is None or (moved := self._moved(location)) is None:
             return None
-        folders = [str(moved.parent), str(self._tree), str(self._tree / "src")]
+        folders = path or [str(moved.parent), str(self._tree), str(self._tree / "src")]
         if (found := importlib.machinery.PathFinder.find_spec(name, folders)) is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return found

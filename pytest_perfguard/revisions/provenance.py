@@ -32,7 +32,7 @@ class Provenance:
         self._top, self._old, self._overlay = top, old, overlay
         self._is_built, self._has_own_python = is_built, has_own_python
         self._places: dict[str, _Place] = {}
-        self._project_names: dict[str, bool] = {}
+        self._names_in_tree: dict[str, bool] = {}
 
     def _find_place(self, file: str) -> _Place:
         path = Path(file).resolve()
@@ -58,28 +58,34 @@ class Provenance:
         """Top-level modules of the packages that pip built from this checkout, whatever its layout."""
         names = set()
         for distribution in importlib.metadata.distributions():
-            url = urlsplit(json.loads(distribution.read_text("direct_url.json") or "{}").get("url", ""))
-            source = Path(url2pathname(url.path))
-            if url.scheme == "file" and source.is_dir() and in_checkout(source.resolve(), self._top):
+            origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+            is_copy = "dir_info" in origin and not origin["dir_info"].get("editable")
+            if is_copy and in_checkout(Path(url2pathname(urlsplit(origin["url"]).path)).resolve(), self._top):
                 names |= {file.parts[0].partition(".")[0] for file in distribution.files or ()}
         return names
 
-    def _is_project_name(self, name: str) -> bool:
-        if name not in self._project_names:
+    def _lies_in_tree(self, name: str) -> bool:
+        if name not in self._names_in_tree:
             tree, homes = self._old or self._top, (f"{name}/__init__.py", f"{name}.py", f"src/{name}", f"src/{name}.py")
-            self._project_names[name] = name not in _NO_SOURCE and (
-                name in self._installed_from_checkout or any((tree / home).exists() for home in homes)
-            )
-        return self._project_names[name]
+            self._names_in_tree[name] = any((tree / home).exists() for home in homes)
+        return self._names_in_tree[name]
+
+    def _project_names(self, modules: Modules) -> set[str]:
+        """Of the top-level ones, those that the repository has source for, wherever they were imported from."""
+        names = {name for name in modules if "." not in name} - _NO_SOURCE
+        # Beside source that does come from the tree, an installed part of a large repository is just a library.
+        has_source = any(self._place(file).is_source for file in modules.values())
+        return set(filter(self._lies_in_tree, names)) | (set() if has_source else names & self._installed_from_checkout)
 
     def _wrong_imports(self, old: Modules, current: Modules) -> Iterator[str]:
+        project_names = self._project_names(old)
         for name, file in old.items():
             place = self._place(file)
             if place.tree == "checkout":
                 yield f"{name} was imported from today's checkout, {file}. Import it by name, or from a relative path."
             elif self._has_own_python or "." in name:
                 continue
-            elif place.tree == "elsewhere" and self._is_project_name(name):
+            elif place.tree == "elsewhere" and name in project_names:
                 yield (
                     f"{name} was imported from {'an installed' if is_installed(place.path) else 'another'} copy, "
                     f"{file}. Use `pip install -e .`, or install the old revision in another environment and use "
@@ -131,6 +137,5 @@ class Provenance:
         return found
 
     def imported(self, old: Modules, current: Modules) -> Imported:
-        names = {name for name in current if "." not in name and self._is_project_name(name)}
-        todays = self._project_files(current, names)
+        todays = self._project_files(current, self._project_names(current))
         return Imported(self._project_files(old, {*todays}), todays)

@@ -72,6 +72,10 @@ class HelperSide:
         __tracebackhide__ = True
         return bool(self._ask("stop_timing"))
 
+    def ping(self) -> None:
+        __tracebackhide__ = True
+        self._ask("ping")
+
     def rest(self) -> bool:
         return bool(self._ask("rest"))
 

@@ -68,6 +68,7 @@ def serve(case: Case, inputs: Inputs, channel: Channel, until: str) -> None:
         "start_timing": lambda: side.start_timing(inputs),
         "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
         "stop_timing": side.stop_timing,
+        "ping": lambda: None,
         "rest": SystemClock().rest,
         "cores": lambda: cores_for(side, inputs),
         "pin": lambda core: pinning.enter_context(pinned(core)),

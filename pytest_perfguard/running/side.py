@@ -66,6 +66,7 @@ class Side:
         self.kept_buffers = KeptBuffers()  # of the last output
         self.last_call_seconds = 0.0  # of an untimed one
         self.recompiling: Recompiling | None = None
+        self.before_block: Callable[[], object] | None = None
         self._setup = Setup(options.threads, options.transfers)
         self._spread = spread
         self._bind: Callable[..., Call] | None = None
@@ -272,6 +273,8 @@ class Side:
     def time_block(self, calls: int) -> Block:
         __tracebackhide__ = True
         assert self._timed and self._leftovers
+        if self.before_block:
+            self.before_block()
         with self._blamed():
             return self._timed.time_block(calls, self.is_local, self._leftovers)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ..errors import PerfguardError
 from .blocks import worker_time
-from .workers import Descendants, Reading, Worker, cpu_seconds, python_threads, read
+from .workers import Reading, Worker, cpu_seconds, descendants, python_threads, read
 
 _WINDOW = 0.0003
 _BUSY_SHARE = 0.2
@@ -22,7 +22,6 @@ class Leftovers:
     """For one side. It stops looking once a few blocks in a row have left nothing."""
 
     def __init__(self) -> None:
-        self._descendants = Descendants()
         self._bystanders = self._busy_threads()
         self._before: dict[Worker, Reading | None] = {}
         self._clean_in_a_row = self._unclean_in_a_row = 0
@@ -45,7 +44,7 @@ class Leftovers:
         return {thread for thread in before if (now := read(thread)) and now.cpu - before[thread].cpu > _WINDOW}
 
     def _workers(self) -> list[Worker]:
-        return [worker for worker in (*python_threads(), *self._descendants.find()) if worker not in self._bystanders]
+        return [worker for worker in (*python_threads(), *descendants()) if worker not in self._bystanders]
 
     def before_calls(self) -> None:
         if self._is_looking:

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from ..caches import cached
 from .blocks import worker_time
 
 _PROC = Path("/proc")
@@ -68,24 +69,26 @@ def _has_children() -> bool:
     return True
 
 
-class Descendants:
-    """Reads each process's parent only once."""
+@cached()
+def _parents() -> dict[int, int]:
+    """Of every process, since reading them all takes milliseconds."""
+    return {}
 
-    def __init__(self) -> None:
-        self._parents: dict[int, int] = {}
 
-    def find(self) -> list[Worker]:
-        if not _has_children():
-            return []
-        alive = {int(name) for name in os.listdir(_PROC) if name.isdigit()}  # noqa: PTH208 (far quicker)
-        alive -= OUR_PROCESSES
-        for pid in alive - self._parents.keys():
-            with contextlib.suppress(OSError, IndexError):  # it has ended
-                self._parents[pid] = int(_status(Worker(pid, is_thread=False))[1])
-        found, generation = set[int](), {os.getpid()}
-        while generation := {pid for pid in alive - found if self._parents.get(pid) in generation}:
-            found |= generation
-        return [Worker(pid, is_thread=False) for pid in found]
+def descendants() -> list[Worker]:
+    if not _has_children():
+        return []
+    alive = {int(name) for name in os.listdir(_PROC) if name.isdigit()} - OUR_PROCESSES  # noqa: PTH208 (far quicker)
+    parents = _parents()
+    for pid in parents.keys() - alive:
+        del parents[pid]
+    for pid in alive - parents.keys():
+        with contextlib.suppress(OSError, IndexError):  # it has ended
+            parents[pid] = int(_status(Worker(pid, is_thread=False))[1])
+    found, generation = set[int](), {os.getpid()}
+    while generation := {pid for pid in alive - found if parents.get(pid) in generation}:
+        found |= generation
+    return [Worker(pid, is_thread=False) for pid in found]
 
 
 def all_other_threads() -> list[Worker]:
@@ -98,12 +101,11 @@ class OthersWork:
     """How long other threads and child processes compute from now on."""
 
     def __init__(self) -> None:
-        self._descendants = Descendants()
         self._before = self._clocks()
         self._ended = self._of_ended()
 
     def _clocks(self) -> dict[Worker, float]:
-        return {worker: cpu_seconds(worker) or 0.0 for worker in (*all_other_threads(), *self._descendants.find())}
+        return {worker: cpu_seconds(worker) or 0.0 for worker in (*all_other_threads(), *descendants())}
 
     @staticmethod
     def _of_ended() -> float:

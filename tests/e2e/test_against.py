@@ -1,97 +1,17 @@
 """The gate against another revision, on real repositories."""
 
-import json
-import os
 import signal
 import subprocess
-import sys
 import sysconfig
-import textwrap
 import time
 from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
-from conftest import OTHER_PLUGINS
 from helpers import environment_with
+from projects import FINDER, LIBRARY, TEST
 
 from pytest_perfguard import load_bundle
-
-LIBRARY = """
-import time
-def work(x):
-    time.sleep({seconds})
-    return x * {factor}
-"""
-TEST = """
-import numpy as np, pytest
-from lib import work
-from today import SIZE
-
-def test(perfguard):
-    perfguard.track(work, np.random.default_rng().random(SIZE), max_regression=2)
-"""
-# How setuptools makes an editable install of a package that has no folder of its own on the path.
-FINDER = """
-import sys, importlib.machinery
-class Finder:
-    @staticmethod
-    def find_spec(name, path=None, target=None):
-        return importlib.machinery.PathFinder.find_spec(name, [{folder!r}]) if name == "lib" else None
-sys.meta_path.append(Finder)
-"""
-
-
-class Project:
-    """A src layout whose first commit has no tests yet."""
-
-    def __init__(self, home):
-        self.root, self.temp = home / "project", home / "temp"
-        self.temp.mkdir()
-        self.environment = {**os.environ, "TMPDIR": str(self.temp), "PYTHONPATH": str(self.root / "src")}
-        self.write_library()
-        self.write(".gitignore", "__pycache__\nreport.json")
-        self.git("init", "-qb", "main")
-        self.git("add", ".")
-        self.git("-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "First")
-        self.write("pytest.ini", "")
-        self.write("tests/today.py", "SIZE = 4")
-        self.write("tests/test_it.py", TEST)
-
-    def git(self, *arguments):
-        return subprocess.run(["git", *arguments], cwd=self.root, check=True, capture_output=True, text=True).stdout
-
-    def write(self, name, text):
-        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.root / name).write_text(textwrap.dedent(text))
-
-    def write_library(self, seconds=0.001, factor=2, more=""):
-        self.write("src/lib/__init__.py", LIBRARY.format(seconds=seconds, factor=factor) + more)
-
-    def start(self, *arguments):
-        return subprocess.Popen(
-            [sys.executable, "-B", "-m", "pytest", *OTHER_PLUGINS, "-rs", "--perfguard-json=report.json", *arguments],
-            cwd=self.root,
-            env=self.environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-
-    def run(self, *arguments, against="main"):
-        with self.start(*arguments, *[f"--perfguard-against={against}"] * bool(against)) as process:
-            self.output = process.communicate()[0]
-        assert not list(self.temp.glob("perfguard-against-*"))
-        return process.returncode
-
-    @property
-    def checks(self):
-        return json.loads((self.root / "report.json").read_text())["checks"]
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
 
 
 def test_the_same_code_passes_on_unseeded_inputs_and_nothing_is_touched(project):
@@ -276,13 +196,15 @@ def test_an_unknown_ref_gets_the_command_that_mends_it(project, tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_after_an_interruption(project, tmp_path, how):
     source = f"""
-    import os, pathlib, time
+    import os, pathlib, subprocess, sys
     def test(perfguard, pytestconfig):
         def work():
             if pytestconfig.pluginmanager.has_plugin("perfguard-helper"):
                 pathlib.Path({str(tmp_path)!r}, f"pid-{{os.getpid()}}").touch()
-            return time.sleep(0.1) or 1
-        perfguard.track(work, alpha=1e-300, budget=100)
+                subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+                sum(range(10**12))  # it holds the GIL, and does not come back
+            return 1
+        perfguard.track(work)
     """
     project.write("tests/test_it.py", source)
 
@@ -299,8 +221,13 @@ def test_nothing_is_left_after_an_interruption(project, tmp_path, how):
         (marker,) = soon(lambda: list(tmp_path.glob("pid-*")))
         process.send_signal(how)
         process.communicate()
-    state = ["ps", "-o", "stat=", "-p", marker.name.removeprefix("pid-")]
-    assert soon(lambda: subprocess.run(state, capture_output=True).stdout.strip()[:1] in (b"", b"Z"))
+
+    def is_running():
+        """The helper, or a process that it started."""
+        rows = map(str.split, subprocess.check_output(["ps", "-Ao", "pgid=,stat="], text=True).splitlines())
+        return any(f"pid-{group}" == marker.name and state[0] != "Z" for group, state in rows)
+
+    assert soon(lambda: not is_running())
     assert not list(project.temp.glob("perfguard-against-*"))
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import OTHER_PLUGINS
 from helpers import (
     bundle_of,
     command,
@@ -19,6 +18,7 @@ from helpers import (
     normal,
     save_with_external_data,
 )
+from projects import OTHER_PLUGINS
 from samples import FAILING
 
 from pytest_perfguard import load_bundle

@@ -89,6 +89,7 @@ class _Gate:
         if has_fault(self._of_outputs) or not self._runtime.timing:
             return
         first = FirstAnswers.after(pair, call.inputs, self._of_outputs, self._runtime)
+        self._new.before_block = old.ping  # each of the old side's blocks follows a switch of processes too
         with self._runtime.own_turn(), on_one_core([old], self._new, call.inputs) as shares_core:
             self._time(pair.sides, [old], call.inputs, shares_core)
         later = first.after_timing(call.seconds) if first else []

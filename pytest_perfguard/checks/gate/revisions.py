@@ -36,6 +36,8 @@ class FirstCall(NamedTuple):
 class RemoteSide(AnySide, Protocol):
     first_output: Any
 
+    def ping(self) -> None: ...
+
     def rest(self) -> bool: ...
 
     def cores(self) -> set[int]:

@@ -1,0 +1,45 @@
+"""How pairs of processes vote."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_perfguard.checks.gate.rounds import Rounds
+
+LIMIT = 1 / 1.05
+
+
+def vote(ratios, pinned=True, elapsed=0.1):
+    rounds = Rounds(budget=10)
+    for ratio in ratios:
+        timing = SimpleNamespace(ratio=ratio, limit=LIMIT, elapsed=elapsed)
+        fault = "speed" if ratio < LIMIT else None
+        rounds.add(SimpleNamespace(paired=SimpleNamespace(timing=timing), fault=fault, is_decided=True), pinned)
+        if rounds.are_settled:
+            return len(rounds), rounds.verdict.fault
+    return None
+
+
+@pytest.mark.parametrize(
+    ("ratios", "expected"),
+    [
+        ([1.01], (1, None)),
+        ([0.96, 1.0], (2, None)),
+        ([1.5, 1.5], (2, None)),
+        ([0.9, 0.9], (2, "speed")),
+        ([0.9, 1.0, 1.0, 1.0], (4, None)),
+        ([1.5, 0.9, 0.9, 0.9], (4, "speed")),
+        ([0.96, 0.9, 0.9, 0.9], (4, "speed")),
+        ([0.9, 1.0] * 4, (7, "speed")),
+    ],
+)
+def test_one_pair_decides_only_if_it_shows_no_change(ratios, expected):
+    assert vote(ratios) == expected
+
+
+def test_on_different_cores_one_pair_never_decides():
+    assert vote([1.0, 1.0], pinned=False) == (2, None)
+
+
+def test_past_the_budget_a_majority_is_enough():
+    assert vote([0.9, 1.0, 1.0, 1.0], elapsed=20) == (3, None)
