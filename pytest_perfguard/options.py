@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
@@ -11,8 +12,12 @@ from .wording import brief, suggest
 
 POLICIES = ("estimate", "fail", "warn", "skip")
 Level = Mapping[str, Any]  # checked options from one place, such as a marker
-WAYS_TO_JUDGE = (("rtol", "atol"), ("min_cosine",))  # they exclude each other
+# They exclude each other. The first is the element rule, which the others leave in force for integers.
+WAYS_TO_JUDGE = (("rtol", "atol", "min_close_share"), ("min_cosine",), ("min_top1",), ("max_error_ratio",))
 TOLERANCES = tuple(name for way in WAYS_TO_JUDGE for name in way)
+STRICTNESS = ("dtype", "array", "inputs")
+FOR_COMPARISONS = ("max_error_ratio", "truth", "strict")  # these need a reference beside the candidate
+PerOutput = tuple[tuple[str | int, Level], ...]
 
 
 class Rule(NamedTuple):
@@ -65,6 +70,29 @@ _SECONDS = _number("a number of seconds above 0", lambda seconds: seconds > 0)
 _POLICY = Rule(
     "one of " + ", ".join(POLICIES), lambda value: isinstance(value, str) and value.lower() in POLICIES, str.lower
 )
+_SHARE = _number("a share above 0 and at most 1, such as 0.98", lambda share: 0 < share <= 1)
+_ERROR_RATIO = _number("a number above 0, such as 3", lambda ratio: ratio > 0)
+_TRUTH = Rule("a callable, a torch module or a session", lambda value: callable(value) or hasattr(value, "run"))
+_PER_OUTPUT = Rule(
+    "a dict from outputs to dicts of options, such as {'logits': {'min_top1': 0.98}}",
+    lambda value: isinstance(value, Mapping),
+)
+
+
+def _to_strictness(value: Any) -> tuple[str, ...]:
+    """From a list, a switch, or the text of either."""
+    words = value if isinstance(value, list | tuple | set) else re.findall(r"\w+", str(value).lower())
+    if all(word in STRICTNESS for word in words):
+        return tuple(word for word in STRICTNESS if word in words)
+    return STRICTNESS if to_switch(value) else ()
+
+
+def _is_strictness(value: Any) -> bool:
+    words = value if isinstance(value, list | tuple | set) else [value]
+    return isinstance(value, bool) or all(isinstance(word, str) and word in STRICTNESS for word in words)
+
+
+_STRICT = Rule(f"True, False, or a list of: {', '.join(STRICTNESS)}", _is_strictness, _to_strictness)
 
 
 def _option(default: object, rule: Rule) -> Any:
@@ -87,6 +115,13 @@ class Options:
     rtol: float | None = _option(None, _TOLERANCE)
     atol: float | None = _option(None, _TOLERANCE)
     min_cosine: float | None = _option(None, _COSINE)
+    min_close_share: float | None = _option(None, _SHARE)
+    min_top1: float | None = _option(None, _SHARE)
+    max_error_ratio: float | None = _option(None, _ERROR_RATIO)
+    per_output: PerOutput = _option((), _PER_OUTPUT)
+    truth: object = _option(None, _TRUTH)
+    strict: tuple[str, ...] = _option((), _STRICT)
+    grad: bool = _option(False, _SWITCH)
     kwargs: Mapping[str, Any] = field(default_factory=dict, metadata={"rule": _KEYWORDS})
     post: Callable[[Any], Any] | None = _option(None, _POST)
     check: bool | Callable[[Any, Any], Any] = _option(True, _CHECK)
@@ -101,13 +136,28 @@ class Options:
 RULES: dict[str, Rule] = {option.name: option.metadata["rule"] for option in fields(Options)}
 LIMITS = tuple(name for name, rule in RULES.items() if rule.is_limit)
 PLAIN_OPTIONS = tuple(name for name, rule in RULES.items() if rule.convert)
+HOOKS = ("post", "check", "truth")  # these may be code
 PER_BACKEND = frozenset((*LIMITS, *TOLERANCES))
-_NULLABLE = PER_BACKEND | {"kwargs", "post", "threads"}
+_NULLABLE = PER_BACKEND | {"kwargs", "post", "threads", "truth", "per_output"}
 _FOR_CALLABLES = "Keyword arguments for the callables go in kwargs={...}."
 
 
 def _refusal(name: str, value: Any, where: str) -> PerfguardError:
     return PerfguardError(f"{name}={brief(value)} {where} is not valid: it must be {RULES[name].expected}.")
+
+
+def _checked_output_rule(key: object, options: object, where: str) -> tuple[str | int, Level]:
+    if not isinstance(key, str | numbers.Integral) or isinstance(key, bool) or not isinstance(options, Mapping):
+        raise _refusal("per_output", {key: options}, where)
+    where, known = f"in per_output[{key!r}] {where}", (*TOLERANCES, "check")
+    for name, value in options.items():
+        if name not in known:
+            raise PerfguardError(f"unknown option {name!r} {where}. {suggest(name, known)}")
+        if name == "check" and not isinstance(value, bool):
+            raise PerfguardError(f"check={brief(value)} {where} is not valid: there it must be True or False.")
+    level = {name: checked_value(name, value, where) for name, value in options.items()}
+    refuse_both_ways(level, where)
+    return key if isinstance(key, str) else int(key), level
 
 
 def checked_value(name: str, value: Any, where: str) -> Any:
@@ -116,9 +166,11 @@ def checked_value(name: str, value: Any, where: str) -> Any:
         raise PerfguardError(f"unknown option {name!r} {where}. {suggest(name, RULES)} {_FOR_CALLABLES}")
     rule = RULES[name]
     if value is None and name in _NULLABLE:
-        return {} if name == "kwargs" else None
+        return getattr(Options(), name) if name in ("kwargs", "per_output") else None
     if not rule.accepts(value):
         raise _refusal(name, value, where)
+    if name == "per_output":
+        return tuple(_checked_output_rule(key, options, where) for key, options in value.items())
     return rule.convert(value) if rule.convert else value
 
 
@@ -137,9 +189,10 @@ def merge(levels: Iterable[Level], backend: str | None) -> Options:
     """Merge checked levels key by key; the first that has a value for ``backend`` wins."""
     merged: dict[str, Any] = {}
     for level in levels:
-        # The two ways to compare exclude each other, so a nearer rtol or atol also beats min_cosine.
-        if merged.get("rtol") is not None or merged.get("atol") is not None:
-            merged.setdefault("min_cosine", None)
+        # A nearer way to judge beats every other.
+        if any(merged.get(name) is not None for name in TOLERANCES):
+            for (name,) in WAYS_TO_JUDGE[1:]:
+                merged.setdefault(name, None)
         for name, value in level.items():
             if name in PER_BACKEND and isinstance(value, Mapping):
                 key = backend if backend in value else "default"
@@ -151,6 +204,7 @@ def merge(levels: Iterable[Level], backend: str | None) -> Options:
 
 
 def refuse_both_ways(level: Level, where: str) -> None:
-    plain = {name for name in TOLERANCES if isinstance(level.get(name), float)}
-    if "min_cosine" in plain and len(plain) > 1:
-        raise PerfguardError(f"min_cosine takes the place of rtol and atol, yet both are given {where}. Keep one.")
+    given = [[name for name in way if isinstance(level.get(name), float)] for way in WAYS_TO_JUDGE]
+    if len(ways := list(filter(None, given))) > 1:
+        replaced = "rtol and atol" if ways[0][0] in ("rtol", "atol") else ways[0][0]
+        raise PerfguardError(f"{ways[1][0]} takes the place of {replaced}, yet both are given {where}. Keep one.")

@@ -34,10 +34,13 @@ class OutputDiff:
     worst_row: int | None = None
     informative: bool = True  # false where agreement shows nothing, as for two Nones
     dtypes: tuple[str, ...] = ()  # the distinct ones that ``dtype`` shows
+    allowed: int = 0  # how many may be outside
+    is_checked: bool = True
+    note: str = ""  # worth saying even if it passes
 
     @property
     def ok(self) -> bool:
-        return not (self.outside or self.misplaced or self.problem)
+        return not (self.outside > self.allowed or self.misplaced or self.problem)
 
 
 def difference_text(number: float | None) -> str:
@@ -83,6 +86,8 @@ def diff_rows(diff: Diff) -> list[list[str]]:
     rows = [[*header, "outside tolerance", "misplaced NaN/inf"]]
     for output in _shown(diff):
         outside = f"{output.outside:,} of {output.size:,}" if output.outside else "0"
+        if not output.is_checked:
+            outside = "not checked"
         worst = [output.at, output.reference, output.candidate] if not output.ok else [""] * 3
         rows.append(
             [
@@ -106,6 +111,10 @@ def labelled(label: str, text: str) -> str:
     return f"{label:<9} {text}"
 
 
+def diff_notes(diff: Diff) -> list[str]:
+    return [f"{output.path}: {output.note}" for output in diff._outputs if output.note][:5]
+
+
 def diff_remarks(diff: Diff) -> list[str]:
     """What stands under the table: problems, tolerances and hints."""
     lines, outputs = [], diff._outputs
@@ -119,6 +128,7 @@ def diff_remarks(diff: Diff) -> list[str]:
         if output.tolerance:
             advice = "no tolerance covers a misplaced NaN or inf" if output.misplaced else output.would_pass
             lines.append(labelled("tolerance", name + "; ".join(filter(None, [output.tolerance, advice]))))
+    lines += [labelled("note", note) for note in diff_notes(diff)]
     return lines + [labelled("hint", hint) for hint in diff._hints]
 
 
@@ -138,3 +148,4 @@ class Result:
     exponent: float | None = None  # where there is one, ``interval`` is around it
     compiles: int | None = None
     best: Mapping[str, Any] | None = None
+    error_ratio: float | None = None  # the candidate's error over the reference's, where it was measured

@@ -1,6 +1,6 @@
 """The options as types, so that an editor completes them and a type checker catches a misspelt one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 Value = TypeVar("Value")
@@ -8,16 +8,34 @@ Value = TypeVar("Value")
 ByBackend: TypeAlias = Value | Mapping[str, Value | None] | None
 
 
-class ToleranceOptions(TypedDict, total=False):
+class _Tolerances(TypedDict, total=False):
     rtol: float | None
     atol: float | None
     min_cosine: float | None
+    min_close_share: float | None
+    min_top1: float | None
+
+
+class OutputOptions(_Tolerances, total=False):
+    max_error_ratio: float | None
+    check: bool
+
+
+PerOutput: TypeAlias = Mapping[str, OutputOptions] | Mapping[int, OutputOptions] | Mapping[str | int, OutputOptions]
+
+
+class ToleranceOptions(_Tolerances, total=False):
+    per_output: PerOutput | None
 
 
 class _CommonOptions(TypedDict, total=False):
     rtol: ByBackend[float]
     atol: ByBackend[float]
     min_cosine: ByBackend[float]
+    min_close_share: ByBackend[float]
+    min_top1: ByBackend[float]
+    per_output: PerOutput | None
+    grad: bool
     kwargs: Mapping[str, Any] | None
     post: Callable[[Any], object] | None
     check: bool | Callable[[Any, Any], object]
@@ -29,14 +47,20 @@ class _CommonOptions(TypedDict, total=False):
     on_inconclusive: Literal["estimate", "fail", "warn", "skip"]
 
 
-class CompareOptions(_CommonOptions, total=False):
+class _ComparisonOptions(_CommonOptions, total=False):
+    max_error_ratio: ByBackend[float]
+    truth: object
+    strict: bool | Sequence[Literal["dtype", "array", "inputs"]]
+
+
+class CompareOptions(_ComparisonOptions, total=False):
     min_speedup: ByBackend[float]
     max_slowdown: ByBackend[float]
     max_memory_ratio: ByBackend[float]
     max_regression: ByBackend[float]
 
 
-class BatchOptions(_CommonOptions, total=False):
+class BatchOptions(_ComparisonOptions, total=False):
     min_batch_speedup: ByBackend[float]
     max_memory_ratio: ByBackend[float]
     max_regression: ByBackend[float]

@@ -31,7 +31,7 @@ def compare(reference: object, candidate: object, /, *args: object, **options: U
         candidate: The side to judge.
         *args: The inputs. Neither side can change yours.
         **options: Limits (``min_speedup``, ``max_slowdown``, ``max_memory_ratio``), tolerances (``rtol``,
-            ``atol``, ``min_cosine``), ``kwargs`` for the sides, and the others in docs/checks.md.
+            ``atol``, ``per_output``), ``grad``, ``kwargs`` for the sides, and the others in docs/checks.md.
 
     Raises:
         PerfguardFailure: if the check fails. Its bundle goes under ``.perfguard`` in the working directory.

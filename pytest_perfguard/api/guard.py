@@ -60,7 +60,7 @@ class Perfguard:
             candidate: The side to judge.
             *args: The inputs. Neither side can change yours.
             **options: Limits (``min_speedup``, ``max_slowdown``, ``max_memory_ratio``), tolerances (``rtol``,
-                ``atol``, ``min_cosine``), ``kwargs`` for the sides, and the others in docs/checks.md.
+                ``atol``, ``per_output``), ``grad``, ``kwargs`` for the sides, and the others in docs/checks.md.
 
         Example:
             >>> perfguard.compare(sum, np.sum, np.ones(10_000), min_speedup=2).verdict

@@ -6,6 +6,7 @@ from typing import Any
 from ..backends.names import CUDA_BACKENDS, backend_list
 from ..errors import PerfguardError
 from ..options import (
+    FOR_COMPARISONS,
     LIMITS,
     PER_BACKEND,
     WAYS_TO_JUDGE,
@@ -45,7 +46,7 @@ def is_by_backend(name: str, value: object) -> bool:
     return name in PER_BACKEND and isinstance(value, Mapping)
 
 
-def call_level(given: Mapping[str, object], check: str, limits: Sequence[str]) -> Level:
+def call_level(given: Mapping[str, object], check: str, limits: Sequence[str], has_reference: bool) -> Level:
     """The options in a call of ``check``, which takes ``limits``."""
     __tracebackhide__ = True
     if "backends" in given:
@@ -54,6 +55,8 @@ def call_level(given: Mapping[str, object], check: str, limits: Sequence[str]) -
     for name, value in level.items():
         if name in LIMITS and name not in limits and value is not None:
             raise PerfguardError(f"{name} is not a limit of {check}(). Use {' or '.join(limits)}.")
+        if name in FOR_COMPARISONS and value and not has_reference:
+            raise PerfguardError(f"{check}() has no reference, which {name} needs. Use it in compare().")
     return level
 
 
@@ -93,7 +96,7 @@ def _with_one_way_to_judge(level: Level, backend: str | None) -> Level:
         return level
     if ranks[best] == ranks[second]:
         raise PerfguardError(
-            f"{second[0]} takes the place of {' and '.join(best)}, yet both are given for {backend}. Keep one."
+            f"{second[0]} takes the place of {' and '.join(best[:2])}, yet both are given for {backend}. Keep one."
         )
     # rtol and atol may stay, as any other way takes their place.
     overruled = {name for way in WAYS_TO_JUDGE[1:] if way != best for name in way}

@@ -61,7 +61,7 @@ class StandaloneHost:
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         __tracebackhide__ = True
-        level = call_level(given, check.name, check.limits)  # no other revision is at hand
+        level = call_level(given, check.name, check.limits, check.is_comparison)  # no other revision is at hand
         refuse_values_by_backend(level, "outside a test no backend is the current one. Give one value.")
         return merge_for_backend([self.overrides, level, self.defaults], self.backend)
 

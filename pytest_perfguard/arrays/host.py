@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import NestingError, PerfguardError
-from .libraries import imported_libraries, is_instance, library_of
+from .libraries import imported_libraries, is_instance, library_of, sparse_library_of
 from .nested import SCALARS, leaves, map_leaves
 
 
@@ -72,3 +72,20 @@ def size_of(value: Any) -> int:
         return sum(int(getattr(leaf, "nbytes", 0)) for leaf in leaves(value))
     except (NestingError, RuntimeError):  # cyclic, or a sparse tensor
         return sys.maxsize
+
+
+def densified(value: Any) -> Any:
+    library = sparse_library_of(value)
+    return library.to_dense(value) if library else value
+
+
+def kinds_of_arrays(value: Any) -> set[str]:
+    """The library and device of each array in it, and the types of what stands where an array could."""
+
+    def kind(leaf: Any) -> str:
+        if library := library_of(leaf):
+            device = str(getattr(leaf, "device", "cpu"))
+            return library.name if "cpu" in device.lower() else f"{library.name} on {device}"
+        return "numpy" if isinstance(leaf, np.ndarray | np.generic) else type(leaf).__name__
+
+    return {kind(leaf) for leaf in leaves(value) if type(leaf) not in (type(None), str, bytes, bool, int)}

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..caches import cached
+from .gradients import Differentiator
 
 Array = NDArray[Any]
 RowIndex = int | slice | list[int]
@@ -87,6 +88,13 @@ class Library:
         if not isinstance(parts.get("host"), np.ndarray):
             return value
         return self.unpack({**parts, "host": change(parts["host"])})
+
+    def in_float64(self) -> AbstractContextManager[object]:
+        """The state under which code that is given float64 inputs also computes in float64."""
+        return nullcontext()
+
+    def differentiator(self) -> Differentiator | None:
+        return None
 
     def memory_owner(self, value: Any) -> object | None:
         """The object whose memory a dense array shows, if that can be written to with ``value[...] = ...``."""

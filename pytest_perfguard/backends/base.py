@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..arrays.host import leaf_to_host, to_host
 from ..arrays.nested import map_leaves, unwrap_single
 from ..errors import PerfguardError, UnsupportedModelError
@@ -140,6 +142,9 @@ class FunctionRunner(Runner):
 
     def synchronizer(self) -> Callable[[], object] | None:
         return self._backend._synchronizer()
+
+    def own_array(self) -> object:
+        return self._backend.asarray(np.zeros(1, np.float32))
 
 
 class Loaded:

@@ -173,7 +173,8 @@ class PandasLibrary(TableLibrary):
 
     def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
         if isinstance(value, pandas.Series) and isinstance(value.dtype, np.dtype):
-            return pandas.Series(change(value.to_numpy()), value.index, value.dtype, value.name)
+            values = change(value.to_numpy())
+            return pandas.Series(values, value.index, values.dtype, value.name)
         if not self.is_frame(value):
             return value
         frame = value.copy()

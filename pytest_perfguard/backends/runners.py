@@ -30,6 +30,7 @@ class Call:
     scope: Callable[[], AbstractContextManager[object]] = nullcontext
     readable: Callable[[Any], Any] = unchanged  # gives an argument a form in which a change shows
     around: Callable[[], AbstractContextManager[object]] = nullcontext  # each single call, outside the clock
+    select: Callable[[Any], Any] = unchanged  # the part of the raw result that ``finish`` keeps
 
     def run(self) -> Any:
         __tracebackhide__ = True
@@ -45,6 +46,7 @@ class Runner:
 
     backend_name: str | None = None
     on_device = False
+    runs_graph = False  # a file with fixed types and no gradients, as opposed to code
     is_opaque = False  # its result is the caller's business: it is not awaited, waited for or refused
     requires: tuple[str, ...] = ()  # modules that a replay needs and no pickle names
 
@@ -76,6 +78,18 @@ class Runner:
     def precision_hint(self) -> str | None:
         return None
 
+    def widened(self) -> "Runner | None":
+        """A runner of the same model for float64 inputs, which leaves this one's model as it is."""
+        return self
+
+    def parameters(self) -> Mapping[str, Any] | None:
+        """The weights of a module by name, once it is open."""
+        return None
+
+    def own_array(self) -> object | None:
+        """An array like those that its model should return."""
+        return None
+
     def exported(self) -> bytes | None:
         """The ONNX model last made from this one."""
         return None
@@ -97,12 +111,11 @@ def picking(call: Call, wanted: Sequence[str | int] | None) -> Call:
     if wanted is None:
         return call
 
-    def finish(raw: Any) -> Outputs:
-        output = call.finish(raw)
+    def select(output: Any) -> Outputs:
         node = split(output)
         children = node.children if node else [output]
         names = [str(name) for name in (node and node.names) or range(len(children))]
         positions = output_positions(wanted, names)
         return Outputs((children[at] for at in positions), (names[at] for at in positions))
 
-    return replace(call, finish=finish)
+    return replace(call, finish=lambda raw: select(call.finish(raw)), select=select)

@@ -19,7 +19,7 @@ def runner_for(side: Any, role: str) -> Runner:
 
         return ModuleRunner(side)
     if is_session(side):
-        from .onnxruntime.engine import BareSessionRunner
+        from .onnxruntime.bare import BareSessionRunner
 
         return BareSessionRunner(side)
     if callable(side):

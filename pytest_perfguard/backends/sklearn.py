@@ -1,7 +1,7 @@
 """Convert a fitted scikit-learn estimator's method to ONNX, with that method's output and shape."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..wording import error_line, suggest
 from .onnx.model import OnnxModel
 from .onnx.runners import Export, Exporting
 from .onnx.zipmap import is_zipmap, zipmap_matrix
+from .runners import Runner
 
 REQUIRES: tuple[str, ...] = ("sklearn", "skl2onnx")
 # For each method, the names that skl2onnx gives its result, best first.
@@ -41,6 +42,10 @@ def stamp(model: Any) -> object:
 
 def randomness(model: Any) -> str | None:
     return None
+
+
+def widened(model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+    return None if outputs else Runner(model)
 
 
 def _end_step(estimator: Any, end: int) -> Any:

@@ -14,6 +14,7 @@ from ..backends.onnx.model import OnnxModel
 from ..checks.common.check import Case
 from ..errors import NotCapturedError
 from ..log import logger
+from ..options import HOOKS
 from ..report.records import Omission
 from ..running.inputs import Inputs, by_name
 from ..wording import error_line
@@ -35,7 +36,7 @@ class _Kept(NamedTuple):
 
 
 def _as_the_user_knows_it(parameter: str) -> str:
-    if parameter in ("post", "check", "loop"):
+    if parameter in (*HOOKS, "loop"):
         return f"{parameter}="
     return parameter if parameter in ("fn", "make_args") else f"the {parameter}"
 
@@ -130,7 +131,7 @@ class Contents:
     def add_case(self, case: Case, inputs: Inputs) -> StoredCase:
         with self.trying("the inputs", needed=True):
             self.add_values("inputs", by_name(inputs), is_input=True)
-        hooks = {name: hook for name in ("post", "check") if callable(hook := getattr(case.options, name))}
+        hooks = {name: hook for name in HOOKS if not isinstance(hook := getattr(case.options, name), bool | None)}
         callables = {name: self.add_callable(name, value) for name, value in {**case.callables, **hooks}.items()}
         code = self.add_code()
         return {"callables": callables, "code": code, "inputs_need_code": self.inputs_need_code}

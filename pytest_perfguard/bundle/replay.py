@@ -74,7 +74,7 @@ def _carried_modules(bundle: Bundle, trusted: bool) -> Iterator[None]:
 def _against_saved(side: SideName, saved: object, today: object, tolerances: GivenTolerances) -> AgainstSaved:
     try:
         exact = judge(saved, today, GivenTolerances(0.0, 0.0), explain=False)
-        is_close = judge(saved, today, tolerances, explain=False).ok
+        is_close = judge(saved, today, tolerances._replace(per_output=()), explain=False).ok
     except PerfguardError:
         return AgainstSaved(side, "unknown")
     if exact.ok:

@@ -14,7 +14,7 @@ from ..backends import registry
 from ..backends.onnx.model import OnnxModel
 from ..checks.common.check import Case
 from ..errors import BundleError
-from ..options import Options, checked_value
+from ..options import HOOKS, Options, checked_value
 from ..running.inputs import Inputs
 from .code_objects import code_at
 from .decoding import Lookup
@@ -106,8 +106,10 @@ def restore_case(bundle: Bundle, trusted: bool) -> Case:
     inputs = _saved_inputs(
         bundle, trusted, lambda tree: objects.get(tree["key"] if "key" in tree else tree.get("shell", ""))
     )
-    options = {name: checked_value(name, value, f"in {MANIFEST}") for name, value in manifest["options"].items()}
-    hooks = {name: callables.pop(name) for name in ("post", "check") if name in callables}
+    stored: dict[str, Any] = {**manifest["options"]}
+    stored["per_output"] = dict(stored.get("per_output", ()))  # as pairs, since JSON has no numbers for keys
+    options = {name: checked_value(name, value, f"in {MANIFEST}") for name, value in stored.items()}
+    hooks = {name: callables.pop(name) for name in HOOKS if name in callables}
     merged = Options(**options, **hooks, kwargs=inputs["kwargs"])
     return Case(manifest["check"], callables, inputs["args"], merged, manifest["parameters"])
 

@@ -106,7 +106,9 @@ def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin:
         "against": origin.against,
         "check": case.check,
         "parameters": dict(case.parameters),
-        "options": {name: value for name in PLAIN_OPTIONS if not callable(value := getattr(case.options, name))},
+        "options": {
+            name: value for name in (*PLAIN_OPTIONS, "per_output") if not callable(value := getattr(case.options, name))
+        },
         **stored,
         "old": old,
         "libraries": sorted({library.partition(".")[0] for library in contents.libraries} - sys.stdlib_module_names),

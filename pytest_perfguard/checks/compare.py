@@ -7,6 +7,7 @@ from ..running.pair import SidePair
 from ..running.runtime import Runtime
 from ..running.side import Side
 from .common.check import Case, Check, Conclusion
+from .common.gradients import gradient_plans
 from .common.two_sides import SAME_AND_FAST, compare_sides
 
 
@@ -21,9 +22,16 @@ def _guess_batch(inputs: Inputs) -> Batch:
 
 def _run(case: Case, runtime: Runtime) -> Conclusion:
     __tracebackhide__ = True
-    reference = Side("reference", case.callables["reference"], case.options)
-    candidate = Side("candidate", case.callables["candidate"], case.options)
-    pair = SidePair(reference, candidate, case.options, _guess_batch)
+    options, reference, candidate = case.options, case.callables["reference"], case.callables["candidate"]
+    plans = gradient_plans(reference, candidate, options)
+    pair = SidePair(
+        Side("reference", reference, options, gradients=plans[0]),
+        Side("candidate", candidate, options, gradients=plans[1]),
+        options,
+        _guess_batch,
+        seeks_truth=case.parameters.get("seeks_truth", True),
+        gradients=plans[0],
+    )
     return compare_sides(COMPARE, case, pair, ("min_speedup", "max_slowdown"), runtime)
 
 

@@ -96,9 +96,14 @@ def _rematch(searched: Conclusion, search: Search, space: Space, chosen: Point, 
         return replace(searched, findings=(Raised(raised.side, raised.error),))
     limit = limit_named("max_regret", case.options)
     options = replace(
-        case.options, min_speedup=None, max_memory_ratio=None, max_slowdown=case.options.max_regret, measure=True
+        case.options,
+        min_speedup=None,
+        max_memory_ratio=None,
+        strict=(),
+        max_slowdown=case.options.max_regret,
+        measure=True,
     )
-    compared = COMPARE.run(Case(COMPARE.name, callables, case.args, options), runtime)
+    compared = COMPARE.run(Case(COMPARE.name, callables, case.args, options, {"seeks_truth": False}), runtime)
     findings = [
         Regret(each.paired, limit, space.text(best), space.text(chosen)) if isinstance(each, Speedup) else each
         for each in compared.findings

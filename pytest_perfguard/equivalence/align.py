@@ -4,13 +4,14 @@ import array
 import dataclasses
 import inspect
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays.host import leaf_to_host
+from ..arrays.gradients import PREFIX, Differentiated
+from ..arrays.host import densified, leaf_to_host
 from ..arrays.libraries import library_of, table_library_of
 from ..arrays.nested import SCALARS, Node, Outputs, check_depth, leaves, split
 from ..backends.onnx.zipmap import is_zipmap, labels_of, zipmap_matrix
@@ -18,6 +19,7 @@ from ..errors import PerfguardError
 from ..wording import brief, count, some
 from .tables import differing_row_labels, only_one_has_a_time_zone, without_tables
 
+WHOLE = "output"  # the name of a value that is in no container
 _LONGEST_TUPLE = 16  # up to here, the numbers of a tuple are separate results, each with its own scale
 
 
@@ -26,6 +28,11 @@ class Pair(NamedTuple):
     reference: Any = None
     candidate: Any = None
     problem: str = ""  # if set, the two cannot be paired
+    position: int | None = 0  # of the top-level output that it is part of
+
+    @property
+    def name(self) -> str:
+        return self.path or WHOLE
 
 
 def _child(path: str, key: Any, is_name: bool) -> str:
@@ -132,9 +139,28 @@ def _tables(path: str, reference: Any, candidate: Any, depth: int) -> Iterator[P
     yield from align(*without_tables(reference, candidate), path, depth + 1)
 
 
+def _placed(pairs: Iterable[Pair], parent: str, position: int) -> Iterator[Pair]:
+    return (pair if parent else pair._replace(position=position) for pair in pairs)
+
+
+def _gradients(reference: Mapping[str, Any], candidate: Mapping[str, Any], depth: int) -> Iterator[Pair]:
+    """torch gives None where jax gives zeros."""
+    for name in {**reference, **candidate}:
+        one, other = reference.get(name), candidate.get(name)
+        if one is not None and other is None and np.any(densified(one)):
+            pairs: Iterable[Pair] = [Pair(PREFIX + name, problem="the candidate gives no gradient; is it detached?")]
+        elif (one is None) != (other is None):
+            zeros = np.zeros_like(densified(other if one is None else one))
+            pairs = align(zeros if one is None else one, zeros if other is None else other, PREFIX + name, depth + 1)
+        else:
+            pairs = align(one, other, PREFIX + name, depth + 1)
+        yield from (pair._replace(position=None) for pair in pairs)
+
+
 def _by_position(path: str, names: Any, ones: Sequence[Any], others: Sequence[Any], depth: int) -> Iterator[Pair]:
     for index, (one, other) in enumerate(zip(ones, others, strict=True)):
-        yield from align(one, other, _child(path, names[index] if names else index, bool(names)), depth + 1)
+        child = _child(path, names[index] if names else index, bool(names))
+        yield from _placed(align(one, other, child, depth + 1), path, index)
 
 
 def _containers(path: str, reference: Any, candidate: Any, ones: Node, others: Node, depth: int) -> Iterator[Pair]:
@@ -145,15 +171,16 @@ def _containers(path: str, reference: Any, candidate: Any, ones: Node, others: N
         and not (from_onnx and set(ones.names).isdisjoint(others.names))
     ):
         wanted, got = (dict(zip(node.names or (), node.children, strict=True)) for node in (ones, others))
-        for name in {**wanted, **got}:
+        for index, name in enumerate({**wanted, **got}):
             if name in wanted and name in got:
-                yield from align(wanted[name], got[name], _child(path, name, True), depth + 1)
+                yield from _placed(align(wanted[name], got[name], _child(path, name, True), depth + 1), path, index)
             # ONNX cannot return None, and a model output leaves such a field out.
             elif wanted.get(name, got.get(name)) is not None or not (from_onnx or _has_fields(reference, candidate)):
                 side = "reference" if name in wanted else "candidate"
                 yield Pair(
                     _child(path, name, True),
                     problem=f"only the {side} has this output; pick outputs with post=",
+                    position=index,
                 )
         return
     names = ones.names or others.names
@@ -217,6 +244,10 @@ def _is_mixed(node: Node, other: Any) -> bool:
 
 def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Iterator[Pair]:
     check_depth(depth)
+    if isinstance(reference, Differentiated) and isinstance(candidate, Differentiated):
+        yield from align(reference.output, candidate.output, path, depth + 1)
+        yield from _gradients(reference.gradients, candidate.gradients, depth)
+        return
     reference, candidate = _host(reference), _host(candidate)
     if table_library_of(reference) or table_library_of(candidate):
         yield from _tables(path, reference, candidate, depth)

@@ -9,29 +9,41 @@ from ..typed_options import ToleranceOptions
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ..errors import NestingError, PerfguardError
-from ..options import TOLERANCES, checked_value, refuse_both_ways
+from ..options import checked_value, refuse_both_ways
 from ..results import Diff, OutputDiff
 from ..wording import suggest
 from .advice import Need, advice_for
 from .leaves import Compared, compare_values
-from .tolerance import GivenTolerances
+from .tolerance import GivenTolerances, is_float
 
 _OUTPUTS_WITH_HINTS = 3
+_DIFF_OPTIONS = tuple(ToleranceOptions.__annotations__)
 
 
-def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool = True) -> Diff:
+def _with_advice(outputs: list[OutputDiff], needs: Mapping[int, Need], given: GivenTolerances) -> None:
+    """``needs`` goes by position, and holds those that share their tolerances."""
+    if failing := [position for position in needs if outputs[position].outside and not outputs[position].ok]:
+        advice = advice_for(list(needs.values()), by_cosine=given.min_cosine is not None)
+        for position in failing:
+            outputs[position] = replace(outputs[position], would_pass=advice)
+
+
+def diff_of(comparisons: Iterable[Compared], explain: bool) -> Diff:
     outputs: list[OutputDiff] = []
     pending: list[Compared] = []
-    needs: dict[int, Need] = {}  # by position among the outputs
+    needs: dict[GivenTolerances, dict[int, Need]] = {}
+    has_floats = False
     try:
-        for compared in compare_values(reference, candidate, given):
+        for compared in comparisons:
             if compared.need:
-                needs[len(outputs)] = compared.need
+                needs.setdefault(compared.given._replace(per_output=()), {})[len(outputs)] = compared.need
             outputs.append(compared.output)
+            has_floats |= bool(compared.numeric and is_float(compared.numeric[0].dtype))
             if explain and not compared.output.ok and len(pending) < _OUTPUTS_WITH_HINTS:
                 pending.append(compared)
     except RecursionError:  # through object arrays, which the depth count does not follow
@@ -42,15 +54,19 @@ def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool 
             "there is nothing to compare: both sides are None, empty, masked or NaN throughout. "
             "Return the result from both callables; to time them alone, pass check=False."
         )
-    if outside := [position for position in needs if outputs[position].outside]:
-        advice = advice_for(list(needs.values()), by_cosine=given.min_cosine is not None)
-        for position in outside:
-            outputs[position] = replace(outputs[position], would_pass=advice)
+    for given, sharing in needs.items():
+        _with_advice(outputs, sharing, given)
+    if not has_floats:  # then rtol was meant for the integers
+        outputs = [replace(output, note="") if output.note else output for output in outputs]
     hints = [f"{each.output.path}: {hint}" if len(outputs) > 1 else hint for each in pending for hint in each.hints()]
     largest = max((output.max_abs for output in outputs if output.max_abs is not None), default=None)
     if any(output.problem for output in outputs):
         largest = None  # part of the output was not compared, so there is no true maximum
     return Diff(ok, largest, tuple(outputs), tuple(hints))
+
+
+def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool = True) -> Diff:
+    return diff_of(compare_values(reference, candidate, given), explain)
 
 
 def diff(reference: Any, candidate: Any, **tolerances: Unpack[ToleranceOptions]) -> Diff:
@@ -59,7 +75,8 @@ def diff(reference: Any, candidate: Any, **tolerances: Unpack[ToleranceOptions])
     Args:
         reference: The value that counts as right. Its dtype and scale set the default tolerances.
         candidate: The value to judge.
-        **tolerances: ``rtol`` and ``atol``, or ``min_cosine`` in their place.
+        **tolerances: ``rtol``, ``atol`` and ``min_close_share``, or ``min_cosine`` or ``min_top1`` in their place.
+            ``per_output`` gives single outputs their own.
 
     Returns:
         A ``Diff``, which is true if they agree, and prints as the report.
@@ -71,8 +88,10 @@ def diff(reference: Any, candidate: Any, **tolerances: Unpack[ToleranceOptions])
     """
     __tracebackhide__ = True
     for name in tolerances:
-        if name not in TOLERANCES:
-            raise PerfguardError(f"diff() has no option {name!r}. {suggest(name, TOLERANCES)}")
+        if name not in _DIFF_OPTIONS:
+            raise PerfguardError(f"diff() has no option {name!r}. {suggest(name, _DIFF_OPTIONS)}")
     given = GivenTolerances(**{name: checked_value(name, value, "in diff()") for name, value in tolerances.items()})
     refuse_both_ways(given._asdict(), "in diff()")
+    if any(own.get("max_error_ratio") for _, own in given.per_output):
+        raise PerfguardError("max_error_ratio needs a reference that can run again in float64. Use it in compare().")
     return judge(reference, candidate, given)

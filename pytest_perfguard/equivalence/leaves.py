@@ -12,21 +12,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.host import densified
 from ..arrays.libraries import Array, SparseLibrary, imported_libraries, sparse_library_of
 from ..arrays.nested import SCALARS
 from ..errors import PerfguardError
 from ..results import OutputDiff
 from ..wording import brief, count
 from .advice import BEYOND_HELP, Need, atol_need, cosine_need, cosine_text
-from .align import align, has_own_equality, has_parts
+from .align import WHOLE, Pair, align, has_own_equality, has_parts
 from .chunks import chunks
 from .cosine import row_cosines
 from .hints import shape_hints, value_hints
+from .per_output import for_every_output, tolerances_by_output
 from .scan import scan_arrays
+from .shares import by_top1, with_close_share
 from .tolerance import GivenTolerances, Tolerance, is_float, magnitudes, sample, tolerance_for, typical_magnitude
 
 _EXACT = Tolerance(0.0, 0.0, "always for booleans")
-_WHOLE = "output"  # the path of a value that is in no container
 _LARGE = 30  # times the typical magnitude; what is larger still, such as a mask, sets no range
 
 
@@ -36,11 +38,7 @@ class Compared(NamedTuple):
     # For plots: what was scanned, and against what.
     numeric: tuple[Array, Array, Tolerance] | None = None
     need: Need | None = None  # None where no tolerance has a say
-
-
-def _densified(value: Any) -> Any:
-    library = sparse_library_of(value)
-    return library.to_dense(value) if library else value
+    given: GivenTolerances = GivenTolerances()  # for this output
 
 
 def _family(dtype: np.dtype[Any]) -> str:
@@ -119,15 +117,30 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
             output, share_of_range=scan.max_abs / min(large, _LARGE * typical_magnitude(reference) or large)
         )
     need: Need | None = atol_need(reference, candidate, scan.atol_needed, passes=not scan.outside)
+    output = with_close_share(output, reference.size, given)
     if given.min_cosine is not None:
         need = BEYOND_HELP if scan.outside else None
+    if (
+        given.rtol
+        and not given.is_for_one_output
+        and not is_float(reference.dtype)
+        and scan.max_abs > (given.atol or 0)
+    ):
+        note = f"rtol={given.rtol:g} lets these integers differ by up to {scan.max_abs}; per_output can keep them exact"
+        output = replace(output, note=note if output.ok else "")
+    has_rows = is_float(reference.dtype) and reference.ndim and reference.shape[-1] > 1
+    if given.min_top1 is not None and has_rows and "c" not in (reference.dtype.kind, candidate.dtype.kind):
+        return Compared(
+            by_top1(output, reference, candidate, given.min_top1), numeric=(reference, candidate, tolerance)
+        )
     # The cosine of single numbers would check their sign alone.
-    if given.min_cosine is not None and is_float(reference.dtype) and reference.ndim and reference.shape[-1] > 1:
+    if given.min_cosine is not None and has_rows:
         cosines = row_cosines(reference, candidate, given.min_cosine)
         need = cosine_need(reference, cosines.lowest)
         output = replace(
             output,
             outside=cosines.below,
+            allowed=0,
             size=cosines.rows,
             tolerance=f"min_cosine={given.min_cosine:.12g} for each row; the lowest is {cosine_text(cosines.lowest)}",
         )
@@ -166,7 +179,7 @@ def _compare_objects(one: Any, other: Any, given: GivenTolerances) -> tuple[bool
         one, other = float(one), float(other)
     are_floats = all(isinstance(item, float | complex) for item in (one, other))
     if are_floats or any(isinstance(item, np.ndarray | np.generic) or has_parts(item) for item in both):
-        outputs = [compared.output for compared in compare_values(one, other, given)]
+        outputs = [compared.output for compared in compare_values(one, other, given._replace(per_output=()))]
         gaps = [output.max_abs for output in outputs if output.max_abs is not None]
         return all(output.ok for output in outputs), max(gaps, default=None)
     if type(one) is type(other) and not has_own_equality(one) and not isinstance(one, Enum):
@@ -195,7 +208,7 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
         if first is None and differs.any():
             first = place.index_of(differs.argmax())
     output = replace(output, outside=outside, max_abs=max(gaps, default=None), informative=missing < reference.size)
-    return Compared(_at(output, first, reference, candidate))
+    return Compared(_at(with_close_share(output, reference.size, given), first, reference, candidate))
 
 
 def _dense(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances) -> Compared:
@@ -213,10 +226,9 @@ def _sparse(
     output: OutputDiff, library: SparseLibrary, reference: Any, candidate: Any, given: GivenTolerances
 ) -> Compared:
     """Compare the values at every position where either side stores one."""
-    if given.min_cosine is not None:
-        raise PerfguardError(
-            "min_cosine does not apply to two sparse arrays. Use rtol and atol, or densify with post=."
-        )
+    if given.min_cosine is not None or given.min_top1 is not None:
+        name = "min_top1" if given.min_cosine is None else "min_cosine"
+        raise PerfguardError(f"{name} does not apply to two sparse arrays. Use rtol and atol, or densify with post=.")
     (places, values), (other_places, other_values) = library.entries(reference), library.entries(candidate)
     coordinates = np.concatenate([places, other_places], axis=1)
     order = np.lexsort(coordinates[::-1])
@@ -266,19 +278,25 @@ def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolera
     if one.shape != other.shape:
         output = replace(output, problem=f"the reference has shape {one.shape}, the candidate {other.shape}")
         are_numbers = all(type(value) is np.ndarray and _family(value.dtype) == "numbers" for value in (one, other))
-        return Compared(output, lambda: list(shape_hints(one, other, given, path == _WHOLE)) if are_numbers else [])
+        return Compared(output, lambda: list(shape_hints(one, other, given, path == WHOLE)) if are_numbers else [])
     if (library := sparse_library_of(one)) and library is sparse_library_of(other):
         return _sparse(output, library, one, other, given)
     # Beside a dense array of the same shape, a dense copy is affordable.
-    one, other = _densified(one), _densified(other)
+    one, other = densified(one), densified(other)
     return (_masked if np.ma.is_masked(one) or np.ma.is_masked(other) else _dense)(output, one, other, given)
+
+
+def _compare_pair(pair: Pair, given: GivenTolerances | None) -> Compared:
+    if given is None:
+        return Compared(OutputDiff(pair.name, informative=False, is_checked=False))
+    if pair.problem:
+        return Compared(OutputDiff(pair.name, problem=pair.problem))
+    return compare_leaves(pair.name, pair.reference, pair.candidate, given)._replace(given=given)
 
 
 def compare_values(reference: Any, candidate: Any, given: GivenTolerances) -> Iterator[Compared]:
     """Compare each pair of leaves of two nested values."""
-    for pair in align(reference, candidate):
-        path = pair.path or _WHOLE
-        if pair.problem:
-            yield Compared(OutputDiff(path, problem=pair.problem))
-        else:
-            yield compare_leaves(path, pair.reference, pair.candidate, given)
+    if not given.per_output:
+        return (_compare_pair(pair, for_every_output(given, pair)) for pair in align(reference, candidate))
+    pairs = list(align(reference, candidate))
+    return map(_compare_pair, pairs, tolerances_by_output(given, pairs))

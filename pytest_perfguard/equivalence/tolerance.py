@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays.libraries import Array
 from ..caches import cached
+from ..options import TOLERANCES, PerOutput
 from .chunks import chunks
 
 _SAMPLE = 2048
@@ -22,6 +23,15 @@ class GivenTolerances(NamedTuple):
     rtol: float | None = None
     atol: float | None = None
     min_cosine: float | None = None
+    min_close_share: float | None = None
+    min_top1: float | None = None
+    max_error_ratio: float | None = None  # here, where there is no truth, the element rule stands in for it
+    per_output: PerOutput = ()
+    is_for_one_output: bool = False
+
+    @property
+    def are_defaults(self) -> bool:
+        return all(getattr(self, name) is None for name in TOLERANCES)
 
 
 class Precision(NamedTuple):

@@ -111,7 +111,7 @@ class Plan:
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         __tracebackhide__ = True
-        level = call_level(given, check.name, check.accepted_limits)
+        level = call_level(given, check.name, check.accepted_limits, check.is_comparison)
         self._refuse_idle_keys(level)
         self._used.update(check.accepted_limits)
         levels = [self.settings.flags, level, *self._own, *self._inherited, self.settings.ini]

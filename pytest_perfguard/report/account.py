@@ -64,6 +64,7 @@ def account_of(conclusion: Conclusion) -> Account:
         "cold_pass": None,
         "ranking": None,
         "timing": None,
+        "error_ratio": None,
         "process_speedups": None,
         "imported": None,
     }

@@ -17,7 +17,7 @@ from ..checks.scaling import Growth
 from ..equivalence.leaves import compare_values
 from ..equivalence.overview import overview
 from ..findings import Finding
-from ..results import diff_remarks, diff_rows
+from ..results import diff_lines, diff_remarks, diff_rows
 from ..running.sampling import PairedTiming
 from ..running.side_findings import Raised
 from ..wording import count
@@ -56,7 +56,8 @@ def _difference_plots(finding: OutputComparison) -> Iterator[str]:
         assert each.numeric is not None
         view, name = overview(*each.numeric), escape(each.output.path)
         size = view.rows * view.columns
-        note = " The check itself went by cosine." if finding.tolerances.min_cosine else ""
+        ways = {"min_cosine": "cosine", "min_top1": "top-1", "max_error_ratio": "the error ratio"}
+        note = "".join(f" The check itself went by {way}." for name, way in ways.items() if getattr(each.given, name))
         yield (
             f"<h2>How large the differences in <code>{name}</code> are</h2><p>Each difference is divided by the "
             "tolerance for its element, so red dots above the dashed line fail. Exact matches lie on the bottom "
@@ -125,8 +126,10 @@ def failure_page(
         f"<p>The test <code>{escape(test)}</code> {CHECKS[conclusion.case.check].purpose} "
         "This page describes its failure, and the folder that holds the page can reproduce it.</p>"
     ]
-    if account.result.diff is None or account.result.diff.ok:  # else the section on outputs holds them
-        parts.append(pre([line.strip() for line in details]))
+    diff = account.result.diff
+    shown_below = diff_lines(diff) if diff is not None and not diff.ok else []
+    if lines := [line.strip() for line in details if line not in shown_below]:
+        parts.append(pre(lines))
     for finding in reversed(conclusion.findings):  # a check stops at its fault, which the page begins with
         parts += _section(finding, account)
     parts += ["<h2>Reproduce it</h2>", pre(how_to_run), "<h2>Environment</h2>", environment_table(environment)]

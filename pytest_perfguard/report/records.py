@@ -73,6 +73,7 @@ class ResultRecord(TypedDict):
     cold_pass: ColdPassRecord | None
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
+    error_ratio: JsonNumber | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None
 
@@ -90,6 +91,7 @@ class Figures(TypedDict, total=False):
     cold_pass: ColdPassRecord | None
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
+    error_ratio: JsonNumber | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None
 

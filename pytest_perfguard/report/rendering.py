@@ -17,6 +17,7 @@ class ResultFields(TypedDict, total=False):
     exponent: float
     compiles: int | None
     best: Mapping[str, Any]
+    error_ratio: float
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,10 @@ def axes_for(in_axes: Any, args: Sequence[Any]) -> list[int | None]:
     return [None if axis is None else int(axis) for axis in axes]
 
 
+class Axis(int):
+    """As opposed to an input that is a number."""
+
+
 class Batch:
     """Which parts of the inputs are batched, and along which axis."""
 
@@ -86,6 +90,10 @@ class Batch:
             # A list among the keywords is a setting, such as sizes=[2, 3].
             {key: each(f"kwargs[{key!r}]", value, 0, False) for key, value in kwargs.items()},
         )
+
+    def axes(self, inputs: Inputs) -> Inputs:
+        """The inputs with an ``Axis`` in place of each array that is batched."""
+        return self._map(inputs, lambda _, value, axis: value if _is_list(value) else Axis(axis % len(value.shape)))
 
     def take(self, inputs: Inputs, index: int | slice | list[int]) -> Inputs:
         """An int drops the batch axis; a slice or a list keeps it."""

@@ -1,16 +1,16 @@
 """Slightly other inputs, for a side that may not be reading its own."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..arrays.floats import is_list_of_floats, map_floats
 from ..arrays.host import has_floats, is_dense_array
-from ..arrays.libraries import Array, library_of, sparse_library_of, table_library_of
-from ..arrays.nested import leaves, map_leaves
+from ..arrays.libraries import Array, sparse_library_of, table_library_of
+from ..arrays.nested import leaves
 from ..equivalence.chunks import chunks
-from ..equivalence.tolerance import is_float, magnitudes, sample, widened
+from ..equivalence.tolerance import magnitudes, sample, widened
 from .inputs import Inputs
 
 _MOST_CHANGE = 0.05
@@ -18,7 +18,7 @@ _MOST_CHANGE = 0.05
 
 def _nudged_array(array: Array) -> Array:
     """Larger values shrink by more. That keeps signs, zeros, order and symmetry, yet is no mere scaling."""
-    if not is_float(array.dtype) or not array.size or type(array) not in (np.ndarray, np.memmap):
+    if type(array) not in (np.ndarray, np.memmap):
         return array
     scale = float(magnitudes(sample(array)).max()) or 1.0
     changed = np.array(array, order="C")
@@ -28,26 +28,13 @@ def _nudged_array(array: Array) -> Array:
     return changed
 
 
-def _is_list_of_floats(leaf: Any) -> bool:
-    return type(leaf) is list and bool(leaf) and set(map(type, leaf)) == {float}
-
-
-def _change_floats(leaf: Any, change: Callable[[Array], Array]) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return change(leaf)
-    if _is_list_of_floats(leaf):
-        return change(np.array(leaf)).tolist()
-    library = library_of(leaf)
-    return library.with_values(leaf, change) if library else leaf
-
-
 def nudged(inputs: Inputs) -> Inputs:
-    changed: Inputs = map_leaves(lambda leaf: _change_floats(leaf, _nudged_array), inputs)
+    changed: Inputs = map_floats(_nudged_array, inputs)
     return changed
 
 
 def _leaf_float_bytes(leaf: Any) -> int:
-    if _is_list_of_floats(leaf):
+    if is_list_of_floats(leaf):
         return len(leaf) * np.dtype(float).itemsize
     if sparse := sparse_library_of(leaf):
         return _leaf_float_bytes(sparse.entries(leaf)[1])

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ..arrays.copies import snapshot
+from ..arrays.gradients import Differentiated
 from ..arrays.nested import Outputs, split, unwrap_single
 from ..backends.onnx.zipmap import is_list_of_rows
 from ..equivalence.api import judge
@@ -14,10 +15,11 @@ from ..equivalence.tolerance import GivenTolerances
 from ..errors import PerfguardError, add_note
 from ..findings import SideName
 from ..log import logger
-from ..options import Options
+from ..options import TOLERANCES, Options
 from ..results import Diff
 from ..wording import brief
 from .batching import Batch
+from .differentiating import GradientPlan
 from .inputs import Inputs
 from .side import AnySide, Side
 from .unwritten import block_sizes
@@ -26,7 +28,7 @@ SideType = TypeVar("SideType", bound=AnySide, covariant=True)
 
 
 def given_tolerances(options: Options) -> GivenTolerances:
-    return GivenTolerances(options.rtol, options.atol, options.min_cosine)
+    return GivenTolerances(**{name: getattr(options, name) for name in (*TOLERANCES, "per_output")})
 
 
 def no_rows(_: Inputs) -> Batch:
@@ -50,6 +52,8 @@ class SidePair(Generic[SideType]):
     # Gives the reference's output the form of the candidate's.
     reshape: Callable[[Any, Any], Any] = lambda reference, _: reference
     out_axis: int = 0
+    seeks_truth: bool = False  # whether the reference may be run again in float64
+    gradients: GradientPlan | None = None  # for the user's own truth
 
     @property
     def sides(self) -> tuple[SideType, SideType]:
@@ -67,19 +71,23 @@ class SidePair(Generic[SideType]):
         candidate = self.candidate.output(inputs, stale_sizes=sizes)
         return self.reshape(reference, candidate), candidate
 
+    def posted(self, side: int, output: Any, other: Any) -> Any:
+        """One side's output as it is compared with ``other``."""
+        __tracebackhide__ = True
+        if isinstance(output, Differentiated) and isinstance(other, Differentiated):
+            return output._replace(output=self.posted(side, output.output, other.output))
+        output = _presented(output, other)
+        if not self.options.post:
+            return output
+        try:
+            return snapshot(self.options.post(snapshot(output)))
+        except Exception as error:
+            add_note(error, f"perfguard: post= raised this on the output of the {self.sides[side].name.label}")
+            raise
+
     def post(self, outputs: tuple[Any, Any]) -> tuple[Any, Any]:
         __tracebackhide__ = True
-        results = []
-        for side, output, other in zip(self.sides, outputs, outputs[::-1], strict=True):
-            output = _presented(output, other)
-            if self.options.post:
-                try:
-                    output = snapshot(self.options.post(snapshot(output)))
-                except Exception as error:
-                    add_note(error, f"perfguard: post= raised this on the output of the {side.name.label}")
-                    raise
-            results.append(output)
-        return results[0], results[1]
+        return self.posted(0, *outputs), self.posted(1, outputs[1], outputs[0])
 
     def diff(self, compared: tuple[Any, Any], explain: bool = False) -> Diff:
         __tracebackhide__ = True
@@ -106,8 +114,13 @@ def _gives_zero_for_equal(check: Callable[[Any, Any], Any], reference: Any) -> b
     return _is_count(answer) and not answer
 
 
+def _without_gradients(value: Any) -> Any:
+    return value.output if isinstance(value, Differentiated) else value
+
+
 def custom_objection(check: Callable[[Any, Any], Any], compared: tuple[Any, Any]) -> Objection | None:
     __tracebackhide__ = True
+    compared = _without_gradients(compared[0]), _without_gradients(compared[1])
     outputs = snapshot(compared)
     try:
         answer = check(*outputs)

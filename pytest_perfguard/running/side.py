@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ..arrays.copies import copy_inputs, snapshot
-from ..arrays.host import refuse_lazy, size_of
+from ..arrays.host import kinds_of_arrays, refuse_lazy, size_of
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
 from ..backends.runners import Call, Setup
@@ -21,6 +21,7 @@ from ..timing.garbage import CollectorWatch, collector_on
 from ..timing.leftovers import Leftovers
 from ..timing.quiet import undisturbed
 from .awaiting import Awaiter
+from .differentiating import Differentiation, GradientPlan, Item
 from .inputs import Inputs, SharedBuffers
 from .kept_buffers import KeptBuffers
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
@@ -58,6 +59,7 @@ class Side:
         target: Any,
         options: Options,
         spread: Callable[[Inputs], Sequence[Inputs]] | None = None,
+        gradients: GradientPlan | None = None,
     ) -> None:
         self.runner = runner_for(target, role)
         self.name = SideName(role, self.runner.backend_name)
@@ -68,7 +70,9 @@ class Side:
         self.recompiling: Recompiling | None = None
         self.before_block: Callable[[], object] | None = None
         self._setup = Setup(options.threads, options.transfers)
-        self._spread = spread
+        self._options, self._spread, self._gradients = options, spread, gradients
+        self.differentiation = Differentiation(self.runner, gradients or GradientPlan()) if options.grad else None
+        self.output_kinds: set[str] = set()  # of the last run, if it is to be strict about them
         self._bind: Callable[..., Call] | None = None
         self._habits = Habits()
         self._is_known = False  # how to wait for it; finding that out must not show in a profile
@@ -76,6 +80,11 @@ class Side:
         self._has_unknown_arrays = False  # that have not been tried for laziness yet
         self._leftovers: Leftovers | None = None
         self._timed: TimedCalls | None = None
+
+    def widened(self) -> "Side | None":
+        """The same side for float64 inputs."""
+        runner = self.runner.widened()
+        return Side(self.name.role, runner, self._options, self._spread, self._gradients) if runner else None
 
     def close(self) -> None:
         self._timed = None
@@ -130,7 +139,11 @@ class Side:
         __tracebackhide__ = True
         self._bind = self._bind or self.runner.open(self._setup)
         own = copy_inputs(inputs, shared.copy_of) if shared else copy_inputs(inputs)
-        return [self._bind(*each) for each in (self._spread(own) if self._spread else [own])]
+        calls = [self._bind(*each) for each in (self._spread(own) if self._spread else [own])]
+        if self.differentiation is None:
+            return calls
+        items = (Item(number, len(calls)) if self.is_loop else None for number in range(len(calls)))
+        return list(map(self.differentiation.of, calls, items))
 
     def _call_and_wait(self, call: Call) -> Any:
         __tracebackhide__ = True
@@ -187,6 +200,8 @@ class Side:
         self._habits.needs_collector |= collector.fruitful_runs >= 2  # one may be for earlier garbage
         if self.runner.is_opaque:
             return raw
+        if is_first and "array" in self._options.strict:
+            self.output_kinds = kinds_of_arrays(call.select(raw[0] if self.differentiation else raw))
         for library in imported_libraries():
             if not self._narrowed and (advice := library.narrowing((call.args, call.kwargs), raw)):
                 self._narrowed = NarrowedInput(self.name, advice)

@@ -22,7 +22,7 @@ from pytest_perfguard import (
 from pytest_perfguard.api.host import hosting
 from pytest_perfguard.api.standalone import StandaloneHost
 from pytest_perfguard.checks.catalog import CHECKS
-from pytest_perfguard.options import LIMITS, POLICIES, RULES, TOLERANCES
+from pytest_perfguard.options import FOR_COMPARISONS, LIMITS, POLICIES, RULES, TOLERANCES
 
 
 @pytest.fixture
@@ -130,9 +130,11 @@ METHODS = [name for name, check in CHECKS.items() if not check.is_adopted]
 def test_the_typed_options_are_those_that_a_check_takes(name):
     annotation = inspect.signature(getattr(Perfguard, name)).parameters["options"].annotation
     typed = typing.get_type_hints(getattr(typed_options, annotation.removeprefix("Unpack[").removesuffix("]")))
-    assert set(typed) == set(RULES) - set(LIMITS) | set(CHECKS[name].accepted_limits)
+    refused = {*LIMITS, *(() if CHECKS[name].is_comparison else FOR_COMPARISONS)}
+    assert set(typed) == set(RULES) - refused | set(CHECKS[name].accepted_limits)
     assert typing.get_args(typed["on_inconclusive"]) == POLICIES
-    assert set(typed_options.ToleranceOptions.__annotations__) == set(TOLERANCES)
+    assert set(typed_options.ToleranceOptions.__annotations__) == {*TOLERANCES, "per_output"} - {"max_error_ratio"}
+    assert set(typed_options.OutputOptions.__annotations__) == {*TOLERANCES, "check"}
 
 
 DOCUMENTED = [

@@ -1,6 +1,7 @@
 """Every kind of finding can be put into words."""
 
 from pytest_perfguard.checks.common.speed import TimedFinding
+from pytest_perfguard.checks.common.strict import Breach
 from pytest_perfguard.findings import Finding
 from pytest_perfguard.report.rendering import render
 
@@ -10,6 +11,6 @@ def kinds_of(base):
 
 
 def test_each_finding_is_frozen_and_has_a_rendering(everything_imported):
-    kinds = kinds_of(Finding) - {TimedFinding}
+    kinds = kinds_of(Finding) - {TimedFinding, Breach}
     assert kinds == set(render.registry) - {object}
     assert all(vars(kind)["__dataclass_params__"].frozen for kind in kinds)

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from ...arrays.host import dtype_name
-from ...arrays.libraries import Library
+from ...arrays.libraries import Array, Library
 from ...arrays.nested import SCALARS, leaves, split
+from .gradients import JaxDifferentiator
 
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_jit", "jax_default_prng_impl")
 
@@ -101,6 +102,15 @@ class JaxLibrary(Library):
         # Arrays are immutable, but a call may be given one's buffer. This copy compiles nothing.
         with x64_scope() if value.dtype.itemsize >= 8 else contextlib.nullcontext():
             return jax.device_put(value, may_alias=False).block_until_ready()
+
+    def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
+        return value if _is_key(value) else super().with_values(value, change)
+
+    def in_float64(self) -> Any:
+        return x64_scope()
+
+    def differentiator(self) -> JaxDifferentiator:
+        return JaxDifferentiator()
 
     def is_spent(self, value: Any) -> bool:
         return bool(value.is_deleted())

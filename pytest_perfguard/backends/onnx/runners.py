@@ -5,10 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from ...arrays.nested import Outputs
+from ...errors import PerfguardError
+from ...log import logger
 from ..runners import Binder, Call, Runner, Setup, output_positions, picking, unchanged
 from .engine import Engine, named_call
 from .inputs import bind_inputs
 from .model import OnnxModel
+from .reference import ReferenceEngine
+from .widening import widened_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +26,8 @@ class Export:
 
 class EngineRunner(Runner):
     """What all runners on an engine share."""
+
+    runs_graph = True
 
     def __init__(self, model: Any, engine_type: type[Engine], outputs: Sequence[str | int] | None) -> None:
         super().__init__(model)
@@ -55,6 +61,18 @@ class OnnxRunner(EngineRunner):
         engine = self._use(self._export, setup.threads)
         return lambda args, kwargs: named_call(engine, bind_inputs(engine.inputs, args, kwargs), self._outputs, setup)
 
+    def widened(self) -> Runner:
+        return widened_runner(self.model, self._engine_type, self._outputs)
+
+
+def widened_runner(model: OnnxModel, engine_type: type[Engine], outputs: Sequence[str | int] | None) -> Runner:
+    wide = widened_model(model)
+    try:
+        return OnnxRunner(wide, engine_type, outputs)
+    except PerfguardError:  # onnxruntime has no float64 convolution, for one
+        logger.debug("the engine does not take the float64 model", exc_info=True)
+        return OnnxRunner(wide, ReferenceEngine, outputs)
+
 
 Exporting = Callable[[tuple[Any, ...], Mapping[str, Any]], tuple[Export, tuple[Any, ...]]]
 
@@ -70,6 +88,9 @@ class Exporter(Protocol):
     def stamp(self, model: Any) -> object: ...
 
     def randomness(self, model: Any) -> str | None: ...
+
+    def widened(self, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+        """The original in float64, which is what an export of it should come near."""
 
 
 class ExportRunner(EngineRunner):
@@ -98,6 +119,9 @@ class ExportRunner(EngineRunner):
 
     def randomness(self) -> str | None:
         return self._exporter.randomness(self.model)
+
+    def widened(self) -> Runner | None:
+        return self._exporter.widened(self.model, self._outputs)
 
     def exported(self) -> bytes | None:
         return self._last.model.data if self._last else None

@@ -1,4 +1,4 @@
-"""Run ONNX models in onnxruntime's sessions: ours, and those that users pass in."""
+"""Run ONNX models in onnxruntime's sessions."""
 
 import functools
 from typing import Any
@@ -7,10 +7,10 @@ import numpy as np
 import onnxruntime
 
 from ...errors import PerfguardError
-from ..onnx.engine import Engine, named_call
-from ..onnx.inputs import Input, bind_inputs
+from ..onnx.engine import Engine
+from ..onnx.inputs import Input
 from ..onnx.model import OnnxModel
-from ..runners import Binder, Call, Runner, Setup
+from ..runners import Call
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
@@ -101,32 +101,3 @@ def bound_call(session: Any, feed: dict[str, Any], names: list[str], device: str
 class CudaSessionEngine(SessionEngine):
     provider = CUDA
     on_device = True
-
-
-class _UsersSessionEngine(SessionEngine):
-    def __init__(self, session: Any) -> None:
-        self.provider = session.get_providers()[0]
-        self.on_device = self.provider == CUDA
-        self._adopt(session)
-
-
-class BareSessionRunner(Runner):
-    """Runs a session that the user made, with the user's options."""
-
-    requires = ("onnxruntime",)
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self._engine = _UsersSessionEngine(model)
-        self.on_device = self._engine.provider != CPU
-        self.backend_name = "onnxruntime-cuda" if self._engine.on_device else "onnxruntime"
-
-    def open(self, setup: Setup) -> Binder:
-        engine = self._engine
-        return lambda args, kwargs: named_call(engine, bind_inputs(engine.inputs, args, kwargs), None, setup)
-
-    def verify(self) -> None:
-        self._engine.verify()
-
-    def precision_hint(self) -> str | None:
-        return self._engine.precision_hint()

@@ -20,9 +20,10 @@ from ...wording import error_line
 from ..conversion import convert_arrays
 from ..onnx.model import OnnxModel
 from ..onnx.runners import Export, Exporting
-from .module import device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
+from ..runners import Runner
+from .module import ModuleRunner, device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
 
-__all__ = ["REQUIRES", "exporting", "randomness", "stamp"]
+__all__ = ["REQUIRES", "exporting", "randomness", "stamp", "widened"]
 
 REQUIRES: tuple[str, ...] = ("torch", "onnx", "onnxscript")
 _TENSOR_PLACE = object()  # where a tensor goes in a template of inputs or outputs
@@ -185,3 +186,7 @@ def exporting(model: Any) -> Exporting:
         return found.export, tuple(map(leaf_to_host, tensors))
 
     return export_for
+
+
+def widened(model: Any, outputs: Sequence[str | int] | None) -> Runner:
+    return ModuleRunner(model, outputs=outputs).widened()

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...arrays.libraries import Filler, Library, Meter, sparse_library_of
+from ...arrays.host import leaf_to_host
+from ...arrays.libraries import Array, Filler, Library, Meter, sparse_library_of
 from ...errors import NotCapturedError, PerfguardError
+from .gradients import TorchDifferentiator
 from .pickling import reduce_torch_object
+from .widening import in_float64
 
 _DENSE_LAYOUTS = ("strided", "_mkldnn")
 _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
@@ -192,6 +195,19 @@ class TorchLibrary(Library):
             return None
         weights = [(weight, weight.grad) for weight in value.parameters()]
         return [weights, list(value.buffers()), [part.training for part in value.modules()]]
+
+    def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
+        parts = self.pack(value)
+        if not isinstance(parts["host"], np.ndarray):
+            return value
+        host = change(parts["host"])
+        return value if host is parts["host"] else self.unpack({**parts, "host": host, "dtype": host.dtype.name})
+
+    def in_float64(self) -> contextlib.AbstractContextManager[object]:
+        return in_float64()
+
+    def differentiator(self) -> TorchDifferentiator:
+        return TorchDifferentiator(lambda value: to_tensor(leaf_to_host(value)))
 
     def memory_owner(self, value: Any) -> object | None:
         if value.layout != torch.strided or value.is_nested:

@@ -15,6 +15,7 @@ from ..conversion import convert_arrays, with_transfers
 from ..runners import Binder, Call, Runner, Setup, picking
 from .library import to_tensor
 from .surroundings import surroundings
+from .widening import widened_copy
 
 
 def _tensors(module: Any) -> Iterator[Any]:
@@ -99,7 +100,7 @@ class ModuleRunner(Runner):
     def __init__(self, model: Any, device: Any = None, outputs: Sequence[str | int] | None = None) -> None:
         super().__init__(model)
         self._device = device or device_of(model)
-        self._outputs = outputs
+        self._outputs, self._running = outputs, model
         self.on_device = self._device is not None and self._device.type != "cpu"
         self.backend_name = "torch-cuda" if self.on_device and self._device.type == "cuda" else "torch"
 
@@ -107,6 +108,7 @@ class ModuleRunner(Runner):
         module, device = self.model, self._device
         if device is not None and any(tensor.device.type != device.type for tensor in _tensors(module)):
             module = copy.deepcopy(module).to(device)
+        self._running = module
 
         def asarray(value: Any) -> Any:
             return on_device(value, device)
@@ -121,6 +123,15 @@ class ModuleRunner(Runner):
             return picking(Call(fn, args, kwargs, scope=lambda: inference(module)), self._outputs)
 
         return bind
+
+    def widened(self) -> Runner:
+        return ModuleRunner(widened_copy(self.model), self._device, self._outputs)
+
+    def parameters(self) -> Mapping[str, Any]:
+        return {name.replace("_orig_mod.", ""): weight for name, weight in self._running.named_parameters()}
+
+    def own_array(self) -> object:
+        return torch.zeros(1, device=self._device)
 
     def stamp(self) -> object:
         is_copied = self._device is not None and device_of(self.model) not in (None, self._device)

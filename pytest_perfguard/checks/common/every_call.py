@@ -101,9 +101,9 @@ class FirstAnswers:
                 return False
         return True
 
-    def _judge(self, outputs: tuple[Any, Any]) -> list[Finding]:
+    def _judge(self, outputs: tuple[Any, Any], inputs: Inputs | None = None) -> list[Finding]:
         __tracebackhide__ = True
-        return judge_given_outputs(self._pair, outputs, self._inputs, self._runtime)
+        return judge_given_outputs(self._pair, outputs, inputs or self._inputs, self._runtime)
 
     def after_timing(self, candidate_seconds: float) -> list[Finding]:
         """If the reference still gives its first answer, the candidate must too."""
@@ -169,7 +169,7 @@ class FirstAnswers:
                     _FAR_SLOWER * timing.seconds[1], timing.seconds[0] / _FAR_SLOWER, _TRIVIAL_CALL
                 )
                 return [TimedOnCache(candidate.name, seconds)] if is_cached else []
-            findings = self._judge((pair.reshape(pair.reference.output(changed), output), output))
+            findings = self._judge((pair.reshape(pair.reference.output(changed), output), output), changed)
             if has_fault(findings) and self._reference_is_steady(output):
                 return [*findings, IgnoresInput(candidate.name)]
         return []

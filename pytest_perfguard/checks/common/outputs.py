@@ -5,13 +5,17 @@ from typing import Any
 
 from ...diagnosis.causes import SLOWEST_TO_RERUN, find_causes
 from ...equivalence.tolerance import GivenTolerances
-from ...findings import Attachment, Fault, Finding, SideName
-from ...results import Diff
+from ...findings import Attachment, Fault, Finding, SideName, has_fault
+from ...log import logger
+from ...results import Diff, outputs_of
 from ...running.inputs import Inputs
 from ...running.pair import Objection, SidePair, custom_objection, given_tolerances
 from ...running.runtime import Runtime
-from ...running.side import AnySide
+from ...running.side import AnySide, Side
 from ...running.unwritten import count_filled
+from .gradients import about_gradients, refuse_if_no_gradient
+from .rounding import ErrorRatio, judge_with_second_look
+from .strict import strict_breaches
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,13 @@ class OutputComparison(Finding):
     outputs: tuple[Any, Any] | None  # None once large ones have been let go of
     compared: tuple[Any, Any] | None  # after ``post``
     tolerances: GivenTolerances
-    diff: Diff | None = None  # None under the user's own ``check``
+    diff: Diff | None = None  # under the user's own ``check``, of the gradients alone
     objection: Objection | None = None
+    table: Diff | None = None  # only to show, beside an objection
 
     @property
     def fault(self) -> Fault | None:
-        agree = self.objection is None if self.diff is None else self.diff.ok
+        agree = self.objection is None and (self.diff is None or self.diff.ok)
         return None if agree else "mismatch"
 
     @property
@@ -41,17 +46,34 @@ class NeverWritten(Finding):
     elements: int
 
 
-def judge_outputs(pair: SidePair[AnySide], inputs: Inputs, runtime: Runtime) -> list[Finding]:
+def judge_outputs(pair: SidePair[Side], inputs: Inputs, runtime: Runtime) -> list[Finding]:
     """Call each side once."""
     __tracebackhide__ = True
-    start = runtime.clock.now()
-    if pair.options.check is False:
+    start, options = runtime.clock.now(), pair.options
+    if options.check is False and "dtype" not in options.strict:
         for side in pair.sides:
             side.output(inputs, keep=False)
-        return []
+        return list(strict_breaches(pair, inputs, None))
     outputs = pair.run(inputs)
+    breaches = list(strict_breaches(pair, inputs, outputs))
+    if options.check is False:
+        return breaches
     is_quick = runtime.clock.now() - start < SLOWEST_TO_RERUN
-    return judge_given_outputs(pair, outputs, inputs, runtime if is_quick else replace(runtime, rerun=False))
+    if options.grad:
+        refuse_if_no_gradient(pair.reference, outputs[0])
+    findings = judge_given_outputs(pair, outputs, inputs, runtime if is_quick else replace(runtime, rerun=False))
+    if options.grad:
+        findings += about_gradients(pair.sides, outputs[0], agree=not has_fault(findings))
+    return [*findings, *breaches]
+
+
+def _table_beside_objection(pair: SidePair[AnySide], compared: tuple[Any, Any]) -> Diff | None:
+    try:
+        table = pair.diff(compared)
+    except Exception:  # which may be why the user has a check of their own
+        logger.debug("the outputs have no table", exc_info=True)
+        return None
+    return table if any(output.max_abs is not None for output in outputs_of(table)) else None
 
 
 def judge_given_outputs(
@@ -60,14 +82,19 @@ def judge_given_outputs(
     __tracebackhide__ = True
     check, compared = pair.options.check, pair.post(outputs)
     comparison = OutputComparison(pair.names, outputs, compared, given_tolerances(pair.options))
-    if callable(check):
-        comparison = replace(comparison, objection=custom_objection(check, compared))
-    else:
-        comparison = replace(comparison, diff=pair.diff(compared, explain=True))
+    looks: list[Finding] = []
+    if callable(check) and (objection := custom_objection(check, compared)):
+        comparison = replace(comparison, objection=objection, table=_table_beside_objection(pair, compared))
+    elif not callable(check) or pair.options.grad:
+        # The user's own check has judged the outputs, but not their gradients.
+        left = (compared[0]._replace(output=None), compared[1]._replace(output=None)) if callable(check) else compared
+        diff, looks = judge_with_second_look(pair, inputs, outputs, left)
+        comparison = replace(comparison, diff=diff)
     if not comparison.fault:
-        return [comparison]
+        return [comparison, *looks]
     if (unwritten := count_filled(outputs[1])) and not count_filled(outputs[0]):
         return [comparison, NeverWritten(pair.candidate.name, unwritten)]
-    if comparison.diff is None:
-        return [comparison]
-    return [comparison, *find_causes(pair, compared, inputs, comparison.diff, runtime)]
+    # The search for causes goes by tolerances, which then were not what decided.
+    if comparison.diff is None or callable(check) or any(isinstance(each, ErrorRatio) and each.limit for each in looks):
+        return [comparison, *looks]
+    return [comparison, *looks, *find_causes(pair, compared, inputs, comparison.diff, runtime)]

@@ -112,6 +112,6 @@ def compare_sides(
     __tracebackhide__ = True
     options = case.options
     limit = max(filter(None, (limit_named(name, options) for name in speed_limits)), key=least_speedup, default=None)
-    if options.check is False and not (limit or options.measure or options.max_memory_ratio):
+    if options.check is False and not (limit or options.measure or options.max_memory_ratio or options.strict):
         raise PerfguardError("with check=False and no limit, nothing is asserted. Set a limit, or measure=True.")
     return conclude(check, case, pair.sides, _Comparison(pair, limit, runtime).find)

@@ -4,9 +4,9 @@ from ...checks.common.outputs import OutputComparison
 from ...diagnosis.causes import DependsOnBatchMates, LowPrecision, Unstable
 from ...diagnosis.layout import PassesWhenContiguous
 from ...diagnosis.shrinking import FewestRows
-from ...results import Diff, diff_lines
+from ...results import Diff, diff_lines, diff_notes, diff_rows
 from ...running.pair import Objection
-from ...wording import count, some
+from ...wording import count, some, table
 from ..records import json_number
 from ..rendering import Rendering, render
 
@@ -27,10 +27,13 @@ def _output_comparison(finding: OutputComparison) -> Rendering:
     lines = [f"{candidate.label} differs from {reference.label}"] if finding.fault else []
     if finding.objection:
         lines += objection_lines(finding.objection)
+        if finding.table is not None:  # without the count of those outside a tolerance that was not asked for
+            lines += table([row[:-2] + row[-1:] for row in diff_rows(finding.table)])
     elif diff is not None and not diff.ok:
         lines += diff_lines(diff)
     max_abs = None if diff is None or diff.max_abs is None else json_number(diff.max_abs)
-    return Rendering(lines, figures={"max_abs": max_abs}, result={"diff": diff})
+    notes = diff_notes(diff) if diff else []  # a diff that fails has them among its lines
+    return Rendering(lines, notes=notes, figures={"max_abs": max_abs}, result={"diff": diff})
 
 
 @render.register

@@ -1,0 +1,56 @@
+"""Run torch code in float64."""
+
+import contextlib
+import copy
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ...arrays.nested import leaves, map_leaves
+
+_WIDE = (torch.float64, torch.complex128)
+_IN_PLACE_OPERATORS = frozenset({"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__"})
+
+
+def _is_narrow(value: object) -> bool:
+    is_float = isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+    return is_float and getattr(value, "dtype", None) not in _WIDE
+
+
+def _wide(value: Any) -> Any:
+    return value.to(_WIDE[value.is_complex()]) if _is_narrow(value) else value
+
+
+def widened_copy(module: Any) -> Any:
+    # Hooks such as weight_norm's keep computed tensors, which deepcopy refuses.
+    loose = (value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor))
+    memo = {id(tensor): _wide(tensor.detach()).clone() for tensor in loose}
+    return copy.deepcopy(module, memo).double()
+
+
+class _Promoting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Where a float64 input meets a narrower weight that a function has captured, torch would raise."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        writes = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__")) or "out" in kwargs
+        tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        is_mixed = any(map(_is_narrow, tensors)) and any(tensor.dtype in _WIDE for tensor in tensors)
+        if is_mixed and not writes and function not in (torch.autograd.grad, torch.autograd.backward):
+            args, kwargs = map_leaves(_wide, (args, kwargs))
+        return function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float64)
+        if "torch._dynamo" in sys.modules:  # compiling again would take long, and use up the function's recompiles
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(_Promoting())
+        yield

@@ -1,0 +1,95 @@
+"""What two sides have to agree on before their gradients can be compared."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...arrays.gradients import Differentiated
+from ...arrays.host import densified, leaf_to_host
+from ...backends.sides import runner_for
+from ...equivalence.tolerance import widened
+from ...errors import PerfguardError
+from ...findings import Finding
+from ...options import Options
+from ...running.batching import Axis
+from ...running.differentiating import GradientPlan, argument_names
+from ...running.side import Side
+
+
+@dataclass(frozen=True)
+class UnpairedParameters(Finding):
+    names: tuple[str, ...]  # the reference's
+
+
+@dataclass(frozen=True)
+class OtherOutputsDifferentiated(Finding):
+    """The two sides return other arrays, so their gradients are of other things."""
+
+    counts: tuple[int, int]
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    """Up to the rounding of a copy in 16 bits."""
+    if one.shape != other.shape:
+        return False
+    first, second = (widened(leaf_to_host(each)) for each in (one, other))
+    return bool(np.allclose(first, second, rtol=1e-2, atol=1e-7))
+
+
+def _paired(reference: Mapping[str, Any], candidate: Mapping[str, Any]) -> dict[str, str]:
+    """By name, and the rest by their values."""
+    pairs = {name: name for name in reference if name in candidate and reference[name].shape == candidate[name].shape}
+    for name in (name for name in reference if name not in pairs):
+        free = (other for other in candidate if other not in pairs.values())
+        if other := next((other for other in free if _are_alike(reference[name], candidate[other])), None):
+            pairs[name] = other
+    return {name: pairs[name] for name in reference if name in pairs and reference[name].requires_grad}
+
+
+def gradient_plans(reference: object, candidate: object, options: Options) -> tuple[GradientPlan, GradientPlan]:
+    """Everything goes by the reference's names."""
+    __tracebackhide__ = True
+    if not options.grad:
+        return GradientPlan(), GradientPlan()
+    runners = runner_for(reference, "reference"), runner_for(candidate, "candidate")
+    names = argument_names(runners[0]) or argument_names(runners[1])
+    pairs = _paired(*(runner.parameters() or {} for runner in runners))
+    return GradientPlan(names, {name: name for name in pairs}), GradientPlan(names, pairs)
+
+
+def refuse_if_no_gradient(reference: Side, output: Differentiated) -> None:
+    __tracebackhide__ = True
+    if all(gradient is None for gradient in output.gradients.values()):
+        raise PerfguardError(
+            f"grad=True, but the {reference.name.label} cannot be differentiated: no output depends on a float input "
+            "or a parameter. Look for detach() or no_grad in it."
+        )
+
+
+def about_gradients(sides: Sequence[Side], reference: Differentiated, agree: bool) -> Iterator[Finding]:
+    ours, theirs = (side.runner.parameters() for side in sides)
+    if ours and theirs:
+        known = {name.removeprefix("parameter ") for name in reference.gradients}
+        if left := [name for name, weight in ours.items() if weight.requires_grad and name not in known]:
+            yield UnpairedParameters(tuple(left))
+    one, other = (len(side.differentiation.shapes) if side.differentiation else 0 for side in sides)
+    if not agree and one != other:
+        yield OtherOutputsDifferentiated((one, other))
+
+
+def joined_gradients(items: Sequence[Differentiated], axes: Mapping[str, object], stack: bool) -> dict[str, Any]:
+    """Those of a loop's items. What all items share gets the sum."""
+    joined: dict[str, Any] = {}
+    for name in items[0].gradients:
+        parts = [densified(item.gradients[name]) for item in items]
+        if (like := next((part for part in parts if part is not None), None)) is None:
+            joined[name] = None
+            continue
+        parts = [np.zeros_like(like) if part is None else part for part in parts]
+        if isinstance(axis := axes.get(name), Axis):
+            joined[name] = (np.stack if stack else np.concatenate)(parts, axis)
+        else:
+            joined[name] = np.asarray(sum(map(widened, parts))).astype(like.dtype)
+    return joined

@@ -1,0 +1,53 @@
+"""Find the tolerances for each output, where the user has given some their own."""
+
+import re
+from collections.abc import Sequence
+
+from ..arrays.gradients import PREFIX
+from ..errors import PerfguardError
+from ..options import TOLERANCES, WAYS_TO_JUDGE, Level
+from ..wording import some, suggest
+from .align import Pair
+from .tolerance import GivenTolerances
+
+
+def _fit(key: str | int, pair: Pair, positions: int) -> tuple[int, int] | None:
+    """How well the key fits: a name, then a position, then a container's name, then the longest pattern."""
+    if isinstance(key, int):
+        return (2, 0) if pair.position is not None and key in (pair.position, pair.position - positions) else None
+    if key == pair.name:
+        return 3, 0
+    if pair.name.startswith((f"{key}.", f"{key}[")):
+        return 1, len(key)
+    return (0, len(key)) if re.fullmatch(".*".join(map(re.escape, key.split("*"))), pair.name, re.S) else None
+
+
+def _overridden(given: GivenTolerances, own: Level) -> GivenTolerances | None:
+    if own.get("check") is False:
+        return None
+    values = {name: value for name, value in own.items() if name in TOLERANCES}
+    if any(value is not None for value in values.values()):
+        values = {**{name: None for (name,) in WAYS_TO_JUDGE[1:]}, **values}
+    return given._replace(**values, is_for_one_output=True)
+
+
+def for_every_output(given: GivenTolerances, pair: Pair) -> GivenTolerances:
+    return given._replace(min_top1=None) if pair.name.startswith(PREFIX) else given  # a gradient picks no class
+
+
+def tolerances_by_output(given: GivenTolerances, pairs: Sequence[Pair]) -> list[GivenTolerances | None]:
+    """``None`` for an output that is not to be checked."""
+    positions = 1 + max((pair.position or 0 for pair in pairs), default=0)
+    unused, found = dict(given.per_output), []
+    for pair in pairs:
+        fits = [(fit, key, own) for key, own in given.per_output if (fit := _fit(key, pair, positions))]
+        for _, key, _ in fits:
+            unused.pop(key, None)
+        common = for_every_output(given, pair)
+        found.append(_overridden(common, max(fits, key=lambda each: each[0])[2]) if fits else common)
+    # Outputs that cannot be paired are a mismatch, and may well hold what the key is for.
+    if unused and not any(pair.problem and own for pair, own in zip(pairs, found, strict=True)):
+        key, names = next(iter(unused)), [pair.name for pair in pairs]
+        advice = f"There are: {some(names, 12)}." if isinstance(key, int) or len(names) > 12 else suggest(key, names)
+        raise PerfguardError(f"per_output has {key!r}, which matches no output. {advice}")
+    return found

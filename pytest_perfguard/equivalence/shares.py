@@ -1,0 +1,64 @@
+"""Rules that ask for agreement on a share only: of the elements, or of the rows' largest elements."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays.libraries import Array
+from ..results import OutputDiff
+from ..wording import count
+from .chunks import row_chunks
+from .tolerance import GivenTolerances
+
+_MOST_NAMED = 8
+
+
+class _Agreement(NamedTuple):
+    rows: int
+    differing: int
+    first: list[tuple[int, ...]]  # the indices of a few that differ
+
+
+def _top1_agreement(reference: Array, candidate: Array) -> _Agreement:
+    """Where the reference has a tie, any of its largest will do. The candidate's first counts, as argmax takes it."""
+    differing, first = 0, list[tuple[int, ...]]()
+    for index, blocks in row_chunks(reference, candidate):
+        one, other = (np.nan_to_num(block.astype(np.float64), nan=-np.inf) for block in blocks)
+        chosen = np.take_along_axis(one, other.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+        differs = chosen < one.max(axis=-1)
+        differing += int(np.count_nonzero(differs))
+        starts = [part.start for part in index] + [0] * differs.ndim
+        for local in np.argwhere(differs)[: _MOST_NAMED - len(first)]:
+            first.append(tuple(int(each) + start for each, start in zip(local, starts, strict=False)))
+    return _Agreement(reference.size // reference.shape[-1], differing, first)
+
+
+def _allowed(total: int, least_share: float) -> int:
+    return total - math.ceil(total * Fraction(str(least_share)))  # as typed: 0.9 of 10 is 9, and no more
+
+
+def with_close_share(output: OutputDiff, total: int, given: GivenTolerances) -> OutputDiff:
+    if given.min_close_share is None:
+        return output
+    found = (
+        f"{total - output.outside:,} of {total:,} are within it; min_close_share={given.min_close_share:.12g} required"
+    )
+    return replace(
+        output, allowed=_allowed(total, given.min_close_share), tolerance=f"{output.tolerance or 'exact'}: {found}"
+    )
+
+
+def by_top1(output: OutputDiff, reference: Array, candidate: Array, least: float) -> OutputDiff:
+    rows, differing, first = _top1_agreement(reference, candidate)
+    text = f"top-1 agrees on {rows - differing:,} of {count(rows, 'row')}; {least:.12g} required"
+    if first and first[0]:
+        names = [str(index[0]) if len(index) == 1 else str(list(index)) for index in first]
+        text += f"; it differs in {'row' if differing == 1 else 'rows'} {', '.join(names)}"
+        text += f" and {differing - len(first):,} more" if differing > len(first) else ""
+    output = replace(output, size=rows, outside=differing, allowed=_allowed(rows, least), tolerance=text)
+    if output.misplaced:
+        return output
+    return replace(output, at="", reference="", candidate="", worst_row=first[0][0] if first and first[0] else None)

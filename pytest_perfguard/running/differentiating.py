@@ -1,0 +1,193 @@
+"""Turn a call into one that also gives gradients, with the same upstream gradient on every side."""
+
+import inspect
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays.gradients import Backward, Differentiated, Differentiator
+from ..arrays.host import dtype_name, has_floats, is_dense_array, leaf_to_host
+from ..arrays.libraries import Array, Library, library_named, library_of
+from ..arrays.nested import leaves, map_leaves, split
+from ..backends.conversion import convert_arrays
+from ..backends.runners import Call, Runner
+from ..errors import PerfguardError
+from ..wording import error_line
+from .inputs import Inputs
+
+Shape = tuple[int, ...]
+_LIBRARIES = ("torch", "jax")
+
+
+class GradientPlan(NamedTuple):
+    argument_names: Sequence[str] = ()
+    parameters: Mapping[str, str] | None = None  # this side's name for each; None for all that can be trained
+    out_axis: int = 0  # these two are for a loop
+    stacks: bool = False
+
+
+class Item(NamedTuple):
+    """One call of a loop."""
+
+    number: int
+    total: int
+
+
+def argument_names(runner: Runner) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(runner.model, "forward", runner.model)).parameters.values()
+    except (TypeError, ValueError):  # a compiled function
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+def _named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if (node := split(value)) is None:
+        yield name, value
+        return
+    for key, child in zip(node.names or range(len(node.children)), node.children, strict=True):
+        yield from _named_leaves(f"{name}.{key}" if isinstance(key, str) else f"{name}[{key!r}]", child)
+
+
+def named_inputs(inputs: Inputs, names: Sequence[str]) -> list[tuple[str, Any]]:
+    """Every leaf, in the order of ``leaves``."""
+    args, kwargs = inputs
+    by_position = ((names[at] if at < len(names) else f"argument {at + 1}", arg) for at, arg in enumerate(args))
+    return [leaf for name, value in (*by_position, *kwargs.items()) for leaf in _named_leaves(name, value)]
+
+
+def _in_fixed_order(value: Any) -> Iterator[Any]:
+    """Two dicts are equal whatever the order of their keys."""
+    if (node := split(value)) is None:
+        yield value
+        return
+    order = list(range(len(node.children)))
+    if (names := node.names) and not isinstance(value, tuple):
+        order.sort(key=lambda at: str(names[at]))
+    for at in order:
+        yield from _in_fixed_order(node.children[at])
+
+
+def _seeded(shape: Shape, occurrence: int, is_complex: bool) -> Array:
+    """Of both signs, never 0, and exact in every float type. Equal values would hide a softmax's gradient."""
+    rng = np.random.default_rng(zlib.crc32(repr((shape, occurrence)).encode()))
+    real, imaginary = ((rng.integers(-24, 24, shape, np.int8) + np.float32(0.5)) / 16 for _ in range(2))
+    return np.asarray(real + 1j * imaginary if is_complex else real)
+
+
+def _cannot(why: str) -> PerfguardError:
+    return PerfguardError(f"grad=True, but this side cannot be differentiated: {why}")
+
+
+class Differentiation:
+    """For one side."""
+
+    def __init__(self, runner: Runner, plan: GradientPlan) -> None:
+        self._runner, self._plan = runner, plan
+        self._found: tuple[Library, Differentiator] | None = None
+        self._whole: dict[tuple[Shape, int, bool], Array] = {}
+        self._upstream: dict[tuple[object, ...], Any] = {}
+        self.shapes: list[Shape] = []  # of the outputs that took part in the last call
+
+    def _find_library(self, call: Call) -> Library:
+        __tracebackhide__ = True
+        if self._runner.runs_graph:
+            raise _cannot("an ONNX model has no gradients. Compare them in a check of its own, on torch or jax.")
+        if (name := (self._runner.backend_name or "").removesuffix("-cuda")) in _LIBRARIES:
+            return library_named(name)
+        for look in (lambda: (call.args, call.kwargs), lambda: call.fn(*call.args, **call.kwargs)):
+            libraries = (library_of(leaf) for leaf in leaves(look()))
+            if library := next((each for each in libraries if each and each.name in _LIBRARIES), None):
+                return library
+        raise _cannot("it neither takes nor returns torch's or jax's arrays. Load it on one of those backends.")
+
+    def _upstream_for(self, output: Any, occurrence: int, item: Item | None, differentiator: Differentiator) -> Any:
+        shape, plan = tuple(output.shape), self._plan
+        key = shape, occurrence, item, output.dtype
+        if key not in self._upstream:
+            rows: tuple[slice | int, ...] = ()
+            if item and (shape or plan.stacks):  # its rows of what the batched call gets
+                axis = plan.out_axis % (len(shape) + plan.stacks)
+                length = 1 if plan.stacks else shape[axis]
+                own = item.number if plan.stacks else slice(item.number * length, (item.number + 1) * length)
+                rows = (*[slice(None)] * axis, own)
+                shape = (*shape[:axis], length * item.total, *shape[axis + (not plan.stacks) :])
+            whole = shape, occurrence, dtype_name(output).startswith("complex")
+            if whole not in self._whole:
+                self._whole[whole] = _seeded(*whole)
+            self._upstream[key] = differentiator.upstream_like(np.array(self._whole[whole][rows]), output)
+        return self._upstream[key]
+
+    def _parameters(self) -> dict[str, Any]:
+        own = self._runner.parameters() or {}
+        if self._plan.parameters is None:
+            return {name: weight for name, weight in own.items() if weight.requires_grad}
+        return {name: own[own_name] for name, own_name in self._plan.parameters.items()}
+
+    def of(self, call: Call, item: Item | None) -> Call:
+        __tracebackhide__ = True
+        with call.scope():
+            if self._found is None:
+                library = self._find_library(call)
+                differentiator = library.differentiator()
+                assert differentiator
+                self._found = library, differentiator
+            library, differentiator = self._found
+            inputs = convert_arrays(differentiator.convert, (call.args, call.kwargs))
+        named = named_inputs(inputs, self._plan.argument_names)
+        places = [at for at, (_, leaf) in enumerate(named) if is_dense_array(leaf) and has_floats(leaf)]
+        parameters = self._parameters()
+        if not (places or parameters):
+            raise _cannot("it has no float input, and no parameters that both sides have as torch modules.")
+
+        def forward(variables: Sequence[Any]) -> Any:
+            __tracebackhide__ = True
+            given = dict(zip(places, variables, strict=True))
+            values = (given.get(at, leaf) for at, (_, leaf) in enumerate(named))
+            args, kwargs = map_leaves(lambda _: next(values), inputs)
+            return call.fn(*args, **kwargs)
+
+        def pick(output: Any) -> list[Any]:
+            found: list[Any] = [
+                leaf
+                for leaf in _in_fixed_order(call.select(output))
+                if isinstance(leaf, library.types) and has_floats(leaf)
+            ]
+            if not found:
+                raise _cannot(f"it returns no array of floats from {library.name}.")
+            self.shapes = [tuple(leaf.shape) for leaf in found]
+            return found
+
+        def upstream(picked: list[Any]) -> list[Any]:
+            seen, found = Counter[Shape](), []
+            for output in picked:
+                found.append(self._upstream_for(output, seen[tuple(output.shape)], item, differentiator))
+                seen[tuple(output.shape)] += 1
+            return found
+
+        variables = [named[at][1] for at in places]
+        run = differentiator.prepare(Backward(forward, pick, upstream), variables, list(parameters.values()))
+        names = [named[at][0] for at in places]
+        names += [f"parameter {name}" if name in names else name for name in parameters]
+
+        def differentiate(*_: object, **__: object) -> tuple[Any, list[Any]]:
+            __tracebackhide__ = True
+            try:
+                return run()
+            except PerfguardError:
+                raise
+            except Exception as error:
+                call.fn(*inputs[0], **inputs[1])  # an error of its own comes first
+                raise _cannot(error_line(error)) from error
+
+        def finish(raw: tuple[Any, list[Any]]) -> Differentiated:
+            gradients = (
+                None if each is None else leaf_to_host(differentiator.as_torch_has_it(each)) for each in raw[1]
+            )
+            return Differentiated(call.finish(raw[0]), dict(zip(names, gradients, strict=True)))
+
+        return replace(call, fn=differentiate, args=inputs[0], kwargs=inputs[1], finish=finish)
