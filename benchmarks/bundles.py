@@ -20,11 +20,9 @@ from pytest_perfguard.options import Options
 from pytest_perfguard.report.account import account_of
 from pytest_perfguard.running.runtime import Runtime
 
-SIZES = (100, 1_000, 10_000)
+SIZES = (1_000, 10_000)
 LEAVES: dict[str, Callable[[int], Any]] = {
     "small arrays": lambda number: np.full(4, number, np.float32),
-    "strided views": lambda number: np.full((4, 4), number, np.float32)[:, 0],
-    "numpy scalars": np.float32,
     "Python floats": float,
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -86,10 +87,14 @@ def cpu_seconds_of_pytest(folder: str, flags: list[str]) -> float:
 
 
 def many_checks(ours: bool) -> str:
-    reports = [f"--perfguard-{name}=report.{name}" for name in ("json", "markdown", "html")] if ours else []
+    """The two kinds of run take turns, since the machine's pace changes."""
+    reports = [f"--perfguard-{name}=report.{name}" for name in ("json", "markdown", "html")]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_many.py").write_text(MANY_CHECKS)
-        return f"{min(cpu_seconds_of_pytest(folder, reports) for _ in range(3)):.1f} s of CPU"
+        if not ours:
+            return f"{cpu_seconds_of_pytest(folder, []):.0f} s of CPU"
+        ratios = [cpu_seconds_of_pytest(folder, reports) / cpu_seconds_of_pytest(folder, []) for _ in range(5)]
+    return f"{statistics.median(ratios):.2f} times the CPU time without"
 
 
 CASES: dict[Callable[[bool], str], tuple[str, str]] = {
@@ -97,7 +102,7 @@ CASES: dict[Callable[[bool], str], tuple[str, str]] = {
     many_ffts: ("a timed `batch_vs_loop` over 100,000 FFTs of 1,024 complex64 (781 MiB)", "one batch and one loop"),
     slow_calls: ("a call of 1 s against one of 0.1 s, `min_speedup=2`", "`timeit`, best of 5"),
     cyclic_garbage: ("peak while timing a call that makes 1 GB of cyclic garbage", "untimed"),
-    many_checks: ("5,000 untimed checks with all three reports, the best of 3", "without reports"),
+    many_checks: ("5,000 untimed checks with all three reports, the median of 5", "without reports"),
 }
 
 

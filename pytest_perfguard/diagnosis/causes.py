@@ -19,6 +19,7 @@ from .shrinking import BatchFailure, shrink_rows
 from .training_mode import training_advice
 
 SLOWEST_TO_RERUN = 5.0  # seconds for one run of both sides
+_MOST_OUTPUTS = 1000  # each rerun compares them all again
 _TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers
 _FLOAT32_REACH = 1e-6  # plain rounding explains this much
 _SINGLE, _DOUBLE = {"float32", "complex64"}, {"float64", "complex128"}
@@ -134,7 +135,11 @@ def find_causes(
     causes: list[Finding] = []
     try:
         causes += _low_precision(pair, diff)
-        if runtime.rerun and not any(output.problem for output in outputs_of(diff)):
+        if (
+            runtime.rerun
+            and len(outputs_of(diff)) <= _MOST_OUTPUTS
+            and not any(output.problem for output in outputs_of(diff))
+        ):
             unstable = _unstable_sides(pair, first, inputs)
             # Layout comes first: a side that reads the gaps of a strided input is unstable too.
             if layout := layout_cause(pair, first, inputs, runtime.clock):

@@ -45,7 +45,7 @@ def test_an_eager_array_of_an_unknown_library_is_not_read():
             return self.value.copy()
 
     assert not passes(np.sin, Eager, X, **LOOSE).notes
-    assert len(reads) < 15
+    assert len(reads) <= 15  # one output, three trials of four reads, and two outputs after timing
 
 
 @linux_only

@@ -22,6 +22,7 @@ from ...running.truth import WideRuns
 from .truths import TINY_SHIFT, NoTruthError, Obstacle, Truths, is_wide
 
 ROUNDING_RATIO = 3.0
+_ENOUGH_TO_SHOW = 50  # outputs; if one of them fails, the others cannot change the verdict
 # The reference's error, as a share of its values, beyond which a run in float64 is not taken for its truth.
 _PLAUSIBLE_IN_32_BITS, _PLAUSIBLE_ROUNDINGS, _PLAUSIBLE_AT_MOST = 1e-3, 20, 0.1
 _PLAUSIBLE_IF_ASKED = 0.02  # under max_error_ratio, a float32 output may come from autocast or TF32
@@ -164,14 +165,20 @@ class SecondLook:
     def _measure(self, looked_at: Sequence[Compared], by_ratio: Sequence[Compared]) -> dict[str, Errors]:
         """An output that has no truth is left out."""
         __tracebackhide__ = True
-        measured, troubles = {}, []
+        measured: dict[str, Errors] = {}
+        troubles: list[tuple[NoTruthError, bool]] = []
         with contextlib.closing(Truths(self._pair, self._inputs, self._outputs, self._compared)) as truths:
-            truths.refuse_unless_repeatable(looked_at)
+            truths.at()  # if this fails, it does so for all
             for each in looked_at:
                 try:
                     measured[each.output.path] = truths.errors_of(each, _plausible_error(each, self._is_given))
                 except NoTruthError as error:
                     troubles.append((error, each.given.max_error_ratio is not None))
+                if not by_ratio and len(measured) == _ENOUGH_TO_SHOW:
+                    shown = (other for other in looked_at if other.output.path in measured)
+                    if any(_excess(other, measured[other.output.path]) > 1 for other in shown):
+                        break
+            truths.refuse_unless_repeatable(looked_at[: len(measured) + len(troubles)])
             if troubles:
                 self._note(*troubles[0])
             elif all(_excess(each, measured[each.output.path]) <= 1 for each in looked_at):
@@ -187,6 +194,7 @@ class SecondLook:
         looked_at = [*by_ratio, *(each for each in floats if each.given.are_defaults and not each.output.ok)]
         if not by_ratio:
             self._refuse_idle_limit(comparisons)
+            looked_at.sort(key=lambda each: -each.output.share_of_range)
         if not looked_at:
             return diff_of(comparisons, explain=True)
         try:

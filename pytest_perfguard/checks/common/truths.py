@@ -11,7 +11,8 @@ import numpy as np
 from ...arrays.gradients import PREFIX
 from ...arrays.libraries import Array
 from ...equivalence.accuracy import Errors, measure_errors, root_mean_square
-from ...equivalence.leaves import Compared, compare_values
+from ...equivalence.align import align
+from ...equivalence.leaves import Compared, compare_leaves
 from ...equivalence.tolerance import GivenTolerances, precision_of, widened
 from ...log import logger
 from ...running.inputs import Inputs
@@ -39,8 +40,13 @@ def is_wide(array: Array) -> bool:
 
 def arrays_by_name(output: Any, other: Any) -> dict[str, Array]:
     """The numeric leaves of ``output``, named as a comparison with ``other`` names them."""
-    comparisons = compare_values(output, other, GivenTolerances(0.0, 0.0))
-    return {each.output.path: each.numeric[0] for each in comparisons if each.numeric}
+    found = {}
+    for pair in align(output, other):
+        if all(type(each) is np.ndarray and each.dtype.kind == "f" for each in (pair.reference, pair.candidate)):
+            found[pair.name] = pair.reference  # the usual case, in which no comparison is needed to get at them
+        elif not pair.problem and (numeric := compare_leaves(*pair[:3], GivenTolerances(0.0, 0.0)).numeric):
+            found[pair.name] = numeric[0]
+    return found
 
 
 class Truths:
@@ -171,7 +177,10 @@ class Truths:
         again = self._run(0.0, 0)
         for compared in looked_at:
             assert compared.numeric
-            name, first = compared.output.path, self._truth_of(compared)
+            name = compared.output.path
+            if (first := self.at().get(name)) is None or first.shape != compared.numeric[0].shape:
+                continue  # it has no truth anyway
+            first = widened(first)
             if name not in again or again[name].shape != first.shape:
                 raise NoTruthError("not repeatable", name)
             with np.errstate(all="ignore"):
