@@ -37,6 +37,10 @@ class NestingError(PerfguardError):
     """A value contains itself, or is nested past the limit."""
 
 
+class NoValuesError(PerfguardError):
+    """Both outputs are arrays, but empty or NaN throughout."""
+
+
 class BundleError(PerfguardError):
     """A bundle cannot be opened or run."""
 

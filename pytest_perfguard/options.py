@@ -1,5 +1,6 @@
 """The option vocabulary: what each value may be, and which level wins."""
 
+import contextlib
 import math
 import numbers
 import re
@@ -16,7 +17,8 @@ Level = Mapping[str, Any]  # checked options from one place, such as a marker
 WAYS_TO_JUDGE = (("rtol", "atol", "min_close_share"), ("min_cosine",), ("min_top1",), ("max_error_ratio",))
 TOLERANCES = tuple(name for way in WAYS_TO_JUDGE for name in way)
 STRICTNESS = ("dtype", "array", "inputs")
-FOR_COMPARISONS = ("max_error_ratio", "truth", "strict")  # these need a reference beside the candidate
+KINDS_OF_INPUT = ("values", "signs", "scale", "layout", "shapes", "nan")
+FOR_COMPARISONS = ("max_error_ratio", "truth", "strict", "vary")  # these need a reference beside the candidate
 PerOutput = tuple[tuple[str | int, Level], ...]
 
 
@@ -95,6 +97,25 @@ def _is_strictness(value: Any) -> bool:
 _STRICT = Rule(f"True, False, or a list of: {', '.join(STRICTNESS)}", _is_strictness, _to_strictness)
 
 
+def _to_kinds(value: Any) -> bool | tuple[str, ...]:
+    """From a list, a switch, or the text of either."""
+    if not isinstance(value, list | tuple | set):
+        with contextlib.suppress(ValueError):
+            return to_switch(value)
+        value = re.findall(r"\w+", str(value))
+    for kind in value:
+        if kind not in KINDS_OF_INPUT:
+            raise PerfguardError(f"vary has no kind {kind!r}. {suggest(kind, KINDS_OF_INPUT)}")
+    return tuple(kind for kind in KINDS_OF_INPUT if kind in value)
+
+
+_VARY = Rule(
+    f"True, False, or a list of: {', '.join(KINDS_OF_INPUT)}",
+    lambda value: isinstance(value, bool) or (isinstance(value, str | list | tuple | set) and bool(value)),
+    _to_kinds,
+)
+
+
 def _option(default: object, rule: Rule) -> Any:
     return field(default=default, metadata={"rule": rule})
 
@@ -121,6 +142,7 @@ class Options:
     per_output: PerOutput = _option((), _PER_OUTPUT)
     truth: object = _option(None, _TRUTH)
     strict: tuple[str, ...] = _option((), _STRICT)
+    vary: bool | tuple[str, ...] = _option(False, _VARY)
     grad: bool = _option(False, _SWITCH)
     kwargs: Mapping[str, Any] = field(default_factory=dict, metadata={"rule": _KEYWORDS})
     post: Callable[[Any], Any] | None = _option(None, _POST)

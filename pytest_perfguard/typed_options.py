@@ -50,6 +50,7 @@ class _CommonOptions(TypedDict, total=False):
 class _ComparisonOptions(_CommonOptions, total=False):
     max_error_ratio: ByBackend[float]
     truth: object
+    vary: bool | Sequence[Literal["values", "signs", "scale", "layout", "shapes", "nan"]]
     strict: bool | Sequence[Literal["dtype", "array", "inputs"]]
 
 

@@ -16,6 +16,7 @@ from ..report.account import Account, account_of
 from ..report.rendering import indented
 from ..results import Result
 from ..running.side_findings import Raised
+from .examples import is_searching
 from .host import BundlePlace
 
 
@@ -34,7 +35,7 @@ class Finished:
 def finish(conclusion: Conclusion, origin: Origin, place: BundlePlace | None) -> Finished:
     """Put the conclusion into words and, if it is a failure and there is a place, write its bundle."""
     account = account_of(conclusion)
-    if conclusion.fault in (None, "new") or place is None:
+    if conclusion.fault in (None, "new") or place is None or is_searching():
         return Finished(conclusion, account)
     from ..bundle.writer import write_bundle
     from ..report.bundle_text import not_written_line
@@ -63,7 +64,7 @@ def deliver(finished: Finished, skip: Callable[[str], NoReturn]) -> Result:
     for text in account.warnings:
         _warn(text, has_failed=conclusion.fault is not None)
     if raised := conclusion.find(Raised):
-        for line in finished.bundle_lines:
+        for line in filter(None, (account.circumstance, *finished.bundle_lines)):
             add_note(raised.error, f"  {line}")
         raise raised.error
     if conclusion.fault:

@@ -1,7 +1,7 @@
 """The host of a check that no pytest test surrounds."""
 
 import types
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,16 +10,18 @@ from typing import NoReturn
 from ..bundle.origin import Origin
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case, Check
+from ..errors import NoValuesError
 from ..options import Level, Options
 from ..own_code import nearest_users_frame
 from ..results import Result
 from ..running.runtime import Runtime
+from .examples import Positions, in_example, is_searching
 from .finishing import deliver, finish
 from .host import DEFAULT_DIRECTORY, BundlePlace
 from .levels import call_level, merge_for_backend, refuse_values_by_backend
 
 # So that no two failures of a process share a bundle, while the next run of the script replaces them.
-_checks_by_caller: Counter[str] = Counter()
+_positions = defaultdict[str, Positions](Positions)
 
 
 def _caller_name(frame: types.FrameType) -> str:
@@ -34,8 +36,7 @@ def _caller_name(frame: types.FrameType) -> str:
 def _next_origin() -> Origin:
     frame, _ = nearest_users_frame()
     caller = _caller_name(frame) if frame else "script"
-    _checks_by_caller[caller] += 1
-    return Origin(caller, _checks_by_caller[caller], backend=None)
+    return Origin(caller, _positions[caller].next(), backend=None)
 
 
 def _skip(reason: str) -> NoReturn:
@@ -68,5 +69,10 @@ class StandaloneHost:
     def run(self, case: Case) -> Result:
         __tracebackhide__ = True
         origin = _next_origin()
-        conclusion = CHECKS[case.check].run(case, Runtime(timing=self.timing))
+        try:
+            conclusion = CHECKS[case.check].run(case, Runtime(timing=self.timing, rerun=not is_searching()))
+        except NoValuesError:
+            if not in_example():
+                raise
+            return Result("pass")
         return deliver(finish(conclusion, origin, self.place), _skip)

@@ -22,7 +22,10 @@ def with_strides(array: Array, strides: Sequence[int]) -> Array:
     Layout changes both speed and, in faulty code, results; so does alignment, which must not favour a side.
     """
     reaches = [stride * (length - 1) for stride, length in zip(strides, array.shape, strict=True)]
-    buffer = np.empty(sum(map(abs, reaches)) + array.itemsize + _CACHE_LINE, np.uint8)
+    size = sum(map(abs, reaches)) + array.itemsize + _CACHE_LINE
+    # Code that ignores strides reads on from a reversed array's first element, and must not crash there.
+    is_reversed = min(reaches, default=0) < 0
+    buffer = np.zeros(size + min(size, array.nbytes), np.uint8) if is_reversed else np.empty(size, np.uint8)
     offset = -buffer.ctypes.data % _CACHE_LINE - sum(reach for reach in reaches if reach < 0)
     clone: Array = np.ndarray(array.shape, array.dtype, buffer, offset, tuple(strides))
     clone[...] = array

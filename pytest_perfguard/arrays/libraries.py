@@ -25,6 +25,7 @@ class Library:
 
     name: str
     types: tuple[type, ...] = ()
+    layouts: tuple[str, ...] = ()  # of those that ``vary`` tries, the ones that ``with_values`` keeps
 
     def to_host(self, value: Any) -> Any:
         """The value as a numpy or scipy.sparse array, which may share its memory."""
@@ -88,6 +89,10 @@ class Library:
         if not isinstance(parts.get("host"), np.ndarray):
             return value
         return self.unpack({**parts, "host": change(parts["host"])})
+
+    def has_no_reversed_arrays(self, error: Exception) -> bool:
+        """Whether the error is the library's refusal of negative strides."""
+        return False
 
     def in_float64(self) -> AbstractContextManager[object]:
         """The state under which code that is given float64 inputs also computes in float64."""

@@ -11,9 +11,23 @@ from ..arrays.nested import map_leaves, unwrap_single
 from ..errors import PerfguardError, UnsupportedModelError
 from ..wording import brief
 from .conversion import convert_arrays, with_transfers
-from .models import FUNCTION, ONNX_MODEL, ModelKind, classify
+from .models import FUNCTION, ONNX_MODEL, TORCH_MODULE, ModelKind, classify
 from .names import CUDA_BACKENDS, split_names
-from .runners import Binder, Call, Runner, Setup, picking, unchanged
+from .runners import Binder, Call, Dynamic, Runner, Setup, picking, unchanged
+
+
+def _checked_dynamic(dynamic: object) -> Dynamic | None:
+    if dynamic is None:
+        return None
+    if isinstance(dynamic, Mapping) and all(
+        isinstance(key, str | int) and isinstance(axes, list | tuple) and all(type(axis) is int for axis in axes)
+        for key, axes in dynamic.items()
+    ):
+        return {key: tuple(axes) for key, axes in dynamic.items()}
+    raise PerfguardError(
+        f"dynamic={brief(dynamic)} is not valid: it must map arguments, by name or position, to lists of axes, "
+        "such as {'input_ids': [0, 1]}."
+    )
 
 
 class Backend:
@@ -42,7 +56,13 @@ class Backend:
         """Wait until all work that was started has finished."""
 
     def load(
-        self, model: Any = None, /, *, outputs: Sequence[str | int] | None = None, **implementations: Any
+        self,
+        model: Any = None,
+        /,
+        *,
+        outputs: Sequence[str | int] | None = None,
+        dynamic: Dynamic | None = None,
+        **implementations: Any,
     ) -> Callable[..., Any]:
         """A callable that runs ``model``, or this backend's implementation, on this backend.
 
@@ -50,6 +70,8 @@ class Backend:
             model: A function for the array API, a torch module, an ONNX path, bytes or ``ModelProto``, or a
                 fitted scikit-learn estimator's method.
             outputs: The names or positions of the outputs to keep.
+            dynamic: For a torch module that is exported, the axes of each argument that take any length, as in
+                ``{"input_ids": [0, 1]}``. One export then serves them all.
             **implementations: In place of ``model``, one for each backend: ``numpy=f, onnxruntime="m.onnx"``.
 
         Returns:
@@ -81,7 +103,9 @@ class Backend:
                 f"{self.name} cannot run {kind.description}, which runs on: {kind.runs_on}. "
                 "List only those in backends=[...], or give each its own: load(numpy=f, onnxruntime='m.onnx').",
             )
-        runner.backend_name = self.name
+        if dynamic is not None and kind != TORCH_MODULE and not implementations:
+            raise PerfguardError(f"dynamic= is for a torch module, and this is {kind.description}. Remove it.")
+        runner.backend_name, runner.dynamic = self.name, _checked_dynamic(dynamic)
         return Loaded(self, runner, outputs)
 
     def __repr__(self) -> str:

@@ -9,6 +9,9 @@ from ..arrays.nested import Outputs, split
 from ..errors import PerfguardError
 from ..wording import suggest
 
+Dynamic = Mapping[str | int, Sequence[int]]  # the axes of each argument, by name or position
+Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
+
 
 class Setup(NamedTuple):
     threads: int | None = None
@@ -47,6 +50,8 @@ class Runner:
     backend_name: str | None = None
     on_device = False
     runs_graph = False  # a file with fixed types and no gradients, as opposed to code
+    dynamic: Dynamic | None = None  # as load() was given it
+    traced_on: Arguments | None = None  # what the one export for all sizes was made from
     is_opaque = False  # its result is the caller's business: it is not awaited, waited for or refused
     requires: tuple[str, ...] = ()  # modules that a replay needs and no pickle names
 
@@ -82,6 +87,15 @@ class Runner:
         """A runner of the same model for float64 inputs, which leaves this one's model as it is."""
         return self
 
+    def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
+        """Those whose length the model declares, each as the id of its array and its number."""
+        return set()
+
+    @property
+    def has_only_a_batch_axis(self) -> bool:
+        """Whether other lengths of its other axes would each get an export of their own."""
+        return False
+
     def parameters(self) -> Mapping[str, Any] | None:
         """The weights of a module by name, once it is open."""
         return None
@@ -91,7 +105,7 @@ class Runner:
         return None
 
     def exported(self) -> bytes | None:
-        """The ONNX model last made from this one."""
+        """The ONNX model that was made from this one, for the first inputs since it was opened."""
         return None
 
 

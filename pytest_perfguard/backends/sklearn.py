@@ -17,10 +17,12 @@ from ..errors import PerfguardError
 from ..wording import error_line, suggest
 from .onnx.model import OnnxModel
 from .onnx.runners import Export, Exporting
+from .onnx.shelf import making_an_export
 from .onnx.zipmap import is_zipmap, zipmap_matrix
-from .runners import Runner
+from .runners import Arguments, Dynamic, Runner
 
 REQUIRES: tuple[str, ...] = ("sklearn", "skl2onnx")
+TAKES_DYNAMIC = False
 # For each method, the names that skl2onnx gives its result, best first.
 _OUTPUT_NAMES = {
     "predict": ("label", "output_label", "variable", "GPmean"),
@@ -42,6 +44,10 @@ def stamp(model: Any) -> object:
 
 def randomness(model: Any) -> str | None:
     return None
+
+
+def free_axes(model: Any, dynamic: Dynamic | None, arguments: Arguments) -> set[tuple[int, int]]:
+    return {(id(leaf), 0) for leaf in leaves(arguments)}
 
 
 def widened(model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
@@ -90,7 +96,8 @@ def _make_export(model: Any, sample: Any, fed: Any) -> Export:
     try:
         if not hasattr(expected, "shape"):
             raise TypeError(f"it returns a {type(expected).__name__}, not one array")
-        proto = _convert(estimator, method, fed)
+        with making_an_export():
+            proto = _convert(estimator, method, fed)
         names = [output.name for output in proto.graph.output]
         name = next((name for name in _OUTPUT_NAMES[method] if name in names), None)
         if name is None and (len(names) > 1 or method not in ("predict", "transform")):
@@ -140,7 +147,7 @@ def _feed_for(estimator: Any, given: Any) -> _Feed:
     return _Feed(data if frames else matrix, fed, (fed,), f"{names} {fed.dtype} {fed.shape[1:]}")
 
 
-def exporting(model: Any) -> Exporting:
+def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
     estimator, method = model.__self__, model.__name__
     if method not in _OUTPUT_NAMES:
         raise PerfguardError(f"the method {method!r} has no ONNX form. {suggest(method, _OUTPUT_NAMES)}")

@@ -134,6 +134,8 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Loaded):
             backend, runner, outputs = parts_of(value)
             self.modules.update(runner.requires)
+            if runner.dynamic is not None:
+                return "loaded", backend, runner.model, outputs, runner.dynamic, runner.traced_on
             return "loaded", backend, runner.model, outputs
         if isinstance(value, OnnxModel) or is_session(value):
             return "model", self._describe(value)

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..arrays.nested import split
 from ..backends import registry
+from ..backends.base import parts_of
 from ..backends.onnx.model import OnnxModel
 from ..checks.common.check import Case
 from ..errors import BundleError
@@ -68,6 +69,10 @@ class _Unpickler(pickle.Unpickler):
                 return registry.get_backend(name)
             case ("loaded", backend, model, outputs):
                 return backend.load(**{backend.name: model}, outputs=outputs)
+            case ("loaded", backend, model, outputs, dynamic, traced_on):
+                loaded = backend.load(**{backend.name: model}, outputs=outputs, dynamic=dynamic)
+                parts_of(loaded).runner.traced_on = traced_on
+                return loaded
             case ("model", entry):
                 if entry["onnx"] not in self._models:
                     self._models[entry["onnx"]] = _model(self._bundle, entry)

@@ -100,6 +100,7 @@ def _rematch(searched: Conclusion, search: Search, space: Space, chosen: Point, 
         min_speedup=None,
         max_memory_ratio=None,
         strict=(),
+        vary=False,
         max_slowdown=case.options.max_regret,
         measure=True,
     )

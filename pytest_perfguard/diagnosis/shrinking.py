@@ -1,7 +1,5 @@
 """Find the fewest input rows that still fail."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +12,7 @@ from ..running.pair import SidePair
 from ..running.side import AnySide
 from ..timing.blocks import Clock
 from .changes import NEGLIGIBLE, change_between, rows_of
+from .shrinker import fewest
 
 _SECONDS = 2.0
 _MOST_GROWTH = 100  # an error that a reduction averages over the rows is larger among fewer
@@ -38,26 +37,6 @@ class FewestRows(Finding):
     @property
     def attachment(self) -> Attachment:
         return Attachment("the fewest failing rows", "smallest", by_name(self.inputs))
-
-
-def fewest_rows(size: int, suspect: int, fails: Callable[[list[int]], bool], has_time: Callable[[], bool]) -> list[int]:
-    """Try the suspect alone and with a neighbour, then drop ever smaller runs of rows."""
-    for guess in ([suspect], sorted({suspect, (suspect + 1) % size})):
-        if len(guess) < size and fails(guess):
-            return guess
-    rows, run = list(range(size)), math.ceil(size / 2)
-    while has_time() and len(rows) > 1:
-        start = 0
-        while start < len(rows) and has_time():
-            rest = rows[:start] + rows[start + run :]
-            if rest and fails(rest):
-                rows = rest
-            else:
-                start += run
-        if run == 1:
-            break
-        run = math.ceil(run / 2)
-    return rows
 
 
 def _fails_alike(before: OutputDiff, now: OutputDiff, any_size: bool) -> bool:
@@ -105,5 +84,5 @@ def shrink_rows(
         return not rows_stand_alone or gives_the_same_rows(outputs, rows, diff.max_abs or 0)
 
     deadline = clock.now() + _SECONDS
-    rows = fewest_rows(batch.size, failure.worst_row or 0, fails, lambda: clock.now() < deadline)
+    rows = fewest(batch.size, failure.worst_row or 0, fails, lambda: clock.now() < deadline)
     return FewestRows(tuple(rows), batch.size, batch.take(inputs, rows)) if len(rows) < batch.size else None

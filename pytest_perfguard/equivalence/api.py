@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..errors import NestingError, PerfguardError
+from ..errors import NestingError, NoValuesError, PerfguardError
 from ..options import checked_value, refuse_both_ways
 from ..results import Diff, OutputDiff
 from ..wording import suggest
@@ -50,7 +50,8 @@ def diff_of(comparisons: Iterable[Compared], explain: bool) -> Diff:
         raise NestingError("the value contains itself. Return only the arrays that matter.") from None
     ok = all(output.ok for output in outputs)
     if ok and not any(output.informative for output in outputs):
-        raise PerfguardError(
+        has_arrays = any(output.shape for output in outputs)
+        raise (NoValuesError if has_arrays else PerfguardError)(
             "there is nothing to compare: both sides are None, empty, masked or NaN throughout. "
             "Return the result from both callables; to time them alone, pass check=False."
         )

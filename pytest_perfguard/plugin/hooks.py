@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 from collections.abc import Generator
 from contextlib import AbstractContextManager
@@ -177,9 +178,26 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
         raise
 
 
+def _checks_examples(item: pytest.Item) -> bool:
+    """Whether it is a test of Hypothesis's, in a module that has imported from this package."""
+    if not getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
+        return False
+    found = (
+        inspect.getmodule(each)
+        for each in vars(getattr(item, "module", item)).values()
+        if inspect.ismodule(each) or inspect.isfunction(each)
+    )
+    return any(module and module.__name__.partition(".")[0] == __name__.partition(".")[0] for module in found)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     __tracebackhide__ = True
+    if _checks_examples(item):
+        from ..api import functions  # noqa: F401
+        from .hosts import ItemHost
+
+        ItemHost(item).warm_up()
     try:
         yield
     except UnsupportedModelError as error:

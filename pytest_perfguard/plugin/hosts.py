@@ -5,22 +5,24 @@ from collections.abc import Mapping
 
 import pytest
 
+from ..api.examples import in_example, is_searching
 from ..api.finishing import deliver, finish
 from ..api.host import Host
 from ..api.standalone import StandaloneHost
+from ..arrays.libraries import imported_libraries
 from ..bundle.origin import Origin
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case, Check, Conclusion
 from ..checks.gate.findings import NewCheck
 from ..checks.gate.regression import regression
-from ..errors import PerfguardWarning
+from ..errors import NoValuesError, PerfguardWarning
 from ..options import Options
 from ..results import Result
 from ..running.runtime import Runtime
 from .markers import plan_of
 from .misplaced import refuse_misplaced_options
 from .progress import Progress
-from .recording import record_check
+from .recording import environment_for_reports, record_check
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS
 
 
@@ -37,6 +39,11 @@ class ItemHost:
         self._item, self._plan = item, plan_of(item)
         self.backend = self._plan.backend
 
+    def warm_up(self) -> None:
+        """Hypothesis would hold our first imports against the test's deadline."""
+        imported_libraries()
+        environment_for_reports(self._plan)
+
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         __tracebackhide__ = True
         refuse_misplaced_options(self._item.config.rootpath, self._item.config.inipath)
@@ -44,9 +51,17 @@ class ItemHost:
 
     def run(self, case: Case) -> Result:
         __tracebackhide__ = True
+        try:
+            return self._run(case, Origin(self._item.nodeid, self._plan.positions.next(), self.backend))
+        except NoValuesError as error:
+            if not in_example():
+                raise
+            self._plan.uncompared = error
+            return Result("pass")
+
+    def _run(self, case: Case, origin: Origin) -> Result:
+        __tracebackhide__ = True
         plan, plugins = self._plan, self._item.config.pluginmanager
-        plan.checks_run += 1
-        origin = Origin(self._item.nodeid, plan.checks_run, plan.backend)
         if helper := plugins.get_plugin(HELPER):
             served: Result = helper.handle_check(case, origin.position)
             return served
@@ -54,7 +69,7 @@ class ItemHost:
             case = replaying.substitute(case, origin.position)
         check, against = CHECKS[case.check], plugins.get_plugin(AGAINST)
         with contextlib.closing(Progress(self._item.config)) as progress:
-            runtime = Runtime(timing=not plan.settings.timing_off_by, progress=progress)
+            runtime = Runtime(timing=not plan.settings.timing_off_by, rerun=not is_searching(), progress=progress)
             if not (against and check.only_gates):
                 self._settle(case, check.run(case, runtime), origin)
             if against and check.candidate:
@@ -71,7 +86,8 @@ class ItemHost:
         is_replay = self._item.config.pluginmanager.has_plugin(REPLAY)  # which leaves its bundle as it is
         finished = finish(conclusion, origin, None if is_replay else plan.settings.bundles)
         record_check(self._item, plan, case.check, finished, origin)
-        plan.results.setdefault(origin.position, finished.result)  # a check's own result, if it has two
+        if not origin.against or CHECKS[case.check].only_gates:  # a check's own result, if it has two
+            plan.results[origin.position] = finished.result
         has_own_limit = bool(conclusion.limits) and not origin.against
         would_time = CHECKS[case.check].always_times or case.options.measure or has_own_limit
         if plan.settings.skips_timed_tests and would_time:

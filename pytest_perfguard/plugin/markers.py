@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from ..api.examples import Positions
 from ..api.levels import call_level, checked_level, is_by_backend, merge_for_backend, refuse_values_by_backend
 from ..backends.names import backend_list, expand_cuda
 from ..errors import PerfguardError
@@ -63,7 +64,8 @@ class Plan:
         __tracebackhide__ = True
         self.settings = item.config.stash[SETTINGS]
         self.backend, self.named = backend_of(item), named_backends(item)
-        self.checks_run = 0
+        self.positions = Positions()
+        self.uncompared: PerfguardError | None = None  # of an example whose outputs held no values
         self.results: dict[int, Result] = {}  # by position
         self.records: list[CheckRecord] = []  # not yet handed to a report of pytest's
         self.packed_bundles: dict[str, str] = {}  # by path, on a worker whose files the controller cannot see
@@ -120,7 +122,9 @@ class Plan:
     def refuse_unused(self) -> None:
         """Call once the test's body has passed."""
         __tracebackhide__ = True
-        if self._own and not (self.uses_fixture or self.checks_run):
+        if self.uncompared and not self.results:
+            raise PerfguardError(f"in every example, {self.uncompared}")
+        if self._own and not (self.uses_fixture or self.positions.last):
             raise PerfguardError(
                 "this test has a perfguard marker, but uses neither of its fixtures, and runs no check. "
                 "The marker never times the test's body: add the perfguard fixture and call perfguard.compare(...)."

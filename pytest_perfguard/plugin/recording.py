@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from ..api.examples import in_example
 from ..api.finishing import Finished
+from ..backends.onnx.shelf import take_export_seconds
 from ..bundle.origin import Origin
 from ..log import logger
 from ..report.records import CheckRecord, Environment
@@ -16,7 +18,7 @@ from .summary import is_remote_worker
 _REPORTED_LIBRARIES = ("torch", "jax", "jaxlib", "onnx", "onnxruntime", "cupy", "sklearn", "pandas")
 
 
-def _environment(plan: Plan) -> Environment | None:
+def environment_for_reports(plan: Plan) -> Environment | None:
     if plan.settings.reports.keys().isdisjoint({"json", "html"}):
         return None
     from ..bundle.environment import describe_environment
@@ -30,6 +32,8 @@ def _add_properties(item: pytest.Item, record: CheckRecord) -> None:
         low, high = timing["interval"] or (None, None)
         values.update(speedup=timing["speedup"], low=low, high=high, seconds=timing["seconds_per_call"][-1])
     prefix = f"perfguard.{record['position']}{'.against' if record['against'] else ''}"
+    if record["examples"]:
+        item.user_properties[:] = [each for each in item.user_properties if each[0].rpartition(".")[0] != prefix]
     item.user_properties += [(f"{prefix}.{name}", value) for name, value in values.items() if value not in (None, "")]
 
 
@@ -40,6 +44,14 @@ def _pack_for_the_controller(plan: Plan, bundle: Path) -> None:
         plan.packed_bundles[str(bundle)] = packed(bundle)
     except OSError:  # Trouble with a bundle must not hide the failure.
         logger.warning("%s stays on this worker", bundle, exc_info=True)
+
+
+def _replace_earlier_example(plan: Plan, record: CheckRecord) -> None:
+    """The last one stands for all. If the test fails, that is the smallest failing one."""
+    for earlier in [each for each in plan.records if each["examples"] and each["name"] == record["name"]]:
+        plan.records.remove(earlier)
+        record["examples"] += earlier["examples"]
+        record["export_seconds"] += earlier["export_seconds"]
 
 
 def record_check(item: pytest.Item, plan: Plan, check: str, finished: Finished, origin: Origin) -> None:
@@ -58,11 +70,15 @@ def record_check(item: pytest.Item, plan: Plan, check: str, finished: Finished, 
         "note": "; ".join(account.notes) or None,
         "bundle": str(finished.bundle) if finished.bundle else None,
         "expected_to_fail": False,  # pytest tells once the test has ended
+        "export_seconds": take_export_seconds(),
+        "examples": int(in_example()),
         "group": None,
         "extra_info": {},
-        "environment": _environment(plan),
+        "environment": environment_for_reports(plan),
     }
     if finished.bundle and is_remote_worker(item.config):
         _pack_for_the_controller(plan, finished.bundle)
+    if in_example():
+        _replace_earlier_example(plan, record)
     plan.records.append(record)
     _add_properties(item, record)

@@ -133,7 +133,7 @@ class Summary:
             write(line, yellow=True)
         for line in (*run.unmet_requirements(), *self._failures):
             write(line, red=True, bold=True)
-        for line in self._lines:
+        for line in (*run.exports(), *self._lines):
             write(line)
 
 

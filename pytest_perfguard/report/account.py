@@ -18,6 +18,7 @@ class Account:
     notes: tuple[str, ...]
     record: ResultRecord
     result: Result
+    circumstance: str
 
     @property
     def message(self) -> str:
@@ -38,6 +39,9 @@ def account_of(conclusion: Conclusion) -> Account:
     lines: list[str] = []
     for rendering in renderings:
         lines += [*rendering.lines, *(labelled("hint", hint) for hint in rendering.hints)]
+    circumstance = "".join(rendering.circumstance for rendering in renderings)
+    if circumstance:
+        lines[0] += f" {circumstance}"
     notes = tuple(text for rendering in renderings for text in rendering.notes)
     if conclusion.fault:
         lines += [labelled("note", note) for note in notes]
@@ -65,9 +69,10 @@ def account_of(conclusion: Conclusion) -> Account:
         "ranking": None,
         "timing": None,
         "error_ratio": None,
+        "varied": None,
         "process_speedups": None,
         "imported": None,
     }
     for rendering in renderings:
         record = {**record, **rendering.figures}
-    return Account(tuple(lines), tuple(warnings), notes, record, _result(conclusion, renderings))
+    return Account(tuple(lines), tuple(warnings), notes, record, _result(conclusion, renderings), circumstance)

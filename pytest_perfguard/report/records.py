@@ -41,6 +41,13 @@ class ColdPassRecord(TypedDict):
     warm_seconds: float
 
 
+class VariedRecord(TypedDict):
+    """Numbers of inputs, by kind."""
+
+    tried: dict[str, int]
+    dropped: dict[str, int]
+
+
 class RankingRow(NamedTuple):
     """JSON holds it as a list."""
 
@@ -74,6 +81,7 @@ class ResultRecord(TypedDict):
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
     error_ratio: JsonNumber | None
+    varied: VariedRecord | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None
 
@@ -92,6 +100,7 @@ class Figures(TypedDict, total=False):
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
     error_ratio: JsonNumber | None
+    varied: VariedRecord | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None
 
@@ -115,6 +124,8 @@ class CheckRecord(PlaceInGrid, ResultRecord):
     note: str | None
     bundle: str | None
     expected_to_fail: bool
+    export_seconds: list[float]  # of each export that was made for it
+    examples: int  # how many of Hypothesis's it stands for, or 0
     group: str | None  # this and the next are a benchmark's own
     extra_info: Mapping[str, object]
     environment: Environment | None  # None if no report needs it

@@ -75,7 +75,7 @@ def cells(record: CheckRecord) -> Row:
         time,
         speedup,
         interval,
-        record["found"],
+        ", ".join(filter(None, [record["found"], count(record["examples"], "example") if record["examples"] else ""])),
         limit,
         difference,
         _verdict(record),
@@ -114,6 +114,10 @@ class Run:
         found = ", ".join(f"{counts[status]:,} {status}" for status in order if counts[status])
         skipped = f"; {count(len(self.skips), 'test')} skipped on a backend" if self.skips else ""
         return count(len(self.records), "check") + (f": {found}" if found else "") + skipped
+
+    def exports(self) -> list[str]:
+        seconds = [each for record in self.records for each in record["export_seconds"]]
+        return [f"{count(len(seconds), 'export')} to ONNX took {duration(sum(seconds))}"] if seconds else []
 
     def caveats(self) -> list[str]:
         """Whatever was not checked."""

@@ -19,11 +19,16 @@ class SettingsTried(NamedTuple):
     total: int
 
 
+class InputsTried(NamedTuple):
+    tried: int
+    total: int
+
+
 class WaitingForTurn:
     """Another process on this machine is timing."""
 
 
-Step = PairsTimed | SettingsTried | WaitingForTurn
+Step = PairsTimed | SettingsTried | InputsTried | WaitingForTurn
 
 
 def _show_nothing(step: Step, seconds: float) -> None:

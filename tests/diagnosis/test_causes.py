@@ -3,7 +3,7 @@
 import numpy as np
 from helpers import batch_vs_loop, compare, normal
 
-from pytest_perfguard.diagnosis.shrinking import fewest_rows
+from pytest_perfguard.diagnosis.shrinker import fewest
 
 X = normal(12, 5)
 
@@ -25,8 +25,8 @@ def test_the_fewest_failing_rows():
     rows, (args, _) = compare(same, lambda x: x.clip(max=50), x).smallest
     assert rows == [7]
     assert np.array_equal(args[0], x[7:8])
-    assert fewest_rows(100, 0, lambda rows: {13, 71} <= set(rows), lambda: True) == [13, 71]
-    assert fewest_rows(100, 0, lambda rows: {13, 71} <= set(rows), lambda: False) == list(range(100))
+    assert fewest(100, 0, lambda rows: {13, 71} <= set(rows), lambda: True) == [13, 71]
+    assert fewest(100, 0, lambda rows: {13, 71} <= set(rows), lambda: False) == list(range(100))
 
 
 def test_a_reference_that_differs_from_itself_is_named():

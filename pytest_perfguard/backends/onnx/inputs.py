@@ -81,3 +81,14 @@ def bind_inputs(inputs: Sequence[Input], args: tuple[Any, ...], kwargs: Mapping[
             f"Pass its inputs ({', '.join(specs)}) in that order, or by name in kwargs={{...}}."
         )
     return {name: _checked(specs[name], value) for name, value in given.items()}
+
+
+def declared_axes(inputs: Sequence[Input], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
+    """The axes of fixed length, each as the id of its argument and its number."""
+    given = {**_by_name(inputs, args), **kwargs}
+    return {
+        (id(given[spec.name]), axis)
+        for spec in inputs
+        for axis, length in enumerate(spec.shape or ())
+        if spec.name in given and isinstance(length, int)
+    }

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from ...arrays.nested import Outputs
+from ...arrays.nested import Outputs, leaves
 from ...errors import PerfguardError
 from ...log import logger
-from ..runners import Binder, Call, Runner, Setup, output_positions, picking, unchanged
+from ..runners import Arguments, Binder, Call, Dynamic, Runner, Setup, output_positions, picking, unchanged
 from .engine import Engine, named_call
-from .inputs import bind_inputs
+from .inputs import bind_inputs, declared_axes
 from .model import OnnxModel
 from .reference import ReferenceEngine
 from .widening import widened_model
@@ -21,6 +21,7 @@ class Export:
 
     model: OnnxModel
     restore: Callable[[Outputs], Any] = unchanged
+    traced_on: Arguments | None = None  # if it is to serve every size
     engines: dict[tuple[type[Engine], int | None], Engine] = field(default_factory=dict)
 
 
@@ -61,6 +62,9 @@ class OnnxRunner(EngineRunner):
         engine = self._use(self._export, setup.threads)
         return lambda args, kwargs: named_call(engine, bind_inputs(engine.inputs, args, kwargs), self._outputs, setup)
 
+    def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
+        return declared_axes(self._use(self._export, None).inputs, args, kwargs)
+
     def widened(self) -> Runner:
         return widened_runner(self.model, self._engine_type, self._outputs)
 
@@ -81,9 +85,13 @@ class Exporter(Protocol):
     """A module that turns one library's models into ONNX."""
 
     REQUIRES: tuple[str, ...]
+    TAKES_DYNAMIC: bool
 
-    def exporting(self, model: Any) -> Exporting:
+    def exporting(self, model: Any, dynamic: Dynamic | None) -> Exporting:
         """For the model as it is now: from arguments to the export that fits them, and its arguments."""
+
+    def free_axes(self, model: Any, dynamic: Dynamic | None, arguments: Arguments) -> set[tuple[int, int]]:
+        """Those that one export serves at any length, each as the id of its array and its number."""
 
     def stamp(self, model: Any) -> object: ...
 
@@ -100,14 +108,18 @@ class ExportRunner(EngineRunner):
         super().__init__(model, engine_type, outputs)
         self.requires += exporter.REQUIRES
         self._exporter = exporter
-        self._last: Export | None = None
+        self._first: Export | None = None
 
     def open(self, setup: Setup) -> Binder:
-        exporting = self._exporter.exporting(self.model)
+        exporting = self._exporter.exporting(self.model, self.dynamic)
+        if self.traced_on:  # a replay, or a changed model, is traced on the same sizes
+            exporting(*self.traced_on)
+        self._first = None
 
         def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
             export, args = exporting(args, kwargs)
-            self._last = export
+            if self._first is None:  # the search for a cause may lead to others
+                self._first, self.traced_on = export, export.traced_on
             engine = self._use(export, setup.threads)
             call = named_call(engine, bind_inputs(engine.inputs, args, {}), None, setup)
             return picking(replace(call, finish=lambda raw: export.restore(call.finish(raw))), self._outputs)
@@ -120,8 +132,16 @@ class ExportRunner(EngineRunner):
     def randomness(self) -> str | None:
         return self._exporter.randomness(self.model)
 
+    def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
+        every = {(id(leaf), axis) for leaf in leaves((args, kwargs)) for axis in range(len(getattr(leaf, "shape", ())))}
+        return every - self._exporter.free_axes(self.model, self.dynamic, (args, kwargs))
+
+    @property
+    def has_only_a_batch_axis(self) -> bool:
+        return self.dynamic is None and self._exporter.TAKES_DYNAMIC
+
     def widened(self) -> Runner | None:
         return self._exporter.widened(self.model, self._outputs)
 
     def exported(self) -> bytes | None:
-        return self._last.model.data if self._last else None
+        return self._first.model.data if self._first else None

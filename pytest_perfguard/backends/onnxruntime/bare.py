@@ -1,9 +1,10 @@
 """Run an ``InferenceSession`` that the user made."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..onnx.engine import named_call
-from ..onnx.inputs import bind_inputs
+from ..onnx.inputs import bind_inputs, declared_axes
 from ..onnx.runners import widened_runner
 from ..runners import Binder, Runner, Setup
 from .engine import CPU, CUDA, SessionEngine
@@ -38,6 +39,9 @@ class BareSessionRunner(Runner):
 
     def precision_hint(self) -> str | None:
         return self._engine.precision_hint()
+
+    def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
+        return declared_axes(self._engine.inputs, args, kwargs)
 
     def widened(self) -> Runner:
         return widened_runner(describe_session(self.model)[0], SessionEngine, None)

@@ -1,15 +1,17 @@
-"""Export a torch module to ONNX: once per input signature, quietly, with a dynamic batch axis."""
+"""Export a torch module to ONNX: once per input signature, quietly, with the dynamic axes that are asked for."""
 
 import contextlib
+import gc
 import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from ...arrays.copies import copy_inputs
 from ...arrays.fingerprints import fingerprint
 from ...arrays.host import leaf_to_host
 from ...arrays.nested import SCALARS, Outputs, is_flat_list, leaves, map_leaves
@@ -20,19 +22,22 @@ from ...wording import error_line
 from ..conversion import convert_arrays
 from ..onnx.model import OnnxModel
 from ..onnx.runners import Export, Exporting
-from ..runners import Runner
+from ..onnx.shelf import Shelved, making_an_export
+from ..runners import Arguments, Dynamic, Runner
+from .dynamic_axes import ArrayAxes, dynamic_axes
 from .module import ModuleRunner, device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
 
-__all__ = ["REQUIRES", "exporting", "randomness", "stamp", "widened"]
+__all__ = ["REQUIRES", "TAKES_DYNAMIC", "exporting", "free_axes", "randomness", "stamp", "widened"]
 
 REQUIRES: tuple[str, ...] = ("torch", "onnx", "onnxscript")
+TAKES_DYNAMIC = True
 _TENSOR_PLACE = object()  # where a tensor goes in a template of inputs or outputs
 
 
 @dataclass(frozen=True)
 class _ExportForSignature:
     signature: object
-    export: Export
+    export: Shelved
     rows: list[int | str | None]  # per input: a frozen length, a symbol, or None for a scalar
     ranges: dict[str, tuple[float, float]]
 
@@ -112,9 +117,39 @@ def _first_axis(info: Any) -> int | str | None:
     return int(axes[0].dim_value) if axes[0].HasField("dim_value") else str(axes[0].dim_param)
 
 
-def _export(module: Any, template: Any, tensors: Sequence[Any], signature: object) -> _ExportForSignature:
-    flat = _FlatModule(module, template)
-    shapes = tuple({0: torch.export.Dim.AUTO} if tensor.ndim else None for tensor in tensors)
+class _Request(NamedTuple):
+    module: Any
+    template: Any
+    signature: object
+    arrays: Sequence[ArrayAxes]
+    traced_on: Arguments | None  # None unless the user has named the axes
+
+
+def _only_length(size: Any) -> int | None:
+    """A frozen size may still be a symbol, whose range then holds one value."""
+    if isinstance(size, int):
+        return size
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    return int(bounds.lower) if bounds.lower == bounds.upper else None
+
+
+def _refuse_frozen_axes(request: _Request, program: Any) -> None:
+    __tracebackhide__ = True
+    nodes = {node.name: node for node in program.graph.nodes}
+    for (_, argument, axes), name in zip(request.arrays, program.graph_signature.user_inputs, strict=True):
+        for axis in axes:
+            if (length := _only_length(nodes[name].meta["val"].shape[axis])) is not None:
+                raise PerfguardError(
+                    f"the exporter froze axis {axis} of {argument} at length {length}, so one export cannot serve "
+                    "every size. Look for a reshape, a loop or an int() that uses this length, and for an axis of "
+                    "the same length that dynamic= leaves out."
+                )
+
+
+def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
+    __tracebackhide__ = True
+    module, flat = request.module, _FlatModule(request.module, request.template)
+    shapes = tuple(dict.fromkeys(each.axes, torch.export.Dim.AUTO) or None for each in request.arrays)
     with _quiet(), inference(module):
         program = torch.onnx.export(
             flat,
@@ -130,6 +165,8 @@ def _export(module: Any, template: Any, tensors: Sequence[Any], signature: objec
             raise TypeError(
                 f"its output holds a {type(leaf).__name__}, which ONNX cannot return; a cache goes with use_cache=False"
             )
+    if request.traced_on:
+        _refuse_frozen_axes(request, program.exported_program)
     rows = [_first_axis(info) for info in proto.graph.input]
     # torch assumes two or more rows for every dynamic axis, yet the graph serves fewer.
     ranges = {
@@ -140,29 +177,40 @@ def _export(module: Any, template: Any, tensors: Sequence[Any], signature: objec
     def restore(outputs: Outputs) -> Any:
         return _put_in_tensors(output_template, outputs)
 
-    return _ExportForSignature(signature, Export(OnnxModel(proto.SerializeToString()), restore), rows, ranges)
+    export = Export(OnnxModel(proto.SerializeToString()), restore, request.traced_on)
+    return _ExportForSignature(request.signature, Shelved(export), rows, ranges)
 
 
-def _make_export(module: Any, template: Any, tensors: Sequence[Any], signature: object) -> _ExportForSignature:
+def _with_no_single_rows(tensor: Any, axes: Sequence[int]) -> Any:
+    """The exporter silently freezes an axis of length 1."""
+    for axis in axes:
+        tensor = torch.cat([tensor, tensor], axis) if tensor.shape[axis] == 1 else tensor
+    return tensor
+
+
+def _make_export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
     __tracebackhide__ = True
+    module = request.module
     try:  # The module's own errors come first, with their own traceback.
         with inference(module):
-            _FlatModule(module, template)(*(tensor.clone() for tensor in tensors))
+            _FlatModule(module, request.template)(*(tensor.clone() for tensor in tensors))
     except Exception as error:
         if cause := dtype_misuse(module, list(tensors), error):
             raise PerfguardError(cause) from error
         raise
-    if tensors and tensors[0].ndim and len(tensors[0]) == 1:
-        # The exporter silently freezes an axis of length 1.
-        doubled = [torch.cat([each, each]) if each.ndim and len(each) == 1 else each for each in tensors]
+    doubled = [_with_no_single_rows(each.array, each.axes) for each in request.arrays]
+    if request.traced_on:
+        tensors = doubled
+    elif tensors and tensors[0].ndim and len(tensors[0]) == 1:
         try:
-            from_two_rows = _export(module, template, doubled, signature)
-            if from_two_rows.fits(tensors):
+            if (from_two_rows := _export(request, doubled)).fits(tensors):
                 return from_two_rows
         except Exception:
             logger.debug("the module cannot be exported with its one row doubled", exc_info=True)
     try:
-        return _export(module, template, tensors, signature)
+        return _export(request, tensors)
+    except PerfguardError:
+        raise
     except Exception as error:
         raise PerfguardError(
             f"{type(module).__name__} could not be exported to ONNX ({error_line(error.__cause__ or error)}). "
@@ -170,20 +218,31 @@ def _make_export(module: Any, template: Any, tensors: Sequence[Any], signature: 
         ) from error
 
 
-def exporting(model: Any) -> Exporting:
+def free_axes(model: Any, dynamic: Dynamic | None, arguments: Arguments) -> set[tuple[int, int]]:
+    return {(id(each.array), axis) for each in dynamic_axes(model, dynamic, arguments) for axis in each.axes}
+
+
+def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
     exports, device = _EXPORTS.entry(model, state_of(model)), device_of(model)
 
     def export_for(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Export, tuple[Any, ...]]:
         __tracebackhide__ = True
-        template, tensors = _take_out_tensors(convert_arrays(lambda value: on_device(value, device), (args, kwargs)))
+        arguments = convert_arrays(lambda value: on_device(value, device), (args, kwargs))
+        template, tensors = _take_out_tensors(arguments)
+        arrays = [each for each in dynamic_axes(model, dynamic, arguments) if isinstance(each.array, torch.Tensor)]
         constants = [fingerprint(leaf) for leaf in leaves(template) if leaf is not _TENSOR_PLACE]
         layout = repr(map_leaves(lambda leaf: leaf is _TENSOR_PLACE, template))
-        signature = layout, constants, [(each.dtype, each.ndim, tuple(each.shape[1:])) for each in tensors]
-        found = next((each for each in exports if each.signature == signature and each.fits(tensors)), None)
+        shapes = [[None if at in each.axes else size for at, size in enumerate(each.array.shape)] for each in arrays]
+        signature = layout, constants, [each.dtype for each in tensors], shapes, dynamic is None
+        alike = (each for each in exports if each.signature == signature)
+        found = next((each for each in alike if dynamic is not None or each.fits(tensors)), None)
         if found is None:
-            found = _make_export(model, template, tensors, signature)
+            traced_on = None if dynamic is None else copy_inputs(arguments)
+            with making_an_export():
+                found = _make_export(_Request(model, template, signature, arrays, traced_on), tensors)
+                gc.collect()  # the exporter's graphs hold copies of the weights, in cycles
             exports.append(found)
-        return found.export, tuple(map(leaf_to_host, tensors))
+        return found.export.get(), tuple(map(leaf_to_host, tensors))
 
     return export_for
 

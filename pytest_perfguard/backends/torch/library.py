@@ -123,6 +123,7 @@ def _not_training(module: torch.nn.Module) -> Iterator[None]:
 class TorchLibrary(Library):
     name = "torch"
     types = (torch.Tensor,)
+    layouts = ("fortran", "strided", "contiguous")
 
     def to_host(self, value: Any) -> Any:
         if value.is_meta:
@@ -201,7 +202,17 @@ class TorchLibrary(Library):
         if not isinstance(parts["host"], np.ndarray):
             return value
         host = change(parts["host"])
-        return value if host is parts["host"] else self.unpack({**parts, "host": host, "dtype": host.dtype.name})
+        if host is parts["host"]:
+            return value
+        source = to_tensor(host)
+        if value.device.type != "cpu":  # to() would close the gaps of a strided view
+            source = torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device=value.device).copy_(
+                source
+            )
+        return source.requires_grad_(value.requires_grad)
+
+    def has_no_reversed_arrays(self, error: Exception) -> bool:
+        return "negative strides are not currently supported" in str(error)
 
     def in_float64(self) -> contextlib.AbstractContextManager[object]:
         return in_float64()

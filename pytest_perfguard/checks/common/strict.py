@@ -45,7 +45,7 @@ def _dtype_of(value: Any) -> str:
     )
 
 
-def _other_dtypes(pair: SidePair[Side], outputs: tuple[Any, Any]) -> Iterator[Finding]:
+def other_dtypes(pair: SidePair[Side], outputs: tuple[Any, Any]) -> Iterator[Finding]:
     """Before ``post``, which may cast, unless only that makes the two alike."""
     pairs = list(align(*outputs))
     if any(each.problem for each in pairs) and pair.options.post:
@@ -84,4 +84,4 @@ def strict_breaches(pair: SidePair[Side], inputs: Inputs, outputs: tuple[Any, An
     if "array" in strict:
         yield from _foreign_arrays(pair)
     if "dtype" in strict and outputs:
-        yield from _other_dtypes(pair, outputs)
+        yield from other_dtypes(pair, outputs)

@@ -17,6 +17,8 @@ from .every_call import FirstAnswers
 from .memory import judge_memory
 from .outputs import OutputComparison, judge_outputs
 from .speed import judge_speed, least_speedup
+from .varied_input import Baseline
+from .vary import FailingInput, judge_varied_inputs
 
 SAME_AND_FAST = (
     "runs two implementations on the same inputs. It requires the same answer from both and, where it sets a "
@@ -72,8 +74,19 @@ class _Comparison:
             return
         if self._runtime.timing and (memory_limit := limit_named("max_memory_ratio", pair.options)):
             self._others.append(judge_memory(reference, candidate, inputs, memory_limit))
+        baseline = self._baseline() if pair.options.vary else None
         if self._will_time and not has_fault(self._others):
             self._judge_speed(inputs, first)
+        # After timing, since other shapes can leave a compiler with slower code.
+        if baseline and not has_fault([*self._of_outputs, *self._others]):
+            self._of_outputs = [_without_large_outputs(finding) for finding in self._of_outputs]
+            if self._overturned_by(judge_varied_inputs(pair, inputs, baseline, self._runtime)):
+                self._others = []
+
+    def _baseline(self) -> Baseline:
+        outputs = next(finding.outputs for finding in self._of_outputs if isinstance(finding, OutputComparison))
+        assert outputs
+        return Baseline.of(outputs[0])
 
     def _judge_speed(self, inputs: Inputs, first: FirstAnswers | None) -> None:
         __tracebackhide__ = True
@@ -114,4 +127,12 @@ def compare_sides(
     limit = max(filter(None, (limit_named(name, options) for name in speed_limits)), key=least_speedup, default=None)
     if options.check is False and not (limit or options.measure or options.max_memory_ratio or options.strict):
         raise PerfguardError("with check=False and no limit, nothing is asserted. Set a limit, or measure=True.")
-    return conclude(check, case, pair.sides, _Comparison(pair, limit, runtime).find)
+    if options.check is False and options.vary:
+        raise PerfguardError("vary compares outputs, which check=False switches off. Give vary=False too.")
+    conclusion = conclude(check, case, pair.sides, _Comparison(pair, limit, runtime).find)
+    if (failing := conclusion.find(FailingInput)) is None:
+        return conclusion
+    args, kwargs = failing.inputs
+    # A replay needs only that input, unless it was the second call that failed.
+    options = replace(failing.options, kwargs=kwargs, vary=("values",) if failing.change.name == "again" else False)
+    return replace(conclusion, case=replace(case, args=args, options=options), inputs=failing.inputs)

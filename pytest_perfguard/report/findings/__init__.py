@@ -1,5 +1,5 @@
 """How each kind of finding reads. Importing this package registers them all."""
 
-from . import accuracy, cold_start, every_call, outputs, revisions, sides, speed, tune
+from . import accuracy, cold_start, every_call, outputs, revisions, sides, speed, tune, varied
 
-__all__ = ["accuracy", "cold_start", "every_call", "outputs", "revisions", "sides", "speed", "tune"]
+__all__ = ["accuracy", "cold_start", "every_call", "outputs", "revisions", "sides", "speed", "tune", "varied"]

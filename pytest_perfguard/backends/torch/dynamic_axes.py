@@ -1,0 +1,46 @@
+"""Find the arrays and axes that ``load(dynamic=)`` names."""
+
+import inspect
+from typing import Any, NamedTuple
+
+from ...arrays.host import is_dense_array
+from ...arrays.nested import leaves
+from ...errors import PerfguardError
+from ...wording import suggest
+from ..runners import Arguments, Dynamic
+
+
+class ArrayAxes(NamedTuple):
+    array: Any
+    argument: str
+    axes: tuple[int, ...]
+
+
+def _names_by_position(module: Any, number: int) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters.values()
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return names + [f"argument {at}" for at in range(len(names), number)]
+
+
+def dynamic_axes(module: Any, dynamic: Dynamic | None, arguments: Arguments) -> list[ArrayAxes]:
+    """For every array among the arguments, in order. By default its first axis is dynamic."""
+    __tracebackhide__ = True
+    args, kwargs = arguments
+    names = _names_by_position(module, len(args))
+    given = {**dict(zip(names, args, strict=False)), **kwargs}
+    wanted = {}
+    for key, axes in (dynamic or {}).items():
+        name = names[key] if isinstance(key, int) and 0 <= key < len(names) else key
+        if name not in given:
+            raise PerfguardError(
+                f"dynamic has {key!r}, but the module was given no such argument. {suggest(key, given)}"
+            )
+        wanted[name] = axes
+    found = []
+    for name, value in given.items():
+        for array in filter(is_dense_array, leaves(value)):
+            axes = wanted.get(name, ()) if dynamic is not None else (0,)[: array.ndim]
+            if wrong := [axis for axis in axes if not -array.ndim <= axis < array.ndim]:
+                raise PerfguardError(f"dynamic has axis {wrong[0]} for {name}, whose shape is {tuple(array.shape)}.")
+            found.append(ArrayAxes(array, name, tuple(sorted({axis % array.ndim for axis in axes}))))
+    return found

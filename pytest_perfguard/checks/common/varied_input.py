@@ -1,0 +1,159 @@
+"""Judge one varied input. Unlike the user's own, it may be one that has no right answer."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ...arrays.host import has_floats
+from ...arrays.libraries import imported_libraries
+from ...arrays.nested import leaves
+from ...equivalence.accuracy import measure_errors
+from ...equivalence.leaves import Compared, compare_values
+from ...equivalence.tolerance import GivenTolerances, is_float, typical_magnitude, widened
+from ...errors import PerfguardError
+from ...findings import Finding, has_fault
+from ...log import logger
+from ...options import Level, Options
+from ...running.inputs import Inputs
+from ...running.pair import SidePair
+from ...running.runtime import Runtime
+from ...running.side import Side
+from ...running.side_findings import Raised, SideRaisedError
+from ...running.unwritten import block_sizes
+from ...running.varying.layouts import REVERSED
+from ...running.varying.values import by_one_rounding
+from ...running.varying.variation import Change
+from .outputs import OutputComparison, judge_given_outputs
+from .rounding import NoTruth
+from .strict import other_dtypes, strict_breaches
+from .truths import arrays_by_name
+
+Dropped = Literal["refused", "post", "unstable"]
+_ROUNDINGS = 30  # how many of the inputs' an honest method may be worth
+
+
+class Judged(NamedTuple):
+    findings: list[Finding]
+    options: Options
+    dropped: Dropped | None = None
+
+
+class Baseline(NamedTuple):
+    """Of the reference's output on the user's own inputs."""
+
+    is_finite: bool
+    scale: float
+
+    @classmethod
+    def of(cls, output: Any) -> "Baseline":
+        floats = [np.asarray(leaf) for leaf in leaves(output) if isinstance(leaf, float | np.ndarray | np.generic)]
+        floats = [array for array in floats if has_floats(array) and array.size]
+        is_finite = all(np.isfinite(array).all() for array in floats)
+        return cls(is_finite, max(map(typical_magnitude, floats), default=0.0))
+
+
+def _with_atol_times(options: Options, factor: float) -> Options:
+    """An absolute tolerance was chosen for outputs of the example's size."""
+
+    def scaled(level: Level) -> Level:
+        return {**level, "atol": level["atol"] * factor} if level.get("atol") else level
+
+    per_output = tuple((key, scaled(own)) for key, own in options.per_output)
+    return replace(options, atol=options.atol and options.atol * factor, per_output=per_output)
+
+
+def _moves_as_far(compared: Compared, moved: Any) -> bool:
+    if (
+        compared.numeric is None
+        or compared.output.misplaced
+        or getattr(moved, "shape", None) != compared.numeric[0].shape
+    ):
+        return False
+    reference, candidate, _ = compared.numeric
+    if not is_float(reference.dtype):
+        return not np.array_equal(reference, moved)
+    errors = measure_errors(moved, candidate, widened(reference))
+    return errors.ratio <= _ROUNDINGS and not errors.is_elsewhere
+
+
+def _has_no_stable_answer(pair: SidePair[Side], inputs: Inputs, found: OutputComparison) -> bool:
+    """Whether the reference differs from itself, or moves as far once its inputs are off by one rounding."""
+    assert found.outputs and found.compared
+    outputs, (reference, candidate) = found.outputs, found.compared
+
+    def again(given: Inputs) -> Any:
+        return pair.posted(0, pair.reshape(pair.reference.output(given), outputs[1]), outputs[1])
+
+    try:
+        if not all(each.output.ok for each in compare_values(reference, again(inputs), GivenTolerances())):
+            return True
+        moved = arrays_by_name(again(by_one_rounding(inputs)), candidate)
+        tolerances = GivenTolerances(0.0, 0.0) if found.objection else found.tolerances
+        differing = [each for each in compare_values(reference, candidate, tolerances) if not each.output.ok]
+    except Exception:
+        logger.debug("the reference's stability cannot be told", exc_info=True)
+        return False
+    return bool(differing) and all(_moves_as_far(each, moved.get(each.output.path)) for each in differing)
+
+
+def _of_candidate(pair: SidePair[Side], inputs: Inputs, reference: Any) -> tuple[Any, Any]:
+    __tracebackhide__ = True
+    sizes = block_sizes(reference[0], len(reference)) if pair.reference.is_loop else block_sizes(reference)
+    try:
+        candidate = pair.candidate.output(inputs, stale_sizes=sizes)
+    except PerfguardError as error:
+        raise SideRaisedError(pair.candidate.name, error) from None
+    return pair.reshape(reference, candidate), candidate
+
+
+def _judge(pair: SidePair[Side], inputs: Inputs, change: Change, baseline: Baseline, runtime: Runtime) -> Judged:
+    __tracebackhide__ = True
+    try:
+        reference = pair.reference.output(inputs)
+    except (SideRaisedError, PerfguardError):
+        logger.debug("the reference refuses a varied input", exc_info=True)
+        return Judged([], pair.options, "refused")
+    now = Baseline.of(reference)
+    is_undefined = baseline.is_finite and not now.is_finite and change.name != "special"
+    if change.name in ("scaled", "shifted") and now.scale > baseline.scale > 0:
+        pair = replace(pair, options=_with_atol_times(pair.options, now.scale / baseline.scale))
+    try:
+        outputs = _of_candidate(pair, inputs, reference)
+    except SideRaisedError as raised:
+        lacks_layout = change.name == REVERSED and any(
+            each.has_no_reversed_arrays(raised.error) for each in imported_libraries()
+        )
+        if lacks_layout or is_undefined:
+            return Judged([], pair.options, "refused")
+        return Judged([Raised(raised.side, raised.error)], pair.options)
+    breaches = list(strict_breaches(pair, inputs, None))
+    try:
+        pair.posted(0, *outputs)
+    except Exception:
+        logger.debug("post= refuses the reference's output for a varied input", exc_info=True)
+        return Judged([], pair.options, "post")
+    try:
+        breaches += other_dtypes(pair, outputs) if "dtype" in pair.options.strict else ()
+        findings = judge_given_outputs(pair, outputs, inputs, runtime)
+    except (PerfguardError, SideRaisedError):  # they are all NaN, say, or the user's truth refuses the input
+        logger.debug("the outputs for a varied input cannot be compared", exc_info=True)
+        return Judged([], pair.options, "refused")
+    except Exception as error:  # post=, on the candidate's output alone
+        logger.debug("post= refuses the candidate's output for a varied input", exc_info=True)
+        return Judged([Raised(pair.candidate.name, error)], pair.options)
+    if has_fault(findings) and not breaches:
+        comparison = next(each for each in findings if isinstance(each, OutputComparison))
+        has_no_truth = any(isinstance(each, NoTruth) and each.is_required for each in findings)
+        if is_undefined or has_no_truth or _has_no_stable_answer(pair, inputs, comparison):
+            return Judged([], pair.options, "unstable")
+    return Judged([*findings, *breaches], pair.options)
+
+
+def judge_varied(pair: SidePair[Side], inputs: Inputs, change: Change, baseline: Baseline, runtime: Runtime) -> Judged:
+    """The user never chose this input, so what the sides warn about it is held against nobody."""
+    __tracebackhide__ = True
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return _judge(pair, inputs, change, baseline, runtime)

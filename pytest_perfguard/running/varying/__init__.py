@@ -1,0 +1,1 @@
+"""Derive other inputs from a check's own."""

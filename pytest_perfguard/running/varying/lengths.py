@@ -1,0 +1,110 @@
+"""Other lengths. Axes of equal length change together, and then apart."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...arrays.floats import map_floats
+from ...arrays.host import has_floats, is_dense_array, size_of
+from ...arrays.rows import take_rows
+from ..inputs import Inputs
+from .example import Example, shape_of
+from .values import redrawn, rng_for
+from .variation import Change, Variation
+
+_MOST_GROUPS, _MOST_APART = 4, 4
+_PAST_A_BLOCK = 131  # beyond the sizes at which kernels and tracers tend to change their ways, and a prime
+_SMALL_BYTES, _LARGE_BYTES = 2**20, 2**26
+
+
+class Axis(NamedTuple):
+    leaf: int
+    number: int
+
+
+def _picked(example: Example, axes: Sequence[Axis], was: int, length: int) -> list[int]:
+    """Spread evenly, so that a padding mask and sorted positions keep their form."""
+    if length > 1:
+        return [int(index) for index in np.linspace(0, was - 1, length).round()]
+    filled = np.zeros(was)
+    for leaf, number in axes:  # a single token must not be padding
+        if is_dense_array(example.leaves[leaf]) and leaf not in example.floats:
+            host = np.moveaxis(np.asarray(example.host(leaf)), number, 0)
+            filled += np.count_nonzero(host.reshape(was, -1), axis=1)
+    return [int(filled.argmax())]
+
+
+def _variation(example: Example, axes: Sequence[Axis], was: int, target: int) -> Variation:
+    parts, direction = tuple(dict.fromkeys(axis.leaf for axis in axes)), 1 if target > was else -1
+
+    def make(level: int, _: Collection[int]) -> tuple[Inputs, Change]:
+        length = was + direction * level
+        picked = _picked(example, axes, was, length)
+
+        def in_leaf(at: int, leaf: Any) -> Any:
+            for axis in (axis.number for axis in axes if axis.leaf == at):
+                leaf = [leaf[index] for index in picked] if isinstance(leaf, list) else take_rows(leaf, picked, axis)
+            if isinstance(leaf, np.ndarray):
+                leaf = leaf.copy(order="C")  # picking along a later axis leaves another order
+            rng = rng_for(length, at)
+            return (
+                map_floats(lambda array: redrawn(array, rng), leaf)
+                if at in example.free_floats and length > was
+                else leaf
+            )
+
+        numbers = tuple(sorted({axis.number for axis in axes}))
+        return example.changed(parts, in_leaf), Change(
+            "length", length, was, numbers, example.names(parts, example.arrays)
+        )
+
+    return Variation("shapes", parts, abs(target - was), make, is_divisible=False)
+
+
+def _bytes_at(example: Example, axes: Sequence[Axis], was: int, length: int) -> float:
+    def size(at: int) -> float:
+        whole = max(size_of(example.leaves[at]), 8 * math.prod(shape_of(example.leaves[at])))
+        return float(whole * (length / was) ** sum(axis.leaf == at for axis in axes))
+
+    return sum(map(size, {axis.leaf for axis in axes}))
+
+
+def _targets(example: Example, axes: Sequence[Axis], was: int) -> list[int]:
+    """The first is odd if the example's length is even, and the other way round. A large example grows by one only."""
+    twice = 2 * was + 1 - was % 2
+    longer = twice if _bytes_at(example, axes, was, twice) <= _LARGE_BYTES else was + 1
+    far = max(_PAST_A_BLOCK, 4 * was + 3)
+    targets = [longer, 1, far if _bytes_at(example, axes, was, far) <= _SMALL_BYTES else was - 1 - was % 2]
+    if any(axis.leaf in example.symmetric for axis in axes):  # repeated rows would make it singular
+        targets = [was - 1, 1]
+    return [target for target in dict.fromkeys(targets) if target >= 1 and target != was]
+
+
+def _apart(example: Example, axes: Sequence[Axis]) -> Iterator[list[Axis]]:
+    """Equal lengths may be a coincidence, which hides a transposition. Integer arrays stay in step."""
+    if any(axis.leaf in example.symmetric for axis in axes):
+        return
+    parts = [[axis for axis in axes if axis.number == number] for number in sorted({axis.number for axis in axes})]
+    leaves = dict.fromkeys(axis.leaf for axis in axes if has_floats(example.leaves[axis.leaf]))
+    parts += [[axis for axis in axes if axis.leaf == leaf] for leaf in leaves if leaf in example.floats]
+    yield from (part for at, part in enumerate(parts) if len(part) < len(axes) and part not in parts[:at])
+
+
+def length_variations(example: Example, fixed: Collection[tuple[int, int]]) -> Iterator[Variation]:
+    """``fixed`` holds the id of a leaf and one of its axes."""
+    groups = defaultdict[int, list[Axis]](list)
+    for at in example.arrays:
+        for number, length in enumerate(shape_of(example.leaves[at])):
+            if (id(example.leaves[at]), number) not in fixed:
+                groups[length].append(Axis(at, number))
+    chosen = list(groups.items())[:_MOST_GROUPS]
+    targets = [_targets(example, axes, was) for was, axes in chosen]
+    for turn in range(3):
+        for (was, axes), lengths in zip(chosen, targets, strict=True):
+            if turn < len(lengths):
+                yield _variation(example, axes, was, lengths[turn])
+    apart = [(was, part) for was, axes in chosen for part in _apart(example, axes)]
+    yield from (_variation(example, part, was, was + 3) for was, part in apart[:_MOST_APART])

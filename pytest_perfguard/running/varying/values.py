@@ -1,0 +1,178 @@
+"""Other values in the floats: draws, signs, scales and NaNs."""
+
+import functools
+import math
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...arrays.floats import map_floats
+from ...arrays.libraries import Array
+from ...equivalence.chunks import chunks
+from ...equivalence.tolerance import precision_of, sample, widened
+from ..inputs import Inputs
+from .example import Example
+from .variation import Change, Variation
+
+Rng = np.random.Generator
+# From an array in float64, its example's finite values, and an amount.
+Rule = Callable[[Array, Array, float, Rng], Array]
+_TIES = 4
+
+
+def _sampled(array: Array) -> Array:
+    values = widened(sample(array))
+    finite = values[np.isfinite(values)]
+    return finite if finite.size else np.zeros(1)
+
+
+def _in_range(values: Array, like: Array, _: float, rng: Rng) -> Array:
+    def draw(part: Array) -> Array:
+        low, high = part.min(), part.max()
+        if low == high:  # ones or zeros show no range
+            low, high = sorted((low / 2, low * 1.5)) if low else (0, 1)
+        return rng.uniform(low, high, values.shape)
+
+    return draw(like.real) + 1j * draw(like.imag) if values.dtype.kind == "c" else draw(like)
+
+
+def _negative(values: Array, like: Array, _: float, __: Rng) -> Array:
+    negative: Array = values - values.real - np.abs(values.real) - (np.abs(like).mean() or 1) / 10
+    return negative
+
+
+def _mixed_signs(values: Array, like: Array, amount: float, rng: Rng) -> Array:
+    mixed: Array = _in_range(values, like, amount, rng) * rng.choice([-1, 1], values.shape)
+    return mixed
+
+
+def _scattered(values: Array, _: Array, amount: float, rng: Rng) -> Array:
+    return np.where(rng.random(values.shape) < 0.2, amount, values)
+
+
+def _tied(values: Array, like: Array, amount: float, rng: Rng) -> Array:
+    return rng.choice(like[:: max(1, len(like) // _TIES)][:_TIES], values.shape)
+
+
+def _as_the_example(changed: Array, example: Array) -> Array:
+    """Code may rely on an axis being sorted."""
+    if example.ndim != 1 or len(example) < 5 or example.dtype.kind == "c":
+        return changed
+    start = widened(example[:1000])
+    return np.sort(changed) if (np.diff(start) >= 0).all() and start[0] < start[-1] else changed
+
+
+def rewritten(array: Array, rule: Rule, amount: float, rng: Rng) -> Array:
+    """In its own dtype and order, a piece at a time."""
+    like = _sampled(array)
+    changed = np.array(array, order="C", subok=True)
+    with np.errstate(all="ignore"):
+        for _, (part,) in chunks(np.ma.getdata(changed)):
+            part[...] = rule(widened(part), like, amount, rng)
+    changed = _as_the_example(changed, array)
+    return np.asfortranarray(changed) if type(array) is np.ndarray and array.ndim > 1 and array.flags.fnc else changed
+
+
+def redrawn(array: Array, rng: Rng) -> Array:
+    return rewritten(array, _in_range, 0, rng)
+
+
+def rng_for(*keys: object) -> Rng:
+    return np.random.default_rng(zlib.crc32(repr(keys).encode()))
+
+
+def _zero_row(array: Array, *_: object) -> Array:
+    changed = array.copy(order="K")
+    if array.ndim > 1:
+        changed[len(array) // 2] = 0
+    elif array.ndim:
+        changed[:] = 0
+    return changed
+
+
+def _with_specials(special: float) -> Callable[[Array, float, Rng], Array]:
+    def change(array: Array, _: float, rng: Rng) -> Array:
+        changed = rewritten(array, _scattered, special, rng)
+        if array.ndim:  # one in every column, and not all in the same row
+            rows, columns = changed.reshape(-1, array.shape[-1]), np.arange(array.shape[-1])
+            if array.ndim == 1:
+                changed[len(array) // 2] = special
+            elif len(rows) > 1:
+                rows[columns % len(rows), columns] = special
+                return rows.reshape(array.shape)
+        return changed
+
+    return change
+
+
+def _by_rule(rule: Rule) -> Callable[[Array, float, Rng], Array]:
+    return lambda array, amount, rng: rewritten(array, rule, amount, rng)
+
+
+def _variation(
+    example: Example,
+    kind: str,
+    name: str,
+    change: Callable[[Array, float, Rng], Array],
+    amounts: tuple[float, ...] = (0,),
+    parts: tuple[int, ...] | None = None,
+) -> Variation:
+    every = example.free_floats if parts is None else parts
+
+    def make(level: int, chosen: Collection[int]) -> tuple[Inputs, Change]:
+        amount = amounts[level - 1]
+
+        def in_leaf(at: int, leaf: Any) -> Any:
+            rng = rng_for(name, amount, at)
+            return map_floats(lambda array: change(array, amount, rng), leaf)
+
+        return example.changed(chosen, in_leaf), Change(name, amount, arguments=example.names(chosen, example.arrays))
+
+    return Variation(kind, every, len(amounts), make)
+
+
+def value_variations(example: Example) -> Iterator[Variation]:
+    yield Variation("values", (), 1, lambda *_: (example.inputs, Change("again")))
+    arrays = example.float_arrays(example.floats)
+    if not arrays:
+        return
+    # 16 bits hold about three digits, and float16 nothing above 65,504.
+    steps = range(1, 4 if min(array.itemsize for array in arrays) > 2 else 2)
+    scaled = _by_rule(lambda values, _, amount, __: values * amount)
+    yield _variation(example, "scale", "scaled", scaled, tuple(10.0**step for step in steps), example.floats)
+    yield _variation(example, "scale", "scaled", scaled, tuple(10.0 ** -(step + 1) for step in steps), example.floats)
+    if not example.free_floats:
+        return
+    variation = functools.partial(_variation, example)
+    spread = max(float(_sampled(array).std()) for array in example.float_arrays(example.free_floats)) or 1.0
+    offsets = tuple(10.0 ** (step + round(math.log10(spread))) for step in steps)
+    yield variation("scale", "shifted", _by_rule(lambda values, _, amount, __: values + amount), offsets)
+    for draw in (1, 2):
+        yield variation("values", "drawn", _by_rule(_in_range), (draw,))
+    yield variation("signs", "negative", _by_rule(_negative))
+    yield variation("signs", "zeros", _by_rule(_scattered))
+    yield variation("signs", "zero row", _zero_row)
+    yield variation("signs", "ties", _by_rule(_tied))
+    if all((_sampled(array).real >= 0).all() for array in arrays):
+        yield variation("signs", "both signs", _by_rule(_mixed_signs))
+    for special in (math.nan, math.inf, -math.inf):
+        yield variation("nan", "special", _with_specials(special), (special,))
+
+
+def by_one_rounding(inputs: Inputs) -> Inputs:
+    """Each float a step up or down. Zeros stay zeros and equal values equal, since code may test for those."""
+
+    def change(array: Array) -> Array:
+        eps = precision_of(array.dtype).eps
+
+        def step(values: Array, *_: object) -> Array:
+            bits = np.abs(values).astype(np.float64).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+            moved: Array = values * (1 + np.where(bits >> np.uint64(63), eps, -eps))
+            return moved
+
+        return rewritten(array, step, 0, np.random.default_rng(0))
+
+    changed: Inputs = map_floats(change, inputs)
+    return changed
