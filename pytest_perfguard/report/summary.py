@@ -100,8 +100,15 @@ class Run:
     gate: Gate | None = None
 
     @property
+    def _is_untimed_by_the_way(self) -> bool:
+        """By a flag of pytest-benchmark's, which may well stand in addopts."""
+        return (self.timing_off_by or "").startswith("--benchmark")
+
+    @property
     def gated(self) -> int:
         """How many checks were judged against another revision."""
+        if self._is_untimed_by_the_way:
+            return 0
         return sum(bool(each["against"]) and not each["new"] and each["kind"] != "error" for each in self.records)
 
     @property
@@ -138,7 +145,9 @@ class Run:
             return []
         if gate.against is None:
             return ["FAILED: --perfguard-require-gate is given, but no --perfguard-against"]
-        if gate.passed_over_benchmarks:
+        if self._is_untimed_by_the_way:
+            advice = f"{self.timing_off_by} switched timing off"
+        elif gate.passed_over_benchmarks:
             advice = f"add --perfguard-benchmarks to gate the {count(gate.passed_over_benchmarks, 'benchmark test')}"
         elif any(record["new"] for record in self.records):
             advice = "see above for why the old code cannot run these checks"

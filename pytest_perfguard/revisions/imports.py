@@ -1,7 +1,9 @@
 """In the helper: import the project from the old tree, or from the other environment."""
 
 import importlib.machinery
+import os
 import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -39,6 +41,12 @@ def _location(spec: Spec | None) -> Path | None:
     return Path(found).resolve() if found else None
 
 
+def _put_first_for_children(folders: Sequence[str]) -> None:
+    """A Python process that the callable starts has none of our finders."""
+    if folders:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
+
+
 class _Finder:
     def __init__(self, top: Path) -> None:
         self._top = top
@@ -62,6 +70,10 @@ class TreeImports(_Finder):
 
     def install(self) -> None:
         sys.path[:] = [str(self._moved(Path(entry).resolve()) or entry) for entry in sys.path]
+        for_children = [entry for entry in sys.path if Path(entry).is_relative_to(self._tree)]
+        if any("editable" in str(getattr(finder, "__module__", "")) for finder in sys.meta_path):
+            for_children += [str(self._tree), str(self._tree / "src")]
+        _put_first_for_children(for_children)
         sys.meta_path.insert(0, self)
 
     def _moved(self, path: Path) -> Path | None:
@@ -88,6 +100,8 @@ class InstalledImports(_Finder):
     """Where the checkout would hide the environment's own copy of a module, takes that copy."""
 
     def install(self) -> None:
+        if os.environ.get("PYTHONPATH"):
+            _put_first_for_children([sysconfig.get_path("purelib")])
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Spec | None:

@@ -32,7 +32,8 @@ class Pool:
                 return helper
             helper.close()
         files = frozenset([file] if process.number is None else self._files)
-        helper = self.workspace.start_helper(process.code, files)
+        # Fresh ones settle whether outputs differ, which the order of a set must not decide.
+        helper = self.workspace.start_helper(process.code, files, hash_seed="0" if process.number is None else None)
         self.workspace.cleanup.callback(helper.close)
         if process.number is not None:
             self._kept[process] = helper, files

@@ -37,11 +37,13 @@ class Launch(NamedTuple):
     path: list[str]  # in front of its own sys.path
     folder: Path
     log: Path
+    hash_seed: str | None = None  # unless the user has set one
 
 
 class HelperProcess:
     def __init__(self, launch: Launch, janitor: Janitor) -> None:
         ours_alone = ("PYTEST_XDIST", "PYTEST_CURRENT_TEST", "COV_CORE", "PERFGUARD_HAS_TURN")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours_alone)}
         self._log, self._janitor = launch.log, janitor
         self._has_started = self._is_waiting = self._is_closed = False
         self.checks_served = 0
@@ -52,7 +54,7 @@ class HelperProcess:
             self._process = subprocess.Popen(
                 [launch.python, "-c", _START.format(launch.module), setup, json.dumps(launch.path)],
                 cwd=launch.folder,
-                env={name: value for name, value in os.environ.items() if not name.startswith(ours_alone)},
+                env={"PYTHONHASHSEED": launch.hash_seed, **inherited} if launch.hash_seed else inherited,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=file,

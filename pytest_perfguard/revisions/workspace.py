@@ -146,7 +146,7 @@ class Workspace:
         end = arguments.index("--") if "--" in arguments else len(arguments)
         return [*arguments[:end], *added, *arguments[end:]]
 
-    def start_helper(self, code: Code, files: Collection[Path]) -> HelperProcess:
+    def start_helper(self, code: Code, files: Collection[Path], hash_seed: str | None = None) -> HelperProcess:
         __tracebackhide__ = True
         with needing_room():
             scratch = self.prepare() / f"helper-{next(self._numbers)}"
@@ -165,5 +165,5 @@ class Workspace:
             # `python -m pytest` puts the working directory on the path, and `pytest` does not.
             if str(self._run.folder) in sys.path or "" in sys.path:
                 path.append(str(folder))
-            launch = Launch(other_python or sys.executable, _HELPER, setup, path, folder, scratch / "log")
+            launch = Launch(other_python or sys.executable, _HELPER, setup, path, folder, scratch / "log", hash_seed)
             return HelperProcess(launch, self._janitor)

@@ -1,6 +1,7 @@
 """Turn a call into one that also gives gradients, with the same upstream gradient on every side."""
 
 import inspect
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -73,8 +74,11 @@ def _in_fixed_order(value: Any) -> Iterator[Any]:
 
 
 def _seeded(shape: Shape, occurrence: int, is_complex: bool) -> Array:
-    """Of both signs, never 0, and exact in every float type. Equal values would hide a softmax's gradient."""
-    rng = np.random.default_rng(zlib.crc32(repr((shape, occurrence)).encode()))
+    """Of both signs, never 0, and exact in every float type. Equal values would hide a softmax's gradient.
+
+    It goes by size, so that an output gets the same one flattened or with an axis of length 1.
+    """
+    rng = np.random.default_rng(zlib.crc32(repr((math.prod(shape), occurrence)).encode()))
     real, imaginary = ((rng.integers(-24, 24, shape, np.int8) + np.float32(0.5)) / 16 for _ in range(2))
     return np.asarray(real + 1j * imaginary if is_complex else real)
 
@@ -163,10 +167,10 @@ class Differentiation:
             return found
 
         def upstream(picked: list[Any]) -> list[Any]:
-            seen, found = Counter[Shape](), []
+            seen, found = Counter[int](), []
             for output in picked:
-                found.append(self._upstream_for(output, seen[tuple(output.shape)], item, differentiator))
-                seen[tuple(output.shape)] += 1
+                found.append(self._upstream_for(output, seen[math.prod(output.shape)], item, differentiator))
+                seen[math.prod(output.shape)] += 1
             return found
 
         variables = [named[at][1] for at in places]

@@ -5,6 +5,7 @@ import functools
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from ..arrays.copies import copy_inputs, snapshot
@@ -85,6 +86,9 @@ class Side:
         """The same side for float64 inputs."""
         runner = self.runner.widened()
         return Side(self.name.role, runner, self._options, self._spread, self._gradients) if runner else None
+
+    def forward_only(self) -> "Side":
+        return Side(self.name.role, self.runner, replace(self._options, grad=False), self._spread)
 
     def close(self) -> None:
         self._timed = None

@@ -193,3 +193,31 @@ def test_a_bundle_replays(tmp_path, capsys, options):
     assert main(["replay", "--trust", str(written.path)]) == 1
     output = capsys.readouterr().out
     assert output.count("equals the saved one") == 2 and written.manifest["result"]["message"] in output
+
+
+def test_strict_still_sees_a_changed_input():
+    assert "changes" in compare(torch.relu, torch.relu_, T, grad=True, strict=True).message
+    passes(torch.relu, torch.relu, T, grad=True, strict=True)
+
+
+def test_outputs_that_post_reshapes():
+    passes(lambda x: x.sin(), lambda x: x.sin().reshape(1, -1), T, grad=True, post=np.ravel)
+    message = compare(lambda x: x.sin(), lambda x: x.sin().T, T, grad=True, post=lambda y: np.sort(y, None)).message
+    assert "floats of shape (4, 8) and the candidate (8, 4)" in message
+
+
+def test_parameters_that_cannot_be_paired_are_never_passed_over_in_silence():
+    class Norms(torch.nn.Module):
+        def __init__(self, first, second):
+            super().__init__()
+            self.order = first, second
+            for name in sorted(self.order):
+                self.add_module(name, torch.nn.LayerNorm(8))
+
+        def forward(self, x):
+            first, second = map(self.get_submodule, self.order)
+            return second(first(x).sin())
+
+    module = Norms("a", "b")
+    for candidate in (Norms("d", "c"), lambda x: module(x)):
+        assert "the gradients of a.weight" in passes(module, candidate, T, grad=True).notes[0]

@@ -301,3 +301,10 @@ def test_the_gradient_of_a_key_bias_is_all_rounding():
             return (x @ self.key(x).mT / 4).softmax(-1, dtype=torch.float32).to(x.dtype) @ self.value(x)
 
     assert "grad of key.bias" in passes(Attention(False), Attention(True), normal(2, 2, 12, 16), grad=True).notes[0]
+
+
+@pytest.mark.parametrize("wrong", [lambda a, b: a * 0, lambda a, b: a - b])
+@pytest.mark.parametrize("options", [{}, {"max_error_ratio": 3}])
+def test_a_small_difference_that_the_reference_gets_right_is_no_noise(wrong, options):
+    times = np.float32(1.7e9 + np.arange(1000) * 1e3)
+    fails(lambda a, b: b - a, wrong, times, times + 128, **options)

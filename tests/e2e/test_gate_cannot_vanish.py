@@ -191,3 +191,31 @@ def test_a_full_temporary_folder(project):
     project.write("conftest.py", conftest)
     assert project.run() == 1
     assert "No space left on device" in project.output and "set TMPDIR" in project.output
+
+
+def test_a_child_process_runs_its_own_sides_revision(project):
+    source = """
+    import subprocess, sys
+    def test(perfguard):
+        perfguard.track(subprocess.check_output, [sys.executable, "-Sc", "import lib; print(lib.work(1))"])
+    """
+    project.write("tests/test_it.py", source)
+    project.write_library(factor=3)
+    project.run(UNTIMED)
+    assert project.checks[0]["kind"] == "mismatch"
+
+
+def test_the_order_of_a_set_hides_no_change(project):
+    project.environment.pop("PYTHONHASHSEED", None)
+    test = "import lib\ndef test(perfguard): perfguard.track(lambda: (list(set('abcdefghij')), lib.work(1)))"
+    project.write("tests/test_it.py", test)
+    assert project.run(UNTIMED, "-Werror") == 0
+    project.write_library(factor=3)
+    assert project.run(UNTIMED) == 1
+
+
+@pytest.mark.full_install
+def test_a_gate_that_another_plugins_flag_switched_off_is_no_gate(project):
+    project.plugins = project.plugins[1:]
+    assert project.run("--benchmark-disable", "--perfguard-require-gate") == 1
+    assert "--benchmark-disable switched timing off" in project.output

@@ -1,5 +1,6 @@
 """What two sides have to agree on before their gradients can be compared."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,12 @@ import numpy as np
 from ...arrays.gradients import Differentiated
 from ...arrays.host import densified, leaf_to_host
 from ...backends.sides import runner_for
-from ...equivalence.tolerance import widened
+from ...equivalence.tolerance import sample, widened
 from ...errors import PerfguardError
 from ...findings import Finding
 from ...options import Options
 from ...running.batching import Axis
-from ...running.differentiating import GradientPlan, argument_names
+from ...running.differentiating import GradientPlan, Shape, argument_names
 from ...running.side import Side
 
 
@@ -27,24 +28,24 @@ class UnpairedParameters(Finding):
 class OtherOutputsDifferentiated(Finding):
     """The two sides return other arrays, so their gradients are of other things."""
 
-    counts: tuple[int, int]
+    shapes: tuple[tuple[Shape, ...], tuple[Shape, ...]]
 
 
 def _are_alike(one: Any, other: Any) -> bool:
     """Up to the rounding of a copy in 16 bits."""
     if one.shape != other.shape:
         return False
-    first, second = (widened(leaf_to_host(each)) for each in (one, other))
+    first, second = (widened(sample(leaf_to_host(each))) for each in (one, other))
     return bool(np.allclose(first, second, rtol=1e-2, atol=1e-7))
 
 
 def _paired(reference: Mapping[str, Any], candidate: Mapping[str, Any]) -> dict[str, str]:
-    """By name, and the rest by their values."""
+    """By name, and the rest by their values, where those leave no doubt: new biases are all alike."""
     pairs = {name: name for name in reference if name in candidate and reference[name].shape == candidate[name].shape}
-    for name in (name for name in reference if name not in pairs):
-        free = (other for other in candidate if other not in pairs.values())
-        if other := next((other for other in free if _are_alike(reference[name], candidate[other])), None):
-            pairs[name] = other
+    ours, theirs = ([name for name in each if name not in pairs] for each in (reference, candidate))
+    alike = [(name, other) for name in ours for other in theirs if _are_alike(reference[name], candidate[other])]
+    names, others = Counter(name for name, _ in alike), Counter(other for _, other in alike)
+    pairs.update((name, other) for name, other in alike if names[name] == others[other] == 1)
     return {name: pairs[name] for name in reference if name in pairs and reference[name].requires_grad}
 
 
@@ -69,13 +70,12 @@ def refuse_if_no_gradient(reference: Side, output: Differentiated) -> None:
 
 
 def about_gradients(sides: Sequence[Side], reference: Differentiated, agree: bool) -> Iterator[Finding]:
-    ours, theirs = (side.runner.parameters() for side in sides)
-    if ours and theirs:
+    if ours := sides[0].runner.parameters():
         known = {name.removeprefix("parameter ") for name in reference.gradients}
         if left := [name for name, weight in ours.items() if weight.requires_grad and name not in known]:
             yield UnpairedParameters(tuple(left))
-    one, other = (len(side.differentiation.shapes) if side.differentiation else 0 for side in sides)
-    if not agree and one != other:
+    one, other = (tuple(side.differentiation.shapes) if side.differentiation else () for side in sides)
+    if not agree and one != other and not sides[0].is_loop:
         yield OtherOutputsDifferentiated((one, other))
 
 

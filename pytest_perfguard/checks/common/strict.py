@@ -71,7 +71,12 @@ def _foreign_arrays(pair: SidePair[Side]) -> Iterator[Finding]:
 def _changed_inputs(pair: SidePair[Side], inputs: Inputs) -> Iterator[Finding]:
     own = argument_names(pair.candidate.runner)
     names = [*(own[at] if at < len(own) else f"argument {at + 1}" for at in range(len(inputs[0]))), *inputs[1]]
-    if changed := [names[at] for at in pair.candidate.changed if at not in pair.reference.changed]:
+    reference, candidate = pair.sides
+    if pair.options.grad:  # under which code that works in place is given copies
+        reference, candidate = reference.forward_only(), candidate.forward_only()
+        for side in (reference, candidate):
+            side.output(inputs, keep=False)
+    if changed := [names[at] for at in candidate.changed if at not in reference.changed]:
         yield ChangedInputs(pair.names, tuple(changed))
 
 

@@ -119,7 +119,7 @@ class Truths:
             raise NoTruthError("too far", name, np.inf)
         return widened(truth)
 
-    def _noise_if_cancelled(self, name: str, truth: Array, eps: float) -> Array | None:
+    def _noise_if_cancelled(self, name: str, truth: Array, error: float, eps: float) -> Array | None:
         """What one rounding of the inputs does to an output that is no more than that, such as a residual.
 
         It counts only where the output follows the inputs in a straight line over a far longer way. At a step, near a
@@ -131,7 +131,9 @@ class Truths:
                 near, far = ((self.at(shift, seed)[name] - truth) / shift for shift in (TINY_SHIFT, _LARGE_SHIFT))
                 is_straight = np.abs(near - far) <= 0.25 * np.abs(near)
                 noise = np.maximum(noise, np.where(is_straight, np.abs(near) * eps / 2, 0))
-            if (size := root_mean_square(noise)) and root_mean_square(truth) <= _ALL_BUT_NOISE * size:
+            size, value = root_mean_square(noise), root_mean_square(truth)
+            is_resolved = error < value / 4 and value > size / 100  # however small, the reference gets it right
+            if size and value <= _ALL_BUT_NOISE * size and not is_resolved:
                 return noise
         return None
 
@@ -164,7 +166,7 @@ class Truths:
             if errors.of_reference > most_of_reference and error and self._is_always_zero(name, truth, error, eps):
                 noise = np.full(truth.shape, error)
             else:
-                noise = self._noise_if_cancelled(name, truth, eps)
+                noise = self._noise_if_cancelled(name, truth, error, eps)
             if noise is not None:
                 errors = measure_errors(reference, candidate, truth, noise)._replace(is_bit_equal=False)
         if not errors.of_reference <= most_of_reference:

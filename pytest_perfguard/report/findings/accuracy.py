@@ -6,7 +6,7 @@ from ...checks.common.gradients import OtherOutputsDifferentiated, UnpairedParam
 from ...checks.common.rounding import DiffersInFloat64, ErrorRatio, NoTruth
 from ...checks.common.strict import ChangedInputs, ForeignArrays, OtherDtype
 from ...results import diff_lines, labelled
-from ...wording import count, round_up, some
+from ...wording import round_up, some
 from ..records import json_number
 from ..rendering import Rendering, render
 
@@ -102,17 +102,17 @@ def _differs_in_float64(finding: DiffersInFloat64) -> Rendering:
 def _unpaired_parameters(finding: UnpairedParameters) -> Rendering:
     return Rendering(
         notes=[
-            f"the gradients of {some(finding.names, 3)} were not compared: no parameter of the candidate is like them"
+            f"the gradients of {some(finding.names, 3)} were not compared: they have no clear partner among the candidate's parameters"
         ]
     )
 
 
 @render.register
 def _other_outputs(finding: OtherOutputsDifferentiated) -> Rendering:
-    one, other = finding.counts
+    one, other = (some(shapes, 3) for shapes in finding.shapes)
     hint = (
-        f"the reference returns {count(one, 'float array')} and the candidate {other}, and all of them feed the "
-        "gradients, whatever post= picks; have both return the same"
+        f"the reference returns floats of shape {one} and the candidate {other}; these feed the "
+        "gradients before post= applies, so have both return the same"
     )
     return Rendering(hints=[hint])
 
