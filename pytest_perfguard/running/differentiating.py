@@ -95,7 +95,7 @@ class Differentiation:
         self._found: tuple[Library, Differentiator] | None = None
         self._whole: dict[tuple[Shape, int, bool], Array] = {}
         self._upstream: dict[tuple[object, ...], Any] = {}
-        self.shapes: list[Shape] = []  # of the outputs that took part in the last call
+        self.shapes: list[Shape] = []  # of the outputs that took part in the first call
 
     def _find_library(self, call: Call) -> Library:
         __tracebackhide__ = True
@@ -163,7 +163,7 @@ class Differentiation:
             ]
             if not found:
                 raise _cannot(f"it returns no array of floats from {library.name}.")
-            self.shapes = [tuple(leaf.shape) for leaf in found]
+            self.shapes = self.shapes or [tuple(leaf.shape) for leaf in found]
             return found
 
         def upstream(picked: list[Any]) -> list[Any]:

@@ -1,5 +1,6 @@
 """What two sides have to agree on before their gradients can be compared."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -69,13 +70,21 @@ def refuse_if_no_gradient(reference: Side, output: Differentiated) -> None:
         )
 
 
+def _get_the_same_upstream(ones: Sequence[Shape], others: Sequence[Shape]) -> bool:
+    def are_alike(one: Shape, other: Shape) -> bool:
+        long_axes = [[length for length in shape if length != 1] for shape in (one, other)]
+        return math.prod(one) == math.prod(other) and (long_axes[0] == long_axes[1] or 1 in map(len, long_axes))
+
+    return len(ones) == len(others) and all(map(are_alike, ones, others))
+
+
 def about_gradients(sides: Sequence[Side], reference: Differentiated, agree: bool) -> Iterator[Finding]:
     if ours := sides[0].runner.parameters():
         known = {name.removeprefix("parameter ") for name in reference.gradients}
         if left := [name for name, weight in ours.items() if weight.requires_grad and name not in known]:
             yield UnpairedParameters(tuple(left))
     one, other = (tuple(side.differentiation.shapes) if side.differentiation else () for side in sides)
-    if not agree and one != other and not sides[0].is_loop:
+    if not agree and not sides[0].is_loop and not _get_the_same_upstream(one, other):
         yield OtherOutputsDifferentiated((one, other))
 
 

@@ -101,9 +101,7 @@ def _differs_in_float64(finding: DiffersInFloat64) -> Rendering:
 @render.register
 def _unpaired_parameters(finding: UnpairedParameters) -> Rendering:
     return Rendering(
-        notes=[
-            f"the gradients of {some(finding.names, 3)} were not compared: they have no clear partner among the candidate's parameters"
-        ]
+        notes=[f"the gradients of {some(finding.names, 3)} were not compared: the candidate has no clear match"]
     )
 
 
