@@ -16,7 +16,6 @@ from .. import caches
 from ..api.host import Host, hosting
 from ..backends import registry
 from ..backends.names import expand_cuda
-from ..bundle.store import remove_abandoned
 from ..errors import PerfguardError, UnsupportedModelError
 from ..log import logger
 from .grouping import grouped_by_backend, has_lasting_fixture
@@ -49,7 +48,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     remove_stale_reports(config, config.option)  # again, in case a conftest.py loaded us or set the path
-    remove_abandoned(config.stash[SETTINGS].bundles.directory)
+    if os.path.isdir(directory := config.stash[SETTINGS].bundles.directory):  # noqa: PTH112 (never raises)
+        from ..bundle.store import remove_abandoned
+
+        remove_abandoned(directory)
 
 
 def pytest_configure(config: pytest.Config) -> None:
