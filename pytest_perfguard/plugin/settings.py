@@ -159,6 +159,8 @@ def _gate_settings(config: pytest.Config, ini: dict[str, Any]) -> GateSettings:
         raise PerfguardError(f"perfguard_benchmarks={benchmarks!r} is not valid: it must be true or false.") from None
     if not isinstance(build, str | None):
         raise PerfguardError(f"perfguard_build={build!r} is not valid: it must be one string, as a shell takes it.")
+    if build:  # quotes around the whole command, as TOML would need them
+        build = re.sub(r"""^(["'])([^"']*)\1$""", r"\2", build.strip())
     given_build = config.getoption("perfguard_build")
     return GateSettings(
         ref=config.getoption("perfguard_against"),

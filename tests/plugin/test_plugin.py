@@ -3,6 +3,8 @@
 import pytest
 from samples import SLOW
 
+from pytest_perfguard.plugin.settings import read_settings
+
 # Records each check's merged options, with no need to time anything.
 SPY = """
     import dataclasses
@@ -266,3 +268,12 @@ def test_bad_settings_stop_the_run(run_tests, arguments, message):
     result = run_tests("def test(): pass", *arguments)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines([message])
+
+
+@pytest.mark.parametrize(
+    ("typed", "command"),
+    [('"make ext"', "make ext"), ('"my cc" -o "a b"; true # done', '"my cc" -o "a b"; true # done')],
+)
+def test_the_build_command_as_it_is_typed_in_an_ini_file(pytester, everything_imported, typed, command):
+    pytester.makeini(f"[pytest]\nperfguard_build = {typed}")
+    assert read_settings(pytester.parseconfig()).gate.build == command
