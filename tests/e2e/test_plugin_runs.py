@@ -68,7 +68,8 @@ def test_coverage_pauses_while_timing_and_goes_on_after_a_timeout(run_tests, pyt
     result.stdout.fnmatch_lines(["E*Timeout*", "test_it.py * 100%"])
 
 
-def test_a_long_check_shows_progress_on_a_terminal_only(run_tests, pytester):
+def test_a_long_check_shows_progress_on_a_terminal_only(run_tests, pytester, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(pytester.path))  # a lock of its own, or it may show a wait instead
     source = """
     def test(perfguard, monkeypatch):
         monkeypatch.setattr("pytest_perfguard.plugin.progress._QUIET_SECONDS", 0.01)
