@@ -55,9 +55,9 @@ class Leftovers:
         __tracebackhide__ = True
         if not self._is_looking:
             return 0.0
-        left = self._wait()
+        cpu, wall = self._wait()
         self._blocks += 1
-        if left < max(_LEAST_SECONDS, _LEAST_SHARE * seconds):
+        if min(cpu, wall) < max(_LEAST_SECONDS, _LEAST_SHARE * seconds):
             self._unclean_in_a_row = 0
             self._clean_in_a_row += seconds >= _LEAST_SECONDS  # fewer calls may leave too little to see
             return 0.0
@@ -65,7 +65,7 @@ class Leftovers:
         if self._unclean_in_a_row < 2:  # once may be a bystander that woke up just then
             return 0.0
         self._counted_blocks += 1
-        return left
+        return wall  # with its waiting for a core, which then counts for the other side too
 
     def _set_going(self, at_return: Mapping[Worker, float | None]) -> dict[Worker, Reading]:
         """Those that are new or have stirred since the calls began, and were not at work already."""
@@ -79,7 +79,8 @@ class Leftovers:
                 found[worker] = Reading(True, at_return.get(worker) or (now.cpu if now else 0.0))
         return found
 
-    def _wait(self) -> float:
+    def _wait(self) -> tuple[float, float]:
+        """The CPU time of what was left, and how long it took."""
         __tracebackhide__ = True
         # Threads first, as they go on as soon as we let go of the GIL.
         start, process_cpu = time.perf_counter(), worker_time()
@@ -105,4 +106,4 @@ class Leftovers:
             known.update(started)
             going = {**alive, **{worker: Reading(True, 0.0) for worker in started}}
             window_start, busy_until, process_cpu = now, now, worker_time()
-        return min(cpu, busy_until - start)
+        return cpu, busy_until - start
