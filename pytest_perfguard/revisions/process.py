@@ -46,7 +46,6 @@ class HelperProcess:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours_alone)}
         self._log, self._janitor = launch.log, janitor
         self._has_started = self._is_waiting = self._is_closed = False
-        self.checks_served = 0
         self.modules: dict[str, str] = {}  # the file of each that it has imported, as far as it has told
         setup = launch.log.with_name("setup.json")  # a list of test files may be too long for a command line
         setup.write_text(json.dumps(launch.setup))

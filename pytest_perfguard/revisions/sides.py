@@ -63,7 +63,6 @@ class CheckRevisions:
         workspace, peak = self._workspace, 0
         # Only a tree of ours can be carried in a bundle, and not another environment.
         store = workspace.prepare() / "stored" if code == "old" and not workspace.other.python else None
-        helper.checks_served += 1
         try:
             located = request._replace(file=str(workspace.located(self._address.file, code)))
             helper.ask("run", located, patience=self._patience)

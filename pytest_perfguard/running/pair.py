@@ -66,10 +66,14 @@ class SidePair(Generic[SideType]):
     def run(self, inputs: Inputs) -> tuple[Any, Any]:
         __tracebackhide__ = True
         reference = self.reference.output(inputs)
+        candidate = self.candidate_output(inputs, reference)
+        return self.reshape(reference, candidate), candidate
+
+    def candidate_output(self, inputs: Inputs, reference: Any) -> Any:
+        __tracebackhide__ = True
         is_loop = isinstance(self.reference, Side) and self.reference.is_loop
         sizes = block_sizes(reference[0], repeats=len(reference)) if is_loop else block_sizes(reference)
-        candidate = self.candidate.output(inputs, stale_sizes=sizes)
-        return self.reshape(reference, candidate), candidate
+        return self.candidate.output(inputs, stale_sizes=sizes)
 
     def posted(self, side: int, output: Any, other: Any) -> Any:
         """One side's output as it is compared with ``other``."""

@@ -61,15 +61,15 @@ class OnnxModel:
         """The locations of external data, as the model spells them."""
         if not self.may_have_external_data:
             return []
-        return sorted(set(_locations(self.parse())))
+        tensors = (each for each in messages_in(self.parse()) if each.DESCRIPTOR.name == "TensorProto")
+        return sorted({entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"})
 
 
-def _locations(message: Any) -> Iterator[str]:
-    # Tensors sit in initializers, attributes, subgraphs and functions, so walk every message.
-    if message.DESCRIPTOR.name == "TensorProto":
-        yield from (entry.value for entry in message.external_data if entry.key == "location")
-        return
-    for descriptor, value in message.ListFields():
-        if descriptor.message_type is not None:
-            for child in [value] if hasattr(value, "ListFields") else value:
-                yield from _locations(child)
+def messages_in(message: Any) -> Iterator[Any]:
+    """Every message down to the tensors, which sit in initializers, attributes, subgraphs and functions."""
+    yield message
+    if message.DESCRIPTOR.name != "TensorProto":
+        for descriptor, value in message.ListFields():
+            if descriptor.message_type is not None:
+                for child in [value] if hasattr(value, "ListFields") else value:
+                    yield from messages_in(child)

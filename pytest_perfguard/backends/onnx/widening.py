@@ -1,23 +1,13 @@
 """An ONNX model with float64 in place of every narrower float."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .model import OnnxModel
+from .model import OnnxModel, messages_in
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 _ALWAYS_FLOAT32 = {"Resize": 2, "Upsample": 1}  # the position of an input that takes no other type
-
-
-def _messages(message: Any) -> Iterator[Any]:
-    yield message
-    if message.DESCRIPTOR.name != "TensorProto":
-        for descriptor, value in message.ListFields():
-            if descriptor.message_type is not None:
-                for child in [value] if hasattr(value, "ListFields") else value:
-                    yield from _messages(child)
 
 
 def _cast_back_where_needed(graph: Any) -> None:
@@ -52,7 +42,7 @@ def widened_model(model: OnnxModel) -> OnnxModel:
     narrow = types.FLOAT, types.FLOAT16, types.BFLOAT16
     if model.path and model.may_have_external_data:
         onnx.load_external_data_for_model(proto, str(model.path.parent))
-    messages = list(_messages(proto))
+    messages = list(messages_in(proto))
     for message in messages:
         if isinstance(message, onnx.TensorProto) and message.data_type in narrow:
             values = onnx.numpy_helper.to_array(message).astype(np.float64)

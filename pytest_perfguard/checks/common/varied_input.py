@@ -21,7 +21,6 @@ from ...running.pair import SidePair
 from ...running.runtime import Runtime
 from ...running.side import Side
 from ...running.side_findings import Raised, SideRaisedError
-from ...running.unwritten import block_sizes
 from ...running.varying.layouts import REVERSED
 from ...running.varying.values import by_one_rounding
 from ...running.varying.variation import Change
@@ -100,9 +99,8 @@ def _has_no_stable_answer(pair: SidePair[Side], inputs: Inputs, found: OutputCom
 
 def _of_candidate(pair: SidePair[Side], inputs: Inputs, reference: Any) -> tuple[Any, Any]:
     __tracebackhide__ = True
-    sizes = block_sizes(reference[0], len(reference)) if pair.reference.is_loop else block_sizes(reference)
     try:
-        candidate = pair.candidate.output(inputs, stale_sizes=sizes)
+        candidate = pair.candidate_output(inputs, reference)
     except PerfguardError as error:
         raise SideRaisedError(pair.candidate.name, error) from None
     return pair.reshape(reference, candidate), candidate
