@@ -23,8 +23,12 @@ class Limit(NamedTuple):
     value: float
 
 
+class Files(dict[str, bytes]):
+    """By name."""
+
+
 class Attachment(NamedTuple):
-    """Something for a bundle: the bytes of a file, or named values for a folder."""
+    """Something for a bundle: the bytes of a file, or files or named values for a folder."""
 
     description: str
     path: str

@@ -69,6 +69,7 @@ _CHECK = Rule(
 )
 _ALPHA = _number("a probability above 0 and under 0.5, such as 0.001", lambda alpha: 0 < alpha < 0.5)
 _SECONDS = _number("a number of seconds above 0", lambda seconds: seconds > 0)
+_SECONDS_OR_NONE = _number("a number of seconds, 0 or more", lambda seconds: seconds >= 0)
 _POLICY = Rule(
     "one of " + ", ".join(POLICIES), lambda value: isinstance(value, str) and value.lower() in POLICIES, str.lower
 )
@@ -152,6 +153,7 @@ class Options:
     transfers: bool = _option(False, _SWITCH)
     alpha: float = _option(0.001, _ALPHA)
     budget: float = _option(10.0, _SECONDS)
+    diagnosis_budget: float = _option(20.0, _SECONDS_OR_NONE)
     on_inconclusive: str = _option("estimate", _POLICY)
 
 

@@ -3,6 +3,7 @@
 import inspect
 import os
 import types
+from collections.abc import Callable, Iterable, Iterator
 
 _PREFIXES = (os.path.dirname(__file__) + os.sep, "<perfguard")  # noqa: PTH120 (as code objects spell it)
 
@@ -17,3 +18,26 @@ def nearest_users_frame() -> tuple[types.FrameType | None, int]:
     while frame is not None and is_our_file(frame.f_code.co_filename):
         frame, level = frame.f_back, level + 1
     return frame, level
+
+
+def watched_call(call: Callable[[], object]) -> object:
+    """Its frame marks where the user's code begins."""
+    return call()
+
+
+def frames_of_the_call() -> Iterator[types.FrameType]:
+    """From the innermost outwards, those that are not ours and run inside ``watched_call``."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not watched_call.__code__:
+        if not is_our_file(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def source_line(frames: Iterable[types.FrameType], libraries: tuple[str, ...]) -> str | None:
+    """``file:line`` of the first frame that is outside these packages."""
+    for frame in frames:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in libraries and package not in ("contextlib", "functools"):
+            return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119
+    return None

@@ -149,3 +149,4 @@ class Result:
     compiles: int | None = None
     best: Mapping[str, Any] | None = None
     error_ratio: float | None = None  # the candidate's error over the reference's, where it was measured
+    layer: str | None = None  # the reference's name for the first place that differs

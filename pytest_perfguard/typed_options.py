@@ -44,6 +44,7 @@ class _CommonOptions(TypedDict, total=False):
     transfers: bool
     alpha: float
     budget: float
+    diagnosis_budget: float
     on_inconclusive: Literal["estimate", "fail", "warn", "skip"]
 
 

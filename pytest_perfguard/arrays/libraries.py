@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from ..caches import cached
 from .gradients import Differentiator
+from .tracing import Watcher
 
 Array = NDArray[Any]
 RowIndex = int | slice | list[int]
 _COMMON_TYPES = frozenset({np.ndarray, bool, int, float, str, type(None), tuple, list, dict})  # no adapter's
 Filler = Callable[[int, int], object]  # allocates that many bytes, and sets each to the given one
+Profiler = Callable[[Callable[[], object]], dict[str, tuple[float, int]]]  # each operator's seconds and calls
 Meter = Callable[[Callable[[], object]], int]  # runs a function, and gives its peak extra bytes
 
 
@@ -99,6 +101,13 @@ class Library:
         return nullcontext()
 
     def differentiator(self) -> Differentiator | None:
+        return None
+
+    def watching(self, watcher: Watcher, model: object) -> AbstractContextManager[object]:
+        """A context in which this thread computes one operation at a time, and shows each result."""
+        return nullcontext()
+
+    def operator_profiler(self) -> Profiler | None:
         return None
 
     def memory_owner(self, value: Any) -> object | None:

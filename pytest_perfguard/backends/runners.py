@@ -1,12 +1,17 @@
 """A runner knows how to call one kind of model, with all preparation done before the call."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
+from ..arrays.copies import copy_inputs
+from ..arrays.libraries import imported_libraries
 from ..arrays.nested import Outputs, split
+from ..arrays.tracing import Watcher
 from ..errors import PerfguardError
+from ..own_code import watched_call
 from ..wording import suggest
 
 Dynamic = Mapping[str | int, Sequence[int]]  # the axes of each argument, by name or position
@@ -42,6 +47,37 @@ class Call:
 
 
 Binder = Callable[[tuple[Any, ...], Mapping[str, Any]], Call]
+OperatorSeconds = dict[str, tuple[float, int]]  # with the number of calls
+Watched = Callable[[Watcher], Any]  # runs a model once, and gives its output
+
+
+class StageName(NamedTuple):
+    kind: Literal["code", "module", "export", "graph", "optimiser"]  # "module" is one that is then exported
+    level: str | None = None  # the optimiser's
+
+
+class Stage(NamedTuple):
+    """One form that a model takes on its way to being run. ``open`` makes it ready for watching."""
+
+    name: StageName
+    open: Callable[[], AbstractContextManager[Callable[[Arguments], Watched]]]
+
+
+def code_stage(name: StageName, runner: "Runner", setup: Setup) -> Stage:
+    def watched(bind: Binder, arguments: Arguments, watcher: Watcher) -> Any:
+        call = bind(*copy_inputs(arguments))
+        with call.scope(), call.around():
+            with ExitStack() as stack:
+                for library in imported_libraries():
+                    stack.enter_context(library.watching(watcher, call.fn))
+                raw = watched_call(partial(call.fn, *call.args, **call.kwargs))
+            return call.finish(raw)
+
+    def prepare() -> AbstractContextManager[Callable[[Arguments], Watched]]:
+        bind = runner.open(setup._replace(transfers=False))
+        return nullcontext(lambda arguments: partial(watched, bind, arguments))
+
+    return Stage(name, prepare)
 
 
 class Runner:
@@ -53,6 +89,7 @@ class Runner:
     dynamic: Dynamic | None = None  # as load() was given it
     traced_on: Arguments | None = None  # what the one export for all sizes was made from
     is_opaque = False  # its result is the caller's business: it is not awaited, waited for or refused
+    is_a_model = False  # as opposed to a function, which may or may not have layers
     requires: tuple[str, ...] = ()  # modules that a replay needs and no pickle names
 
     def __init__(self, model: Any) -> None:
@@ -102,6 +139,14 @@ class Runner:
 
     def own_array(self) -> object | None:
         """An array like those that its model should return."""
+        return None
+
+    def stages(self, setup: Setup, arguments: Arguments) -> Iterator[Stage]:
+        """From the first to the one that runs. Each takes other arguments too, if they have the same shapes."""
+        yield code_stage(StageName("code"), self, setup)
+
+    def operator_seconds(self, setup: Setup, arguments: Arguments, runs: int) -> OperatorSeconds | None:
+        """From its runtime's own profiler. None for code, whose libraries have theirs."""
         return None
 
     def exported(self) -> bytes | None:

@@ -23,6 +23,7 @@ from .runners import Arguments, Dynamic, Runner
 
 REQUIRES: tuple[str, ...] = ("sklearn", "skl2onnx")
 TAKES_DYNAMIC = False
+CAN_BE_WATCHED = False
 # For each method, the names that skl2onnx gives its result, best first.
 _OUTPUT_NAMES = {
     "predict": ("label", "output_label", "variable", "GPmean"),
@@ -50,7 +51,7 @@ def free_axes(model: Any, dynamic: Dynamic | None, arguments: Arguments) -> set[
     return {(id(leaf), 0) for leaf in leaves(arguments)}
 
 
-def widened(model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+def original(model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
     return None if outputs else Runner(model)
 
 

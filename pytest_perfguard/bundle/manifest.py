@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from ..report.records import Environment, Omission, ResultRecord
 
 if TYPE_CHECKING:
-    from ..backends.onnxruntime.sessions import SessionDescription
+    from ..backends.onnxruntime.settings import SessionDescription
 
 Tree = dict[str, Any]  # a value in a tree.json; its "type" says which other keys it has
 

@@ -36,7 +36,7 @@ def _model(bundle: Bundle, entry: CallableEntry) -> Any:
                 raise BundleError(f"{name} keeps weights in {location!r}, which points outside the bundle.")
             bundle.file(posixpath.normpath(posixpath.join(posixpath.dirname(name), location)))
         if "session" in entry:
-            from ..backends.onnxruntime.sessions import build_session
+            from ..backends.onnxruntime.settings import build_session
 
             return build_session(model, entry["session"])
     return registry.get_backend(entry["backend"]).load(model, outputs=entry["outputs"]) if "backend" in entry else model

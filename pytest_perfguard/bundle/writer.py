@@ -13,6 +13,7 @@ from ..checks.common.check import Conclusion
 from ..checks.common.outputs import OutputComparison
 from ..checks.gate.findings import OldCode
 from ..diagnosis.shrinking import FewestRows
+from ..findings import Files
 from ..options import PLAIN_OPTIONS
 from ..report.account import Account
 from ..report.bundle_text import BundleState, bundle_lines, failure_text, how_to_run
@@ -85,6 +86,9 @@ def _add_attachments(contents: Contents, staging: Staging, conclusion: Conclusio
             with contents.trying(attachment.description, needed=False):
                 if isinstance(attachment.content, bytes):
                     staging.write_bytes(attachment.path, attachment.content)
+                elif isinstance(attachment.content, Files):
+                    for name, data in attachment.content.items():
+                        staging.write_bytes(f"{attachment.path}/{name}", data)
                 else:
                     contents.add_values(attachment.path, attachment.content, is_input=False)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..diagnosis.hot_spots import find_hot_spots
+from ..diagnosis.operators import find_operator_times
 from ..errors import PerfguardError
 from ..findings import Finding
 from ..options import Options
@@ -142,8 +143,10 @@ def _run(case: Case, runtime: Runtime) -> Conclusion:
         growth = _measure(sides, inputs, case.options, runtime)
         yield growth
         if growth.fault:
-            largest = sides[max(sides)]
-            yield from find_hot_spots(largest, largest.inputs, growth.paired.timing.seconds[1])
+            largest, seconds = sides[max(sides)], growth.paired.timing.seconds[1]
+            with runtime.diagnosing(case.options.diagnosis_budget) as deadline:
+                yield from find_hot_spots(largest, largest.inputs, seconds, deadline)
+                yield from find_operator_times([largest], largest.inputs, [seconds], deadline)
 
     return conclude(SCALING, case, list(sides.values()), find)
 

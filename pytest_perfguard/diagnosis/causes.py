@@ -10,15 +10,15 @@ from ..log import logger
 from ..results import Diff, OutputDiff, outputs_of
 from ..running.inputs import Inputs
 from ..running.pair import SidePair
-from ..running.runtime import Runtime
+from ..running.runtime import Deadline
 from ..running.side import AnySide, Side
-from ..timing.blocks import Clock
 from .changes import NEGLIGIBLE, Change, change_between, has_rows, rows_of
 from .layout import layout_cause
 from .shrinking import BatchFailure, shrink_rows
 from .training_mode import training_advice
 
-SLOWEST_TO_RERUN = 5.0  # seconds for one run of both sides
+_SLOWEST_TO_RERUN = 5.0  # seconds for one run of both sides
+_RERUNS = 3  # at least
 _MOST_OUTPUTS = 1000  # each rerun compares them all again
 _TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers
 _FLOAT32_REACH = 1e-6  # plain rounding explains this much
@@ -109,7 +109,7 @@ def _batch_mates(pair: SidePair[AnySide], failure: BatchFailure, row: int, chang
 
 
 def _causes_in_rows(
-    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, diff: Diff, clock: Clock
+    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, diff: Diff, deadline: Deadline
 ) -> list[Finding]:
     try:
         batch = pair.batch(inputs)
@@ -123,30 +123,31 @@ def _causes_in_rows(
     rows_stand_alone = changes is not None and not any(change.shows for change in changes)
     found = (
         _batch_mates(pair, failure, row, changes) if changes else None,
-        shrink_rows(pair, failure, rows_stand_alone, clock),
+        shrink_rows(pair, failure, rows_stand_alone, deadline),
     )
     return [finding for finding in found if finding]
 
 
 def find_causes(
-    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, diff: Diff, runtime: Runtime
+    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, diff: Diff, seconds: float, deadline: Deadline
 ) -> list[Finding]:
-    """Causes that were checked. ``first`` holds the outputs that ``diff`` is of."""
+    """Causes that were checked. ``first`` holds the outputs that ``diff`` is of, which took ``seconds``."""
     causes: list[Finding] = []
     try:
         causes += _low_precision(pair, diff)
         if (
-            runtime.rerun
+            seconds < _SLOWEST_TO_RERUN
+            and deadline.allows(_RERUNS * seconds)
             and len(outputs_of(diff)) <= _MOST_OUTPUTS
             and not any(output.problem for output in outputs_of(diff))
         ):
             unstable = _unstable_sides(pair, first, inputs)
             # Layout comes first: a side that reads the gaps of a strided input is unstable too.
-            if layout := layout_cause(pair, first, inputs, runtime.clock):
+            if layout := layout_cause(pair, first, inputs, deadline):
                 return [layout]
             if unstable:
                 return unstable
-            in_rows = _causes_in_rows(pair, first, inputs, diff, runtime.clock)
+            in_rows = _causes_in_rows(pair, first, inputs, diff, deadline)
             if any(isinstance(cause, DependsOnBatchMates) for cause in in_rows):
                 return in_rows  # the setting was only a suspect
             causes += in_rows

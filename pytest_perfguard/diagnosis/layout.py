@@ -11,8 +11,8 @@ from ..findings import Finding, SideName
 from ..log import logger
 from ..running.inputs import Inputs
 from ..running.pair import SidePair
+from ..running.runtime import Deadline
 from ..running.side import AnySide
-from ..timing.blocks import Clock
 from .changes import change_between
 
 _SECONDS = 2.0
@@ -45,9 +45,9 @@ def _contiguous(inputs: Inputs) -> Inputs | None:
 
 
 def layout_cause(
-    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, clock: Clock
+    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, deadline: Deadline
 ) -> PassesWhenContiguous | None:
-    deadline = clock.now() + _SECONDS
+    deadline = deadline.at_most(_SECONDS)
     try:
         if (packed := _contiguous(inputs)) is None:
             return None
@@ -55,7 +55,7 @@ def layout_cause(
             outputs = pair.post(pair.run(packed))
             if not pair.diff(outputs).ok or pair.diff(pair.post(pair.run(inputs))).ok:
                 return None
-            if clock.now() > deadline:
+            if deadline.has_passed():
                 break
     except Exception:
         logger.debug("contiguous copies are not a valid input", exc_info=True)

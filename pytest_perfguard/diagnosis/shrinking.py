@@ -9,8 +9,8 @@ from ..results import Diff, OutputDiff, outputs_of
 from ..running.batching import Batch
 from ..running.inputs import Inputs, by_name
 from ..running.pair import SidePair
+from ..running.runtime import Deadline
 from ..running.side import AnySide
-from ..timing.blocks import Clock
 from .changes import NEGLIGIBLE, change_between, rows_of
 from .shrinker import fewest
 
@@ -60,7 +60,7 @@ def _is_alike(whole: Diff, part: Diff, any_size: bool) -> bool:
 
 
 def shrink_rows(
-    pair: SidePair[AnySide], failure: BatchFailure, rows_stand_alone: bool, clock: Clock
+    pair: SidePair[AnySide], failure: BatchFailure, rows_stand_alone: bool, deadline: Deadline
 ) -> FewestRows | None:
     """Fewer rows may fail for a reason of their own, as one row does in a variance. That does not count."""
     batch, inputs = failure.batch, failure.inputs
@@ -83,6 +83,6 @@ def shrink_rows(
             return False
         return not rows_stand_alone or gives_the_same_rows(outputs, rows, diff.max_abs or 0)
 
-    deadline = clock.now() + _SECONDS
-    rows = fewest(batch.size, failure.worst_row or 0, fails, lambda: clock.now() < deadline)
+    deadline = deadline.at_most(_SECONDS)
+    rows = fewest(batch.size, failure.worst_row or 0, fails, lambda: not deadline.has_passed())
     return FewestRows(tuple(rows), batch.size, batch.take(inputs, rows)) if len(rows) < batch.size else None

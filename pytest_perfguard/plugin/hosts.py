@@ -1,7 +1,7 @@
 """A pytest test as the host of its checks."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pytest
 
@@ -18,12 +18,21 @@ from ..checks.gate.regression import regression
 from ..errors import NoValuesError, PerfguardWarning
 from ..options import Options
 from ..results import Result
-from ..running.runtime import Runtime
+from ..running.runtime import DiagnosisTime, Runtime
 from .markers import plan_of
 from .misplaced import refuse_misplaced_options
 from .progress import Progress
 from .recording import environment_for_reports, record_check
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS
+
+_DIAGNOSIS_SECONDS = pytest.StashKey[float]()
+
+
+def _is_expected_to_fail(item: pytest.Item) -> bool:
+    """A condition that is given as text counts as true."""
+    if item.config.getoption("runxfail", False):
+        return False
+    return any(any(mark.args or [mark.kwargs.get("condition", True)]) for mark in item.iter_markers("xfail"))
 
 
 def host_outside_tests(config: pytest.Config) -> Host:
@@ -68,8 +77,7 @@ class ItemHost:
         if replaying := plugins.get_plugin(REPLAY):
             case = replaying.substitute(case, origin.position)
         check, against = CHECKS[case.check], plugins.get_plugin(AGAINST)
-        with contextlib.closing(Progress(self._item.config)) as progress:
-            runtime = Runtime(timing=not plan.settings.timing_off_by, rerun=not is_searching(), progress=progress)
+        with self._runtime() as runtime:
             if not (against and check.only_gates):
                 self._settle(case, check.run(case, runtime), origin)
             if against and check.candidate:
@@ -79,6 +87,18 @@ class ItemHost:
                     plan.skip_after = f"new: {new.reason}"
                 self._settle(case, conclusion, origin._replace(against=against.name))
         return plan.results[origin.position]
+
+    @contextlib.contextmanager
+    def _runtime(self) -> Iterator[Runtime]:
+        stash, timing = self._item.config.stash, not self._plan.settings.timing_off_by
+        diagnosis = DiagnosisTime(earlier=stash.get(_DIAGNOSIS_SECONDS, 0.0))
+        with contextlib.closing(Progress(self._item.config)) as progress:
+            try:
+                yield Runtime(
+                    timing, not (is_searching() or _is_expected_to_fail(self._item)), diagnosis, progress=progress
+                )
+            finally:
+                stash[_DIAGNOSIS_SECONDS] = diagnosis.earlier + diagnosis.spent
 
     def _settle(self, case: Case, conclusion: Conclusion, origin: Origin) -> None:
         __tracebackhide__ = True

@@ -69,6 +69,7 @@ def account_of(conclusion: Conclusion) -> Account:
         "ranking": None,
         "timing": None,
         "error_ratio": None,
+        "layer": None,
         "varied": None,
         "process_speedups": None,
         "imported": None,

@@ -14,6 +14,7 @@ from ..checks.common.check import Conclusion
 from ..checks.common.outputs import OutputComparison
 from ..checks.common.speed import TimedFinding
 from ..checks.scaling import Growth
+from ..diagnosis.layers.findings import ErrorByLayer
 from ..equivalence.leaves import compare_values
 from ..equivalence.overview import overview
 from ..findings import Finding
@@ -115,6 +116,22 @@ def _outputs_section(finding: OutputComparison, account: Account) -> list[str]:
     header, *rows = diff_rows(diff)
     heading = "<h2>Outputs agree</h2>" if diff.ok else "<h2>Outputs</h2>"
     return [heading, html_table(header, rows, "figures"), pre(diff_remarks(diff)), *_difference_plots(finding)]
+
+
+@_section.register
+def _layers_section(finding: ErrorByLayer, account: Account) -> list[str]:
+    errors = [max(each.error, 1e-9) for each in finding.errors]
+    plot = Plot((1, len(errors)), (min(errors), max(errors)), "value, in the order of the reference", "relative error")
+    points = list(enumerate(errors, 1))
+    plot.line(points, "trend")
+    for point, each in zip(points, finding.errors, strict=True):
+        plot.dots([point], "bad" if each.is_past_the_place else "good", f"{each.name}: {each.error:.1e}")
+    if first := next((at for at, each in enumerate(finding.errors, 1) if each.is_past_the_place), None):
+        plot.mark(first, account.result.layer or finding.errors[first - 1].name)
+    return [
+        "<h2>Error by layer</h2><p>Each dot is a value that both sides compute, and shows how far apart they are. "
+        f"Point at one for its layer. Red dots lie at or after the place where the sides part.</p>{plot}"
+    ]
 
 
 def failure_page(

@@ -81,6 +81,7 @@ class ResultRecord(TypedDict):
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
     error_ratio: JsonNumber | None
+    layer: str | None
     varied: VariedRecord | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None
@@ -100,6 +101,7 @@ class Figures(TypedDict, total=False):
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
     error_ratio: JsonNumber | None
+    layer: str | None
     varied: VariedRecord | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None

@@ -18,6 +18,7 @@ class ResultFields(TypedDict, total=False):
     compiles: int | None
     best: Mapping[str, Any]
     error_ratio: float
+    layer: str | None
 
 
 @dataclass(frozen=True)

@@ -57,9 +57,18 @@ class Plot:
         share = (math.log10(value) - self._low) / (self._high - self._low) if value > 0 else 0
         return HEIGHT - _BOTTOM - min(max(share, 0), 1) * (HEIGHT - _TOP - _BOTTOM)
 
-    def dots(self, points: Sequence[tuple[float, float]], style: str) -> None:
+    def dots(self, points: Sequence[tuple[float, float]], style: str, title: str = "") -> None:
+        end = f"><title>{escape(title)}</title></circle>" if title else "/>"
         self._parts += [
-            f'<circle class="{style}" cx="{self._x(x):.1f}" cy="{self._y(y):.1f}" r="3"/>' for x, y in points
+            f'<circle class="{style}" cx="{self._x(x):.1f}" cy="{self._y(y):.1f}" r="3"{end}' for x, y in points
+        ]
+
+    def mark(self, value: float, label: str) -> None:
+        x = self._x(value)
+        is_left = x < WIDTH / 2
+        self._parts += [
+            f'<path class="limit" d="M{x:.1f} {_TOP}V{HEIGHT - _BOTTOM}"/>',
+            _text(x + (6 if is_left else -6), HEIGHT / 2, label, "start" if is_left else "end"),
         ]
 
     def line(self, points: Sequence[tuple[float, float]], style: str) -> None:

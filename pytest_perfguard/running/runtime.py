@@ -1,12 +1,14 @@
 """How to run checks, as opposed to what they assert."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..timing.blocks import Clock, SystemClock
 from ..timing.turns import own_turn
+
+_FULL_BUDGETS = 3
 
 
 class PairsTimed(NamedTuple):
@@ -35,12 +37,49 @@ def _show_nothing(step: Step, seconds: float) -> None:
     pass
 
 
+class Deadline:
+    def __init__(self, clock: Clock, seconds: float) -> None:
+        self.seconds, self._clock, self._end = seconds, clock, clock.now() + seconds
+
+    def allows(self, seconds: float) -> bool:
+        return self._clock.now() + seconds < self._end
+
+    def has_passed(self) -> bool:
+        return not self.allows(0)
+
+    def at_most(self, seconds: float) -> "Deadline":
+        """For one of several searches."""
+        return Deadline(self._clock, min(seconds, self._end - self._clock.now()))
+
+
+@dataclass
+class DiagnosisTime:
+    """The seconds that went into finding the causes of failures."""
+
+    earlier: float = 0.0  # in the run's other checks
+    spent: float = 0.0
+
+    def left_of(self, budget: float) -> float:
+        """The first few failures of a run get the whole budget, and later ones ever less."""
+        share = min(1.0, _FULL_BUDGETS * budget / self.earlier) ** 2 if self.earlier else 1.0
+        return max(share * budget - self.spent, 0.0)
+
+
 @dataclass(frozen=True)
 class Runtime:
     timing: bool = True
-    rerun: bool = True  # after a mismatch, to find its cause and the fewest rows that show it
+    rerun: bool = True  # after a failure, to find its cause
+    diagnosis: DiagnosisTime = field(default_factory=DiagnosisTime)
     clock: Clock = field(default_factory=SystemClock)
     progress: Callable[[Step, float], None] = _show_nothing  # how far it is, and after how many seconds
+
+    @contextmanager
+    def diagnosing(self, budget: float) -> Iterator[Deadline]:
+        start = self.clock.now()
+        try:
+            yield Deadline(self.clock, self.diagnosis.left_of(budget) if self.rerun else 0.0)
+        finally:
+            self.diagnosis.spent += self.clock.now() - start if self.rerun else 0.0
 
     def own_turn(self) -> AbstractContextManager[None]:
         return own_turn(lambda seconds: self.progress(WaitingForTurn(), seconds))

@@ -12,7 +12,7 @@ from ..arrays.copies import copy_inputs, snapshot
 from ..arrays.host import kinds_of_arrays, refuse_lazy, size_of
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
-from ..backends.runners import Call, Setup
+from ..backends.runners import Call, Setup, Stage
 from ..backends.sides import runner_for
 from ..errors import PerfguardError, add_note
 from ..findings import Finding, SideName
@@ -68,9 +68,10 @@ class Side:
         self.changed: list[int] = []  # the positions of the arguments that the last run changed
         self.kept_buffers = KeptBuffers()  # of the last output
         self.last_call_seconds = 0.0  # of an untimed one
+        self.last_run_seconds = 0.0  # of all its calls, without preparing them
         self.recompiling: Recompiling | None = None
         self.before_block: Callable[[], object] | None = None
-        self._setup = Setup(options.threads, options.transfers)
+        self.setup = Setup(options.threads, options.transfers)
         self._options, self._spread, self._gradients = options, spread, gradients
         self.differentiation = Differentiation(self.runner, gradients or GradientPlan()) if options.grad else None
         self.output_kinds: set[str] = set()  # of the last run, if it is to be strict about them
@@ -89,6 +90,12 @@ class Side:
 
     def forward_only(self) -> "Side":
         return Side(self.name.role, self.runner, replace(self._options, grad=False), self._spread)
+
+    def calls_for(self, inputs: Inputs) -> Sequence[Inputs]:
+        return self._spread(inputs) if self._spread else [inputs]
+
+    def stages(self, inputs: Inputs) -> Iterator[Stage]:
+        return self.runner.stages(self.setup, self.calls_for(inputs)[0])
 
     def close(self) -> None:
         self._timed = None
@@ -141,9 +148,9 @@ class Side:
 
     def _prepare(self, inputs: Inputs, shared: SharedBuffers | None = None) -> list[Call]:
         __tracebackhide__ = True
-        self._bind = self._bind or self.runner.open(self._setup)
+        self._bind = self._bind or self.runner.open(self.setup)
         own = copy_inputs(inputs, shared.copy_of) if shared else copy_inputs(inputs)
-        calls = [self._bind(*each) for each in (self._spread(own) if self._spread else [own])]
+        calls = [self._bind(*each) for each in self.calls_for(own)]
         if self.differentiation is None:
             return calls
         items = (Item(number, len(calls)) if self.is_loop else None for number in range(len(calls)))
@@ -243,7 +250,9 @@ class Side:
         if stale_sizes:
             fill_free_memory(stale_sizes)
         self._is_known, self.kept_buffers = False, KeptBuffers()
+        start = time.perf_counter()
         runs = [self._run(pending, keep, is_first=number == 0) for number in range(len(pending))]
+        self.last_run_seconds = time.perf_counter() - start
         self._is_known = True
         self.runner.verify()
         # Over all items of a loop, since sorting, say, leaves some as they were.

@@ -10,6 +10,7 @@ import numpy as np
 from ...arrays.host import dtype_name
 from ...arrays.libraries import Array, Library
 from ...arrays.nested import SCALARS, leaves, split
+from ...arrays.tracing import Watcher
 from .gradients import JaxDifferentiator
 
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_jit", "jax_default_prng_impl")
@@ -111,6 +112,11 @@ class JaxLibrary(Library):
 
     def differentiator(self) -> JaxDifferentiator:
         return JaxDifferentiator()
+
+    def watching(self, watcher: Watcher, model: object) -> contextlib.AbstractContextManager[object]:
+        from .tracing import watching
+
+        return watching(watcher)
 
     def is_spent(self, value: Any) -> bool:
         return bool(value.is_deleted())

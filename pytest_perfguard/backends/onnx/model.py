@@ -10,6 +10,8 @@ from typing import Any
 from ...errors import PerfguardError
 from ...wording import error_line
 
+WRAPPED = "perfguard_wrapped"  # the attribute under which our exporter's wrapper holds the user's module
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OnnxModel:
@@ -39,6 +41,11 @@ class OnnxModel:
     def may_have_external_data(self) -> bool:
         return b"\x0a\x08location" in self.data  # the key of such an entry, as protobuf writes it
 
+    @property
+    def source(self) -> str | bytes:
+        """For a runtime, which finds external data only from a path."""
+        return str(self.path) if self.path and self.may_have_external_data else self.data
+
     def damaged(self, error: BaseException) -> PerfguardError:
         fix = self.advice
         if self.data.startswith(b"version https://git-lfs"):
@@ -55,6 +62,17 @@ class OnnxModel:
                 raise ValueError("the graph has no outputs")
         except Exception as error:
             raise self.damaged(error) from None
+        return proto
+
+    def parse_with_weights(self) -> Any:
+        import onnx
+
+        proto = self.parse()
+        if self.path and self.may_have_external_data:
+            try:
+                onnx.load_external_data_for_model(proto, str(self.path.parent))
+            except Exception as error:
+                raise self.damaged(error) from None
         return proto
 
     def external_files(self) -> list[str]:

@@ -24,13 +24,10 @@ class ReferenceEngine(Engine):
     requires = ("onnx",)
 
     def __init__(self, model: OnnxModel, threads: int | None) -> None:
-        import onnx
         from onnx.reference import ReferenceEvaluator
 
-        proto = model.parse()
+        proto = model.parse_with_weights()
         try:
-            if model.path and model.may_have_external_data:
-                onnx.load_external_data_for_model(proto, str(model.path.parent))
             self._evaluator = ReferenceEvaluator(proto)
         except Exception as error:
             raise model.damaged(error) from None

@@ -1,14 +1,32 @@
 """Run an ONNX model, given or exported, on any engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ...arrays.nested import Outputs, leaves
 from ...errors import PerfguardError
 from ...log import logger
-from ..runners import Arguments, Binder, Call, Dynamic, Runner, Setup, output_positions, picking, unchanged
-from .engine import Engine, named_call
+from ..runners import (
+    Arguments,
+    Binder,
+    Call,
+    Dynamic,
+    OperatorSeconds,
+    Runner,
+    Setup,
+    Stage,
+    StageName,
+    Watched,
+    code_stage,
+    output_positions,
+    picking,
+    unchanged,
+)
+from .engine import Engine, Form, named_call
 from .inputs import bind_inputs, declared_axes
 from .model import OnnxModel
 from .reference import ReferenceEngine
@@ -25,10 +43,61 @@ class Export:
     engines: dict[tuple[type[Engine], int | None], Engine] = field(default_factory=dict)
 
 
-class EngineRunner(Runner):
-    """What all runners on an engine share."""
+class Prepared(NamedTuple):
+    """One call's arguments as an engine takes them, and the way back from its outputs."""
 
-    runs_graph = True
+    engine: Engine
+    model: Callable[[], OnnxModel]
+    feed: dict[str, Any]
+    wanted: Sequence[str | int] | None = None
+    restore: Callable[[Call], Call] = unchanged
+
+    def call(self, setup: Setup, instead: Callable[[dict[str, Any], list[str]], list[Any]] | None = None) -> Call:
+        return self.restore(named_call(self.engine, self.feed, self.wanted, setup, instead))
+
+
+Preparer = Callable[[tuple[Any, ...], Mapping[str, Any]], Prepared]
+
+
+class GraphRunner(Runner, ABC):
+    """Runs an ONNX graph, wherever that comes from."""
+
+    runs_graph = is_a_model = True
+    _stage_as_written = StageName("graph")
+
+    @abstractmethod
+    def _preparer(self, setup: Setup) -> Preparer: ...
+
+    def open(self, setup: Setup) -> Binder:
+        prepare = self._preparer(setup)
+        return lambda args, kwargs: prepare(args, kwargs).call(setup)
+
+    def stages(self, setup: Setup, arguments: Arguments) -> Iterator[Stage]:
+        from .stepping import Stepper
+
+        prepare = self._preparer(setup)
+
+        @contextlib.contextmanager
+        def stepping(form: Form) -> Iterator[Callable[[Arguments], Watched]]:
+            def for_arguments(arguments: Arguments) -> Watched:
+                prepared = prepare(*arguments)
+                return lambda watcher: prepared.call(setup, functools.partial(stepper.run, watcher=watcher)).run()
+
+            with contextlib.closing(Stepper(form)) as stepper:
+                yield for_arguments
+
+        prepared = prepare(*arguments)
+        for form in prepared.engine.forms(prepared.model()):
+            name = StageName("optimiser", form.optimisation.level) if form.optimisation else self._stage_as_written
+            yield Stage(name, functools.partial(stepping, form))
+
+    def operator_seconds(self, setup: Setup, arguments: Arguments, runs: int) -> OperatorSeconds:
+        prepared = self._preparer(setup)(*arguments)
+        return prepared.engine.operator_seconds(prepared.model(), prepared.feed, runs)
+
+
+class EngineRunner(GraphRunner):
+    """What all runners on an engine of our making share."""
 
     def __init__(self, model: Any, engine_type: type[Engine], outputs: Sequence[str | int] | None) -> None:
         super().__init__(model)
@@ -58,9 +127,9 @@ class OnnxRunner(EngineRunner):
         # A damaged file or a wrong name is reported by load(), where the user can see which it was.
         output_positions(outputs or (), self._use(self._export, None).output_names)
 
-    def open(self, setup: Setup) -> Binder:
-        engine = self._use(self._export, setup.threads)
-        return lambda args, kwargs: named_call(engine, bind_inputs(engine.inputs, args, kwargs), self._outputs, setup)
+    def _preparer(self, setup: Setup) -> Preparer:
+        engine, model = self._use(self._export, setup.threads), self.model
+        return lambda *arguments: Prepared(engine, lambda: model, bind_inputs(engine.inputs, *arguments), self._outputs)
 
     def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
         return declared_axes(self._use(self._export, None).inputs, args, kwargs)
@@ -86,6 +155,7 @@ class Exporter(Protocol):
 
     REQUIRES: tuple[str, ...]
     TAKES_DYNAMIC: bool
+    CAN_BE_WATCHED: bool  # in its own library, step by step
 
     def exporting(self, model: Any, dynamic: Dynamic | None) -> Exporting:
         """For the model as it is now: from arguments to the export that fits them, and its arguments."""
@@ -97,11 +167,13 @@ class Exporter(Protocol):
 
     def randomness(self, model: Any) -> str | None: ...
 
-    def widened(self, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
-        """The original in float64, which is what an export of it should come near."""
+    def original(self, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+        """The model in its own library."""
 
 
 class ExportRunner(EngineRunner):
+    _stage_as_written = StageName("export")
+
     def __init__(
         self, model: Any, exporter: Exporter, engine_type: type[Engine], outputs: Sequence[str | int] | None
     ) -> None:
@@ -111,20 +183,26 @@ class ExportRunner(EngineRunner):
         self._first: Export | None = None
 
     def open(self, setup: Setup) -> Binder:
+        self._first = None
+        return super().open(setup)
+
+    def _preparer(self, setup: Setup) -> Preparer:
         exporting = self._exporter.exporting(self.model, self.dynamic)
         if self.traced_on:  # a replay, or a changed model, is traced on the same sizes
             exporting(*self.traced_on)
-        self._first = None
 
-        def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+        def prepare(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Prepared:
             export, args = exporting(args, kwargs)
             if self._first is None:  # the search for a cause may lead to others
                 self._first, self.traced_on = export, export.traced_on
             engine = self._use(export, setup.threads)
-            call = named_call(engine, bind_inputs(engine.inputs, args, {}), None, setup)
-            return picking(replace(call, finish=lambda raw: export.restore(call.finish(raw))), self._outputs)
 
-        return bind
+            def restore(call: Call) -> Call:
+                return picking(replace(call, finish=lambda raw: export.restore(call.finish(raw))), self._outputs)
+
+            return Prepared(engine, lambda: export.model, bind_inputs(engine.inputs, args, {}), None, restore)
+
+        return prepare
 
     def stamp(self) -> object:
         return self._exporter.stamp(self.model)
@@ -141,7 +219,14 @@ class ExportRunner(EngineRunner):
         return self.dynamic is None and self._exporter.TAKES_DYNAMIC
 
     def widened(self) -> Runner | None:
-        return self._exporter.widened(self.model, self._outputs)
+        """The original in float64 is what an export of it should come near."""
+        original = self._exporter.original(self.model, self._outputs)
+        return original and original.widened()
+
+    def stages(self, setup: Setup, arguments: Arguments) -> Iterator[Stage]:
+        if self._exporter.CAN_BE_WATCHED and (original := self._exporter.original(self.model, self._outputs)):
+            yield code_stage(StageName("module"), original, setup)
+        yield from super().stages(setup, arguments)
 
     def exported(self) -> bytes | None:
         return self._first.model.data if self._first else None

@@ -38,10 +38,8 @@ def _widen_node(node: Any, narrow: tuple[int, ...]) -> None:
 def widened_model(model: OnnxModel) -> OnnxModel:
     import onnx
 
-    proto, types = model.parse(), onnx.TensorProto
+    proto, types = model.parse_with_weights(), onnx.TensorProto
     narrow = types.FLOAT, types.FLOAT16, types.BFLOAT16
-    if model.path and model.may_have_external_data:
-        onnx.load_external_data_for_model(proto, str(model.path.parent))
     messages = list(messages_in(proto))
     for message in messages:
         if isinstance(message, onnx.TensorProto) and message.data_type in narrow:

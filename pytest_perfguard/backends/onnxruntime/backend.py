@@ -15,7 +15,8 @@ from ..base import Backend
 from ..exporting import onnx_runner
 from ..models import FUNCTION, ModelKind
 from ..runners import Runner
-from .engine import CUDA, CudaSessionEngine, SessionEngine
+from .engine import CudaSessionEngine, SessionEngine
+from .settings import CUDA
 
 # One Identity node from "x" to "y", so that CUDA can be probed without the onnx package.
 PROBE_MODEL = bytes.fromhex(

@@ -3,36 +3,32 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..onnx.engine import named_call
 from ..onnx.inputs import bind_inputs, declared_axes
-from ..onnx.runners import widened_runner
-from ..runners import Binder, Runner, Setup
-from .engine import CPU, CUDA, SessionEngine
+from ..onnx.model import OnnxModel
+from ..onnx.runners import GraphRunner, Prepared, Preparer, widened_runner
+from ..runners import Runner, Setup
+from .engine import GivenSessionEngine, SessionEngine
 from .sessions import describe_session
+from .settings import CPU
 
 
-class _UsersSessionEngine(SessionEngine):
-    def __init__(self, session: Any) -> None:
-        self.provider = session.get_providers()[0]
-        self.on_device = self.provider == CUDA
-        self._adopt(session)
-
-
-class BareSessionRunner(Runner):
+class BareSessionRunner(GraphRunner):
     """Runs a session that the user made, with the user's options."""
 
     requires = ("onnxruntime",)
-    runs_graph = True
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self._engine = _UsersSessionEngine(model)
+        self._engine = GivenSessionEngine(model)
         self.on_device = self._engine.provider != CPU
         self.backend_name = "onnxruntime-cuda" if self._engine.on_device else "onnxruntime"
 
-    def open(self, setup: Setup) -> Binder:
+    def _preparer(self, setup: Setup) -> Preparer:
         engine = self._engine
-        return lambda args, kwargs: named_call(engine, bind_inputs(engine.inputs, args, kwargs), None, setup)
+        return lambda *arguments: Prepared(engine, self._onnx_model, bind_inputs(engine.inputs, *arguments))
+
+    def _onnx_model(self) -> OnnxModel:
+        return describe_session(self.model)[0]
 
     def verify(self) -> None:
         self._engine.verify()
@@ -44,4 +40,4 @@ class BareSessionRunner(Runner):
         return declared_axes(self._engine.inputs, args, kwargs)
 
     def widened(self) -> Runner:
-        return widened_runner(describe_session(self.model)[0], SessionEngine, None)
+        return widened_runner(self._onnx_model(), SessionEngine, None)

@@ -1,19 +1,21 @@
 """Run ONNX models in onnxruntime's sessions."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
 from ...errors import PerfguardError
-from ..onnx.engine import Engine
+from ..onnx.engine import Engine, Form
 from ..onnx.inputs import Input
 from ..onnx.model import OnnxModel
-from ..runners import Call
+from ..runners import Call, OperatorSeconds
+from .optimiser import forms_of
+from .profiling import operator_seconds
+from .settings import CPU, CUDA, ERRORS_ONLY, describe_settings
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_ERRORS_ONLY = 3
 _DTYPES = {"float": "float32", "double": "float64", "string": "str"}
 
 
@@ -34,12 +36,11 @@ class SessionEngine(Engine):
 
     def __init__(self, model: OnnxModel, threads: int | None) -> None:
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = _ERRORS_ONLY
+        options.log_severity_level = ERRORS_ONLY
         if threads:
             options.intra_op_num_threads = threads
-        source = str(model.path) if model.path and model.may_have_external_data else model.data
         try:
-            session = onnxruntime.InferenceSession(source, options, providers=[self.provider], enable_fallback=0)
+            session = onnxruntime.InferenceSession(model.source, options, providers=[self.provider], enable_fallback=0)
         except Exception as error:
             raise model.damaged(error) from None
         session.disable_fallback()
@@ -63,6 +64,12 @@ class SessionEngine(Engine):
                 f"onnxruntime fell back from {self.provider} to {', '.join(providers)}. Check that "
                 "onnxruntime-gpu matches the installed CUDA and cuDNN; `perfguard backends` says more."
             )
+
+    def forms(self, model: OnnxModel) -> Iterator[Form]:
+        return forms_of(model, describe_settings(self._session), GivenSessionEngine)
+
+    def operator_seconds(self, model: OnnxModel, feed: dict[str, Any], runs: int) -> OperatorSeconds:
+        return operator_seconds(model, describe_settings(self._session), feed, runs)
 
     def precision_hint(self) -> str | None:
         options = self._session.get_provider_options().get(CUDA)
@@ -96,6 +103,15 @@ def bound_call(session: Any, feed: dict[str, Any], names: list[str], device: str
         binding.synchronize_outputs()
 
     return Call(run, finish=lambda _: binding.copy_outputs_to_cpu())
+
+
+class GivenSessionEngine(SessionEngine):
+    """Around a session that exists already."""
+
+    def __init__(self, session: Any) -> None:
+        self.provider = session.get_providers()[0]
+        self.on_device = self.provider == CUDA
+        self._adopt(session)
 
 
 class CudaSessionEngine(SessionEngine):

@@ -1,75 +1,15 @@
-"""Take an ``InferenceSession`` apart, and build it again. All use of its private attributes is here."""
+"""Get the model out of an ``InferenceSession``. All use of its private attributes is here."""
 
-import contextlib
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from ...errors import NotCapturedError, PerfguardError
+from ...errors import NotCapturedError
 from ...log import logger
 from ..onnx.model import OnnxModel
-from .engine import CUDA, inputs_of
-
-# Only options that write no file, since a bundle that holds no code may come from anyone.
-_PLAIN_OPTIONS = (
-    "intra_op_num_threads",
-    "inter_op_num_threads",
-    "enable_cpu_mem_arena",
-    "enable_mem_pattern",
-    "enable_mem_reuse",
-    "use_deterministic_compute",
-)
-_ENUM_OPTIONS = {
-    "graph_optimization_level": onnxruntime.GraphOptimizationLevel,
-    "execution_mode": onnxruntime.ExecutionMode,
-    "execution_order": onnxruntime.ExecutionOrder,
-}
-# Entries cannot be listed, so these are asked for one by one.
-_ENTRIES = (
-    "session.intra_op.allow_spinning",
-    "session.inter_op.allow_spinning",
-    "session.force_spinning_stop",
-    "session.disable_prepacking",
-    "session.set_denormal_as_zero",
-    "session.disable_quant_qdq",
-    "session.disable_cpu_ep_fallback",
-    "session.dynamic_block_base",
-    "session.x64quantprecision",
-    "optimization.enable_gelu_approximation",
-    "optimization.disable_specified_optimizers",
-)
-_CUDA_OPTIONS = ("device_id", "use_tf32", "cudnn_conv_algo_search", "prefer_nhwc")
-
-
-class SessionDescription(TypedDict):
-    """As a bundle's manifest stores it."""
-
-    options: dict[str, bool | int | str]
-    providers: list[tuple[str, dict[str, str]]]
-
-
-def build_session(model: OnnxModel, description: SessionDescription) -> Any:
-    options, given = onnxruntime.SessionOptions(), description["options"]
-    options.log_severity_level = 3
-    for name, value in given.items():
-        if name in _ENTRIES:
-            options.add_session_config_entry(name, value)
-        elif name in _ENUM_OPTIONS:
-            setattr(options, name, _ENUM_OPTIONS[name].__members__[value])
-        elif name in _PLAIN_OPTIONS:
-            setattr(options, name, value)
-    providers = [
-        (name, {key: value for key, value in values.items() if name != CUDA or key in _CUDA_OPTIONS})
-        for name, values in description["providers"]
-    ]
-    wanted = providers[0][0]
-    if wanted in onnxruntime.get_available_providers():
-        source = str(model.path) if model.path and model.may_have_external_data else model.data
-        session = onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=0)
-        if wanted in session.get_providers():
-            return session
-    raise PerfguardError(f"a session ran on {wanted}, which onnxruntime cannot use on this machine")
+from .engine import inputs_of
+from .settings import SessionDescription, build_session, describe_settings
 
 
 def _probe(session: Any) -> bytes | None:
@@ -100,17 +40,7 @@ def _is_same_model(session: Any, rebuilt: Any) -> bool:
 
 
 def describe_session(session: Any) -> tuple[OnnxModel, SessionDescription]:
-    options = session.get_session_options()
-    values = {name: getattr(options, name) for name in _PLAIN_OPTIONS if hasattr(options, name)}
-    values.update({name: getattr(options, name).name for name in _ENUM_OPTIONS})
-    for name in _ENTRIES:
-        with contextlib.suppress(RuntimeError):  # not set
-            values[name] = options.get_session_config_entry(name)
-    by_provider = session.get_provider_options()
-    description: SessionDescription = {
-        "options": values,
-        "providers": [(name, by_provider.get(name, {})) for name in session.get_providers()],
-    }
+    description = describe_settings(session)
     if data := getattr(session, "_model_bytes", None):
         return OnnxModel(data), description
     path = getattr(session, "_model_path", None)

@@ -20,17 +20,18 @@ from ...errors import PerfguardError
 from ...log import logger
 from ...wording import error_line
 from ..conversion import convert_arrays
-from ..onnx.model import OnnxModel
+from ..onnx.model import WRAPPED, OnnxModel
 from ..onnx.runners import Export, Exporting
 from ..onnx.shelf import Shelved, making_an_export
 from ..runners import Arguments, Dynamic, Runner
 from .dynamic_axes import ArrayAxes, dynamic_axes
 from .module import ModuleRunner, device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
 
-__all__ = ["REQUIRES", "TAKES_DYNAMIC", "exporting", "free_axes", "randomness", "stamp", "widened"]
+__all__ = ["CAN_BE_WATCHED", "REQUIRES", "TAKES_DYNAMIC", "exporting", "free_axes", "original", "randomness", "stamp"]
 
 REQUIRES: tuple[str, ...] = ("torch", "onnx", "onnxscript")
 TAKES_DYNAMIC = True
+CAN_BE_WATCHED = True
 _TENSOR_PLACE = object()  # where a tensor goes in a template of inputs or outputs
 
 
@@ -79,7 +80,7 @@ class _FlatModule(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, module: Any, template: Any) -> None:
         super().__init__()
-        self.module = module
+        self.add_module(WRAPPED, module)
         self.training = False  # not eval(), which would reach the user's module
         # The exporter undoes changes to a module's attributes, so the template leaves through a closure.
         templates: list[Any] = []
@@ -94,7 +95,7 @@ class _FlatModule(torch.nn.Module):  # type: ignore[misc]
         self.call = call
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        return self.call(self.module, tensors)
+        return self.call(getattr(self, WRAPPED), tensors)
 
 
 @contextlib.contextmanager
@@ -247,5 +248,5 @@ def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
     return export_for
 
 
-def widened(model: Any, outputs: Sequence[str | int] | None) -> Runner:
-    return ModuleRunner(model, outputs=outputs).widened()
+def original(model: Any, outputs: Sequence[str | int] | None) -> Runner:
+    return ModuleRunner(model, outputs=outputs)

@@ -11,10 +11,14 @@ import numpy as np
 import torch
 
 from ...arrays.host import leaf_to_host
-from ...arrays.libraries import Array, Filler, Library, Meter, sparse_library_of
+from ...arrays.libraries import Array, Filler, Library, Meter, Profiler
+from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
 from .gradients import TorchDifferentiator
 from .pickling import reduce_torch_object
+from .profiling import operator_seconds
+from .tensors import is_narrow_float, to_tensor
+from .tracing import watching
 from .widening import in_float64
 
 _DENSE_LAYOUTS = ("strided", "_mkldnn")
@@ -25,27 +29,6 @@ _PRECISIONS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul")
 
 def _name(dtype_or_layout: Any) -> str:
     return str(dtype_or_layout).removeprefix("torch.")
-
-
-def _is_narrow_float(name: str) -> bool:
-    return name.startswith(("bfloat", "float8"))
-
-
-def to_tensor(value: Any) -> Any:
-    """A CPU tensor with the value's dtype, which shares its memory where torch allows."""
-    if sparse := sparse_library_of(value):
-        coordinates, values = sparse.entries(value)
-        return torch.sparse_coo_tensor(coordinates, to_tensor(values), value.shape, check_invariants=True)
-    array = np.asarray(value)
-    if np.ma.is_masked(value):
-        raise PerfguardError("torch has no masked arrays, and would drop the mask. Pass x.filled(...) instead.")
-    if not (array.flags.writeable and array.dtype.isnative) or any(
-        stride < 0 or stride % array.itemsize for stride in array.strides
-    ):
-        array = np.array(array, array.dtype.newbyteorder("="))
-    if _is_narrow_float(array.dtype.name):
-        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
-    return torch.from_numpy(array)
 
 
 def _sparse_to_host(tensor: Any) -> Any:
@@ -138,7 +121,7 @@ class TorchLibrary(Library):
         elif tensor.layout != torch.strided:
             return _sparse_to_host(tensor)
         tensor = tensor.resolve_conj().resolve_neg()
-        if _is_narrow_float(name := _name(tensor.dtype)):
+        if is_narrow_float(name := _name(tensor.dtype)):
             import ml_dtypes
 
             bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
@@ -219,6 +202,12 @@ class TorchLibrary(Library):
 
     def differentiator(self) -> TorchDifferentiator:
         return TorchDifferentiator(lambda value: to_tensor(leaf_to_host(value)))
+
+    def watching(self, watcher: Watcher, model: object) -> contextlib.AbstractContextManager[object]:
+        return watching(watcher, model)
+
+    def operator_profiler(self) -> Profiler:
+        return operator_seconds
 
     def memory_owner(self, value: Any) -> object | None:
         if value.layout != torch.strided or value.is_nested:

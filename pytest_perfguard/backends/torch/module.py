@@ -13,8 +13,8 @@ from ...arrays.host import leaf_to_host
 from ...arrays.nested import leaves
 from ..conversion import convert_arrays, with_transfers
 from ..runners import Binder, Call, Runner, Setup, picking
-from .library import to_tensor
 from .surroundings import surroundings
+from .tensors import to_tensor
 from .widening import widened_copy
 
 
@@ -96,6 +96,7 @@ class ModuleRunner(Runner):
     """Runs a module on ``device``, through a copy if it lives elsewhere; by default, where it lives."""
 
     requires = ("torch",)
+    is_a_model = True
 
     def __init__(self, model: Any, device: Any = None, outputs: Sequence[str | int] | None = None) -> None:
         super().__init__(model)

@@ -1,16 +1,17 @@
 """Judge the outputs of two sides."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
-from ...diagnosis.causes import SLOWEST_TO_RERUN, find_causes
+from ...diagnosis.causes import Unstable, find_causes
+from ...diagnosis.layout import PassesWhenContiguous
 from ...equivalence.tolerance import GivenTolerances
 from ...findings import Attachment, Fault, Finding, SideName, has_fault
 from ...log import logger
 from ...results import Diff, outputs_of
 from ...running.inputs import Inputs
 from ...running.pair import Objection, SidePair, custom_objection, given_tolerances
-from ...running.runtime import Runtime
+from ...running.runtime import Deadline, Runtime
 from ...running.side import AnySide, Side
 from ...running.unwritten import count_filled
 from .gradients import about_gradients, refuse_if_no_gradient
@@ -49,7 +50,7 @@ class NeverWritten(Finding):
 def judge_outputs(pair: SidePair[Side], inputs: Inputs, runtime: Runtime) -> list[Finding]:
     """Call each side once."""
     __tracebackhide__ = True
-    start, options = runtime.clock.now(), pair.options
+    options = pair.options
     if options.check is False and "dtype" not in options.strict:
         for side in pair.sides:
             side.output(inputs, keep=False)
@@ -58,10 +59,9 @@ def judge_outputs(pair: SidePair[Side], inputs: Inputs, runtime: Runtime) -> lis
     breaches = list(strict_breaches(pair, inputs, outputs))
     if options.check is False:
         return breaches
-    is_quick = runtime.clock.now() - start < SLOWEST_TO_RERUN
     if options.grad:
         refuse_if_no_gradient(pair.reference, outputs[0])
-    findings = judge_given_outputs(pair, outputs, inputs, runtime if is_quick else replace(runtime, rerun=False))
+    findings = judge_given_outputs(pair, outputs, inputs, runtime)
     if options.grad:
         findings += about_gradients(pair.sides, outputs[0], agree=not has_fault(findings))
     return [*findings, *breaches]
@@ -94,7 +94,24 @@ def judge_given_outputs(
         return [comparison, *looks]
     if (unwritten := count_filled(outputs[1])) and not count_filled(outputs[0]):
         return [comparison, NeverWritten(pair.candidate.name, unwritten)]
-    # The search for causes goes by tolerances, which then were not what decided.
-    if comparison.diff is None or callable(check) or any(isinstance(each, ErrorRatio) and each.limit for each in looks):
-        return [comparison, *looks]
-    return [comparison, *looks, *find_causes(pair, compared, inputs, comparison.diff, runtime)]
+    by_ratio = any(isinstance(each, ErrorRatio) and each.limit for each in looks)
+    with runtime.diagnosing(pair.options.diagnosis_budget) as deadline:
+        return [comparison, *looks, *_diagnose(pair, comparison, inputs, not (callable(check) or by_ratio), deadline)]
+
+
+def _diagnose(
+    pair: SidePair[AnySide], comparison: OutputComparison, inputs: Inputs, by_tolerances: bool, deadline: Deadline
+) -> list[Finding]:
+    assert comparison.outputs and comparison.compared
+    own_sides = [side for side in pair.sides if isinstance(side, Side)]
+    seconds, causes = sum(side.last_run_seconds for side in own_sides), []
+    if by_tolerances and comparison.diff is not None:  # this search goes by them
+        causes = find_causes(
+            pair, comparison.compared, inputs, comparison.diff, seconds, deadline.at_most(deadline.seconds / 2)
+        )
+    is_explained = any(isinstance(cause, Unstable | PassesWhenContiguous) for cause in causes)
+    if is_explained or len(own_sides) < 2 or not deadline.seconds:
+        return causes
+    from ...diagnosis.layers.locate import locate
+
+    return [*locate(cast(SidePair[Side], pair), inputs, comparison.outputs, by_tolerances, deadline), *causes]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...diagnosis.hot_spots import find_hot_spots
+from ...diagnosis.operators import find_operator_times
 from ...errors import PerfguardError
 from ...findings import Finding, Limit, SideName, has_fault
 from ...running.inputs import Inputs, is_large
@@ -101,7 +102,9 @@ class _Comparison:
             return
         self._others.append(speedup)
         if speedup.fault:
-            self._others += find_hot_spots(pair.candidate, inputs, timing.seconds[1])
+            with self._runtime.diagnosing(pair.options.diagnosis_budget) as deadline:
+                self._others += find_hot_spots(pair.candidate, inputs, timing.seconds[1], deadline)
+                self._others += find_operator_times(pair.sides, inputs, timing.seconds, deadline)
             self._of_outputs = [self._with_outputs_again(finding, inputs) for finding in self._of_outputs]
 
     def _with_outputs_again(self, finding: Finding, inputs: Inputs) -> Finding:

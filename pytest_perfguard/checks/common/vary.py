@@ -1,5 +1,6 @@
 """``vary``: compare the sides on inputs that are derived from the given ones."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from ...running.varying.example import Example
 from ...running.varying.variation import Change, Variation
 from .varied_input import Baseline, Judged, judge_varied
 
-_SHRINKING_SECONDS = 5.0
+_SHARE_FOR_SHRINKING = 0.25  # of the time for a diagnosis
 
 
 @dataclass(frozen=True)
@@ -51,22 +52,20 @@ class _Varying:
     def shrunk(self, variation: Variation, first: Judged) -> list[Finding]:
         """The smallest change that fails in the same way."""
         __tracebackhide__ = True
-        clock, level, parts = self._runtime.clock, variation.top_level, list(variation.parts)
-        deadline = clock.now() + (_SHRINKING_SECONDS if self._runtime.rerun else 0)
+        level, parts = variation.top_level, list(variation.parts)
 
         def fails(judged: Judged) -> bool:
             faults = ({finding.fault for finding in each.findings} - {None} for each in (judged, first))
             return next(faults) == next(faults)
 
-        def has_time() -> bool:
-            return clock.now() < deadline
-
         def fails_in(chosen: list[int]) -> bool:
             return fails(self.judge(variation, level, [variation.parts[at] for at in chosen]))
 
-        level = least(level, lambda lower: fails(self.judge(variation, lower, parts)), has_time)
-        if variation.is_divisible and len(parts) > 1 and has_time():
-            parts = [parts[at] for at in fewest(len(parts), 0, fails_in, has_time)]
+        with self._runtime.diagnosing(self._pair.options.diagnosis_budget) as whole:
+            has_time = functools.partial(whole.at_most(whole.seconds * _SHARE_FOR_SHRINKING).allows, 0)
+            level = least(level, lambda lower: fails(self.judge(variation, lower, parts)), has_time)
+            if variation.is_divisible and len(parts) > 1 and has_time():
+                parts = [parts[at] for at in fewest(len(parts), 0, fails_in, has_time)]
         inputs, change = variation.make(level, parts)
         if not fails(judged := judge_varied(self._pair, inputs, change, self._baseline, self._runtime)):
             judged, (inputs, change) = first, variation.make(variation.top_level, variation.parts)  # a side has state

@@ -33,7 +33,7 @@ class _Gate:
     def __init__(self, case: Case, new: Side, revisions: Revisions, runtime: Runtime) -> None:
         self._new, self._options, self._revisions = new, case.options, revisions
         self._is_adopted = CHECKS[case.check].is_adopted
-        self._runtime = replace(runtime, rerun=False)
+        self._runtime, self._diagnosing = replace(runtime, rerun=False), runtime.diagnosing
         self._rounds = Rounds(case.options.budget)
         self._old_has_run = False
         self._of_outputs: list[Finding] = []
@@ -103,7 +103,10 @@ class _Gate:
                 return
             timing = self._rounds.verdict.paired.timing
             seconds = timing.seconds[0], timing.seconds[0] / timing.ratio
-            self._explanations = find_changes((old.profile, current.profile), seconds, self._revisions.relative_path)
+            with self._diagnosing(self._options.diagnosis_budget) as deadline:
+                if deadline.allows(sum(seconds)):
+                    profiles = old.profile, current.profile
+                    self._explanations = find_changes(profiles, seconds, self._revisions.relative_path)
         self._explanations += old.stored_code()
 
     def _time(

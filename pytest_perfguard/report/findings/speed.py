@@ -1,5 +1,6 @@
 """Findings that rest on timing."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from ...checks.common.speed import Speedup
 from ...checks.scaling import Growth
 from ...checks.track import Duration
 from ...diagnosis.hot_spots import HotSpot, HotSpots
+from ...diagnosis.operators import OperatorTime, OperatorTimes
 from ...results import labelled
 from ...running.sampling import PairedTiming
 from ...running.side_findings import Recompiling
@@ -16,6 +18,8 @@ from ...timing.result import Timing
 from ...wording import confidence, count, duration, round_up, table, times
 from ..records import TimingRecord, json_number
 from ..rendering import Rendering, indented, limit_text, render
+
+_MOST_OPERATORS = 5
 
 
 def _timing_record(timing: Timing, is_speedup: bool) -> TimingRecord:
@@ -189,3 +193,29 @@ def _hot_spot_text(spot: HotSpot) -> str:
 def _hot_spots(finding: HotSpots) -> Rendering:
     texts = map(_hot_spot_text, finding.spots)
     return Rendering([labelled("" if index else "profile", text) for index, text in enumerate(texts)])
+
+
+def _operator_cells(operators: Sequence[OperatorTime]) -> list[list[str]]:
+    shown, rest = operators[:_MOST_OPERATORS], operators[_MOST_OPERATORS:]
+    rows = [[each.name[:40], duration(each.seconds), f"{each.calls:,.0f}"] for each in shown]
+    if rest:
+        rows.append(
+            [
+                count(len(rest), "other"),
+                duration(sum(each.seconds for each in rest)),
+                f"{sum(each.calls for each in rest):,.0f}",
+            ]
+        )
+    return rows
+
+
+@render.register
+def _operator_times(finding: OperatorTimes) -> Rendering:
+    columns = [
+        [[side.label, "time", "calls"], *_operator_cells(each)]
+        for side, each in zip(finding.sides, finding.operators, strict=True)
+    ]
+    rows = [
+        [cell for cells in row for cell in cells] for row in itertools.zip_longest(*columns, fillvalue=["", "", ""])
+    ]
+    return Rendering([labelled("" if index else "operators", line) for index, line in enumerate(table(rows))])

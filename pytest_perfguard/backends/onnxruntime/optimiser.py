@@ -1,0 +1,40 @@
+"""The graphs that onnxruntime's optimiser makes of a model, level by level."""
+
+import functools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from ..onnx.engine import Engine, Form, Optimisation
+from ..onnx.model import OnnxModel
+from .settings import SessionDescription, build_session, with_options
+
+_LEVELS = onnxruntime.GraphOptimizationLevel.__members__
+
+
+def _optimised(model: OnnxModel, description: SessionDescription) -> OnnxModel:
+    """Stepping through this hides no fusion, as extra outputs on the original would."""
+    with tempfile.TemporaryDirectory(prefix="perfguard-") as folder:
+        path = Path(folder, "optimised.onnx")
+        build_session(model, description, optimized_model_filepath=str(path))
+        return OnnxModel(path.read_bytes(), model.path)  # weights that it left alone stay beside the original
+
+
+def forms_of(model: OnnxModel, description: SessionDescription, around: Callable[[Any], Engine]) -> Iterator[Form]:
+    def engine_at(level: str, part: OnnxModel) -> Engine:
+        settings = with_options(description, graph_optimization_level=level, intra_op_num_threads=1)
+        # An arena would keep the memory of every node's last run.
+        return around(build_session(part, with_options(settings, enable_cpu_mem_arena=False)))
+
+    unoptimised = functools.partial(engine_at, "ORT_DISABLE_ALL")
+    yield Form(lambda: model, unoptimised)
+    entries = [(name, str(value)) for name, value in description["options"].items() if "." in name]
+    highest = _LEVELS[description["options"]["graph_optimization_level"]].value
+    for level in sorted(
+        (name for name in _LEVELS if 0 < _LEVELS[name].value <= highest), key=lambda name: _LEVELS[name].value
+    ):
+        optimised = functools.partial(_optimised, model, with_options(description, graph_optimization_level=level))
+        yield Form(optimised, unoptimised, Optimisation(level, entries, model, functools.partial(engine_at, level)))

@@ -1,0 +1,170 @@
+"""Show each operation of torch code. No hook is set on a module. All use of the dispatcher's private API is here."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ...arrays.host import leaf_to_host
+from ...arrays.libraries import Array
+from ...arrays.nested import leaves, map_leaves
+from ...arrays.tracing import Place, Step, Watcher
+from ...own_code import frames_of_the_call, source_line
+from .excerpt import Operation, Source
+from .tensors import to_tensor
+
+# They read a shape and no values.
+_SHAPE_READERS = frozenset(
+    [f"{kind}_like" for kind in ("zeros", "ones", "full")] + [f"new_{kind}" for kind in ("zeros", "ones", "full")]
+)
+
+
+def _is_plain(value: object) -> bool:
+    if not isinstance(value, torch.Tensor) or type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    tensor: Any = value
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
+
+
+def _view_of(tensor: Any) -> tuple[object, ...]:
+    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _read(tensor: Any) -> Array:
+    array: Array = leaf_to_host(tensor)
+    return array
+
+
+@dataclass
+class _Memory:
+    """What is known about one storage. Tensors cannot be told by identity, as TorchScript keeps none."""
+
+    views: dict[tuple[object, ...], int] = field(default_factory=dict)  # the step that gave each
+    writes: list[int] = field(default_factory=list)
+    is_fixed: bool = False  # weights, or memory that nothing has written to yet
+    owner: Any = None  # the module that holds it
+
+    def sources(self, tensor: Any) -> list[int]:
+        step = self.views.get(_view_of(tensor))
+        if step is None:
+            return self.writes[:] or list(self.views.values())[:1]
+        return [step, *(write for write in self.writes if write > step)]
+
+
+class _Watching(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, watcher: Watcher, model: object) -> None:
+        super().__init__()
+        self._watcher = watcher
+        self._memory = WeakIdKeyDictionary()
+        self._paths: dict[int, tuple[Any, str]] = {}
+        if isinstance(model, torch.nn.Module):
+            self._learn(model)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it would import it, which takes seconds
+
+    def _learn(self, root: Any) -> None:
+        for path, module in root.named_modules():
+            self._paths.setdefault(id(module), (module, ".".join(p for p in path.split(".") if p != "_orig_mod")))
+            for tensor in filter(_is_plain, (*module.parameters(recurse=False), *module.buffers(recurse=False))):
+                self._memory.setdefault(tensor.untyped_storage(), _Memory(is_fixed=True, owner=module))
+
+    def _place(self, operation: str, tensors: Sequence[Any]) -> Place:
+        frames = list(frames_of_the_call())
+        methods = (frame for frame in frames if frame.f_code.co_varnames[:1] == ("self",))
+        modules = [each for frame in methods if isinstance(each := frame.f_locals.get("self"), torch.nn.Module)]
+        if unknown := [module for module in modules if id(module) not in self._paths]:
+            if len(unknown) == len(modules):
+                self._learn(unknown[-1])
+            modules = [module for module in modules if id(module) in self._paths]  # one made on the fly has no path
+        module, source = next(iter(modules), None), source_line(frames, ("torch", "array_api_compat"))
+        if isinstance(module, torch.jit.ScriptModule):  # it has no frames, but its weights tell who is running
+            known = (self._memory.get(tensor.untyped_storage()) for tensor in tensors)
+            module = next((each.owner for each in known if each and each.owner is not None), None)
+        if module is None:
+            return Place(operation, source=source)
+        kind = module.original_name if isinstance(module, torch.jit.ScriptModule) else type(module).__name__
+        return Place(operation, self._paths[id(module)][1], kind, source, takes_bias=hasattr(module, "bias"))
+
+    def _sources(self, tensor: Any, place: Place) -> list[int]:
+        storage = tensor.untyped_storage()
+        if storage not in self._memory:
+            is_fixed = isinstance(tensor, torch.nn.Parameter) or tensor.numel() <= 1
+            self._memory[storage] = memory = _Memory(is_fixed=is_fixed)
+            if not is_fixed:
+                step = Step(place, (), functools.partial(_read, tensor), is_given=True)
+                memory.views[_view_of(tensor)] = self._watcher(step).number
+        sources: list[int] = self._memory[storage].sources(tensor)
+        return sources
+
+    def _show(self, tensor: Any, step: Step, is_written: bool) -> Any:
+        number, replacement = self._watcher(step)
+        if replacement is not None:
+            value = to_tensor(replacement).to(tensor.device, tensor.dtype)
+            if is_written:
+                tensor.copy_(value)
+            elif value.shape != tensor.shape:
+                tensor = value.clone()
+            elif 0 in tensor.stride():
+                tensor = value.contiguous().clone()
+            else:  # later views count on its strides
+                tensor = tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(value)
+        memory = self._memory.setdefault(tensor.untyped_storage(), _Memory())
+        memory.views[_view_of(tensor)], memory.is_fixed = number, False
+        if is_written:
+            memory.writes.append(number)
+        return tensor
+
+    def __torch_dispatch__(
+        self, function: Any, _: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, function.overloadpacket.__name__
+        tensors = [] if name in _SHAPE_READERS else list(filter(_is_plain, leaves((args, kwargs))))
+        place = self._place(name.strip("_").removeprefix("native_").removesuffix("_for_cpu"), tensors)
+        by_tensor = {id(tensor): self._sources(tensor, place) for tensor in tensors}
+        sources = list(dict.fromkeys(number for numbers in by_tensor.values() for number in numbers))
+        result = function(*args, **kwargs)
+        is_mutable = function._schema.is_mutable
+        outputs = list(leaves(result))
+        if is_mutable and not any(map(_is_plain, outputs)):  # a kernel that fills its argument and returns nothing
+            named = {**dict(zip((each.name for each in function._schema.arguments), args, strict=False)), **kwargs}
+            written = (each.name for each in function._schema.arguments if each.alias_info and each.alias_info.is_write)
+            outputs = list(leaves([named.get(each) for each in written]))
+
+        def recipe(position: int) -> Operation:
+            def stand_in(leaf: Any) -> Any:
+                numbers = by_tensor.get(id(leaf)) if isinstance(leaf, torch.Tensor) else None
+                return Source(numbers[-1]) if numbers else leaf
+
+            own_args, own_kwargs = map_leaves(stand_in, (tuple(args), dict(kwargs)))
+            return Operation(function, own_args, own_kwargs, None if isinstance(result, torch.Tensor) else position)
+
+        shown = {}
+        for position, tensor in enumerate(outputs):
+            if not _is_plain(tensor):
+                continue
+            if "empty" in name:
+                self._memory.setdefault(tensor.untyped_storage(), _Memory(is_fixed=True))
+            is_written = is_mutable and id(tensor) in by_tensor
+            is_fixed = getattr(self._memory.get(tensor.untyped_storage()), "is_fixed", False)
+            if tensor.numel() and (is_written or not is_fixed):
+                step = Step(place, sources, functools.partial(_read, tensor), functools.partial(recipe, position))
+                shown[id(tensor)] = self._show(tensor, step, is_written)
+        return map_leaves(lambda leaf: shown.get(id(leaf), leaf), result)
+
+
+@contextlib.contextmanager
+def watching(watcher: Watcher, model: object) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch.jit.optimized_execution(False))
+        stack.enter_context(_Watching(watcher, model))
+        yield

@@ -1,0 +1,186 @@
+"""The course of the search for a place: the stage, then the values, then the experiments."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from ...backends.runners import StageName
+from ...errors import PerfguardError
+from ...findings import Finding
+from ...log import logger
+from ...running.inputs import Inputs
+from ...running.pair import SidePair
+from ...running.runtime import Deadline
+from ...running.side import Side
+from .buildup import added_errors, contributions
+from .excerpts import excerpt_of
+from .findings import BuildsUp, ErrorByLayer, InStage, LayerError, Located, RowsMix, SearchEnded, Where
+from .matching import CANDIDATE, REFERENCE, Matching, output_steps
+from .mismatch import Mismatch
+from .mixing import first_mixing_step
+from .naming import confirmed_place, spot_of, unconfirmed_place
+from .search import Confirmed, Search
+from .sketches import rounding_of
+from .traces import LimitError, Trace, UnrepeatableError
+
+_SHOWS_FROM = 0.3  # of the mismatch
+_MOST_NAMED, _MANY_PLACES = 3, 4
+
+
+def _narrows(found: Confirmed) -> bool:
+    """Whether one side computes in a narrower type here, as after quantisation."""
+    widths = []
+    for side, trace in enumerate(found.agreement.traces):
+        values = (trace.values[number] for number in (*found.region(side), *found.inputs(side)))
+        widths.append(min((each.dtype.itemsize for each in values if each.sketch.kind == "values"), default=8))
+    return min(widths) < min(max(widths), 4)
+
+
+class _Locator:
+    def __init__(self, pair: SidePair[Side], deadline: Deadline, stack: contextlib.ExitStack) -> None:
+        self._pair, self._deadline, self._stack = pair, deadline, stack
+        self._following: tuple[int, Trace | None] | None = REFERENCE, None
+        self._search: Search | None = None
+        self._errors: dict[int, float] = {}
+        self._place: Where | None = None
+        self._others: list[Finding] = []
+
+    def _trace(self, side: int, inputs: Inputs, mismatch: Mismatch) -> tuple[Trace, Any] | None:
+        """In the first of its forms that shows the mismatch, together with what runs that form."""
+        owner, earlier = self._pair.sides[side], list[StageName]()
+        for stage in owner.stages(inputs):
+            if self._deadline.has_passed():
+                raise LimitError("time")
+            with contextlib.ExitStack() as stack:
+                watched_on = stack.enter_context(stage.open())
+                trace = Trace(watched_on(owner.calls_for(inputs)[0]), self._deadline)
+                self._following = side, trace
+                trace.record()
+                if not trace.values:
+                    raise LimitError("opaque")
+                if mismatch.share_left(side, trace.output) >= _SHOWS_FROM:
+                    if earlier or (side == CANDIDATE and stage.name.kind != "code"):
+                        self._others.append(InStage(owner.name, stage.name, tuple(earlier)))
+                    self._stack.enter_context(stack.pop_all())
+                    return trace, watched_on
+            earlier.append(stage.name)
+        self._others.append(InStage(owner.name, None, tuple(earlier)))
+        return None
+
+    def compare(self, inputs: Inputs, mismatch: Mismatch) -> None:
+        traces = []
+        for side in (REFERENCE, CANDIDATE):
+            if (traced := self._trace(side, inputs, mismatch)) is None:
+                return
+            traces.append(traced[0])
+        self._following, matching = None, Matching(*traces)
+        self._search = search = Search(matching, mismatch.share_left)
+        search.run(mismatch.size)
+        found = search.confirmed
+        if found:
+            self._place = confirmed_place(self._pair.names, found)
+            if excerpt := excerpt_of(found):
+                self._others.append(excerpt)
+        if not (found and found.outcome.mends_outputs):
+            added_errors(matching, self._errors)
+
+    def find_mixing(self, inputs: Inputs, mismatch: Mismatch) -> bool:
+        batch = self._pair.batch(inputs)
+        if batch.size < 2 or (traced := self._trace(CANDIDATE, inputs, mismatch)) is None:
+            return batch.size >= 2
+        (trace, watched_on), rows = traced, range(batch.size)
+        changed = ([(row + 1) % batch.size if row % 2 == parity else row for row in rows] for parity in (0, 1))
+        runs = [watched_on(batch.take(inputs, each)) for each in (list(rows), *changed)]
+        step = first_mixing_step(trace, runs, output_steps(trace), min(mismatch.size / 100, 1e-3))
+        if step is None:
+            self._others.clear()
+            return False
+        self._place = RowsMix(self._pair.names, spot_of(trace, [step]))
+        return True
+
+    def ended_by(self, limit: Any) -> None:
+        side, trace = self._following or (None, None)
+        if limit == "opaque" and not any(each.runner.is_a_model for each in self._pair.sides):
+            return  # of two plain functions, nobody expects layers
+        values = trace.values if trace else []
+        name = None if side is None else self._pair.names[side]
+        self._others.append(
+            SearchEnded(limit, name, len(values), values[-1].place if values else None, self._deadline.seconds)
+        )
+
+    def _where(self, search: Search) -> Iterator[Where]:
+        names, found, reference = self._pair.names, search.confirmed, search.matching.traces[REFERENCE]
+        least = (
+            max(map(rounding_of, (value.dtype for value in reference.values))) / 4
+            if found is None
+            else search.matching.rounding
+        )
+        adding = contributions(reference, self._errors, least)
+        is_mixed = len({(each.spot.place.kind, each.spot.place.operation) for each in adding}) > 1
+        has_no_single_step = len(adding) > 1 and (
+            found is None or _narrows(found) or (is_mixed and len(adding) >= 2 * _MANY_PLACES)
+        )
+        if has_no_single_step:
+            self._others = [each for each in self._others if not each.attachment]
+            yield BuildsUp(names, tuple(adding[:_MOST_NAMED]), len(adding), follows_a_place=False)
+        elif self._place:
+            yield self._place
+            others = [each for each in adding if not isinstance(self._place, Located) or each.spot != self._place.spot]
+            if others and isinstance(self._place, Located):
+                yield BuildsUp(names, tuple(others[:_MOST_NAMED]), len(others), follows_a_place=True)
+        elif search.agreement and (between := unconfirmed_place(names, search.agreement)):
+            yield between
+
+    def findings(self) -> list[Finding]:
+        if (search := self._search) is None:
+            return [*filter(None, [self._place]), *self._others]
+        matching, where = search.matching, list(self._where(search))
+        start = (
+            search.confirmed.pair[REFERENCE]
+            if search.confirmed and self._place in where
+            else len(matching.traces[REFERENCE].values)
+        )
+        errors = tuple(
+            LayerError(
+                spot_of(matching.traces[REFERENCE], [number]).name,
+                matching.partners[REFERENCE][number].distance,
+                number >= start,
+            )
+            for number, _ in matching.counterparts()
+        )
+        return [*where, *self._others, *([ErrorByLayer(errors)] if len(errors) > 1 else [])]
+
+
+def _locate_in_loop(
+    locator: _Locator, pair: SidePair[Side], inputs: Inputs, mismatch: Mismatch, by_tolerances: bool
+) -> None:
+    """If the rows stand alone, one row shows the mismatch too, unless it comes with the size of the batch."""
+    if not locator.find_mixing(inputs, mismatch):
+        row = pair.batch(inputs).take(inputs, [0])
+        if (of_row := Mismatch(pair, pair.run(row), by_tolerances)).size:
+            locator.compare(row, of_row)
+
+
+def locate(
+    pair: SidePair[Side], inputs: Inputs, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
+) -> list[Finding]:
+    """Nothing that happens here may change the verdict."""
+    with contextlib.ExitStack() as stack:
+        locator = _Locator(pair, deadline, stack)
+        try:
+            if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # only gradients differ
+                return []
+            if pair.reference.is_loop:
+                _locate_in_loop(locator, pair, inputs, mismatch, by_tolerances)
+            else:
+                locator.compare(inputs, mismatch)
+        except LimitError as error:
+            locator.ended_by(error.args[0])
+        except MemoryError:
+            locator.ended_by("memory")
+        except (UnrepeatableError, PerfguardError):
+            logger.debug("the sides cannot be followed step by step", exc_info=True)
+            return []
+        except Exception:
+            logger.warning("the search for the place of a mismatch broke off", exc_info=True)
+        return locator.findings()

@@ -1,0 +1,108 @@
+"""Pair the values of two sides by how near they are, and tell which of them lie on the way to the mismatch."""
+
+import math
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays.nested import leaves
+from ...equivalence.tolerance import is_float
+from .sketches import Catalogue, rounding_of, sketch_of
+from .traces import LimitError, Trace
+
+NEAR = 0.5  # unrelated values are about 1.4 apart
+REFERENCE, CANDIDATE = 0, 1
+Pair = tuple[int, int]  # a step of the reference, and one of the candidate
+
+
+class Partner(NamedTuple):
+    number: int | None
+    distance: float
+
+
+def output_steps(trace: Trace) -> list[int]:
+    """Found by value, since an output may have gone through numpy."""
+    arrays = (leaf for leaf in leaves(trace.output) if isinstance(leaf, np.ndarray | np.generic))
+    catalogue = Catalogue(trace.sketches())
+    sketches = (sketch_of(np.asarray(each)) for each in arrays if each.size and each.dtype.kind not in "OSUTMm")
+    return [max(found) for each in sketches if (found := catalogue.within(each, 1e-12))] or [len(trace.values) - 1]
+
+
+class Matching:
+    def __init__(self, reference: Trace, candidate: Trace) -> None:
+        self.traces = reference, candidate
+        self.catalogues = [Catalogue(trace.sketches()) for trace in self.traces]
+        self.partners = [self._partners_of(side) for side in (REFERENCE, CANDIDATE)]
+        self.outputs = [output_steps(trace) for trace in self.traces]
+
+    def _partners_of(self, side: int) -> list[Partner]:
+        trace, partners = self.traces[side], []
+        for value in trace.values:
+            if trace.deadline.has_passed():
+                raise LimitError("time")
+            partners.append(Partner(*self.catalogues[1 - side].nearest(value.sketch)))
+        return partners
+
+    @property
+    def rounding(self) -> float:
+        """How far apart rounding alone may put two values."""
+        values = (value for trace in self.traces for value in trace.values if value.is_computed)
+        return 4 * max((rounding_of(value.dtype) for value in values), default=0.0) or 1e-15
+
+    def counterparts(self) -> list[Pair]:
+        """In the reference's order, the computed floats on the way to an output that are each other's nearest."""
+        reference, pairs = self.traces[REFERENCE], []
+        for number in sorted(reference.ancestors(self.outputs[REFERENCE], lambda _: True)):
+            value, (other, distance) = reference.values[number], self.partners[REFERENCE][number]
+            if other is None or distance > NEAR or not value.is_computed or value.sketch.kind != "values":
+                continue
+            back, _ = self.partners[CANDIDATE][other]
+            if is_float(value.dtype) and back is not None and reference.origin_of(back) == number:
+                pairs.append((number, other))
+        return pairs
+
+
+class Agreement:
+    """Which values agree, at one threshold. A value without a partner, such as a fused one, matters only if what
+    comes of it does not agree either."""
+
+    def __init__(self, matching: Matching, threshold: float) -> None:
+        self.matching, self.traces, self.threshold = matching, matching.traces, threshold
+        self.agreeing = [self._agreeing(side) for side in (REFERENCE, CANDIDATE)]
+        self.suspects = [self.region(side, matching.outputs[side]) for side in (REFERENCE, CANDIDATE)]
+
+    def _agreeing(self, side: int) -> set[int]:
+        """Zeros equal any other zeros, so a constant counts only if no varying float went into it."""
+        agreeing, varying = set[int](), set[int]()
+        for number, (value, partner) in enumerate(
+            zip(self.traces[side].values, self.matching.partners[side], strict=True)
+        ):
+            if (value.sketch.kind == "values" and is_float(value.dtype)) or not varying.isdisjoint(value.sources):
+                varying.add(number)
+            if partner.distance <= self.threshold and not (value.sketch.kind == "constant" and number in varying):
+                agreeing.add(number)
+        return agreeing
+
+    def region(self, side: int, numbers: Iterable[int]) -> set[int]:
+        """The steps from the last values that agree up to these."""
+        return self.traces[side].ancestors(numbers, lambda number: number not in self.agreeing[side])
+
+    def frontier(self, side: int, region: Collection[int]) -> list[int]:
+        """What the region reads."""
+        return sorted(
+            {source for number in region for source in self.traces[side].values[number].sources} - set(region)
+        )
+
+    def vouched_for(self, side: int, also_agreeing: Collection[int], never: int) -> set[int]:
+        """Values without a partner that went whole into one that agrees, as a mask does."""
+        trace, found = self.traces[side], set()
+        pending = [at for at in (*self.agreeing[side], *also_agreeing) if trace.values[at].sketch.kind == "values"]
+        while pending:
+            value = trace.values[pending.pop()]
+            for source in value.sources:
+                is_whole = len(value.sources) > 1 or math.prod(value.shape) >= math.prod(trace.values[source].shape)
+                if is_whole and source != never and source not in found and source not in self.agreeing[side]:
+                    found.add(source)
+                    pending.append(source)
+        return found

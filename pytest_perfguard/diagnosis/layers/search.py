@@ -1,0 +1,143 @@
+"""Narrow a mismatch down to the earliest pair of steps for which experiments show that it begins there."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from ...equivalence.tolerance import is_float
+from .matching import CANDIDATE, NEAR, REFERENCE, Agreement, Matching, Pair
+from .sketches import Catalogue
+from .traces import Value
+from .trials import Gap, Outcome, Trials
+
+_FIRST_STEPS = 60  # of each side's suspects, to make pairs of
+_NEAR_PAIRS, _MOST_TRIALS = 4, 60
+_LOOSEST = 0.02
+_JUMP = 4
+
+
+class Confirmed(NamedTuple):
+    agreement: Agreement
+    pair: Pair
+    outcome: Outcome
+    is_narrowest: bool = False  # every earlier pair was tried, and the error is not inherited
+
+    def region(self, side: int) -> list[int]:
+        """Empty if only the other side takes a step here."""
+        agreement, last = self.agreement, self.pair[side]
+        vouched = agreement.vouched_for(side, self.outcome.recovered[side], never=last)
+        agreeing = agreement.agreeing[side]
+        return sorted(agreement.traces[side].ancestors([last], lambda at: at not in vouched and at not in agreeing))
+
+    def inputs(self, side: int) -> list[int]:
+        region = self.region(side)
+        return self.agreement.frontier(side, region) if region else [self.pair[side]]
+
+
+def _depths(agreement: Agreement, side: int, region: Collection[int]) -> dict[int, int]:
+    """For its first steps and what they read, the longest chain of the region's steps that leads to each."""
+    values, depths = agreement.traces[side].values, dict[int, int]()
+    for number in sorted(region):
+        depths[number] = 1 + max((depths.get(source, 0) for source in values[number].sources), default=0)
+    # Masks and indices have long chains of their own.
+    by_kind = itertools.groupby(
+        sorted(depths, key=lambda at: (is_float(values[at].dtype), depths[at])), lambda at: is_float(values[at].dtype)
+    )
+    first = {number: depths[number] for _, numbers in by_kind for number in itertools.islice(numbers, _FIRST_STEPS)}
+    return {**{number: 0 for number in agreement.frontier(side, first) if number not in depths}, **first}
+
+
+def _could_stand_in(one: Value, other: Value, depths: tuple[int, int]) -> bool:
+    if is_float(one.dtype) != is_float(other.dtype) or not any(depths) or (other.is_given and depths[CANDIDATE]):
+        return False
+    if math.prod(one.shape) == math.prod(other.shape):
+        return True
+    # A wrong padding or stride changes the shape at once.
+    are_first = all(depth in (1, 2) for depth in depths) and one.is_computed and other.is_computed
+    return are_first and len(one.shape) == len(other.shape) > 1
+
+
+def _pairs(agreement: Agreement, regions: tuple[Collection[int], Collection[int]], lone: Pair) -> Iterator[Pair]:
+    """The likeliest first: values that are near each other, and then any that could stand in for each other.
+
+    A side whose region is empty offers its ``lone`` step.
+    """
+    reference, candidate = agreement.traces
+    near = (pair for pair in agreement.matching.counterparts() if pair[0] in regions[0] and pair[1] in regions[1])
+    yield from itertools.islice(near, _NEAR_PAIRS)
+    depths = [_depths(agreement, side, regions[side]) or {lone[side]: 0} for side in (REFERENCE, CANDIDATE)]
+    catalogue = Catalogue(candidate.sketches(depths[CANDIDATE]))
+    ranked: dict[object, tuple[int, float, Pair]] = {}
+    for one in sorted(depths[REFERENCE]):
+        distances = dict(zip(*catalogue.distances(reference.values[one].sketch), strict=True))
+        for other in sorted(depths[CANDIDATE]):
+            depth, apart = (depths[REFERENCE][one], depths[CANDIDATE][other]), float(distances.get(other, 9))
+            if apart > agreement.threshold and _could_stand_in(reference.values[one], candidate.values[other], depth):
+                # Views of the same two values need one trial, unless they order them differently.
+                key = reference.origin_of(one), candidate.origin_of(other), round(apart, 6)
+                ranked.setdefault(
+                    key, (sum(depth) + 2 * (apart > NEAR) + 2 * (other not in distances), apart, (one, other))
+                )
+    yield from (pair for _, _, pair in sorted(ranked.values()))
+
+
+class Search:
+    def __init__(self, matching: Matching, gap: Gap) -> None:
+        self.matching, self._gap = matching, gap
+        self.agreement: Agreement | None = None  # these two say how far it got
+        self.confirmed: Confirmed | None = None
+
+    def _narrow(self, agreement: Agreement, trials: Trials) -> bool:
+        """Whether no pair was left untried."""
+        tried, regions = set[Pair](), (sorted(agreement.suspects[0]), sorted(agreement.suspects[1]))
+        while True:
+            best = self.confirmed
+            lone = best.pair if best else (self.matching.outputs[0][0], self.matching.outputs[1][0])
+            pending = list(dict.fromkeys(pair for pair in _pairs(agreement, regions, lone) if pair not in tried))
+            for position, pair in enumerate(pending):
+                if len(tried) >= _MOST_TRIALS:
+                    return False
+                tried.add(pair)
+                later = (best.pair, best.outcome) if best else None
+                if outcome := trials.exchange(pair, later, pending[position:]):
+                    self.confirmed = Confirmed(agreement, pair, outcome)
+                    regions = self.confirmed.region(REFERENCE), self.confirmed.region(CANDIDATE)
+                    break
+            else:
+                return True
+
+    def _is_new_error(self, found: Confirmed, trials: Trials) -> bool:
+        """As opposed to a smaller one from before, which this step only magnifies."""
+        agreement, inputs, inherited = found.agreement, {}, 0.0
+        for number in found.inputs(CANDIDATE):
+            partner, value = self.matching.partners[CANDIDATE][number], agreement.traces[CANDIDATE].values[number]
+            if number in agreement.agreeing[CANDIDATE] and value.sketch.kind == "values" and partner.number is not None:
+                inputs[number], inherited = partner.number, max(inherited, partner.distance)
+        as_run, on_equal_inputs = trials.own_error(found.pair, inputs)
+        return on_equal_inputs >= max(as_run / 2, _JUMP * inherited)
+
+    def run(self, mismatch: float) -> None:
+        """``mismatch`` is the distance of the outputs. Values count as agreeing at ever smaller shares of it."""
+        threshold, rounding = min(mismatch / 10, _LOOSEST), self.matching.rounding
+        if mismatch < 3 * rounding:
+            return
+        while True:
+            threshold = max(threshold, rounding)
+            self.agreement, self.confirmed = Agreement(self.matching, threshold), None
+            trials = Trials(self.agreement, self._gap)
+            is_complete = self._narrow(self.agreement, trials)
+            if found := self.confirmed:
+                if self._is_new_error(found, trials):
+                    self.confirmed = found._replace(is_narrowest=is_complete)
+                    return
+                self.confirmed = None
+            elif all(self.agreement.suspects) and not self._inherits_much(self.agreement):
+                return
+            if threshold == rounding:
+                return
+            threshold /= 20
+
+    def _inherits_much(self, agreement: Agreement) -> bool:
+        frontier = agreement.frontier(REFERENCE, agreement.suspects[REFERENCE])
+        return any(self.matching.partners[REFERENCE][at].distance > agreement.threshold / 20 for at in frontier)

@@ -1,0 +1,195 @@
+"""A few numbers that stand for an array, and from which the distance to another can be estimated."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ...arrays.libraries import Array
+from ...caches import cached
+from ...equivalence.tolerance import is_float, precision_of
+
+_COLUMNS, _DRAWS = 31, 4  # a prime, so that the columns fall in line with no axis
+_AXIS_DRAWS = 16
+_MASK_FROM = -5e3  # attention masks add -1e4, or less
+Kind = Literal["values", "constant", "booleans", "mask"]
+
+
+class Sketch(NamedTuple):
+    kind: Kind
+    lengths: tuple[int, ...]  # of its axes, without those of length 1; a mask's, without those that only repeat
+    norm: float
+    total: float
+    in_order: Array  # random projections of the elements in C order
+    by_axes: Array  # others, which stay the same when axes change places
+
+    @property
+    def group(self) -> tuple[Kind, int]:
+        """Only sketches of one group can be compared."""
+        return self.kind, math.prod(self.lengths)
+
+
+def rounding_of(dtype: np.dtype[np.generic]) -> float:
+    return precision_of(dtype).eps if is_float(dtype) else 0.0
+
+
+@cached(maxsize=16)
+def _row_weights(power: int) -> Array:
+    return np.random.default_rng(0).standard_normal((2**power, _DRAWS), np.float32)
+
+
+@cached(maxsize=64)
+def _axis_weights(length: int) -> Array:
+    return np.random.default_rng(length).choice(np.array([-1, 1], np.int8), (length, _AXIS_DRAWS))
+
+
+def _in_order(flat: Array) -> Array:
+    """Every element counts, so an error in a single column shows."""
+    if flat.size <= _COLUMNS * _DRAWS:
+        return flat.copy()
+    rows = flat.size // _COLUMNS
+    weights = _row_weights(rows.bit_length())[: rows + 1].astype(np.float64) / math.sqrt(_DRAWS)
+    projections: Array = weights[:rows].T @ flat[: rows * _COLUMNS].reshape(rows, _COLUMNS)
+    rest = flat[rows * _COLUMNS :]
+    projections[:, : rest.size] += weights[rows][:, None] * rest
+    return projections.reshape(-1)
+
+
+def _by_axes(values: Array) -> Array:
+    """Each axis has weights that depend on its length alone."""
+    if values.ndim < 2:
+        return np.zeros(_AXIS_DRAWS)
+    left = values.reshape(-1, values.shape[-1]) @ _axis_weights(values.shape[-1]).astype(np.float64)
+    for length in values.shape[-2::-1]:
+        left = np.einsum("ijk,jk->ik", left.reshape(-1, length, _AXIS_DRAWS), _axis_weights(length))
+    projections: Array = left[0] / math.sqrt(_AXIS_DRAWS)
+    return projections
+
+
+def _masked(values: Array) -> Array | None:
+    """Where a mask has been added, which would drown the other values."""
+    lowest = values.min()
+    if lowest > _MASK_FROM:
+        return None
+    masked: Array = values <= (_MASK_FROM if np.isfinite(lowest) else lowest)
+    return masked if np.abs(values[~masked]).max(initial=0) < -_MASK_FROM / 10 or np.isneginf(lowest) else None
+
+
+def comparable(array: Array) -> Array:
+    """In float64, with numbers of the array's own scale in place of masked values, NaNs and infinities."""
+    if array.dtype.kind == "c":
+        array = array.real + math.sqrt(2) * array.imag
+    values = array.astype(np.float64, order="C")
+    if math.isfinite(values.max()) and values.min() > _MASK_FROM:
+        return values
+    special = [(np.isnan(values), 3.0), (np.isposinf(values), 5.0), (np.isneginf(values), -3.0)]
+    for where, _ in special:
+        values[where] = 0
+    if (masked := _masked(values)) is not None:
+        values[masked] = 0
+        special.append((masked, -3.0))
+    scale = math.sqrt(np.mean(np.square(values))) or 1.0
+    for where, stand_in in special:
+        values[where] = stand_in * scale
+    return values
+
+
+def _without_repeats(pattern: Array) -> Array:
+    for axis in range(pattern.ndim):
+        first = pattern.take([0], axis)
+        pattern = first if (pattern == first).all() else pattern
+    return pattern
+
+
+def _is_mask(array: Array) -> bool:
+    """Libraries differ in what they add, and in how far they broadcast it."""
+    return (
+        is_float(array.dtype)
+        and array.dtype.kind != "c"
+        and array.max() == 0
+        and bool(((array == 0) | (array <= _MASK_FROM)).all())
+    )
+
+
+def sketch_of(array: Array) -> Sketch:
+    kind: Kind = "values"
+    with np.errstate(all="ignore"):
+        if array.dtype.kind == "b" or (_is_mask(array) and array.min() < 0):
+            kind = "booleans" if array.dtype.kind == "b" else "mask"
+            array = np.where(_without_repeats(array != 0), 1.0, -1.0)
+        values = np.squeeze(comparable(np.atleast_1d(array)))
+        flat = values.reshape(-1)
+        if kind == "values" and flat.size > 1 and flat[0] == flat[-1] and (flat == flat[0]).all():
+            kind, values, flat = "constant", flat[0], flat[:1]
+        return Sketch(kind, values.shape, math.sqrt(flat @ flat), float(flat.sum()), _in_order(flat), _by_axes(values))
+
+
+def distance(one: Array, other: Array) -> float:
+    """Between arrays of one shape, as a share of the larger."""
+    with np.errstate(all="ignore"):
+        one, other = comparable(np.atleast_1d(one)), comparable(np.atleast_1d(other))
+        return float(np.linalg.norm(one - other) / (max(np.linalg.norm(one), np.linalg.norm(other)) or 1))
+
+
+def is_transposed(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    return one != other and sorted(one) == sorted(other)
+
+
+def has_same_elements(one: Sketch, other: Sketch) -> bool:
+    """In any order, as after a transposition or a reshape."""
+    slack = 1e-9 * one.norm
+    return (
+        one.group == other.group and abs(one.norm - other.norm) <= slack and abs(one.total - other.total) <= 1e3 * slack
+    )
+
+
+class _Shelf(NamedTuple):
+    """Sketches of one shape, with a row for each."""
+
+    lengths: tuple[int, ...]
+    numbers: list[int]
+    norms: Array
+    in_order: Array
+    by_axes: Array
+
+
+class Catalogue:
+    """Many sketches, each with a number, among which to find the nearest."""
+
+    def __init__(self, sketches: Mapping[int, Sketch]) -> None:
+        by_shape: dict[tuple[object, tuple[int, ...]], list[int]] = {}
+        for number, sketch in sketches.items():
+            by_shape.setdefault((sketch.group, sketch.lengths), []).append(number)
+        self._shelves: dict[object, list[_Shelf]] = {}
+        for (group, lengths), numbers in by_shape.items():
+            rows = [(sketches[at].norm, sketches[at].in_order, sketches[at].by_axes) for at in numbers]
+            norms, in_order, by_axes = map(np.array, zip(*rows, strict=True))
+            self._shelves.setdefault(group, []).append(_Shelf(lengths, numbers, norms, in_order, by_axes))
+
+    def distances(self, sketch: Sketch) -> tuple[list[int], Array]:
+        """The numbers of those in its group, and the estimate of ``distance`` for each."""
+        numbers, found = [], [np.zeros(0)]
+        for shelf in self._shelves.get(sketch.group, ()):
+            apart = np.linalg.norm(shelf.in_order - sketch.in_order, axis=1)
+            if is_transposed(shelf.lengths, sketch.lengths):
+                apart = np.minimum(apart, np.linalg.norm(shelf.by_axes - sketch.by_axes, axis=1))
+            numbers += shelf.numbers
+            found.append(apart / np.maximum(np.maximum(shelf.norms, sketch.norm), 1e-300))
+        return numbers, np.concatenate(found)
+
+    def nearest(self, sketch: Sketch) -> tuple[int | None, float]:
+        """Of equally near ones, the first."""
+        numbers, found = self.distances(sketch)
+        if not numbers:
+            return None, math.inf
+        least = float(found.min())
+        return min(numbers[at] for at in np.flatnonzero(found <= least * (1 + 1e-6))), least
+
+    def within(self, sketch: Sketch, limit: float) -> list[int]:
+        numbers, found = self.distances(sketch)
+        return [numbers[at] for at in np.flatnonzero(found <= limit)]
+
+
+def sketch_distance(one: Sketch, other: Sketch) -> float:
+    return Catalogue({0: one}).nearest(other)[1]
