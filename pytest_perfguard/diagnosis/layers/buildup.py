@@ -1,24 +1,61 @@
 """Measure the error that each step adds by itself, by giving every step of the candidate the reference's inputs."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...arrays.libraries import Array
 from ...arrays.tracing import Step
 from .arranging import arranged_like
 from .findings import Contribution
-from .matching import CANDIDATE, REFERENCE, Matching, Pair
+from .matching import REFERENCE, Matching, Pair
 from .naming import spot_of
-from .sketches import distance
+from .sketches import Sketch, distance, sketch_of
 from .traces import Enough, Trace
 from .trials import watch_changed
 
 _MOST_BYTES, _LEAST_WINDOWS = 2**26, 3
+_TRUSTED, _LOOK_AHEAD = 0.08, 400
 _WORTH_NAMING = 0.1  # of the largest
+
+
+def _forced_sketches(matching: Matching, partner_of: Mapping[int, int]) -> dict[int, Sketch]:
+    """Of the candidate's steps that come after those with a partner, when these give exactly their partner's value."""
+    reference, candidate = matching.traces
+    later = set(range(len(candidate.values))) - candidate.ancestors(partner_of, lambda _: True)
+    forced, sketches = _paired_inputs(candidate, later, partner_of), {}
+    given = reference.fetch({partner_of[number] for number in forced})
+
+    def look(number: int, step: Step) -> Array | None:
+        if number in later:
+            sketches[number] = sketch_of(step.read())
+        if len(sketches) == _LOOK_AHEAD:
+            raise Enough
+        return arranged_like(given[partner_of[number]], step.read()) if number in forced else None
+
+    watch_changed(candidate, look)
+    return sketches
+
+
+def _paired_inputs(candidate: Trace, steps: set[int], partner_of: Mapping[int, int]) -> set[int]:
+    reached = candidate.ancestors(steps, lambda number: number in steps or number not in partner_of)
+    return {source for number in reached for source in candidate.values[number].sources if source in partner_of}
+
+
+def _trusted_pairs(matching: Matching, partner_of: Mapping[int, int]) -> list[Pair]:
+    """The next few. Once much error has built up, the nearest value is no longer the counterpart."""
+    if partner_of:
+        pairs = matching.counterparts_among(_forced_sketches(matching, partner_of), after=max(partner_of.values()))
+    else:
+        pairs = matching.counterparts
+    near = list(itertools.takewhile(lambda pair: pairs[pair] <= _TRUSTED, pairs))
+    return near or list(pairs)[:1]
 
 
 def _windows(trace: Trace, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
     """Only the values of one are in memory at a time."""
-    room = min(_MOST_BYTES, sum(trace.size_of(number) for number, _ in pairs) / _LEAST_WINDOWS)
+    room = min(
+        _MOST_BYTES, sum(trace.size_of(at) for at, each in enumerate(trace.values) if each.is_computed) / _LEAST_WINDOWS
+    )
     window, size = [], 0
     for pair in pairs:
         window.append(pair)
@@ -32,10 +69,7 @@ def _windows(trace: Trace, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
 def _errors_in(matching: Matching, window: Sequence[Pair], partner_of: dict[int, int]) -> dict[int, float]:
     reference, candidate = matching.traces
     measured, errors = {other for _, other in window}, {}
-    steps = candidate.ancestors(measured, lambda number: number in measured or number not in partner_of)
-    forced = measured | {
-        source for number in steps for source in candidate.values[number].sources if source in partner_of
-    }
+    forced = measured | _paired_inputs(candidate, measured, partner_of)
     given = reference.fetch({partner_of[number] for number in forced})
 
     def look(number: int, step: Step) -> Array | None:
@@ -54,10 +88,11 @@ def _errors_in(matching: Matching, window: Sequence[Pair], partner_of: dict[int,
 
 def added_errors(matching: Matching, errors: dict[int, float]) -> None:
     """Fills ``errors`` by the reference's step as it goes, since time may run out."""
-    pairs = matching.counterparts()
-    partner_of = {pair[CANDIDATE]: pair[REFERENCE] for pair in pairs}
-    for window in _windows(matching.traces[REFERENCE], pairs):
-        errors.update(_errors_in(matching, window, partner_of))
+    partner_of: dict[int, int] = {}
+    while pairs := _trusted_pairs(matching, partner_of):
+        partner_of.update((other, number) for number, other in pairs)
+        for window in _windows(matching.traces[REFERENCE], pairs):
+            errors.update(_errors_in(matching, window, partner_of))
 
 
 def contributions(reference: Trace, errors: dict[int, float], rounding: float) -> list[Contribution]:

@@ -146,7 +146,7 @@ class _Locator:
                 matching.partners[REFERENCE][number].distance,
                 number >= start,
             )
-            for number, _ in matching.counterparts()
+            for number, _ in matching.counterparts
         )
         return [*where, *self._others, *([ErrorByLayer(errors)] if len(errors) > 1 else [])]
 

@@ -1,14 +1,14 @@
 """Pair the values of two sides by how near they are, and tell which of them lie on the way to the mismatch."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from ...arrays.nested import leaves
 from ...equivalence.tolerance import is_float
-from .sketches import Catalogue, rounding_of, sketch_of
+from .sketches import Catalogue, Sketch, rounding_of, sketch_of
 from .traces import LimitError, Trace
 
 NEAR = 0.5  # unrelated values are about 1.4 apart
@@ -32,16 +32,17 @@ def output_steps(trace: Trace) -> list[int]:
 class Matching:
     def __init__(self, reference: Trace, candidate: Trace) -> None:
         self.traces = reference, candidate
-        self.catalogues = [Catalogue(trace.sketches()) for trace in self.traces]
+        self._catalogues = [Catalogue(trace.sketches()) for trace in self.traces]
         self.partners = [self._partners_of(side) for side in (REFERENCE, CANDIDATE)]
         self.outputs = [output_steps(trace) for trace in self.traces]
+        self.counterparts = self.counterparts_among(candidate.sketches())
 
     def _partners_of(self, side: int) -> list[Partner]:
         trace, partners = self.traces[side], []
         for value in trace.values:
             if trace.deadline.has_passed():
                 raise LimitError("time")
-            partners.append(Partner(*self.catalogues[1 - side].nearest(value.sketch)))
+            partners.append(Partner(*self._catalogues[1 - side].nearest(value.sketch)))
         return partners
 
     @property
@@ -50,16 +51,19 @@ class Matching:
         values = (value for trace in self.traces for value in trace.values if value.is_computed)
         return 4 * max((rounding_of(value.dtype) for value in values), default=0.0) or 1e-15
 
-    def counterparts(self) -> list[Pair]:
-        """In the reference's order, the computed floats on the way to an output that are each other's nearest."""
-        reference, pairs = self.traces[REFERENCE], []
-        for number in sorted(reference.ancestors(self.outputs[REFERENCE], lambda _: True)):
-            value, (other, distance) = reference.values[number], self.partners[REFERENCE][number]
-            if other is None or distance > NEAR or not value.is_computed or value.sketch.kind != "values":
+    def counterparts_among(self, sketches: Mapping[int, Sketch], after: int = -1) -> dict[Pair, float]:
+        """The reference's computed floats on the way to an output, in order, each with the candidate's step if the
+        two are each other's nearest."""
+        reference, catalogue, pairs = self.traces[REFERENCE], Catalogue(sketches), {}
+        for number in sorted(reference.ancestors(self.outputs[REFERENCE], lambda number: number > after)):
+            value = reference.values[number]
+            if not (value.is_computed and value.sketch.kind == "values" and is_float(value.dtype)):
                 continue
-            back, _ = self.partners[CANDIDATE][other]
-            if is_float(value.dtype) and back is not None and reference.origin_of(back) == number:
-                pairs.append((number, other))
+            other, distance = catalogue.nearest(value.sketch)
+            if other is not None and distance <= NEAR:
+                back, _ = self._catalogues[REFERENCE].nearest(sketches[other])
+                if back is not None and reference.origin_of(back) == number:
+                    pairs[number, other] = distance
         return pairs
 
 

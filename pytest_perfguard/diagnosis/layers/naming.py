@@ -81,8 +81,8 @@ class _Naming:
         return Located(self._sides, spot, self._in_candidate, agreeing, self._found.outcome.mends_outputs)
 
     def _whole_values(self, number: int) -> tuple[Array, Array]:
-        """This one of the reference's, and the candidate's last."""
-        last = self._found.pair[CANDIDATE]
+        """This one of the reference's, and the last that the candidate computes."""
+        last = self._candidate.origin_of(self._found.pair[CANDIDATE])
         return self._reference.fetch([number])[number], self._candidate.fetch([last])[last]
 
     def _extra_steps(self) -> Where:
@@ -101,7 +101,7 @@ class _Naming:
                 if reference.values[number].place.module and {reference.values[number].place[1:3]} == modules:
                     return self._located([number])
             may_be_bias = len(others) == 1 and origin in neighbours and reference.values[origin].place.takes_bias
-            if may_be_bias and _follows_by_channel(*self._whole_values(at), False, self._tolerance):
+            if may_be_bias and _follows_by_channel(*self._whole_values(origin), False, self._tolerance):
                 return self._located([origin])
         after, until = (
             spot_of(reference, [each]) if each in neighbours and each is not None else None for each in (origin, reader)
@@ -154,7 +154,7 @@ def confirmed_place(sides: Sides, found: Confirmed) -> Where:
 def unconfirmed_place(sides: Sides, agreement: Agreement) -> Between | None:
     """The last value that agrees and the first that does not, if that says more than the mismatch did."""
     reference, suspects = agreement.traces[REFERENCE], agreement.suspects[REFERENCE]
-    first = next((number for number, _ in agreement.matching.counterparts() if number in suspects), None)
+    first = next((number for number, _ in agreement.matching.counterparts if number in suspects), None)
     after = _last_agreeing(agreement, sorted(suspects if first is None else agreement.region(REFERENCE, [first])))
     until = None if first is None else spot_of(reference, [first])
     return Between(sides, after, until) if after or until else None

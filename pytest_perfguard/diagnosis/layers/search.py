@@ -64,7 +64,7 @@ def _pairs(agreement: Agreement, regions: tuple[Collection[int], Collection[int]
     A side whose region is empty offers its ``lone`` step.
     """
     reference, candidate = agreement.traces
-    near = (pair for pair in agreement.matching.counterparts() if pair[0] in regions[0] and pair[1] in regions[1])
+    near = (pair for pair in agreement.matching.counterparts if pair[0] in regions[0] and pair[1] in regions[1])
     yield from itertools.islice(near, _NEAR_PAIRS)
     depths = [_depths(agreement, side, regions[side]) or {lone[side]: 0} for side in (REFERENCE, CANDIDATE)]
     catalogue = Catalogue(candidate.sketches(depths[CANDIDATE]))
