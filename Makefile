@@ -48,4 +48,4 @@ example-minilm: $(VENV)/.dev
 	$(BIN)/pytest examples/minilm.py
 
 bench: $(VENV)/.dev
-	for script in verdicts identical stalls ratios costs bundles diffs rounding varied revisions tuning startup; do $(BIN)/python benchmarks/$$script.py || exit 1; done
+	for script in verdicts identical stalls ratios costs bundles diffs rounding varied layers revisions tuning startup; do $(BIN)/python benchmarks/$$script.py || exit 1; done

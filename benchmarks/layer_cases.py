@@ -1,6 +1,7 @@
 """Models with one planted bug each, and the module that holds it. The labels are model-made."""
 
 import copy
+import logging
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -151,6 +152,7 @@ def families() -> Iterator[Family]:
 
 
 def exported(model: Any, inputs: dict[str, Any]) -> Any:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return torch.onnx.export(model, kwargs=inputs, dynamo=True, verbose=False).model_proto

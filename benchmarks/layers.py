@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from common import print_table
-from layer_cases import JAX_BUGS, exported, families, jax_port, mixer, without_names
+from huggingface_hub import hf_hub_download
+from layer_cases import JAX_BUGS, TRANSFORMER, Family, exported, families, jax_port, mixer, without_names
+from transformers import AutoModel, AutoTokenizer
 
 from pytest_perfguard import PerfguardFailure, compare, get_backend
 
@@ -80,6 +82,23 @@ def planted() -> None:
     print_table("Planted bugs", ["Sides", *map(str.capitalize, GRADES), "Whole failing check, median"], rows)
 
 
+def published() -> None:
+    """all-MiniLM-L6-v2 in torch, with a bug, against the ONNX file that Xenova publishes."""
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    texts = ["The cat sat on the mat.", "Prices rose again in March.", "Hi", "How do I export a model to ONNX?"]
+    tokens = dict(AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt"))
+    family = Family("MiniLM", AutoModel.from_pretrained(name).eval(), tokens, TRANSFORMER[:-1])  # it has no pooler
+    backend, rows = get_backend("onnxruntime"), []
+    onnx = backend.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    for bug in family.bugs:
+        sides = get_backend("torch").load(family.with_bug(bug), outputs=["last_hidden_state"]), onnx
+        (_, without), (failure, took) = (failure_of(sides, tokens, diagnosis_budget=each) for each in (0, 20))
+        found = grade(failure.result.layer, bug.module.replace("*", "0"))
+        rows.append([bug.name, found, f"{took:.1f} s", f"{without:.1f} s"])
+    print_table("MiniLM", ["Bug", "Place", "Whole failing check", "With diagnosis_budget=0"], rows)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        published()
         planted()

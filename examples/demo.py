@@ -15,14 +15,14 @@ def step(title, arguments, expected_status):
 
 
 def main():
-    pytest = ["pytest", "-q", "-rN", "--tb=short", "-pno:benchmark"]
+    pytest = ["pytest", "-q", "-rN", "--tb=short", "--show-capture=no", "--disable-warnings", "-pno:benchmark"]
     step(
         "1 of 3: the examples pass",
         [*pytest, "examples", "--perfguard-require=numpy,torch,onnxruntime", *sys.argv[1:]],
         0,
     )
     step("2 of 3: this one fails on purpose", [*pytest, "examples/fails_on_purpose.py"], 1)
-    bundle = max(ROOT.glob(".perfguard/bundles/test_spread-torch-*"), key=lambda path: path.stat().st_mtime)
+    bundle = max(ROOT.glob(".perfguard/bundles/test_export-onnxruntime-*"), key=lambda path: path.stat().st_mtime)
     bundle = bundle.relative_to(ROOT)
     step("3 of 3: its bundle reproduces the failure", ["pytest_perfguard", "replay", "--trust", str(bundle)], 1)
     print(f"\nAll three went as expected. For plots, open {bundle / 'report.html'}")

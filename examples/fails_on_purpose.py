@@ -3,19 +3,37 @@
 pytest examples/fails_on_purpose.py
 """
 
-import numpy as np
+import copy
+
 import pytest
+import torch
+from torch import nn
 
 
-def spread_in_numpy(x):
-    return np.std(x, axis=1)
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x):
+        return self.norm(x + self.down(self.up(x).relu()))
 
 
-def spread_in_torch(x):
-    return x.std(dim=1)  # The bug: torch divides by n - 1 unless given correction=0; numpy divides by n.
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks, self.head = nn.Sequential(*(Block(32) for _ in range(4))), nn.Linear(32, 10)
+
+    def forward(self, x):
+        return self.head(self.blocks(x))
 
 
-@pytest.mark.perfguard(backends=["torch"])
-def test_spread(perfguard):
-    x = np.random.default_rng(0).standard_normal((64, 100), np.float32)
-    perfguard.compare(spread_in_numpy, perfguard.backend.load(spread_in_torch), x)
+@pytest.mark.perfguard(backends=["onnxruntime"])
+def test_export(perfguard, tmp_path):
+    torch.manual_seed(0)
+    model, x = Classifier().eval(), torch.randn(8, 32)
+    shipped = copy.deepcopy(model)
+    shipped.blocks[2].norm.eps = 1e-2  # The bug: the file was made from a model with another epsilon.
+    torch.onnx.export(shipped, (x,), tmp_path / "model.onnx", dynamo=True, verbose=False)
+    perfguard.compare(model, perfguard.backend.load(tmp_path / "model.onnx"), x)

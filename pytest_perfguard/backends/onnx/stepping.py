@@ -15,6 +15,7 @@ from .graph import Graph, place_of, reads_of
 from .model import OnnxModel
 
 _SHAPE_READERS = ("Shape", "Size")
+_ELEMENTWISE = ("Add", "Sub", "Mul", "Div")
 _LONGEST_SHAPE = 8
 
 
@@ -99,6 +100,9 @@ class Stepper:
             for name in node.reads:
                 if name in feed and name not in shown and _is_worth_showing(feed[name], [0]):
                     show(name, Step(node.place, (), functools.partial(values.__getitem__, name), is_given=True))
+                elif name not in shown and self._is_folded_table(node, name):
+                    read, recipe = functools.partial(values.__getitem__, name), functools.partial(self._constant, name)
+                    show(name, Step(Place("Constant", node=name), (), read, recipe))
             reads = () if node.proto.op_type in _SHAPE_READERS else node.reads
             sources = list(dict.fromkeys(number for name in reads for number in sources_of.get(name, ())))
             outputs = list(filter(None, node.proto.output))
@@ -112,6 +116,15 @@ class Stepper:
                 if self._last_reader.get(name, -1) <= position and name not in names:
                     del values[name]
         return [values[name] for name in names]
+
+    def _is_folded_table(self, reader: _Node, name: str) -> bool:
+        """An exporter stores what does not depend on the inputs, such as positions, where the original computes it."""
+        weight = self._graph.weights.get(name)
+        return weight is not None and reader.proto.op_type in _ELEMENTWISE and np.squeeze(weight).ndim > 1
+
+    def _constant(self, name: str) -> _NodeRecipe:
+        value = onnx.numpy_helper.from_array(self._graph.weights[name])
+        return _NodeRecipe(self, onnx.helper.make_node("Constant", [], [name], value=value), name, {}, {})
 
     def _recipe(self, node: _Node, output: str, shown: Mapping[str, int], values: Mapping[str, Any]) -> _NodeRecipe:
         is_shape = node.proto.op_type in _SHAPE_READERS

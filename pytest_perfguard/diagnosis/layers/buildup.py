@@ -15,6 +15,7 @@ from .trials import watch_changed
 
 _MOST_BYTES, _LEAST_WINDOWS = 2**26, 3
 _TRUSTED, _LOOK_AHEAD = 0.08, 400
+_MOST_FUSED = 2
 _WORTH_NAMING = 0.1  # of the largest
 
 
@@ -41,14 +42,14 @@ def _paired_inputs(candidate: Trace, steps: set[int], partner_of: Mapping[int, i
     return {source for number in reached for source in candidate.values[number].sources if source in partner_of}
 
 
-def _trusted_pairs(matching: Matching, partner_of: Mapping[int, int]) -> list[Pair]:
+def _next_pairs(matching: Matching, partner_of: Mapping[int, int]) -> dict[Pair, float]:
     """The next few. Once much error has built up, the nearest value is no longer the counterpart."""
     if partner_of:
         pairs = matching.counterparts_among(_forced_sketches(matching, partner_of), after=max(partner_of.values()))
     else:
         pairs = matching.counterparts
     near = list(itertools.takewhile(lambda pair: pairs[pair] <= _TRUSTED, pairs))
-    return near or list(pairs)[:1]
+    return {pair: pairs[pair] for pair in near or list(pairs)[:1]}
 
 
 def _windows(trace: Trace, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
@@ -86,16 +87,38 @@ def _errors_in(matching: Matching, window: Sequence[Pair], partner_of: dict[int,
     return errors
 
 
+def _of_single_steps(
+    matching: Matching, errors: Mapping[int, float], partner_of: Mapping[int, int]
+) -> dict[int, float]:
+    """Where many steps without a partner lead up to one, the error may have arisen in any of them."""
+    reference, paired = matching.traces[REFERENCE], set(partner_of.values())
+
+    def is_unpaired(number: int) -> bool:
+        partner = matching.partners[REFERENCE][number]
+        return reference.origin_of(number) not in paired and partner.distance > matching.rounding
+
+    def steps_before(number: int) -> int:
+        before = reference.ancestors(reference.values[number].sources, is_unpaired)
+        return sum(reference.values[at].is_computed and reference.values[at].sketch.kind == "values" for at in before)
+
+    return {number: error for number, error in errors.items() if steps_before(number) <= _MOST_FUSED}
+
+
 def added_errors(matching: Matching, errors: dict[int, float]) -> None:
     """Fills ``errors`` by the reference's step as it goes, since time may run out."""
     partner_of: dict[int, int] = {}
-    while pairs := _trusted_pairs(matching, partner_of):
+    doubtful: dict[int, float] = {}  # of a pair that is far apart, until those after it show that it is one
+    while pairs := _next_pairs(matching, partner_of):
+        is_trusted = max(pairs.values()) <= _TRUSTED
+        errors.update(doubtful if is_trusted else {})
+        doubtful = {}
         partner_of.update((other, number) for number, other in pairs)
-        for window in _windows(matching.traces[REFERENCE], pairs):
-            errors.update(_errors_in(matching, window, partner_of))
+        for window in _windows(matching.traces[REFERENCE], list(pairs)):
+            found = _errors_in(matching, window, partner_of)
+            (errors if is_trusted else doubtful).update(_of_single_steps(matching, found, partner_of))
 
 
-def contributions(reference: Trace, errors: dict[int, float], rounding: float) -> list[Contribution]:
+def contributions(reference: Trace, errors: Mapping[int, float], rounding: float) -> list[Contribution]:
     """The largest first, and one for each place."""
     least, by_name = max(_WORTH_NAMING * max(errors.values(), default=0), rounding), dict[object, Contribution]()
     for number in sorted(errors, key=lambda number: -errors[number]):

@@ -8,6 +8,8 @@ from ...arrays.tracing import Place
 from ...backends.runners import StageName
 from ...findings import Attachment, Files, Finding, SideName
 
+Limit = Literal["time", "memory", "steps", "opaque"]
+
 
 class Spot(NamedTuple):
     """One step, or a few in one module."""
@@ -91,7 +93,7 @@ class InStage(Finding):
 
 @dataclass(frozen=True)
 class SearchEnded(Finding):
-    limit: Literal["time", "memory", "steps", "opaque"]
+    limit: Limit
     side: SideName | None  # the one that was being followed; None once both had been
     values: int  # how many of its values had been
     last: Place | None

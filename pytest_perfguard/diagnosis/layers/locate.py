@@ -1,10 +1,10 @@
 """The course of the search for a place: the stage, then the values, then the experiments."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
-from ...backends.runners import StageName
+from ...backends.runners import Arguments, StageName, Watched
 from ...errors import PerfguardError
 from ...findings import Finding
 from ...log import logger
@@ -12,28 +12,18 @@ from ...running.inputs import Inputs
 from ...running.pair import SidePair
 from ...running.runtime import Deadline
 from ...running.side import Side
-from .buildup import added_errors, contributions
+from .buildup import added_errors
 from .excerpts import excerpt_of
-from .findings import BuildsUp, ErrorByLayer, InStage, LayerError, Located, RowsMix, SearchEnded, Where
+from .findings import Excerpt, InStage, Limit, RowsMix, SearchEnded, Where
 from .matching import CANDIDATE, REFERENCE, Matching, output_steps
 from .mismatch import Mismatch
 from .mixing import first_mixing_step
-from .naming import confirmed_place, spot_of, unconfirmed_place
-from .search import Confirmed, Search
-from .sketches import rounding_of
+from .naming import confirmed_place, spot_of
+from .outcome import outcome_of
+from .search import Search
 from .traces import LimitError, Trace, UnrepeatableError
 
 _SHOWS_FROM = 0.3  # of the mismatch
-_MOST_NAMED, _MANY_PLACES = 3, 4
-
-
-def _narrows(found: Confirmed) -> bool:
-    """Whether one side computes in a narrower type here, as after quantisation."""
-    widths = []
-    for side, trace in enumerate(found.agreement.traces):
-        values = (trace.values[number] for number in (*found.region(side), *found.inputs(side)))
-        widths.append(min((each.dtype.itemsize for each in values if each.sketch.kind == "values"), default=8))
-    return min(widths) < min(max(widths), 4)
 
 
 class _Locator:
@@ -43,9 +33,12 @@ class _Locator:
         self._search: Search | None = None
         self._errors: dict[int, float] = {}
         self._place: Where | None = None
+        self._excerpt: Excerpt | None = None
         self._others: list[Finding] = []
 
-    def _trace(self, side: int, inputs: Inputs, mismatch: Mismatch) -> tuple[Trace, Any] | None:
+    def _trace(
+        self, side: int, inputs: Inputs, mismatch: Mismatch
+    ) -> tuple[Trace, Callable[[Arguments], Watched]] | None:
         """In the first of its forms that shows the mismatch, together with what runs that form."""
         owner, earlier = self._pair.sides[side], list[StageName]()
         for stage in owner.stages(inputs):
@@ -79,8 +72,7 @@ class _Locator:
         found = search.confirmed
         if found:
             self._place = confirmed_place(self._pair.names, found)
-            if excerpt := excerpt_of(found):
-                self._others.append(excerpt)
+            self._excerpt = excerpt_of(found)
         if not (found and found.outcome.mends_outputs):
             added_errors(matching, self._errors)
 
@@ -98,7 +90,7 @@ class _Locator:
         self._place = RowsMix(self._pair.names, spot_of(trace, [step]))
         return True
 
-    def ended_by(self, limit: Any) -> None:
+    def ended_by(self, limit: Limit) -> None:
         side, trace = self._following or (None, None)
         if limit == "opaque" and not any(each.runner.is_a_model for each in self._pair.sides):
             return  # of two plain functions, nobody expects layers
@@ -108,47 +100,11 @@ class _Locator:
             SearchEnded(limit, name, len(values), values[-1].place if values else None, self._deadline.seconds)
         )
 
-    def _where(self, search: Search) -> Iterator[Where]:
-        names, found, reference = self._pair.names, search.confirmed, search.matching.traces[REFERENCE]
-        least = (
-            max(map(rounding_of, (value.dtype for value in reference.values))) / 4
-            if found is None
-            else search.matching.rounding
-        )
-        adding = contributions(reference, self._errors, least)
-        is_mixed = len({(each.spot.place.kind, each.spot.place.operation) for each in adding}) > 1
-        has_no_single_step = len(adding) > 1 and (
-            found is None or _narrows(found) or (is_mixed and len(adding) >= 2 * _MANY_PLACES)
-        )
-        if has_no_single_step:
-            self._others = [each for each in self._others if not each.attachment]
-            yield BuildsUp(names, tuple(adding[:_MOST_NAMED]), len(adding), follows_a_place=False)
-        elif self._place:
-            yield self._place
-            others = [each for each in adding if not isinstance(self._place, Located) or each.spot != self._place.spot]
-            if others and isinstance(self._place, Located):
-                yield BuildsUp(names, tuple(others[:_MOST_NAMED]), len(others), follows_a_place=True)
-        elif search.agreement and (between := unconfirmed_place(names, search.agreement)):
-            yield between
-
     def findings(self) -> list[Finding]:
-        if (search := self._search) is None:
+        if self._search is None:
             return [*filter(None, [self._place]), *self._others]
-        matching, where = search.matching, list(self._where(search))
-        start = (
-            search.confirmed.pair[REFERENCE]
-            if search.confirmed and self._place in where
-            else len(matching.traces[REFERENCE].values)
-        )
-        errors = tuple(
-            LayerError(
-                spot_of(matching.traces[REFERENCE], [number]).name,
-                matching.partners[REFERENCE][number].distance,
-                number >= start,
-            )
-            for number, _ in matching.counterparts
-        )
-        return [*where, *self._others, *([ErrorByLayer(errors)] if len(errors) > 1 else [])]
+        found = outcome_of(self._pair.names, self._search, self._place, self._errors, self._excerpt)
+        return sorted([*self._others, *found], key=lambda each: not isinstance(each, Where))
 
 
 def _locate_in_loop(
@@ -161,15 +117,14 @@ def _locate_in_loop(
             locator.compare(row, of_row)
 
 
-def locate(
+def _search(
     pair: SidePair[Side], inputs: Inputs, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
 ) -> list[Finding]:
-    """Nothing that happens here may change the verdict."""
+    if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # only gradients differ
+        return []
     with contextlib.ExitStack() as stack:
         locator = _Locator(pair, deadline, stack)
         try:
-            if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # only gradients differ
-                return []
             if pair.reference.is_loop:
                 _locate_in_loop(locator, pair, inputs, mismatch, by_tolerances)
             else:
@@ -178,9 +133,17 @@ def locate(
             locator.ended_by(error.args[0])
         except MemoryError:
             locator.ended_by("memory")
-        except (UnrepeatableError, PerfguardError):
-            logger.debug("the sides cannot be followed step by step", exc_info=True)
-            return []
-        except Exception:
-            logger.warning("the search for the place of a mismatch broke off", exc_info=True)
         return locator.findings()
+
+
+def locate(
+    pair: SidePair[Side], inputs: Inputs, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
+) -> list[Finding]:
+    """Nothing that happens here may change the verdict."""
+    try:
+        return _search(pair, inputs, outputs, by_tolerances, deadline)
+    except (UnrepeatableError, PerfguardError):
+        logger.debug("the sides cannot be followed step by step", exc_info=True)
+    except Exception:
+        logger.warning("the search for the place of a mismatch broke off", exc_info=True)
+    return []

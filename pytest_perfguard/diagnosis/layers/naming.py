@@ -111,7 +111,9 @@ class _Naming:
 
     def _is_before_the_scaling(self, steps: Sequence[int]) -> bool:
         """Of a layer and a batch norm that are fused, only the layer can do more than scale and shift channels."""
-        first, last = steps
+        first, last = steps[-2:]
+        if len({_unit(self._reference, number) for number in steps[:-1]}) > 1:
+            return False
         if math.prod(self._reference.values[first].shape) != math.prod(self._reference.values[last].shape):
             return False
         before, in_candidate = self._whole_values(first)
@@ -139,10 +141,10 @@ class _Naming:
         if is_left_out or len({_unit(reference, number) for number in steps}) == 1:
             return self._located(steps)
         within = _common_module(reference, steps)
+        if self._other and self._is_before_the_scaling(steps):
+            return self._located(steps[:-1])
         if len(_telling(self._candidate, self._other)) != 1:
             return Between(self._sides, after, until, self._in_candidate, within=within)
-        if len(steps) == 2 and self._is_before_the_scaling(steps):
-            return self._located(steps[:1])
         within = within if until.place.module else until.name
         return Between(self._sides, after, until, self._in_candidate, spot_of(reference, steps[:1]), within=within)
 

@@ -80,12 +80,13 @@ class Trials:
             {pair[side]},
         )
         recovered: tuple[set[int], set[int]] = set(), set()
-        notes: set[str] = set()
+        is_multiple = mends_later = False
 
         def look(number: int, step: Step) -> Array | None:
+            nonlocal is_multiple, mends_later
             if number == pair[side]:
                 replacement = arranged_like(given, step.read())
-                notes.update(["is_multiple"] * _is_multiple(replacement, step.read()))
+                is_multiple = _is_multiple(replacement, step.read())
                 return replacement
             if changed.isdisjoint(step.sources):
                 return None
@@ -93,25 +94,30 @@ class Trials:
             sketch = sketch_of(step.read())
             found = catalogue.within(sketch, threshold)
             if later and number == later[0][side] and later[0][1 - side] in found:
-                notes.add("mends_later")
-                raise Enough
+                mends_later = True
+                if later[1].mends_outputs:
+                    raise Enough
             if found and sketch.kind != "constant":
                 recovered[side].add(number)
                 recovered[1 - side].update(found)
-            elif not recovered[side] and (len(changed) > _PATIENCE or (later and number >= later[0][side])):
+            elif not (recovered[side] or mends_later) and (
+                len(changed) > _PATIENCE or (later and number >= later[0][side])
+            ):
                 raise Enough
             return None
 
         output = watch_changed(trace, look)
-        if later and "mends_later" in notes:
+        if later and mends_later:
             both = (frozenset({*recovered[at], *later[1].recovered[at], later[0][at]} - {pair[at]}) for at in (0, 1))
-            return Outcome((next(both), next(both)), later[1].gap)
+            return Outcome((next(both), next(both)), later[1].gap if output is None else self._gap(side, output))
         if output is None:
             return None
         outcome = Outcome((frozenset(recovered[0]), frozenset(recovered[1])), self._gap(side, output))
+        if later and later[0][side] == pair[side] and outcome.gap > max(later[1].gap, _CLOSED):
+            return None  # this step does better with the value that it had before
         computed = len({giver.origin_of(at) for at in recovered[1 - side]} - {giver.origin_of(pair[1 - side])})
         # A factor that the sides apply at different steps makes the values between them agree too.
-        is_enough = computed >= (_MANY if "is_multiple" in notes and outcome.gap > 0.8 else 1)
+        is_enough = computed >= (_MANY if is_multiple and outcome.gap > 0.8 else 1)
         return outcome if outcome.mends_outputs or (is_enough and outcome.gap < 1.5 and outcome.gap != 1) else None
 
     def own_error(self, pair: Pair, inputs: Mapping[int, int]) -> tuple[float, float]:

@@ -51,10 +51,10 @@ def _both_text(spot: Spot, in_candidate: Spot | None) -> str:
     text = spot_text(spot)
     if spot.place.module and spot.place.node:
         text += f", {_nodes_text(spot)}"
+    if in_candidate and in_candidate.place.node and not spot.place.node:
+        return f"{text}, {_nodes_text(in_candidate)}"
     if in_candidate is None or spot_text(in_candidate) == text:
         return text
-    if in_candidate.place.node and not spot.place.node:
-        return f"{text}, {_nodes_text(in_candidate)}"
     return f"{text}; in the candidate, {_candidate_text(in_candidate)}"
 
 
@@ -100,7 +100,7 @@ def _between(finding: Between) -> Rendering:
 def _builds_up(finding: BuildsUp) -> Rendering:
     places = [f"  {each.error:.1e} in {spot_text(each.spot)}" for each in finding.largest]
     if finding.follows_a_place:
-        first = f"{count(finding.adding, 'more place')} can be told to add error, by relative size:"
+        first = f"it is not the only one: error also arises in {count(finding.adding, 'more place')}, by relative size:"
         return Rendering([labelled("", text) for text in (first, *places)])
     return _where(
         finding,
