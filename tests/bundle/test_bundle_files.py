@@ -144,7 +144,7 @@ def test_a_rerun_replaces_its_bundle_but_never_a_users_file(tmp_path):
 
 
 def test_equal_files_are_stored_once_and_go_with_their_last_bundle(tmp_path):
-    large = normal(100_000)
+    large = normal(1_000_000)  # larger than the copy of this package
     one, other = (bundle_of(mismatch(large), tmp_path, test).path / "inputs/args-0.npy" for test in "ab")
     assert one.samefile(other)
     for test in "ab":

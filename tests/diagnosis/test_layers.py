@@ -362,6 +362,7 @@ class TestFrameworks:
         net[0].weight.data = torch.from_numpy(weights["w"].T.copy())
         outcome = compare(net, session(model), x, min_speedup=1000, budget=0.5)
         assert outcome.kind == "speed"
-        rows = [line.split() for line in outcome.message.splitlines()]
-        assert any("linear" in row and "MatMul" in row for row in rows)
-        assert any("tanh" in row and "Tanh" in row for row in rows)
+        rows = [line.split() for line in outcome.message.partition("  operators ")[2].splitlines()[1:3]]
+        # Name, time, unit and calls for each side. Which operator is the slower depends on the machine.
+        assert {(row[0], row[3]) for row in rows} == {("linear", "1"), ("tanh", "1")}
+        assert {(row[4], row[7]) for row in rows} == {("MatMul", "1"), ("Tanh", "1")}

@@ -2,6 +2,7 @@
 
 from pytest_perfguard.checks.common.speed import TimedFinding
 from pytest_perfguard.checks.common.strict import Breach
+from pytest_perfguard.diagnosis.layers.findings import Where
 from pytest_perfguard.findings import Finding
 from pytest_perfguard.report.rendering import render
 
@@ -11,6 +12,6 @@ def kinds_of(base):
 
 
 def test_each_finding_is_frozen_and_has_a_rendering(everything_imported):
-    kinds = kinds_of(Finding) - {TimedFinding, Breach}
+    kinds = kinds_of(Finding) - {TimedFinding, Breach, Where}
     assert kinds == set(render.registry) - {object}
     assert all(vars(kind)["__dataclass_params__"].frozen for kind in kinds)

@@ -12,6 +12,7 @@ from ...arrays.copies import snapshot
 from ...arrays.libraries import Array
 from ...arrays.tracing import Place, Seen, Step
 from ...backends.runners import Watched
+from ...log import logger
 from ...running.runtime import Deadline
 from .sketches import Sketch, has_same_elements, sketch_distance, sketch_of
 
@@ -71,6 +72,7 @@ def watch(run: Watched, look: Look, deadline: Deadline) -> Any:
         except (Enough, Exception):  # TorchScript turns ours into an error of its own
             if not endings:
                 raise
+            logger.debug("a watched run was ended", exc_info=True)
     if not isinstance(endings[0], Enough):
         raise endings[0]
     return None
