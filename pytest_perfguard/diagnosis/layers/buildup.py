@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ...arrays.libraries import Array
 from ...arrays.tracing import Step
@@ -17,6 +18,11 @@ _MOST_BYTES, _LEAST_WINDOWS = 2**26, 3
 _TRUSTED, _LOOK_AHEAD = 0.08, 400
 _MOST_FUSED = 2
 _WORTH_NAMING = 0.1  # of the largest
+
+
+class Added(NamedTuple):
+    error: float
+    first: int  # it arose in the steps from this one on, whose values could not be compared
 
 
 def _forced_sketches(matching: Matching, partner_of: Mapping[int, int]) -> dict[int, Sketch]:
@@ -89,7 +95,7 @@ def _errors_in(matching: Matching, window: Sequence[Pair], partner_of: dict[int,
 
 def _of_single_steps(
     matching: Matching, errors: Mapping[int, float], partner_of: Mapping[int, int]
-) -> dict[int, float]:
+) -> dict[int, Added]:
     """Where many steps without a partner lead up to one, the error may have arisen in any of them."""
     reference, paired = matching.traces[REFERENCE], set(partner_of.values())
 
@@ -97,17 +103,21 @@ def _of_single_steps(
         partner = matching.partners[REFERENCE][number]
         return reference.origin_of(number) not in paired and partner.distance > matching.rounding
 
-    def steps_before(number: int) -> int:
-        before = reference.ancestors(reference.values[number].sources, is_unpaired)
-        return sum(reference.values[at].is_computed and reference.values[at].sketch.kind == "values" for at in before)
+    found = {}
+    for number, error in errors.items():
+        unpaired = reference.ancestors(reference.values[number].sources, is_unpaired)
+        before = [
+            at for at in unpaired if reference.values[at].is_computed and reference.values[at].sketch.kind == "values"
+        ]
+        if len(before) <= _MOST_FUSED:
+            found[number] = Added(error, min(before, default=number))
+    return found
 
-    return {number: error for number, error in errors.items() if steps_before(number) <= _MOST_FUSED}
 
-
-def added_errors(matching: Matching, errors: dict[int, float]) -> None:
+def added_errors(matching: Matching, errors: dict[int, Added]) -> None:
     """Fills ``errors`` by the reference's step as it goes, since time may run out."""
     partner_of: dict[int, int] = {}
-    doubtful: dict[int, float] = {}  # of a pair that is far apart, until those after it show that it is one
+    doubtful: dict[int, Added] = {}  # of a pair that is far apart, until those after it show that it is one
     while pairs := _next_pairs(matching, partner_of):
         is_trusted = max(pairs.values()) <= _TRUSTED
         errors.update(doubtful if is_trusted else {})
@@ -118,11 +128,13 @@ def added_errors(matching: Matching, errors: dict[int, float]) -> None:
             (errors if is_trusted else doubtful).update(_of_single_steps(matching, found, partner_of))
 
 
-def contributions(reference: Trace, errors: Mapping[int, float], rounding: float) -> list[Contribution]:
+def contributions(reference: Trace, errors: Mapping[int, Added], rounding: float) -> list[Contribution]:
     """The largest first, and one for each place."""
-    least, by_name = max(_WORTH_NAMING * max(errors.values(), default=0), rounding), dict[object, Contribution]()
-    for number in sorted(errors, key=lambda number: -errors[number]):
-        if errors[number] > least:
-            spot = spot_of(reference, [number])
-            by_name.setdefault((spot.name, spot.visit), Contribution(spot, errors[number]))
+    least = max(_WORTH_NAMING * max((each.error for each in errors.values()), default=0), rounding)
+    by_name: dict[object, Contribution] = {}
+    for number, (error, first) in sorted(errors.items(), key=lambda item: -item[1].error):
+        if error > least:
+            spot, start = spot_of(reference, [number]), spot_of(reference, [first])
+            found = Contribution(spot, error, None if start.name == spot.name else start)
+            by_name.setdefault((spot.name, spot.visit), found)
     return list(by_name.values())

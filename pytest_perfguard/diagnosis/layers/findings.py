@@ -64,6 +64,7 @@ class Between(Where):
 class Contribution(NamedTuple):
     spot: Spot
     error: float  # with exact inputs, as a share of its values
+    start: Spot | None  # if it may have arisen in an earlier place too
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import threadpoolctl
+
 from ...backends.runners import Arguments, StageName, Watched
 from ...errors import PerfguardError
 from ...findings import Finding
@@ -12,7 +14,7 @@ from ...running.inputs import Inputs
 from ...running.pair import SidePair
 from ...running.runtime import Deadline
 from ...running.side import Side
-from .buildup import added_errors
+from .buildup import Added, added_errors
 from .excerpts import excerpt_of
 from .findings import Excerpt, InStage, Limit, RowsMix, SearchEnded, Where
 from .matching import CANDIDATE, REFERENCE, Matching, output_steps
@@ -31,7 +33,7 @@ class _Locator:
         self._pair, self._deadline, self._stack = pair, deadline, stack
         self._following: tuple[int, Trace | None] | None = REFERENCE, None
         self._search: Search | None = None
-        self._errors: dict[int, float] = {}
+        self._errors: dict[int, Added] = {}
         self._place: Where | None = None
         self._excerpt: Excerpt | None = None
         self._others: list[Finding] = []
@@ -123,6 +125,8 @@ def _search(
     if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # only gradients differ
         return []
     with contextlib.ExitStack() as stack:
+        # The sketches' small products would set a second pool of threads spinning against the model's.
+        stack.enter_context(threadpoolctl.threadpool_limits(1, "blas"))
         locator = _Locator(pair, deadline, stack)
         try:
             if pair.reference.is_loop:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ...findings import Finding
-from .buildup import contributions
+from .buildup import Added, contributions
 from .findings import BuildsUp, Contribution, ErrorByLayer, Excerpt, LayerError, Located, Where
 from .matching import REFERENCE
 from .naming import Sides, spot_of, unconfirmed_place
@@ -45,7 +45,7 @@ def _error_by_layer(search: Search, place: Confirmed | None) -> list[Finding]:
 
 
 def outcome_of(
-    sides: Sides, search: Search, place: Where | None, errors: Mapping[int, float], excerpt: Excerpt | None
+    sides: Sides, search: Search, place: Where | None, errors: Mapping[int, Added], excerpt: Excerpt | None
 ) -> list[Finding]:
     """``errors`` holds what each of the reference's steps adds by itself, as far as that was measured."""
     found, reference = search.confirmed, search.matching.traces[REFERENCE]

@@ -40,10 +40,12 @@ def _depths(agreement: Agreement, side: int, region: Collection[int]) -> dict[in
     values, depths = agreement.traces[side].values, dict[int, int]()
     for number in sorted(region):
         depths[number] = 1 + max((depths.get(source, 0) for source in values[number].sources), default=0)
-    # Masks and indices have long chains of their own.
-    by_kind = itertools.groupby(
-        sorted(depths, key=lambda at: (is_float(values[at].dtype), depths[at])), lambda at: is_float(values[at].dtype)
-    )
+
+    def kind_of(number: int) -> tuple[bool, bool]:
+        """Masks and indices have long chains of their own, and a function may move many weights about."""
+        return is_float(values[number].dtype), values[number].is_computed
+
+    by_kind = itertools.groupby(sorted(depths, key=lambda at: (kind_of(at), depths[at])), kind_of)
     first = {number: depths[number] for _, numbers in by_kind for number in itertools.islice(numbers, _FIRST_STEPS)}
     return {**{number: 0 for number in agreement.frontier(side, first) if number not in depths}, **first}
 

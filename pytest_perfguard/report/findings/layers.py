@@ -98,7 +98,10 @@ def _between(finding: Between) -> Rendering:
 
 @render.register
 def _builds_up(finding: BuildsUp) -> Rendering:
-    places = [f"  {each.error:.1e} in {spot_text(each.spot)}" for each in finding.largest]
+    places = [
+        f"  {error:.1e} {f'from {spot_text(start)} to' if start else 'in'} {spot_text(spot)}"
+        for spot, error, start in finding.largest
+    ]
     if finding.follows_a_place:
         first = f"it is not the only one: error also arises in {count(finding.adding, 'more place')}, by relative size:"
         return Rendering([labelled("", text) for text in (first, *places)])
