@@ -7,6 +7,8 @@ GPU_BACKENDS ?= cuda
 
 # Without cached bytecode, each of the tests' many processes would compile pytest's plugins again.
 unexport PYTHONDONTWRITEBYTECODE
+export OPENVINO_TELEMETRY_OPTOUT := 1
+export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-fast test-versions lint test-gpu example-minilm bench
 

@@ -21,6 +21,7 @@ from .version import __version__
 __all__ = [
     "Backend",
     "Diff",
+    "Engine",
     "Perfguard",
     "PerfguardError",
     "PerfguardFailure",
@@ -38,8 +39,9 @@ if TYPE_CHECKING:
     from .api.functions import batch_vs_loop, compare
     from .api.guard import Perfguard
     from .backends.base import Backend
+    from .backends.engine import Engine
     from .backends.registry import get_backend
-    from .bundle.reader import load_bundle
+    from .bundle.loading import load_bundle
     from .equivalence.api import diff
     from .results import Diff, Result
 else:
@@ -47,13 +49,14 @@ else:
     _LAZY = {
         "Backend": ".backends.base",
         "Diff": ".results",
+        "Engine": ".backends.engine",
         "Perfguard": ".api.guard",
         "Result": ".results",
         "batch_vs_loop": ".api.functions",
         "compare": ".api.functions",
         "diff": ".equivalence.api",
         "get_backend": ".backends.registry",
-        "load_bundle": ".bundle.reader",
+        "load_bundle": ".bundle.loading",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,6 +1,6 @@
 """What every finding shares. Each kind is defined beside the code that finds it, and put into words in ``report``."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -28,11 +28,11 @@ class Files(dict[str, bytes]):
 
 
 class Attachment(NamedTuple):
-    """Something for a bundle: the bytes of a file, or files or named values for a folder."""
+    """Something for a bundle: the bytes of a file, an ONNX model, or files or named values for a folder."""
 
     description: str
     path: str
-    content: bytes | Mapping[str, object]
+    content: object
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 import gc
+import os
 import tarfile
 import textwrap
 from pathlib import Path
@@ -10,6 +11,8 @@ from projects import OTHER_PLUGINS, Project
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.timing import blocks, stopwatch
+
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")  # before either is imported
 
 
 @pytest.fixture(scope="session")

@@ -129,8 +129,15 @@ class Library:
         """A function that waits for a result like ``output``, if each must be waited for."""
         return None
 
-    def synchronizer(self) -> Callable[[], object] | None:
-        """A function that waits for the library's devices, if any is in use."""
+    def is_on_host(self, value: Any) -> bool:
+        return True
+
+    def synchronizer(self, values: Sequence[Any]) -> Callable[[], object] | None:
+        """A function that waits for the devices that are in use, or that hold one of these values of the library's."""
+        return None
+
+    def unmetered_device(self, value: Any) -> str | None:
+        """The value's device, if no meter sees its memory."""
         return None
 
     def limit_threads(self, threads: int) -> AbstractContextManager[object]:
@@ -217,6 +224,19 @@ class TableLibrary(Library, ABC):
     def has_time_zone(self, column: Any) -> bool: ...
 
 
+class Containers(ABC):
+    """A library's classes that hold arrays, and are neither mappings nor dataclasses."""
+
+    types: tuple[type, ...]
+
+    @abstractmethod
+    def parts_of(self, value: Any) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def with_parts(self, like: Any, parts: Mapping[str, Any]) -> Any:
+        """A new one, which shares nothing with ``like`` that a call could change."""
+
+
 def index_along(value: Any, index: RowIndex, axis: int) -> Any:
     picker = np.asarray(index) if isinstance(index, list) else index
     if axis == 0:
@@ -234,6 +254,21 @@ _ADAPTERS = {
     "onnxruntime": "onnxruntime.library",
     "polars": "polars",
 }
+
+_CONTAINERS = {"transformers.cache_utils": "transformers"}
+
+
+@cached()
+def _containers_named(name: str) -> Containers:
+    containers: Containers = import_module(f"..backends.{_CONTAINERS[name]}", __package__).CONTAINERS
+    return containers
+
+
+def containers_of(value: Any) -> Containers | None:
+    for name in () if type(value) in _COMMON_TYPES else _CONTAINERS:
+        if name in sys.modules and isinstance(value, (containers := _containers_named(name)).types):
+            return containers
+    return None
 
 
 @cached()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..errors import NestingError
 from ..log import logger
-from .libraries import library_of
+from .libraries import containers_of, library_of
 
 MAX_DEPTH = 64
 SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
@@ -67,6 +67,9 @@ def split(value: Any) -> Node | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type) and not callable(value):
         names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
         return Node([getattr(value, name) for name in names], names)
+    if (containers := containers_of(value)) is not None:
+        parts = containers.parts_of(value)
+        return Node(list(parts.values()), list(parts))
     return None
 
 
@@ -87,6 +90,8 @@ def rebuild(like: Any, node: Node) -> Any:
     items = dict(zip(node.names or (), children, strict=True))
     if kind is dict:
         return items
+    if containers := containers_of(like):
+        return containers.with_parts(like, items)
     if isinstance(like, Mapping) and not isinstance(like, dict | UserDict):
         # A shallow copy of an unknown mapping could share its store with the original.
         try:

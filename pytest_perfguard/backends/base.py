@@ -12,8 +12,8 @@ from ..errors import PerfguardError, UnsupportedModelError
 from ..wording import brief
 from .conversion import convert_arrays, with_transfers
 from .models import FUNCTION, ONNX_MODEL, TORCH_MODULE, ModelKind, classify
-from .names import CUDA_BACKENDS, split_names
-from .runners import Binder, Call, Dynamic, Runner, Setup, picking, unchanged
+from .names import CUDA_BACKENDS, library_behind, split_names
+from .runners import Binder, Call, Dynamic, Runner, RuntimeOptions, Setup, picking, unchanged
 
 
 def _checked_dynamic(dynamic: object) -> Dynamic | None:
@@ -46,7 +46,7 @@ class Backend:
 
     def asarray(self, x: Any) -> Any:
         """``x`` as an array on this backend's device, with its dtype."""
-        return self.xp.asarray(leaf_to_host(x))
+        return (self.xp or np).asarray(leaf_to_host(x))
 
     def to_numpy(self, x: Any) -> Any:
         """One of this backend's arrays as a numpy array. Other values are returned as they are."""
@@ -62,6 +62,8 @@ class Backend:
         *,
         outputs: Sequence[str | int] | None = None,
         dynamic: Dynamic | None = None,
+        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        session_options: Any = None,
         **implementations: Any,
     ) -> Callable[..., Any]:
         """A callable that runs ``model``, or this backend's implementation, on this backend.
@@ -72,6 +74,9 @@ class Backend:
             outputs: The names or positions of the outputs to keep.
             dynamic: For a torch module that is exported, the axes of each argument that take any length, as in
                 ``{"input_ids": [0, 1]}``. One export then serves them all.
+            providers: For the onnxruntime backends, as ``InferenceSession`` takes them. Falling back is an error.
+            session_options: For the onnxruntime backends, a ``SessionOptions``, or a dict of its attributes and
+                entries. For a backend with an ``Engine``, a dict of that runtime's settings.
             **implementations: In place of ``model``, one for each backend: ``numpy=f, onnxruntime="m.onnx"``.
 
         Returns:
@@ -94,7 +99,7 @@ class Backend:
         if implementations:
             model = self._choose(implementations)
         kind, model = classify(model)
-        runner = self._runner(kind, model, outputs)
+        runner = self._runner(kind, model, outputs, RuntimeOptions(providers, session_options))
         if runner is None and implementations and kind != ONNX_MODEL and not self.xp:
             runner = FunctionRunner(model, self, outputs)  # written for this very backend
         if runner is None:
@@ -123,8 +128,14 @@ class Backend:
             "Add one, or list only those in backends=[...].",
         )
 
-    def _runner(self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+    def _runner(
+        self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None, options: RuntimeOptions
+    ) -> Runner | None:
         return FunctionRunner(model, self, outputs) if kind == FUNCTION and self.xp else None
+
+    def _module(self) -> str:
+        """The one that a replay needs for it."""
+        return library_behind(self.name) or type(self).__module__
 
     def _scope(self, inputs: Any) -> Callable[[], AbstractContextManager[object]]:
         """The library state under which these inputs are converted and used."""

@@ -1,4 +1,4 @@
-"""Put a model of any library on an ONNX engine, through that library's exporter."""
+"""Put a model of any library on an ONNX runtime, through that library's exporter."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import UnsupportedModelError
 from .models import ONNX_MODEL, TORCH_MODULE, ModelKind
-from .onnx.engine import Engine
+from .onnx.executor import Launcher
 from .onnx.runners import Exporter, ExportRunner, OnnxRunner
 from .runners import Runner
 
@@ -28,11 +28,11 @@ def _exporter_for(kind: ModelKind) -> Exporter:
 
 
 def onnx_runner(
-    kind: ModelKind, model: Any, engine_type: type[Engine], outputs: Sequence[str | int] | None, backend: str
+    kind: ModelKind, model: Any, launcher: Launcher, outputs: Sequence[str | int] | None, backend: str
 ) -> Runner:
     if kind == ONNX_MODEL:
-        _require(engine_type.requires, kind, backend)
-        return OnnxRunner(model, engine_type, outputs)
+        _require(launcher.requires, kind, backend)
+        return OnnxRunner(model, launcher, outputs)
     exporter = _exporter_for(kind)
-    _require(engine_type.requires + exporter.REQUIRES, kind, backend)
-    return ExportRunner(model, exporter, engine_type, outputs)
+    _require(launcher.requires + exporter.requires(model), kind, backend)
+    return ExportRunner(model, exporter, launcher, outputs)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..arrays.libraries import is_instance
 from ..errors import PerfguardError
 from ..wording import brief
-from .onnx.model import OnnxModel
+from .onnx_model import OnnxModel
 
 
 class ModelKind(NamedTuple):
@@ -15,9 +15,9 @@ class ModelKind(NamedTuple):
 
 
 FUNCTION = ModelKind("a Python function", "numpy, torch, jax, cupy, torch-cuda")
-TORCH_MODULE = ModelKind("a torch module", "numpy, torch, onnxruntime, torch-cuda, onnxruntime-cuda")
-ONNX_MODEL = ModelKind("an ONNX model", "numpy, onnxruntime, onnxruntime-cuda")
-SKLEARN_METHOD = ModelKind("a scikit-learn method", "numpy, onnxruntime, onnxruntime-cuda")
+TORCH_MODULE = ModelKind("a torch module", "numpy, torch, onnxruntime, openvino, torch-cuda, onnxruntime-cuda")
+ONNX_MODEL = ModelKind("an ONNX model", "numpy, onnxruntime, openvino, onnxruntime-cuda")
+SKLEARN_METHOD = ModelKind("a scikit-learn method", "numpy, onnxruntime, openvino, onnxruntime-cuda")
 
 
 def is_torch_module(value: object) -> bool:

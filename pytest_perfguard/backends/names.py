@@ -33,7 +33,9 @@ BUILT_IN = {
     "cupy": BuiltIn("cupy.backend", "CupyBackend", "cupy", "cupy-cuda13x (cupy-cuda12x for CUDA 12)"),
     "torch-cuda": BuiltIn("torch.backend", "TorchCudaBackend", "torch", "torch"),
     "onnxruntime-cuda": BuiltIn("onnxruntime.backend", "OrtCudaBackend", "onnxruntime", "onnxruntime-gpu"),
+    "openvino": BuiltIn("openvino", "OpenVinoEngine", "openvino", "openvino onnx onnxscript"),
 }
+_REPLACEABLE = {"openvino"}  # packages added a backend of this name before we had one
 
 
 @cached()
@@ -41,11 +43,16 @@ def added_backends() -> dict[str, EntryPoint]:
     from importlib.metadata import entry_points
 
     found = {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    return {name: entry for name, entry in found.items() if name not in (*BUILT_IN, "cuda", "default")}
+    reserved = {*BUILT_IN, "cuda", "default"} - _REPLACEABLE
+    return {name: entry for name, entry in found.items() if name not in reserved}
+
+
+def library_behind(name: str) -> str | None:
+    return BUILT_IN[name].library if name in BUILT_IN and name not in added_backends() else None
 
 
 def all_names() -> tuple[str, ...]:
-    return (*BUILT_IN, *added_backends())
+    return tuple({**BUILT_IN, **added_backends()})
 
 
 def split_names(names: object, where: str) -> list[str]:

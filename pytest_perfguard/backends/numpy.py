@@ -10,8 +10,8 @@ from ..arrays.libraries import sparse_library_of
 from .base import Backend, FunctionRunner
 from .exporting import onnx_runner
 from .models import ONNX_MODEL, TORCH_MODULE, ModelKind
-from .onnx.reference import ReferenceEngine
-from .runners import Runner
+from .onnx.reference import REFERENCE
+from .runners import Runner, RuntimeOptions
 
 
 class NumpyBackend(Backend):
@@ -21,7 +21,9 @@ class NumpyBackend(Backend):
         host = leaf_to_host(x)
         return host if sparse_library_of(host) else self.xp.asanyarray(host)
 
-    def _runner(self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+    def _runner(
+        self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None, options: RuntimeOptions
+    ) -> Runner | None:
         if kind in (ONNX_MODEL, TORCH_MODULE):
-            return onnx_runner(kind, model, ReferenceEngine, outputs, self.name)
+            return onnx_runner(kind, model, REFERENCE, outputs, self.name)
         return FunctionRunner(model, self, outputs)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ..caches import cached
 from ..errors import PerfguardError
@@ -15,10 +16,10 @@ if TYPE_CHECKING:
     from .base import Backend
 
 
-def _instantiate(name: str) -> object:
-    """An instance of the backend's class, or the reason why there is none."""
-    if name not in BUILT_IN and name in added_backends():
-        return added_backends()[name].load()()
+def _class_of(name: str) -> Callable[..., object] | str:
+    """The backend's class or its engine's, or the reason why there is none."""
+    if name in added_backends():
+        return cast(type, added_backends()[name].load())
     if name not in BUILT_IN:
         return "the package that adds this backend is not installed"
     built_in = BUILT_IN[name]
@@ -28,28 +29,26 @@ def _instantiate(name: str) -> object:
         if error.name != built_in.library:
             raise
         return f"{built_in.library} is not installed: pip install {built_in.requirement}"
-    return getattr(import_module(f".{built_in.module}", __package__), built_in.class_name)()
+    return cast(type, getattr(import_module(f".{built_in.module}", __package__), built_in.class_name))
 
 
 @cached()
 def _create(name: str) -> Backend | str:
     from .base import Backend
+    from .engine import Engine
+    from .engine_backend import EngineBackend
 
     try:
-        backend = _instantiate(name)
-        if isinstance(backend, str):
-            return backend
+        if isinstance(kind := _class_of(name), str):
+            return kind
+        backend = EngineBackend(kind) if isinstance(kind, type) and issubclass(kind, Engine) else kind()
         if not isinstance(backend, Backend):
-            return "its entry point must name a subclass of pytest_perfguard.Backend"
+            return "its entry point must name a subclass of pytest_perfguard.Backend or pytest_perfguard.Engine"
         backend.name = name
         return backend.unavailable() or backend
     except Exception as error:  # A broken install raises anything, and that is the real reason.
         logger.debug("backend %s is unavailable", name, exc_info=True)
         return error_line(error)
-
-
-def library_behind(name: str) -> str | None:
-    return BUILT_IN[name].library if name in BUILT_IN else None
 
 
 def why_unavailable(name: str) -> str | None:
@@ -61,8 +60,8 @@ def get_backend(name: str) -> Backend:
     """The backend of this name, for use without the ``perfguard_backend`` fixture.
 
     Args:
-        name: ``numpy``, ``torch``, ``onnxruntime``, ``jax``, ``cupy``, ``torch-cuda``, ``onnxruntime-cuda``, or
-            one that another package adds.
+        name: ``numpy``, ``torch``, ``onnxruntime``, ``jax``, ``cupy``, ``torch-cuda``, ``onnxruntime-cuda``,
+            ``openvino``, or one that another package adds.
 
     Raises:
         PerfguardError: if it cannot run here, with the reason.

@@ -13,9 +13,17 @@ from ..arrays.tracing import Watcher
 from ..errors import PerfguardError
 from ..own_code import watched_call
 from ..wording import suggest
+from .onnx_model import OnnxModel
 
 Dynamic = Mapping[str | int, Sequence[int]]  # the axes of each argument, by name or position
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
+
+
+class RuntimeOptions(NamedTuple):
+    """As ``load`` was given them."""
+
+    providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None
+    session_options: Any = None
 
 
 class Setup(NamedTuple):
@@ -87,6 +95,7 @@ class Runner:
     on_device = False
     runs_graph = False  # a file with fixed types and no gradients, as opposed to code
     dynamic: Dynamic | None = None  # as load() was given it
+    runtime_options = RuntimeOptions()  # those that apply to it, as plain values
     traced_on: Arguments | None = None  # what the one export for all sizes was made from
     is_opaque = False  # its result is the caller's business: it is not awaited, waited for or refused
     is_a_model = False  # as opposed to a function, which may or may not have layers
@@ -149,7 +158,11 @@ class Runner:
         """From its runtime's own profiler. None for code, whose libraries have theirs."""
         return None
 
-    def exported(self) -> bytes | None:
+    def peak_bytes(self, setup: Setup, arguments: Arguments) -> int | None:
+        """What its runtime allocates in one call, or None if that cannot be told. Code has no runtime of its own."""
+        return 0
+
+    def exported(self) -> OnnxModel | None:
         """The ONNX model that was made from this one, for the first inputs since it was opened."""
         return None
 

@@ -15,13 +15,13 @@ from ..arrays.rows import take_rows
 from ..caches import PerModel
 from ..errors import PerfguardError
 from ..wording import error_line, suggest
-from .onnx.model import OnnxModel
+from . import boosters
 from .onnx.runners import Export, Exporting
 from .onnx.shelf import making_an_export
 from .onnx.zipmap import is_zipmap, zipmap_matrix
+from .onnx_model import OnnxModel
 from .runners import Arguments, Dynamic, Runner
 
-REQUIRES: tuple[str, ...] = ("sklearn", "skl2onnx")
 TAKES_DYNAMIC = False
 CAN_BE_WATCHED = False
 # For each method, the names that skl2onnx gives its result, best first.
@@ -34,6 +34,10 @@ _OUTPUT_NAMES = {
     "transform": ("variable", "scores", "transformed_column"),
 }
 _EXPORTS = PerModel[dict[tuple[str, str], Export]](dict)  # by method and form of the input
+
+
+def requires(model: Any) -> tuple[str, ...]:
+    return "sklearn", "skl2onnx", *(["onnxmltools"] if boosters.libraries_in(model.__self__) else [])
 
 
 def stamp(model: Any) -> object:
@@ -66,6 +70,7 @@ def _convert(estimator: Any, method: str, sample: Any) -> Any:
     from skl2onnx import get_latest_tested_opset_version, to_onnx
     from skl2onnx.common.data_types import StringTensorType
 
+    boosters.register_converters(estimator)
     final, options = _end_step(estimator, -1), {}
     estimator = getattr(estimator, "best_estimator_", estimator)
     if is_classifier(final):

@@ -5,12 +5,13 @@ import errno
 import os
 import platform
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..backends.base import Loaded, parts_of
 from ..backends.models import is_session
-from ..backends.onnx.model import OnnxModel
+from ..backends.onnx_model import OnnxModel
+from ..backends.runners import RuntimeOptions
 from ..checks.common.check import Case
 from ..errors import NotCapturedError
 from ..log import logger
@@ -19,8 +20,9 @@ from ..report.records import Omission
 from ..running.inputs import Inputs, by_name
 from ..wording import error_line
 from .encoding import Encoder
-from .layout import MODULES, PICKLE, is_inside
+from .layout import MODELS, MODULES, PICKLE
 from .manifest import CallableEntry, CodeEntry, StoredCase
+from .onnx_files import write_model
 from .pickling import Capture
 from .project import changed_globals, needed_files
 from .staging import Staging
@@ -85,20 +87,6 @@ class Contents:
                 {"what": f"what lies at {path}", "why": "only the path is stored", "needed": False}
             )
 
-    def _add_onnx(self, model: OnnxModel) -> str:
-        folder = f"models/{len(self._models)}"
-        for location in model.external_files():
-            if model.path is None or not is_inside(location):
-                raise NotCapturedError(f"its weights in {location!r} do not lie beside the model's file")
-            source = model.path.parent / location
-            if source.stat().st_mtime > model.read_at:
-                raise NotCapturedError(f"{source} has changed since the model was loaded")
-            self._staging.copy(f"{folder}/{PurePosixPath(location)}", source)
-        name = f"{folder}/model.onnx"
-        if name in self._staging.files:  # its weights have that name
-            name += ".onnx"
-        return self._staging.write_bytes(name, model.data)
-
     def _describe_model(self, value: Any) -> CallableEntry:
         """An ONNX model or a session as JSON."""
         if id(value) not in self._models:
@@ -108,9 +96,9 @@ class Contents:
 
                 model, entry["session"] = describe_session(value)
                 self.libraries.add("onnxruntime")
-            if model.may_have_external_data:
+            entry["onnx"] = f"{MODELS}/model-{len(self._models)}.onnx"
+            if write_model(self._staging, entry["onnx"], model):
                 self.libraries.add("onnx")
-            entry["onnx"] = self._add_onnx(model)
             self._models[id(value)] = entry
         return self._models[id(value)]
 
@@ -122,7 +110,8 @@ class Contents:
                 return self._describe_model(value)
             if isinstance(value, Loaded):
                 backend, runner, outputs = parts_of(value)
-                if isinstance(runner.model, OnnxModel):
+                # A runtime's options can name files and libraries, so they count as code.
+                if isinstance(runner.model, OnnxModel) and runner.runtime_options == RuntimeOptions():
                     self.libraries.update(runner.requires)
                     return {**self._describe_model(runner.model), "backend": backend.name, "outputs": outputs}
             return {"key": self._keep(what, value)}
@@ -137,7 +126,7 @@ class Contents:
         return {"callables": callables, "code": code, "inputs_need_code": self.inputs_need_code}
 
     def _capture(self) -> Capture:
-        return Capture(self._describe_model, self._staging.room, self._staging.too_large)
+        return Capture(self._describe_model, self._staging)
 
     def _add_pickle(self, objects: Mapping[str, object]) -> CodeEntry:
         capture = self._capture()

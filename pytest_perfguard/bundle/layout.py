@@ -10,6 +10,9 @@ MANIFEST = "manifest.json"
 CORE = "perfguard-core.zip"
 PICKLE = "code/objects.pkl"
 MODULES = "code/modules"
+MODELS = "models"
+TENSORS = "tensors"  # inside MODELS, since a runtime looks for weights only beside or below a model
+WORTH_SHARING = 2**16
 OLD = "old"
 TEXT_SUFFIXES = (".py", ".txt", ".html", ".json")
 

@@ -15,7 +15,7 @@ class Home(NamedTuple):
 # Each name is stored in bundles, and so has to stay. Not all are exported: some come back from what is.
 _HOMES = {
     "Backend": Home("backends.base", "backends.base"),
-    "BundleData": Home("bundle.reader", "bundle.reader"),
+    "BundleData": Home("bundle.loading", "bundle.reader"),
     "BundleError": Home("errors", "errors"),
     "Diff": Home("results", "results"),
     "Loaded": Home("backends.base", "backends.base"),
@@ -25,9 +25,10 @@ _HOMES = {
     "Outputs": Home("arrays.nested", "values"),
     "Result": Home("results", "results"),
     "UnsupportedModelError": Home("errors", "errors"),
-    "_NoNamespace": Home("backends.onnxruntime.backend", "backends.onnxruntime_backend"),
+    "NoNamespace": Home("backends.no_namespace", ""),
+    "_NoNamespace": Home("backends.no_namespace", "backends.onnxruntime_backend"),
     "diff": Home("equivalence.api", "equivalence.api"),
-    "load_bundle": Home("bundle.reader", "bundle.reader"),
+    "load_bundle": Home("bundle.loading", "bundle.reader"),
 }
 
 

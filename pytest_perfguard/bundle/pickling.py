@@ -6,11 +6,13 @@ this package's internals. ``restore.py`` reads them.
 
 import contextlib
 import functools
+import importlib
 import io
+import pickle
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -19,13 +21,14 @@ from ..arrays.libraries import imported_libraries
 from ..arrays.nested import SCALARS
 from ..backends.base import Backend, Loaded, parts_of
 from ..backends.models import is_session
-from ..backends.onnx.model import OnnxModel
-from ..backends.registry import library_behind
+from ..backends.onnx_model import OnnxModel
 from ..errors import NotCapturedError
 from .code_objects import address_of, syntax_of
+from .layout import WORTH_SHARING
 from .manifest import CallableEntry
 from .our_objects import is_our_module, lasting_name
-from .project import file_of, imports_in, is_test_module
+from .project import file_of, imports_in, is_project_file, is_test_module
+from .staging import Staging
 
 _CACHED_FUNCTION = type(functools.cache(len))
 _PYTEST_TRIMMINGS = ("Mark", "MarkDecorator", "FixtureFunctionDefinition", "AssertionRewritingHook")
@@ -41,6 +44,26 @@ def _is_for_pytest_alone(value: Any) -> bool:
         return owner.startswith("Test") and "<locals>" not in owner and name.startswith("test")
     kind = type(value)
     return kind.__module__.startswith("_pytest.") and kind.__name__ in _PYTEST_TRIMMINGS
+
+
+def _library_globals_of(value: object) -> dict[int, tuple[ModuleType, str]]:
+    """A library's inner function, such as a hook, is stored by value, and has to share the library's state again."""
+    if not isinstance(value, FunctionType) or "<" not in value.__code__.co_name + value.__qualname__:
+        return {}
+    module = sys.modules.get(value.__globals__.get("__name__", ""))
+    if (
+        module is None
+        or not file_of(module)
+        or is_project_file(file_of(module), module.__name__)
+        or is_our_module(module.__name__)
+    ):
+        return {}
+    used = {name: vars(module)[name] for name in value.__code__.co_names if name in vars(module)}
+    return {
+        id(each): (module, name)
+        for name, each in used.items()
+        if not isinstance(each, type | FunctionType | BuiltinFunctionType)
+    }
 
 
 class _Capped(io.BytesIO):
@@ -67,8 +90,8 @@ class _CacheDecorator(functools.partial[Any]):
 class Capture(cloudpickle.Pickler):  # type: ignore[misc]
     """One pickle, and what it needs beside it."""
 
-    def __init__(self, describe: Callable[[Any], CallableEntry], room: int, too_large: Callable[[], Exception]) -> None:
-        self._buffer = _Capped(room, too_large)
+    def __init__(self, describe: Callable[[Any], CallableEntry], staging: Staging) -> None:
+        self._buffer, self._staging = _Capped(staging.room, staging.too_large), staging
         super().__init__(self._buffer, protocol=5)
         self._describe = describe
         self.modules: set[str] = set()
@@ -76,6 +99,7 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         self.paths: set[Path] = set()
         self.has_bytecode = False
         self._libraries = imported_libraries()
+        self._library_globals: dict[int, tuple[ModuleType, str]] = {}  # by id
         self._by_value: dict[str, bool] = {}
         self._registered = contextlib.ExitStack()
 
@@ -116,6 +140,8 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         if type(value) in _PLAIN:
             return None
+        if isinstance(value, pickle.PickleBuffer) and (data := value.raw()).nbytes >= WORTH_SHARING:
+            return "tensor", self._staging.write_tensor(data), data.readonly
         if isinstance(value, CodeType):
             return self._code_id(value)
         if _is_for_pytest_alone(value):
@@ -127,16 +153,12 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Path):
             self.paths.add(value)
         if isinstance(value, Backend):
-            self.modules.update(
-                [library_behind(value.name) or type(value).__module__, getattr(value.xp, "__name__", "")]
-            )
+            self.modules.update([value._module(), getattr(value.xp, "__name__", "")])
             return "backend", value.name
         if isinstance(value, Loaded):
             backend, runner, outputs = parts_of(value)
             self.modules.update(runner.requires)
-            if runner.dynamic is not None:
-                return "loaded", backend, runner.model, outputs, runner.dynamic, runner.traced_on
-            return "loaded", backend, runner.model, outputs
+            return "loaded", backend, runner.model, outputs, runner.dynamic, runner.traced_on, *runner.runtime_options
         if isinstance(value, OnnxModel) or is_session(value):
             return "model", self._describe(value)
         return None
@@ -147,12 +169,17 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
             raise NotCapturedError(f"it refers to pytest's {kind.__name__}; read what it needs into a variable first")
         if isinstance(value, ModuleType):
             self._note_module(value.__name__)
-            return NotImplemented
+            # cloudpickle knows no subclass, such as those of torch.backends.
+            is_special = kind is not ModuleType and sys.modules.get(value.__name__) is value
+            return (importlib.import_module, (value.__name__,)) if is_special else NotImplemented
+        if home := self._library_globals.get(id(value)):
+            return getattr, home
         for library in self._libraries:
             if reduced := library.reduce(value):
                 return reduced
         if isinstance(value, type | FunctionType):
             self._note_module(value.__module__)
+            self._library_globals.update(_library_globals_of(value))
         elif callable(value) and self._note_module(getattr(value, "__module__", None)) and kind is _CACHED_FUNCTION:
             # Plain pickle stores it by its name, in a module that will not be there.
             options = value.cache_parameters()

@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -155,47 +155,3 @@ def open_bundle(path: str | os.PathLike[str]) -> Iterator[Bundle]:
         manifest = read_manifest(root, Allowance(zip_size) if zip_size else None)
         size = Bundle(root, manifest).verify()
         yield Bundle(root, manifest, zip_size or size)
-
-
-@dataclass(frozen=True)
-class BundleData:
-    """A bundle's values. A part that was left out is ``None``."""
-
-    args: tuple[Any, ...] | None
-    kwargs: dict[str, Any] | None
-    reference: Any  # the outputs, before ``post``
-    candidate: Any
-    smallest: tuple[tuple[Any, ...], dict[str, Any]] | None  # args and kwargs of the fewest rows that fail
-    manifest: Mapping[str, Any]
-
-
-def load_bundle(path: str | os.PathLike[str]) -> BundleData:
-    """The inputs and outputs of a bundle's folder or zip. No code from the bundle runs.
-
-    Args:
-        path: The bundle's folder, or a zip of it.
-
-    Returns:
-        A record with ``args``, ``kwargs``, the outputs ``reference`` and ``candidate``, ``smallest`` and ``manifest``.
-
-    Example:
-        >>> from pytest_perfguard import PerfguardFailure, compare, load_bundle
-        >>> try:
-        ...     compare(abs, lambda x: x, -2.0)
-        ... except PerfguardFailure as failure:
-        ...     data = load_bundle(failure.result.bundle)
-        >>> data.args, data.reference, data.candidate
-        ((-2.0,), 2.0, -2.0)
-    """
-    __tracebackhide__ = True
-    with open_bundle(path) as bundle:
-        allowance = bundle.allowance()
-        inputs, outputs, smallest = (bundle.read(part, allowance) or {} for part in ("inputs", "outputs", "smallest"))
-        return BundleData(
-            inputs.get("args"),
-            inputs.get("kwargs"),
-            outputs.get("reference"),
-            outputs.get("candidate"),
-            (smallest["args"], smallest["kwargs"]) if smallest else None,
-            bundle.manifest,
-        )

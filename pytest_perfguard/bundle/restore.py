@@ -12,7 +12,7 @@ from typing import Any
 from ..arrays.nested import split
 from ..backends import registry
 from ..backends.base import parts_of
-from ..backends.onnx.model import OnnxModel
+from ..backends.onnx_model import OnnxModel
 from ..checks.common.check import Case
 from ..errors import BundleError
 from ..options import HOOKS, Options, checked_value
@@ -61,6 +61,9 @@ class _Unpickler(pickle.Unpickler):
             case ("code", name, address):
                 path = self._bundle.file(name)
                 return code_at(path.read_bytes(), str(path), address)
+            case ("tensor", name, is_read_only):
+                data = self._bundle.file(name).read_bytes()
+                return data if is_read_only else bytearray(data)
             case ("ours", name):
                 return our_object(name)
             case ("package",):
@@ -69,8 +72,11 @@ class _Unpickler(pickle.Unpickler):
                 return registry.get_backend(name)
             case ("loaded", backend, model, outputs):
                 return backend.load(**{backend.name: model}, outputs=outputs)
-            case ("loaded", backend, model, outputs, dynamic, traced_on):
-                loaded = backend.load(**{backend.name: model}, outputs=outputs, dynamic=dynamic)
+            case ("loaded", backend, model, outputs, dynamic, traced_on, providers, session_options):
+                options = {"dynamic": dynamic, "providers": providers, "session_options": session_options}
+                # An added backend may override load() with the arguments of 0.2.0.
+                given = {name: value for name, value in options.items() if value is not None}
+                loaded = backend.load(**{backend.name: model}, outputs=outputs, **given)
                 parts_of(loaded).runner.traced_on = traced_on
                 return loaded
             case ("model", entry):

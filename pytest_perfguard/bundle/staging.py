@@ -14,12 +14,10 @@ from typing import IO, Any
 
 from ..errors import BundleError, NotCapturedError
 from ..wording import size_in_bytes
-from .layout import TEXT_SUFFIXES, file_digest
+from .layout import MODELS, TENSORS, TEXT_SUFFIXES, WORTH_SHARING, file_digest
 from .manifest import FileEntry
 from .reader import Bundle, read_manifest
 from .store import STORE, make_ignored, partial_folder, remove_abandoned
-
-_WORTH_SHARING = 2**16
 
 
 def _is_untouched(folder: Path) -> bool:
@@ -87,18 +85,23 @@ class Staging:
         if capped and size > self.room:
             raise self.too_large()
         path = self.root / name
-        entry = _write_small(path, fill) if size < _WORTH_SHARING else _write_large(path, fill)
+        entry = _write_small(path, fill) if size < WORTH_SHARING else _write_large(path, fill)
         replaced = self.files[name]["size"] if name in self.files else 0
         self.files[name] = entry
         self.room -= entry["size"] - replaced
         # Text is left alone: an edit to a shared file would reach every bundle.
-        if entry["size"] >= _WORTH_SHARING and path.suffix not in TEXT_SUFFIXES:
+        if entry["size"] >= WORTH_SHARING and path.suffix not in TEXT_SUFFIXES:
             with contextlib.suppress(OSError):  # no hard links here
                 self._share(path, self._store / entry["sha256"])
         return name
 
     def write_bytes(self, name: str, data: bytes, capped: bool = True) -> str:
         return self.write(name, len(data), lambda file: file.write(data), capped)
+
+    def write_tensor(self, data: bytes | memoryview) -> str:
+        """Named by its content, so that equal weights are one file, whichever model holds them."""
+        name = f"{MODELS}/{TENSORS}/{hashlib.sha256(data).hexdigest()[:32]}"
+        return name if name in self.files else self.write(name, len(data), lambda file: file.write(data))
 
     def write_text(self, name: str, text: str, capped: bool = True) -> str:
         return self.write_bytes(name, text.encode(errors="backslashreplace"), capped)

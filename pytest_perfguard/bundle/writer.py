@@ -5,9 +5,11 @@ import json
 import sys
 import warnings
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from ..backends.onnx_model import OnnxModel
 from ..caches import cached
 from ..checks.common.check import Conclusion
 from ..checks.common.outputs import OutputComparison
@@ -24,6 +26,7 @@ from .environment import describe_environment, requirements
 from .layout import CORE, FORMAT, MANIFEST, manifest_digest
 from .manifest import Manifest, needs_trust
 from .old_code import add_old_code
+from .onnx_files import write_model
 from .origin import Origin
 from .staging import Staging
 
@@ -89,7 +92,10 @@ def _add_attachments(contents: Contents, staging: Staging, conclusion: Conclusio
                 elif isinstance(attachment.content, Files):
                     for name, data in attachment.content.items():
                         staging.write_bytes(f"{attachment.path}/{name}", data)
+                elif isinstance(attachment.content, OnnxModel):
+                    write_model(staging, attachment.path, attachment.content)
                 else:
+                    assert isinstance(attachment.content, Mapping)
                     contents.add_values(attachment.path, attachment.content, is_input=False)
 
 

@@ -54,6 +54,14 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         remove_abandoned(directory)
 
 
+def _leave_room_for_helpers(until_the_end: contextlib.ExitStack) -> None:
+    from ..revisions.process import SHARED_DEVICE
+
+    patch = until_the_end.enter_context(pytest.MonkeyPatch.context())
+    for name in SHARED_DEVICE.keys() - os.environ.keys():
+        patch.setenv(name, SHARED_DEVICE[name])
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
@@ -79,6 +87,7 @@ def pytest_configure(config: pytest.Config) -> None:
             from .against.client import Against
 
             config.pluginmanager.register(Against(config), AGAINST)
+            _leave_room_for_helpers(until_the_end)
     except PerfguardError as error:
         raise pytest.UsageError(f"perfguard: {error}") from None
     config.pluginmanager.register(Summary(config), "perfguard-summary")
@@ -124,6 +133,7 @@ def _skip_if_optional(item: pytest.Item, error: UnsupportedModelError) -> None:
     __tracebackhide__ = True
     plan = plan_of(item)
     if error.backend == plan.backend and not plan.names_its_backend:
+        plan.cannot_take_model = True
         pytest.skip(str(error))
 
 
@@ -237,7 +247,9 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
         if "pytest_perfguard" in Path(report.longrepr[0]).parts:  # the user wants the test's line, not ours
             report.longrepr = (str(item.path), (item.location[1] or 0) + 1, report.longrepr[2])
         if plan.backend and reason != plan.skip_after:
-            if plan.backend in expand_cuda(plan.settings.required):
+            # No kind of model runs on all three CUDA backends.
+            required = plan.settings.required
+            if plan.backend in (required if plan.cannot_take_model else expand_cuda(required)):
                 report.outcome = "failed"
                 report.longrepr = f"--perfguard-require asks for {plan.backend}, but the test skipped: {reason}"
             else:

@@ -70,6 +70,7 @@ class Plan:
         self.records: list[CheckRecord] = []  # not yet handed to a report of pytest's
         self.packed_bundles: dict[str, str] = {}  # by path, on a worker whose files the controller cannot see
         self.uses_fixture = False
+        self.cannot_take_model = False  # its backend, which is why it skipped
         self.skip_after: str | None = None  # the test runs to its end, and is then reported as skipped
         self._used: set[str] = set()
         param_marks = [

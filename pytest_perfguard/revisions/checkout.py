@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,14 @@ from .overlay import COMPILED_SUFFIXES
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> subprocess.CompletedProcess[str]:
     environment = {**os.environ, **({"GIT_INDEX_FILE": str(index)} if index else {})}
     try:
-        return subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            encoding=sys.getfilesystemencoding(),
+            errors="surrogateescape",
+        )
     except FileNotFoundError:
         raise PerfguardError("--perfguard-against needs git, which is not on the PATH.") from None
 

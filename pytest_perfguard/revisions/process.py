@@ -18,6 +18,7 @@ from ..wording import duration
 from .janitor import Janitor, end_process
 from .messages import Trouble
 
+SHARED_DEVICE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or jax takes 75% of a GPU in each process
 # Our own copy goes first, so that another environment needs no perfguard, or may have another version.
 _START = "import json, sys; sys.path[:1] = json.loads(sys.argv.pop()); from {} import main; main()"
 _SECONDS_TO_QUIT = 30
@@ -44,6 +45,7 @@ class HelperProcess:
     def __init__(self, launch: Launch, janitor: Janitor) -> None:
         ours_alone = ("PYTEST_XDIST", "PYTEST_CURRENT_TEST", "COV_CORE", "PERFGUARD_HAS_TURN")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours_alone)}
+        inherited = {**SHARED_DEVICE, **inherited}
         self._log, self._janitor = launch.log, janitor
         self._has_started = self._is_waiting = self._is_closed = False
         self.modules: dict[str, str] = {}  # the file of each that it has imported, as far as it has told

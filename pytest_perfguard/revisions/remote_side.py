@@ -64,6 +64,14 @@ class HelperSide:
         __tracebackhide__ = True
         self._ask("start_timing")
 
+    def most_queued(self) -> float:
+        __tracebackhide__ = True
+        return float(self._ask("most_queued"))
+
+    def wait_every(self, runs: float) -> None:
+        __tracebackhide__ = True
+        self._ask("wait_every", runs)
+
     def time_block(self, calls: int) -> Block:
         __tracebackhide__ = True
         return Block(*self._ask("time_block", calls))

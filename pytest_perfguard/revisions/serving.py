@@ -66,6 +66,8 @@ def serve(case: Case, inputs: Inputs, channel: Channel, until: str) -> None:
     commands: dict[str, Callable[..., object]] = {
         "output": output,
         "start_timing": lambda: side.start_timing(inputs),
+        "most_queued": side.most_queued,
+        "wait_every": side.wait_every,
         "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
         "stop_timing": side.stop_timing,
         "ping": lambda: None,

@@ -4,6 +4,7 @@ import gc
 import tracemalloc
 from collections.abc import Callable
 
+from ..arrays.host import size_of
 from ..arrays.libraries import imported_libraries
 from ..errors import PerfguardError
 from .inputs import Inputs
@@ -29,21 +30,35 @@ def _python_peak(run: Callable[[], object]) -> int:
             tracemalloc.stop()
 
 
+def _in_runtime(side: Side, inputs: Inputs) -> int | None:
+    """A loop keeps the results of its earlier calls."""
+    calls = side.calls_for(inputs)
+    peak = side.runner.peak_bytes(side.setup, max(calls, key=size_of))
+    return peak + size_of(side.output(inputs)[:-1]) if peak and side.is_loop else peak
+
+
+def _unseen_allocator(side: Side, inputs: Inputs) -> str | None:
+    if side.runner.runs_graph:
+        return None
+    profile, backend = take_profile(side, inputs), side.runner.backend_name
+    unseen = [
+        *(name for name in _UNSEEN if profile.mentions(name)),
+        "jax" if side.is_asynchronous else side.unmetered_device,
+        None if backend in ("numpy", "torch", "torch-cuda", "cupy") else backend,
+    ]
+    return next(filter(None, unseen), None)
+
+
 def peak_memory(side: Side, inputs: Inputs) -> int:
     __tracebackhide__ = True
     side.look_for_laziness(inputs)
-    profile, backend = take_profile(side, inputs), side.runner.backend_name
-    unseen = [name for name in _UNSEEN if profile.mentions(name)]
-    if side.is_asynchronous:
-        unseen.append("jax")
-    if backend not in (None, "numpy", "torch", "torch-cuda", "cupy"):
-        unseen.append(str(backend))
-    if unseen:
+    if (unseen := _unseen_allocator(side, inputs)) or (total := _in_runtime(side, inputs)) is None:
+        where = unseen or ("a device" if side.runner.on_device else side.runner.backend_name)
+        fix = "Pass the session itself, or switch" if unseen == "onnxruntime" else "Switch"
         raise PerfguardError(
-            f"max_memory_ratio cannot be checked: the {side.name.label} uses {unseen[0]}, whose allocations cannot be "
-            "seen. Switch it off for this check, or for this backend, with max_memory_ratio=None."
+            f"max_memory_ratio cannot be checked: the {side.name.label} uses {where}, whose allocations cannot be "
+            f"seen. {fix} it off for this check, or for this backend, with max_memory_ratio=None."
         )
-    total = 0
     # One run for each allocator, as one's bookkeeping would count as another's memory.
     for meter in (_python_peak, *(meter for library in imported_libraries() for meter in library.memory_meters())):
         with side.ready(inputs) as run:

@@ -16,6 +16,7 @@ from .inputs import Inputs, SharedBuffers
 from .runtime import PairsTimed, Runtime
 from .side import AnySide, Side
 from .side_findings import Recompiling
+from .waiting import wait_alike
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def time_in_pairs(
         shared = SharedBuffers()
         for side in sides:
             side.start_timing(inputs, shared)
+        wait_alike(sides)
         # Its own coin: a test that seeds `random` must not fix the order, nor see its stream move.
         sampler = Sampler(sides, runtime.clock, random.Random(), progress)
         with runtime.own_turn():  # before the sampler starts its clock, so waiting costs no budget

@@ -18,6 +18,7 @@ from .side import Side
 from .side_findings import SideRaisedError
 from .space import RACED_IN_FULL, Point, Space, proposals
 from .unwritten import block_sizes
+from .waiting import wait_alike
 
 _PAIRS, _PAIRS_FOR_FINALISTS = 6, 20
 _FINALISTS = 4
@@ -104,7 +105,8 @@ class Search:
 
     def _race(self, leader: Point, rival: Point, pairs: int) -> None:
         __tracebackhide__ = True
-        sampler = Sampler((self._sides[leader], self._sides[rival]), self._runtime.clock, random.Random())
+        wait_alike(sides := (self._sides[leader], self._sides[rival]))
+        sampler = Sampler(sides, self._runtime.clock, random.Random())
         with self._runtime.own_turn():
             race = undisturbed(functools.partial(sampler.race, pairs, self._has_workers))
         self._has_workers |= race.has_workers

@@ -29,9 +29,10 @@ from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .side_findings import DeferredWork, NarrowedInput, Recompiling, SideRaisedError
 from .timed_calls import Habits, TimedCalls, argument_fingerprints, arguments_of
 from .unwritten import fill_free_memory
+from .waiting import Waited, devices_of
 
 
-class AnySide(Protocol):
+class AnySide(Waited, Protocol):
     """A side in this process or in another."""
 
     name: SideName
@@ -118,7 +119,11 @@ class Side:
 
     @property
     def uses_device(self) -> bool:
-        return self.runner.on_device or bool(self._habits.devices)
+        return self.runner.on_device or bool(self._habits.devices.waits)
+
+    @property
+    def unmetered_device(self) -> str | None:
+        return self._habits.devices.unmetered
 
     def findings(self) -> Iterator[Finding]:
         if self._narrowed:
@@ -165,14 +170,12 @@ class Side:
             habits.awaiter = habits.awaiter or Awaiter()
             raw = habits.awaiter.run(raw)
         if not self._is_known:
-            libraries = imported_libraries()
-            for library in libraries:
+            for library in imported_libraries():
                 habits.wait = habits.wait or library.waiter(raw)
-            synchronizers = [self.runner.synchronizer(), *(library.synchronizer() for library in libraries)]
-            habits.devices = [each for each in synchronizers if each]
+            habits.devices = devices_of(self.runner, call, raw)
         if habits.wait:
             habits.wait(raw)
-        for synchronize in habits.devices:
+        for synchronize in habits.devices.waits:
             synchronize()
         return raw
 
@@ -297,6 +300,13 @@ class Side:
         prepare = functools.partial(self._prepare, inputs, None if self._habits.changes_inputs else shared)
         self._timed = None  # its inputs go before the next ones are made
         self._timed = TimedCalls(prepare, self._habits, size_of(inputs))
+
+    def most_queued(self) -> float:
+        return self._timed.most_queued() if self._timed else 1
+
+    def wait_every(self, runs: float) -> None:
+        if self._timed:
+            self._timed.wait_every(runs)
 
     def time_block(self, calls: int) -> Block:
         __tracebackhide__ = True

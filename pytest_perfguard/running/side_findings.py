@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ..backends.compilation import Compilation
+from ..backends.onnx_model import OnnxModel
 from ..findings import Attachment, Fault, Finding, SideName
 from ..wording import error_line
 
@@ -31,11 +32,11 @@ class NarrowedInput(Finding):
 @dataclass(frozen=True)
 class ExportedModel(Finding):
     role: str
-    data: bytes
+    model: OnnxModel
 
     @property
     def attachment(self) -> Attachment:
-        return Attachment(f"the {self.role}'s ONNX export", f"models/{self.role}-export.onnx", self.data)
+        return Attachment(f"the {self.role}'s ONNX export", f"models/{self.role}-export.onnx", self.model)
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,10 @@ from ..timing.garbage import CollectorWatch, Sweeper, collector_on
 from ..timing.leftovers import Leftovers
 from ..timing.stopwatch import make_loop, time_work
 from .awaiting import Awaiter
+from .waiting import Devices
 
 _FRESH_BYTES = 2**18  # fresh inputs are made a few at a time, so that they are still in the cache
+_FRESH_DEVICE_BYTES = 2**24
 _MOST_FRESH = 256
 _LONGEST_SET_UP_BLOCK = 0.01
 
@@ -29,9 +31,13 @@ class Habits:
 
     awaiter: Awaiter | None = None
     wait: Callable[[Any], object] | None = None  # for each result
-    devices: list[Callable[[], object]] = field(default_factory=list)  # each waits for one
+    devices: Devices = field(default_factory=Devices)
     changes_inputs: bool = False
     needs_collector: bool = False  # one call makes so much cyclic garbage that collection must stay on
+
+    @property
+    def queues_work(self) -> bool:
+        return self.devices.may_be_busy and self.wait is None
 
 
 def arguments_of(call: Call) -> list[Any]:
@@ -40,6 +46,11 @@ def arguments_of(call: Call) -> list[Any]:
 
 def argument_fingerprints(call: Call) -> list[object]:
     return [fingerprint(call.readable(argument)) for argument in arguments_of(call)]
+
+
+def _portions(runs: int, most: float) -> list[int]:
+    step = int(min(runs, most))
+    return [min(step, runs - done) for done in range(0, runs, step)]
 
 
 class TimedCalls:
@@ -51,16 +62,36 @@ class TimedCalls:
         self._prepare, self._habits = prepare, habits
         self._repeated = None if habits.changes_inputs else calls
         self._before = self._fingerprints()
-        self._runs_at_once = max(1, min(_MOST_FRESH // len(calls), _FRESH_BYTES // max(1, input_bytes)))
+        room = _FRESH_DEVICE_BYTES if habits.queues_work else _FRESH_BYTES
+        self._most_fresh = max(1, min(_MOST_FRESH // len(calls), room // max(1, input_bytes)))
         self._scope, self._sweeper = calls[0].scope, Sweeper()
-        self._loop = make_loop(
+        self._make_loop = functools.partial(
+            make_loop,
             arity=len(calls[0].args),
             has_kwargs=bool(calls[0].kwargs),
-            waits=habits.wait is not None,
             awaits=habits.awaiter is not None,
             repeats=len(calls) == 1 and not habits.changes_inputs,
         )
         self.compiled: list[list[Compilation]] = []  # by each block that compiled
+        self.wait_every(math.inf)
+
+    def most_queued(self) -> float:
+        if not self._habits.queues_work or self._is_set_up_each_time:
+            return 1
+        return math.inf if self._repeated else self._most_fresh
+
+    def wait_every(self, runs: float) -> None:
+        habits = self._habits
+        self._wait, self._most_at_once = habits.wait, math.inf
+        if habits.queues_work and runs == 1:
+            self._wait = lambda _: [wait() for wait in habits.devices.waits]
+        elif habits.queues_work:
+            self._most_at_once = runs
+        self._loop = self._make_loop(waits=self._wait is not None)
+
+    @property
+    def _is_set_up_each_time(self) -> bool:
+        return self._repeated is not None and self._repeated[0].around is not contextlib.nullcontext
 
     def _fingerprints(self) -> object:
         return [argument_fingerprints(call) for call in self._repeated or ()]
@@ -78,7 +109,7 @@ class TimedCalls:
             if habits.needs_collector:
                 stack.enter_context(collector)
                 stack.enter_context(collector_on())
-            block = timer(functools.partial(self._loop, jobs, times, habits.wait), runs, habits.devices)
+            block = timer(functools.partial(self._loop, jobs, times, self._wait), runs, habits.devices.waits)
             block = block._replace(wall=max(block.wall - collector.wall, 0.0), cpu=max(block.cpu - collector.cpu, 0.0))
             if left := leftovers.after_calls(block.wall):
                 block = block._replace(wall=block.wall + left, only_computed=False)
@@ -102,14 +133,16 @@ class TimedCalls:
     def time_block(self, runs: int, is_local: bool, leftovers: Leftovers) -> Block:
         __tracebackhide__ = True
         with self._scope():
-            if self._repeated and self._repeated[0].around is not contextlib.nullcontext:
+            if self._repeated and self._is_set_up_each_time:
                 parts = self._time_one_by_one(self._repeated[0], runs, leftovers)
                 runs = len(parts)
             elif self._repeated:
-                parts = [self._time(self._repeated, runs, runs, leftovers)]
+                parts = [
+                    self._time(self._repeated, each, each, leftovers) for each in _portions(runs, self._most_at_once)
+                ]
             else:
-                step = self._runs_at_once
-                parts = [self._time_fresh_runs(min(step, runs - done), leftovers) for done in range(0, runs, step)]
+                most = min(self._most_fresh, self._most_at_once)
+                parts = [self._time_fresh_runs(each, leftovers) for each in _portions(runs, most)]
         self._sweeper.sweep()
         return Block(
             runs,

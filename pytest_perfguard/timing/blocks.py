@@ -1,9 +1,13 @@
 """What the sampler works with: a clock, and sides that time blocks of calls."""
 
+import math
 import time
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-_REST_WINDOW = 0.012  # Linux adds up other threads' CPU time once a tick, which takes up to 10 ms
+from ..caches import cached
+
+_SHORTEST_WINDOW = 0.012  # Linux adds up other threads' CPU time once a tick, which takes up to 10 ms
 _LONGEST_REST = 0.5  # OpenBLAS spins for about 0.11 s, Intel's OpenMP for 0.2 s
 
 
@@ -47,15 +51,40 @@ def worker_time() -> float:
     return time.process_time() - time.thread_time()
 
 
+@cached()
+def cpu_tick() -> float:
+    """The step of the CPU clocks. On Windows it is 15.6 ms, whatever ``get_clock_info`` says."""
+
+    def next_step() -> float:
+        start = time.thread_time()
+        return next((now - start for _ in range(10**6) if (now := time.thread_time()) != start), 0.0)
+
+    return min(next_step(), next_step())
+
+
+def worker_window() -> float:
+    """Long enough for a busy thread to show."""
+    return max(_SHORTEST_WINDOW, 2.5 * cpu_tick())
+
+
+def cores_kept_busy(blocks: Sequence[Block]) -> float:
+    """At least. A coarse clock charges each block a whole number of ticks, by chance."""
+    tick = cpu_tick()
+    doubt = 5 * math.sqrt(sum(min(block.wall * tick, tick**2 / 4) for block in blocks)) + 2 * tick
+    return max(sum(block.cpu + block.workers for block in blocks) - doubt, 0.0) / max(
+        sum(block.wall for block in blocks), 1e-12
+    )
+
+
 class SystemClock:
     def now(self) -> float:
         return time.perf_counter()
 
     def rest(self) -> bool:
-        deadline = self.now() + _LONGEST_REST
+        deadline, window = self.now() + _LONGEST_REST, worker_window()
         while self.now() < deadline:
             before = worker_time()
-            time.sleep(_REST_WINDOW)
-            if worker_time() - before < 0.05 * _REST_WINDOW:
+            time.sleep(window)
+            if worker_time() - before < 0.05 * window:
                 return True
         return False

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..results import Verdict
 from . import betting
-from .blocks import Block, Clock, Timed
+from .blocks import Block, Clock, Timed, cores_kept_busy, worker_window
 from .result import CLEAR_MARGIN, Timing
 from .series import ENOUGH_CALLS, ENOUGH_SECONDS, Series
 from .stalls import PERIOD, SLOWEST_WATCHED, hides_stalls
@@ -19,7 +19,6 @@ MIN_PAIRS = 3
 _BLOCK = 0.001  # long against the clock's cost, short against a scheduler's time slice
 _THREADED_BLOCK = 0.02
 _LONGEST_MATCHED_BLOCK = 0.1  # beside a slower call, a longer block would add time and no precision
-_WORKER_WINDOW = 0.012  # other threads' CPU time may show only once in 10 ms
 _WORKER_SHARE = 0.1
 _GROWTH = 4
 _PAIRS_FOR_EARLY_FAILURE = 4
@@ -175,8 +174,8 @@ class Sampler:
 
     def _found_workers(self, expected: bool = False) -> bool:
         """Once other threads show up, find whose they are: they may be left over from before the check."""
-        wall, workers = self._recent
-        if self._looked_for_workers or not (expected or (wall >= _WORKER_WINDOW and workers >= _WORKER_SHARE * wall)):
+        (wall, workers), window = self._recent, worker_window()
+        if self._looked_for_workers or not (expected or (wall >= window and workers >= _WORKER_SHARE * wall)):
             return False
         self._looked_for_workers = True
         for side in (0, 1):
@@ -184,11 +183,11 @@ class Sampler:
             if not self._threads_rest:
                 self._threaded = [False, False]
                 return True
-            block = self._time(side, math.ceil(2 * _WORKER_WINDOW / self._per_call[side]))
+            block = self._time(side, math.ceil(2 * window / self._per_call[side]))
             # A pool that was spinning may have slowed the warm-up so much that this block was too short.
             self._per_call[side] = max(block.wall / block.calls, 1e-9)
-            if block.wall < _WORKER_WINDOW:
-                block = self._time(side, math.ceil(2 * _WORKER_WINDOW / self._per_call[side]))
+            if block.wall < window:
+                block = self._time(side, math.ceil(2 * window / self._per_call[side]))
             self._threaded[side] = block.workers > _WORKER_SHARE * block.wall
         return True
 
@@ -246,10 +245,7 @@ class Sampler:
         low, high = series.interval
         typical = statistics.fmean if has_stalls else statistics.median
         first, second = (typical(times) for times in zip(*series.pairs, strict=True))
-        cores = [
-            sum(block.cpu + block.workers for block in blocks) / max(sum(block.wall for block in blocks), 1e-12)
-            for blocks in zip(*series.blocks, strict=True)
-        ]
+        cores = [cores_kept_busy(blocks) for blocks in zip(*series.blocks, strict=True)]
         needed = None
         if limit is not None and verdict == "inconclusive":
             pairs = betting.pairs_needed(series.share_clearing(limit), series.alpha)

@@ -16,7 +16,7 @@ from pytest_perfguard.options import Options
 from pytest_perfguard.plugin import pytest_addoption
 
 RELEASED = json.loads((Path(__file__).parents[1] / "data/surface-0.2.0.json").read_text())
-EXPORTED_SINCE = ["Perfguard", "batch_vs_loop", "compare", "get_backend"]
+EXPORTED_SINCE = ["Engine", "Perfguard", "batch_vs_loop", "compare", "get_backend"]
 
 
 def parameters_of(function):

@@ -15,9 +15,10 @@ from helpers import batch_vs_loop, compare, load, matmul_model, normal, onnx_mod
 
 from pytest_perfguard import Backend, PerfguardError
 from pytest_perfguard.backends import registry
-from pytest_perfguard.backends.onnx.model import OnnxModel
+from pytest_perfguard.backends.onnx_model import OnnxModel
 from pytest_perfguard.backends.onnxruntime import backend as onnxruntime_backend
-from pytest_perfguard.backends.onnxruntime.engine import CudaSessionEngine, bound_call
+from pytest_perfguard.backends.onnxruntime.calls import bound_call
+from pytest_perfguard.backends.onnxruntime.launching import ON_CUDA
 from pytest_perfguard.backends.state import current_settings
 from pytest_perfguard.cli import main
 from pytest_perfguard.options import Options
@@ -89,7 +90,7 @@ def cpu_only_sessions(monkeypatch):
 
 def test_a_silent_fall_back_to_the_cpu_is_an_error(cpu_only_sessions, monkeypatch):
     with pytest.raises(PerfguardError, match="fell back from CUDAExecutionProvider"):
-        CudaSessionEngine(OnnxModel(onnxruntime_backend.PROBE_MODEL), None)
+        ON_CUDA(OnnxModel(onnxruntime_backend.PROBE_MODEL), None)
     monkeypatch.setattr(
         onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"]
     )
@@ -137,7 +138,7 @@ def test_threads_reach_torch_and_our_sessions():
     assert torch.get_num_threads() == before
     loaded = load("onnxruntime", matmul_model(normal(4, 3)))
     compare(loaded, loaded, X, threads=1)
-    assert loaded._runner._engine._session.get_session_options().intra_op_num_threads == 1
+    assert loaded._runner._executor._session.get_session_options().intra_op_num_threads == 1
 
 
 @dataclasses.dataclass

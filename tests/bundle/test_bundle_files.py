@@ -25,8 +25,8 @@ def mismatch(x=X):
 
 @pytest.fixture
 def bundle(tmp_path):
-    model = save_with_external_data(matmul_model(normal(4, 3)), tmp_path / "m.onnx")
-    sides = load("onnxruntime", model), load("numpy", matmul_model(normal(4, 3, seed=1)))
+    model = save_with_external_data(matmul_model(normal(4, 5000)), tmp_path / "m.onnx")
+    sides = load("onnxruntime", model), load("numpy", matmul_model(normal(4, 5000, seed=1)))
     return bundle_of(compare_case(*sides, X), tmp_path).path
 
 
@@ -40,7 +40,7 @@ def link_outside(bundle):
     [
         (lambda b: os.truncate(b / "inputs/args-0.npy", 100), "inputs/args-0.npy is cut short"),
         (lambda b: np.save(b / "inputs/args-0.npy", X + 1), "inputs/args-0.npy has been changed"),
-        (lambda b: (b / "models/0/m.onnx.data").unlink(), "models/0/m.onnx.data is missing"),
+        (lambda b: next(b.glob("models/tensors/*")).unlink(), " is missing from the bundle"),
         (lambda b: os.truncate(b / "manifest.json", 100), "manifest.json is damaged"),
         (lambda b: (b / "manifest.json").write_text("[]"), "manifest.json is damaged"),
         (lambda b: (b / "manifest.json").unlink(), "no manifest.json"),
@@ -56,8 +56,8 @@ def link_outside(bundle):
             "points outside",
         ),
         (
-            lambda b: forge(b, "models/0/model.onnx", b"m.onnx.data", b"../../../.x"),
-            "models/0/model.onnx keeps weights",
+            lambda b: forge(b, "models/model-0.onnx", b"tensors/", b"../../x/"),
+            "models/model-0.onnx keeps weights",
         ),
         (lambda b: forge(b, "inputs/tree.json", b"inputs/args", b"../args"), "points outside"),
         (link_outside, "points outside"),

@@ -10,10 +10,11 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import batch_vs_loop, bundle_of, compare, compare_case, load, matmul_model, normal, run, spin
+from helpers import batch_vs_loop, bundle_of, compare, compare_case, load, matmul_model, normal, onnx_model, run, spin
 
 from pytest_perfguard import PerfguardError
 from pytest_perfguard.checks.common.check import Case
+from pytest_perfguard.checks.common.memory import MemoryPeaks
 from pytest_perfguard.options import Options
 
 
@@ -148,7 +149,7 @@ def test_memory_that_cannot_be_seen_is_an_error():
     model = matmul_model(np.eye(500, dtype=np.float32))
     session = onnxruntime.InferenceSession(model.SerializeToString())
     hidden = (lambda x: session.run(None, {"x": x})[0], lambda x: np.asarray(jax.numpy.asarray(x) + 0))
-    for candidate in (load("onnxruntime", model), load("jax", lambda x: x), jax.jit(lambda x: x + 0), *hidden):
+    for candidate in (load("openvino", model), load("jax", lambda x: x), jax.jit(lambda x: x + 0), *hidden):
         with pytest.raises(PerfguardError, match="allocations cannot be seen"):
             compare(np.copy, candidate, X, max_memory_ratio=100)
 
@@ -182,3 +183,30 @@ def test_a_hidden_loop_shows_in_the_profile(tmp_path):
 def test_bad_input(perfguard, call, message):
     with pytest.raises(PerfguardError, match=message):
         call(perfguard)
+
+
+def tiled_sum(times):
+    nodes = [("Concat", ["x"] * times, ["tiled"], {"axis": 0}), ("ReduceMax", ["tiled"], ["y"], {"keepdims": 0})]
+    return onnx_model(nodes, {"x": ["n", 500]}, ["y"])
+
+
+def test_the_memory_of_onnxruntime():
+    lean, greedy = load("onnxruntime", tiled_sum(2)), onnxruntime.InferenceSession(tiled_sum(9).SerializeToString())
+    outcome = compare(lean, greedy, X, max_memory_ratio=4)
+    assert outcome.kind == "memory"
+    assert outcome.conclusion.find(MemoryPeaks).peaks == pytest.approx((2 * X.nbytes, 9 * X.nbytes), rel=0.02)
+    assert not compare(lambda x: np.tile(x, (2, 1)).max(), lean, X, max_memory_ratio=1.05).failed
+
+
+def test_onnxruntimes_weights_do_not_count_and_a_loops_results_do():
+    model = load("onnxruntime", matmul_model(np.ones((500, 4000), np.float32)))
+    outcome = batch_vs_loop(model, X[:50], max_memory_ratio=1.2, atol=1e-3)
+    assert outcome.conclusion.find(MemoryPeaks).peaks == pytest.approx((50 * 4000 * 4,) * 2, rel=0.05)
+
+
+def test_memory_that_an_operator_frees_before_it_ends_counts():
+    kernel = {"w": np.ones((1, 1, 5, 5, 5), np.float32)}  # it unfolds its input, to 125 times the output's size
+    model = load("onnxruntime", onnx_model([("Conv", ["x", "w"], ["y"])], {"x": [1, 1, 36, 36, 36]}, ["y"], kernel))
+    x = np.ones((1, 1, 36, 36, 36), np.float32)
+    peak = compare(model, model, x, max_memory_ratio=2, threads=1).conclusion.find(MemoryPeaks).peaks[1]
+    assert peak >= 2 * 32**3 * 4

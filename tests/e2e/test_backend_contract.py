@@ -11,7 +11,7 @@ from helpers import compare, matmul_model, normal, onnx_model, save_with_externa
 from pytest_perfguard import PerfguardError, diff
 
 ARRAY_API = ["numpy", "torch", "jax", "cupy", "torch-cuda"]
-ONNX = ["numpy", "onnxruntime", "onnxruntime-cuda"]
+ONNX = ["numpy", "onnxruntime", "onnxruntime-cuda", "openvino"]
 MODULES = ["torch", "torch-cuda", *ONNX]
 X, WEIGHTS = normal(6, 4), normal(4, 3, seed=1)
 # A GPU may multiply in TF32.
@@ -23,7 +23,7 @@ def on(backends):
     return pytest.mark.perfguard(backends=backends)
 
 
-@on([*ARRAY_API, "onnxruntime", "onnxruntime-cuda"])
+@on([*ARRAY_API, "onnxruntime", "onnxruntime-cuda", "openvino"])
 @pytest.mark.parametrize("x", [X, X[::-1, ::2], X.astype(np.int32), X > 0], ids=["plain", "strided", "int", "bool"])
 def test_asarray_keeps_values_and_dtype(perfguard_backend, x):
     array = perfguard_backend.asarray(x)
@@ -195,7 +195,7 @@ def test_bad_input(perfguard_backend, call, message):
         call(perfguard_backend.load)
 
 
-@on(ONNX)
+@on(ONNX[:-1])  # OpenVINO has none of ONNX's operators for classical models
 @pytest.mark.parametrize(
     ("name", "classes", "method"),
     [

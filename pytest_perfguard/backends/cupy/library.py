@@ -1,12 +1,13 @@
 """CuPy's arrays and device."""
 
 import os
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cupy
 
-from ...arrays.libraries import Filler, Library, Meter, RowIndex, index_along, is_instance, sparse_library_of
+from ...arrays.libraries import Filler, Library, Meter, RowIndex, index_along, sparse_library_of
 from ...caches import cached
 from ...errors import PerfguardError
 from ...log import logger
@@ -21,9 +22,37 @@ def has_device() -> bool:
         return False
 
 
+def _has_started() -> bool:
+    """Waiting for a device that nothing has used would start it, which takes seconds."""
+    return has_device() and bool(cupy.cuda.driver.ctxGetCurrent())
+
+
+def _device_of(value: Any) -> Any:
+    return (value if isinstance(value, cupy.ndarray) else value.data).device
+
+
+def copy_with_strides(array: Any, xp: Any = cupy) -> Any:
+    """``copy(order="K")`` closes the gaps of a view, and layout changes both speed and bugs."""
+    reaches = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
+    if (
+        not array.size
+        or array.flags.c_contiguous
+        or array.flags.f_contiguous
+        or any(each % array.itemsize for each in reaches)
+    ):
+        return array.copy(order="K")
+    first = -sum(reach for reach in reaches if reach < 0) // array.itemsize
+    # Code that ignores strides reads on from the first element, and must not crash there.
+    buffer = xp.zeros(max(sum(map(abs, reaches)) // array.itemsize + 1, first + array.size), array.dtype)
+    clone = xp.lib.stride_tricks.as_strided(buffer[first:], array.shape, array.strides)
+    clone[...] = array
+    return clone
+
+
 class _OnDevice(type):
     def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, cupy.ndarray) or is_instance(value, "cupyx.scipy.sparse", "spmatrix")
+        sparse = sys.modules.get("cupyx.scipy.sparse")
+        return isinstance(value, cupy.ndarray) or bool(sparse and sparse.issparse(value))
 
 
 class _CupyValue(metaclass=_OnDevice):
@@ -58,7 +87,7 @@ class CupyLibrary(Library):
     types = (_CupyValue,)
 
     def to_host(self, value: Any) -> Any:
-        cupy.cuda.runtime.deviceSynchronize()  # get() waits for the current stream alone
+        _device_of(value).synchronize()  # get() waits for the current stream alone
         return value.get(order="A") if isinstance(value, cupy.ndarray) else value.get()
 
     def unpack(self, parts: Mapping[str, Any]) -> Any:
@@ -69,10 +98,12 @@ class CupyLibrary(Library):
             return cupy.asarray(value)
         import cupyx.scipy.sparse
 
-        return getattr(cupyx.scipy.sparse, f"{value.format}_matrix")(value)
+        sparse = cupyx.scipy.sparse  # arrays came with CuPy 14.2
+        return (getattr(sparse, type(value).__name__, None) or getattr(sparse, f"{value.format}_matrix"))(value)
 
     def copy(self, value: Any) -> Any:
-        return value.copy(order="K") if isinstance(value, cupy.ndarray) else value.copy()
+        with _device_of(value):
+            return copy_with_strides(value) if self.is_dense(value) else value.copy()
 
     def is_dense(self, value: Any) -> bool:
         return isinstance(value, cupy.ndarray)
@@ -87,18 +118,26 @@ class CupyLibrary(Library):
         return owner
 
     def fillers(self) -> list[Filler]:
-        if not (has_device() and cupy.get_default_memory_pool().free_bytes()):
+        if not (_has_started() and cupy.get_default_memory_pool().free_bytes()):
             return []
         return [lambda size, byte: cupy.full(size, byte, cupy.uint8)]
 
     def contiguous(self, value: Any) -> Any:
-        return value.copy(order="C") if self.is_dense(value) and not value.flags.c_contiguous else value
+        with _device_of(value):
+            return value.copy(order="C") if self.is_dense(value) and not value.flags.c_contiguous else value
 
     def is_generator(self, value: Any) -> bool:
         return isinstance(value, cupy.random.RandomState | cupy.random.Generator)
 
-    def synchronizer(self) -> Callable[[], object] | None:
-        return cupy.cuda.runtime.deviceSynchronize if has_device() else None
+    def is_on_host(self, value: Any) -> bool:
+        return False
+
+    def synchronizer(self, values: Sequence[Any]) -> Callable[[], object] | None:
+        numbers = {_device_of(each).id for each in values} | (
+            {cupy.cuda.runtime.getDevice()} if _has_started() else set()
+        )
+        devices = [cupy.cuda.Device(number) for number in sorted(numbers)]
+        return (lambda: [each.synchronize() for each in devices]) if devices else None
 
     def memory_meters(self) -> list[Meter]:
         return [_pool_peak] if has_device() else []
@@ -107,7 +146,7 @@ class CupyLibrary(Library):
         return {"CUPY_TF32": os.environ.get("CUPY_TF32", "0")}
 
     def devices(self) -> list[str]:
-        if not has_device():
+        if not _has_started():
             return []
         return [cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()]
 
@@ -117,4 +156,5 @@ class CupyLibrary(Library):
         return "CUPY_TF32 is set, which keeps about 3 digits; to rule it out, unset it"
 
 
+has_device()  # loads the driver, which must not count as part of a first call
 LIBRARY = CupyLibrary()

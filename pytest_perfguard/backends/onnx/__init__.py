@@ -1,1 +1,1 @@
-"""ONNX models, whichever engine runs them."""
+"""ONNX models, whichever executor runs them."""

@@ -12,7 +12,7 @@ import onnx.inliner
 
 from ...arrays.libraries import Array
 from ...arrays.tracing import Place
-from .model import WRAPPED, OnnxModel, messages_in
+from ..onnx_model import WRAPPED, OnnxModel, messages_in
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _NOT_THE_USERS = re.compile(r"[/\\](torch|pytest_perfguard)[/\\]")

@@ -1,12 +1,13 @@
 """ONNX's reference evaluator, which runs a model in numpy."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
+from ..onnx_model import OnnxModel
 from ..runners import Call
-from .engine import Engine
+from .executor import Executor, Form, Launcher
 from .inputs import Input
-from .model import OnnxModel
 
 
 def _input(info: Any, required: bool) -> Input:
@@ -20,10 +21,14 @@ def _input(info: Any, required: bool) -> Input:
     return Input(info.name, "str" if dtype == "object" else dtype, shape, required)
 
 
-class ReferenceEngine(Engine):
-    requires = ("onnx",)
+def declared_inputs(graph: Any) -> list[Input]:
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [_input(info, info.name not in weights) for info in graph.input]
+    return sorted(inputs, key=lambda spec: not spec.required)
 
-    def __init__(self, model: OnnxModel, threads: int | None) -> None:
+
+class ReferenceExecutor(Executor):
+    def __init__(self, model: OnnxModel) -> None:
         from onnx.reference import ReferenceEvaluator
 
         proto = model.parse_with_weights()
@@ -31,10 +36,29 @@ class ReferenceEngine(Engine):
             self._evaluator = ReferenceEvaluator(proto)
         except Exception as error:
             raise model.damaged(error) from None
-        weights = {tensor.name for tensor in proto.graph.initializer}
-        inputs = [_input(info, info.name not in weights) for info in proto.graph.input]
-        self.inputs = sorted(inputs, key=lambda spec: not spec.required)
+        self.inputs = declared_inputs(proto.graph)
         self.output_names = [info.name for info in proto.graph.output]
 
     def call(self, feed: dict[str, Any], names: list[str], transfers: bool) -> Call:
         return Call(functools.partial(self._evaluator.run, names, feed))
+
+    def forms(self, model: OnnxModel) -> Iterator[Form]:
+        yield Form(lambda: model, ReferenceExecutor)
+
+    def peak_bytes(self, model: OnnxModel, feed: dict[str, Any]) -> int:
+        return 0
+
+
+class _ReferenceLauncher:
+    requires = ("onnx",)
+    on_device = False
+
+    @property
+    def for_float64(self) -> Launcher:
+        return self
+
+    def __call__(self, model: OnnxModel, threads: int | None) -> Executor:
+        return ReferenceExecutor(model)
+
+
+REFERENCE = _ReferenceLauncher()

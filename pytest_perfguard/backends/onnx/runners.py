@@ -1,4 +1,4 @@
-"""Run an ONNX model, given or exported, on any engine."""
+"""Run an ONNX model, given or exported, on any executor."""
 
 import contextlib
 import functools
@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 from ...arrays.nested import Outputs, leaves
 from ...errors import PerfguardError
 from ...log import logger
+from ..onnx_model import OnnxModel
 from ..runners import (
     Arguments,
     Binder,
@@ -26,34 +28,33 @@ from ..runners import (
     picking,
     unchanged,
 )
-from .engine import Engine, Form, named_call
+from .executor import Executor, Form, Launcher, named_call
 from .inputs import bind_inputs, declared_axes
-from .model import OnnxModel
-from .reference import ReferenceEngine
+from .reference import REFERENCE
 from .widening import widened_model
 
 
 @dataclass(frozen=True, eq=False)
 class Export:
-    """An ONNX model with its engines, and how its outputs become those of the original."""
+    """An ONNX model with its executors, and how its outputs become those of the original."""
 
     model: OnnxModel
     restore: Callable[[Outputs], Any] = unchanged
     traced_on: Arguments | None = None  # if it is to serve every size
-    engines: dict[tuple[type[Engine], int | None], Engine] = field(default_factory=dict)
+    executors: WeakKeyDictionary[Launcher, dict[int | None, Executor]] = field(default_factory=WeakKeyDictionary)
 
 
 class Prepared(NamedTuple):
-    """One call's arguments as an engine takes them, and the way back from its outputs."""
+    """One call's arguments as an executor takes them, and the way back from its outputs."""
 
-    engine: Engine
+    executor: Executor
     model: Callable[[], OnnxModel]
     feed: dict[str, Any]
     wanted: Sequence[str | int] | None = None
     restore: Callable[[Call], Call] = unchanged
 
     def call(self, setup: Setup, instead: Callable[[dict[str, Any], list[str]], list[Any]] | None = None) -> Call:
-        return self.restore(named_call(self.engine, self.feed, self.wanted, setup, instead))
+        return self.restore(named_call(self.executor, self.feed, self.wanted, setup, instead))
 
 
 Preparer = Callable[[tuple[Any, ...], Mapping[str, Any]], Prepared]
@@ -87,64 +88,70 @@ class GraphRunner(Runner, ABC):
                 yield for_arguments
 
         prepared = prepare(*arguments)
-        for form in prepared.engine.forms(prepared.model()):
+        for form in prepared.executor.forms(prepared.model()):
             name = StageName("optimiser", form.optimisation.level) if form.optimisation else self._stage_as_written
             yield Stage(name, functools.partial(stepping, form))
 
     def operator_seconds(self, setup: Setup, arguments: Arguments, runs: int) -> OperatorSeconds:
         prepared = self._preparer(setup)(*arguments)
-        return prepared.engine.operator_seconds(prepared.model(), prepared.feed, runs)
+        return prepared.executor.operator_seconds(prepared.model(), prepared.feed, runs)
+
+    def peak_bytes(self, setup: Setup, arguments: Arguments) -> int | None:
+        prepared = self._preparer(setup)(*arguments)
+        return prepared.executor.peak_bytes(prepared.model(), prepared.feed)
 
 
-class EngineRunner(GraphRunner):
-    """What all runners on an engine of our making share."""
+class ExecutorRunner(GraphRunner):
+    """What all runners on an executor of our making share."""
 
-    def __init__(self, model: Any, engine_type: type[Engine], outputs: Sequence[str | int] | None) -> None:
+    def __init__(self, model: Any, launcher: Launcher, outputs: Sequence[str | int] | None) -> None:
         super().__init__(model)
-        self.requires, self.on_device = engine_type.requires, engine_type.on_device
-        self._engine_type, self._outputs = engine_type, outputs
-        self._engine: Engine | None = None
+        self.requires, self.on_device = launcher.requires, launcher.on_device
+        self._launcher, self._outputs = launcher, outputs
+        self._executor: Executor | None = None
 
-    def _use(self, export: Export, threads: int | None) -> Engine:
-        key = self._engine_type, threads
-        if key not in export.engines:
-            export.engines[key] = self._engine_type(export.model, threads)
-        self._engine = export.engines[key]
-        return self._engine
+    def _use(self, export: Export, threads: int | None) -> Executor:
+        by_threads = export.executors.setdefault(self._launcher, {})
+        if threads not in by_threads:
+            by_threads[threads] = self._launcher(export.model, threads)
+        self._executor = by_threads[threads]
+        return self._executor
 
     def verify(self) -> None:
-        if self._engine:
-            self._engine.verify()
+        if self._executor:
+            self._executor.verify()
 
     def precision_hint(self) -> str | None:
-        return self._engine.precision_hint() if self._engine else None
+        return self._executor.precision_hint() if self._executor else None
 
 
-class OnnxRunner(EngineRunner):
-    def __init__(self, model: OnnxModel, engine_type: type[Engine], outputs: Sequence[str | int] | None) -> None:
-        super().__init__(model, engine_type, outputs)
+class OnnxRunner(ExecutorRunner):
+    def __init__(self, model: OnnxModel, launcher: Launcher, outputs: Sequence[str | int] | None) -> None:
+        super().__init__(model, launcher, outputs)
         self._export = Export(model)
         # A damaged file or a wrong name is reported by load(), where the user can see which it was.
         output_positions(outputs or (), self._use(self._export, None).output_names)
 
     def _preparer(self, setup: Setup) -> Preparer:
-        engine, model = self._use(self._export, setup.threads), self.model
-        return lambda *arguments: Prepared(engine, lambda: model, bind_inputs(engine.inputs, *arguments), self._outputs)
+        executor, model = self._use(self._export, setup.threads), self.model
+        return lambda *arguments: Prepared(
+            executor, lambda: model, bind_inputs(executor.inputs, *arguments), self._outputs
+        )
 
     def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
         return declared_axes(self._use(self._export, None).inputs, args, kwargs)
 
     def widened(self) -> Runner:
-        return widened_runner(self.model, self._engine_type, self._outputs)
+        return widened_runner(self.model, self._launcher, self._outputs)
 
 
-def widened_runner(model: OnnxModel, engine_type: type[Engine], outputs: Sequence[str | int] | None) -> Runner:
+def widened_runner(model: OnnxModel, launcher: Launcher, outputs: Sequence[str | int] | None) -> Runner:
     wide = widened_model(model)
     try:
-        return OnnxRunner(wide, engine_type, outputs)
+        return OnnxRunner(wide, launcher.for_float64, outputs)
     except PerfguardError:  # onnxruntime has no float64 convolution, for one
-        logger.debug("the engine does not take the float64 model", exc_info=True)
-        return OnnxRunner(wide, ReferenceEngine, outputs)
+        logger.debug("the executor does not take the float64 model", exc_info=True)
+        return OnnxRunner(wide, REFERENCE, outputs)
 
 
 Exporting = Callable[[tuple[Any, ...], Mapping[str, Any]], tuple[Export, tuple[Any, ...]]]
@@ -153,9 +160,11 @@ Exporting = Callable[[tuple[Any, ...], Mapping[str, Any]], tuple[Export, tuple[A
 class Exporter(Protocol):
     """A module that turns one library's models into ONNX."""
 
-    REQUIRES: tuple[str, ...]
     TAKES_DYNAMIC: bool
     CAN_BE_WATCHED: bool  # in its own library, step by step
+
+    def requires(self, model: Any) -> tuple[str, ...]:
+        """The modules that it takes to export this one."""
 
     def exporting(self, model: Any, dynamic: Dynamic | None) -> Exporting:
         """For the model as it is now: from arguments to the export that fits them, and its arguments."""
@@ -171,14 +180,12 @@ class Exporter(Protocol):
         """The model in its own library."""
 
 
-class ExportRunner(EngineRunner):
+class ExportRunner(ExecutorRunner):
     _stage_as_written = StageName("export")
 
-    def __init__(
-        self, model: Any, exporter: Exporter, engine_type: type[Engine], outputs: Sequence[str | int] | None
-    ) -> None:
-        super().__init__(model, engine_type, outputs)
-        self.requires += exporter.REQUIRES
+    def __init__(self, model: Any, exporter: Exporter, launcher: Launcher, outputs: Sequence[str | int] | None) -> None:
+        super().__init__(model, launcher, outputs)
+        self.requires += exporter.requires(model)
         self._exporter = exporter
         self._first: Export | None = None
 
@@ -195,12 +202,12 @@ class ExportRunner(EngineRunner):
             export, args = exporting(args, kwargs)
             if self._first is None:  # the search for a cause may lead to others
                 self._first, self.traced_on = export, export.traced_on
-            engine = self._use(export, setup.threads)
+            executor = self._use(export, setup.threads)
 
             def restore(call: Call) -> Call:
                 return picking(replace(call, finish=lambda raw: export.restore(call.finish(raw))), self._outputs)
 
-            return Prepared(engine, lambda: export.model, bind_inputs(engine.inputs, args, {}), None, restore)
+            return Prepared(executor, lambda: export.model, bind_inputs(executor.inputs, args, {}), None, restore)
 
         return prepare
 
@@ -228,5 +235,5 @@ class ExportRunner(EngineRunner):
             yield code_stage(StageName("module"), original, setup)
         yield from super().stages(setup, arguments)
 
-    def exported(self) -> bytes | None:
-        return self._first.model.data if self._first else None
+    def exported(self) -> OnnxModel | None:
+        return self._first.model if self._first else None

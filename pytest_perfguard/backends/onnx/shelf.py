@@ -9,7 +9,7 @@ from typing import IO
 
 from ...caches import cached
 from ...log import logger
-from .model import OnnxModel
+from ..onnx_model import OnnxModel
 from .runners import Export
 
 _WORTH_A_FILE = 2**22
@@ -26,9 +26,10 @@ class Shelved:
 
     def __init__(self, export: Export) -> None:
         self._restore, self._traced_on, self._alive = export.restore, export.traced_on, weakref.ref(export)
+        self._on_disk = export.model if export.model.path else None
         self._file = self._stored(export.model.data) if len(export.model.data) >= _WORTH_A_FILE else None
-        self._kept = None if self._file else export
-        if self._file:
+        self._kept = None if self._file or self._on_disk else export
+        if not self._kept:
             _latest()[:] = [export]
 
     def _stored(self, data: bytes) -> IO[bytes] | None:
@@ -42,13 +43,16 @@ class Shelved:
             return None
         return file
 
+    def _read(self) -> OnnxModel:
+        assert self._file
+        self._file.seek(0)
+        return OnnxModel(self._file.read())
+
     def get(self) -> Export:
         if self._kept:
             return self._kept
         if (export := self._alive()) is None:
-            assert self._file
-            self._file.seek(0)
-            export = Export(OnnxModel(self._file.read()), self._restore, self._traced_on)
+            export = Export(self._on_disk or self._read(), self._restore, self._traced_on)
             self._alive = weakref.ref(export)
         _latest()[:] = [export]
         return export

@@ -10,9 +10,9 @@ import onnx
 
 from ...arrays.libraries import Array
 from ...arrays.tracing import Place, Program, Step, Watcher
-from .engine import Engine, Form, run_once
+from ..onnx_model import OnnxModel
+from .executor import Executor, Form, run_once
 from .graph import Graph, place_of, reads_of
-from .model import OnnxModel
 
 _SHAPE_READERS = ("Shape", "Size")
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div")
@@ -23,7 +23,7 @@ class _Node(NamedTuple):
     proto: Any
     reads: list[str]
     place: Place
-    anonymous: Any  # with plain names for its inputs and outputs, so that equal nodes share an engine
+    anonymous: Any  # with plain names for its inputs and outputs, so that equal nodes share an executor
     feed_names: list[str]  # for ``reads``
 
 
@@ -71,19 +71,19 @@ class Stepper:
         self._form, self._graph = form, Graph(form.model())
         self._nodes = [_prepared(node) for node in self._graph.nodes]
         self._last_reader = {name: at for at, node in enumerate(self._nodes) for name in node.reads}
-        self._engines: dict[object, Engine] = {}
+        self._executors: dict[object, Executor] = {}
 
     def close(self) -> None:
-        while self._engines:
-            self._engines.popitem()[1].close()
+        while self._executors:
+            self._executors.popitem()[1].close()
 
     def _evaluate(self, node: _Node, values: Sequence[Any]) -> list[Any]:
         feed, names = dict(zip(node.feed_names, values, strict=True)), list(filter(None, node.anonymous.output))
         key = node.anonymous.SerializeToString(), *map(_type_of, values)
-        if key not in self._engines:
+        if key not in self._executors:
             model = self._graph.model_of([node.anonymous], feed, {}, dict.fromkeys(names))
-            self._engines[key] = self._form.unoptimised(model)
-        return list(self._engines[key].call(feed, names, True).run())
+            self._executors[key] = self._form.unoptimised(model)
+        return list(self._executors[key].call(feed, names, True).run())
 
     def run(self, feed: Mapping[str, Any], names: Sequence[str], watcher: Watcher) -> list[Any]:
         values = {**self._graph.weights, **feed}
@@ -139,11 +139,11 @@ class Stepper:
         inputs: Mapping[str, Array],
         constants: Mapping[str, Array],
         output: str,
-        engine_for: Callable[[OnnxModel], Engine],
+        executor_for: Callable[[OnnxModel], Executor],
     ) -> Program:
-        (value,) = run_once(engine_for(self._graph.model_of(nodes, inputs, constants, {output: None})), inputs)
+        (value,) = run_once(executor_for(self._graph.model_of(nodes, inputs, constants, {output: None})), inputs)
         model = self._graph.model_of(nodes, inputs, constants, {output: value})
-        return Program(".onnx", model.data, inputs, run_once(engine_for(model), inputs)[0])
+        return Program(".onnx", model.data, inputs, run_once(executor_for(model), inputs)[0])
 
     def program(
         self, nodes: Sequence[Any], inputs: Mapping[str, Array], constants: Mapping[str, Array], output: str
@@ -157,7 +157,7 @@ class Stepper:
             return plain
         reads = {name for node in written for name in reads_of(node)}
         weights = {name: value for name, value in original.weights.items() if name in reads}
-        found = self._program(written, inputs, weights, output, form.optimisation.engine_for)
+        found = self._program(written, inputs, weights, output, form.optimisation.executor_for)
         is_same = found.output.shape == plain.output.shape and np.array_equal(
             found.output, plain.output, equal_nan=True
         )

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .model import OnnxModel, messages_in
+from ..onnx_model import OnnxModel, messages_in
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 _ALWAYS_FLOAT32 = {"Resize": 2, "Upsample": 1}  # the position of an input that takes no other type

@@ -10,12 +10,12 @@ import numpy as np
 import onnxruntime
 
 from ...arrays.host import leaf_to_host
-from ...errors import UnsupportedModelError
 from ..base import Backend
 from ..exporting import onnx_runner
 from ..models import FUNCTION, ModelKind
-from ..runners import Runner
-from .engine import CudaSessionEngine, SessionEngine
+from ..no_namespace import NoNamespace
+from ..runners import Runner, RuntimeOptions
+from .launching import ON_CPU, ON_CUDA
 from .settings import CUDA
 
 # One Identity node from "x" to "y", so that CUDA can be probed without the onnx package.
@@ -25,39 +25,27 @@ PROBE_MODEL = bytes.fromhex(
 )
 
 
-class _NoNamespace:
-    """False, and on any use an error that lets a test under the default backends skip."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def __bool__(self) -> bool:
-        return False
-
-    def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("_"):
-            raise AttributeError(attribute)
-        name = self._backend.name
-        raise UnsupportedModelError(name, f"{name} has no array namespace (xp). Leave it out of backends=[...].")
-
-
 class OrtBackend(Backend):
-    _engine_type: type[SessionEngine] = SessionEngine
+    _launcher = ON_CPU
 
     def __init__(self) -> None:
-        self.xp = _NoNamespace(self)
+        self.xp = NoNamespace(self)
 
-    def asarray(self, x: Any) -> Any:
-        return np.asarray(leaf_to_host(x))
-
-    def _runner(self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
-        return None if kind == FUNCTION else onnx_runner(kind, model, self._engine_type, outputs, self.name)
+    def _runner(
+        self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None, options: RuntimeOptions
+    ) -> Runner | None:
+        if kind == FUNCTION:
+            return None
+        launcher = self._launcher.with_options(options)
+        runner = onnx_runner(kind, model, launcher, outputs, self.name)
+        runner.runtime_options = launcher.described
+        return runner
 
 
 class OrtCudaBackend(OrtBackend):
     """Every run ends by waiting for the device, so ``synchronize`` has nothing to do."""
 
-    _engine_type = CudaSessionEngine
+    _launcher = ON_CUDA
 
     def unavailable(self) -> str | None:
         if CUDA not in onnxruntime.get_available_providers():

@@ -8,8 +8,8 @@ from typing import Any
 
 import onnxruntime
 
-from ..onnx.engine import Engine, Form, Optimisation
-from ..onnx.model import OnnxModel
+from ..onnx.executor import Executor, Form, Optimisation
+from ..onnx_model import OnnxModel
 from .settings import SessionDescription, build_session, with_options
 
 _LEVELS = onnxruntime.GraphOptimizationLevel.__members__
@@ -23,13 +23,13 @@ def _optimised(model: OnnxModel, description: SessionDescription) -> OnnxModel:
         return OnnxModel(path.read_bytes(), model.path)  # weights that it left alone stay beside the original
 
 
-def forms_of(model: OnnxModel, description: SessionDescription, around: Callable[[Any], Engine]) -> Iterator[Form]:
-    def engine_at(level: str, part: OnnxModel) -> Engine:
+def forms_of(model: OnnxModel, description: SessionDescription, around: Callable[[Any], Executor]) -> Iterator[Form]:
+    def executor_at(level: str, part: OnnxModel) -> Executor:
         settings = with_options(description, graph_optimization_level=level, intra_op_num_threads=1)
         # An arena would keep the memory of every node's last run.
         return around(build_session(part, with_options(settings, enable_cpu_mem_arena=False)))
 
-    unoptimised = functools.partial(engine_at, "ORT_DISABLE_ALL")
+    unoptimised = functools.partial(executor_at, "ORT_DISABLE_ALL")
     yield Form(lambda: model, unoptimised)
     entries = [(name, str(value)) for name, value in description["options"].items() if "." in name]
     highest = _LEVELS[description["options"]["graph_optimization_level"]].value
@@ -37,4 +37,4 @@ def forms_of(model: OnnxModel, description: SessionDescription, around: Callable
         (name for name in _LEVELS if 0 < _LEVELS[name].value <= highest), key=lambda name: _LEVELS[name].value
     ):
         optimised = functools.partial(_optimised, model, with_options(description, graph_optimization_level=level))
-        yield Form(optimised, unoptimised, Optimisation(level, entries, model, functools.partial(engine_at, level)))
+        yield Form(optimised, unoptimised, Optimisation(level, entries, model, functools.partial(executor_at, level)))

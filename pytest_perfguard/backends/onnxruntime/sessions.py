@@ -7,8 +7,8 @@ import onnxruntime
 
 from ...errors import NotCapturedError
 from ...log import logger
-from ..onnx.model import OnnxModel
-from .engine import inputs_of
+from ..onnx_model import OnnxModel
+from .executor import inputs_of
 from .settings import SessionDescription, build_session, describe_settings
 
 

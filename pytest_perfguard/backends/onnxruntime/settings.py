@@ -7,9 +7,10 @@ from typing import Any, TypedDict
 import onnxruntime
 
 from ...errors import PerfguardError
-from ..onnx.model import OnnxModel
+from ..onnx_model import OnnxModel
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+IN_CUDA_MEMORY = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 ERRORS_ONLY = 3
 # Only options that write no file, since a bundle that holds no code may come from anyone.
 _PLAIN_OPTIONS = (

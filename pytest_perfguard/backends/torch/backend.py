@@ -8,7 +8,7 @@ import torch
 
 from ..base import Backend
 from ..models import TORCH_MODULE, ModelKind
-from ..runners import Runner
+from ..runners import Runner, RuntimeOptions
 from .module import ModuleRunner, on_device
 
 
@@ -21,10 +21,12 @@ class TorchBackend(Backend):
     def asarray(self, x: Any) -> Any:
         return on_device(x, self._device())
 
-    def _runner(self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
+    def _runner(
+        self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None, options: RuntimeOptions
+    ) -> Runner | None:
         if kind == TORCH_MODULE:
             return ModuleRunner(model, self._device(), outputs)
-        return super()._runner(kind, model, outputs)
+        return super()._runner(kind, model, outputs, options)
 
 
 class TorchCudaBackend(TorchBackend):

@@ -4,9 +4,12 @@ import contextlib
 import gc
 import io
 import logging
+import tempfile
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -20,16 +23,16 @@ from ...errors import PerfguardError
 from ...log import logger
 from ...wording import error_line
 from ..conversion import convert_arrays
-from ..onnx.model import WRAPPED, OnnxModel
 from ..onnx.runners import Export, Exporting
 from ..onnx.shelf import Shelved, making_an_export
+from ..onnx_model import LARGEST_MESSAGE, WRAPPED, OnnxModel
 from ..runners import Arguments, Dynamic, Runner
 from .dynamic_axes import ArrayAxes, dynamic_axes
 from .module import ModuleRunner, device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
+from .settings import readable_tf32_flags
 
-__all__ = ["CAN_BE_WATCHED", "REQUIRES", "TAKES_DYNAMIC", "exporting", "free_axes", "original", "randomness", "stamp"]
+__all__ = ["CAN_BE_WATCHED", "TAKES_DYNAMIC", "exporting", "free_axes", "original", "randomness", "requires", "stamp"]
 
-REQUIRES: tuple[str, ...] = ("torch", "onnx", "onnxscript")
 TAKES_DYNAMIC = True
 CAN_BE_WATCHED = True
 _TENSOR_PLACE = object()  # where a tensor goes in a template of inputs or outputs
@@ -112,10 +115,19 @@ def _quiet() -> Iterator[None]:
 
 
 def _first_axis(info: Any) -> int | str | None:
-    axes = info.type.tensor_type.shape.dim
-    if not axes:
+    if not len(info.shape):
         return None
-    return int(axes[0].dim_value) if axes[0].HasField("dim_value") else str(axes[0].dim_param)
+    return info.shape[0] if isinstance(info.shape[0], int) else str(info.shape[0].value)
+
+
+def _serialised(program: Any) -> OnnxModel:
+    if sum(each.const_value.nbytes for each in program.model.graph.initializers.values()) <= LARGEST_MESSAGE:
+        return OnnxModel(program.model_proto.SerializeToString())
+    folder = tempfile.TemporaryDirectory(prefix="perfguard-export-", ignore_cleanup_errors=True)
+    program.save(path := Path(folder.name, "model.onnx"), external_data=True)
+    model = OnnxModel.read(path)
+    weakref.finalize(model, folder.cleanup)
+    return model
 
 
 class _Request(NamedTuple):
@@ -151,7 +163,7 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
     __tracebackhide__ = True
     module, flat = request.module, _FlatModule(request.module, request.template)
     shapes = tuple(dict.fromkeys(each.axes, torch.export.Dim.AUTO) or None for each in request.arrays)
-    with _quiet(), inference(module):
+    with _quiet(), inference(module), readable_tf32_flags():
         program = torch.onnx.export(
             flat,
             tuple(tensor.detach().clone() for tensor in tensors),  # the same tensor twice would be one input
@@ -159,16 +171,14 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
             verbose=False,
             dynamic_shapes=(shapes,),
         )
-        proto = program.model_proto
+        model = _serialised(program)
     output_template = flat.output_template()
     for leaf in leaves(output_template):
         if leaf is not _TENSOR_PLACE and type(leaf) not in SCALARS and not is_flat_list(leaf):
-            raise TypeError(
-                f"its output holds a {type(leaf).__name__}, which ONNX cannot return; a cache goes with use_cache=False"
-            )
+            raise TypeError(f"its output holds a {type(leaf).__name__}, which ONNX cannot return")
     if request.traced_on:
         _refuse_frozen_axes(request, program.exported_program)
-    rows = [_first_axis(info) for info in proto.graph.input]
+    rows = [_first_axis(info) for info in program.model.graph.inputs]
     # torch assumes two or more rows for every dynamic axis, yet the graph serves fewer.
     ranges = {
         str(symbol): (float(bounds.lower) if bounds.lower > 2 else 0.0, float(bounds.upper))
@@ -178,7 +188,7 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
     def restore(outputs: Outputs) -> Any:
         return _put_in_tensors(output_template, outputs)
 
-    export = Export(OnnxModel(proto.SerializeToString()), restore, request.traced_on)
+    export = Export(model, restore, request.traced_on)
     return _ExportForSignature(request.signature, Shelved(export), rows, ranges)
 
 
@@ -217,6 +227,10 @@ def _make_export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignatu
             f"{type(module).__name__} could not be exported to ONNX ({error_line(error.__cause__ or error)}). "
             "Change what the error above names, or export it yourself and load the file."
         ) from error
+
+
+def requires(model: Any) -> tuple[str, ...]:
+    return "torch", "onnx", "onnxscript"
 
 
 def free_axes(model: Any, dynamic: Dynamic | None, arguments: Arguments) -> set[tuple[int, int]]:

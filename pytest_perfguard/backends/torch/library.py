@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import itertools
-import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,17 @@ from ...arrays.host import leaf_to_host
 from ...arrays.libraries import Array, Filler, Library, Meter, Profiler
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
+from . import devices
 from .gradients import TorchDifferentiator
 from .pickling import reduce_torch_object
 from .profiling import operator_seconds
-from .tensors import is_narrow_float, to_tensor
+from .settings import current_settings, tf32_hint, using_settings
+from .tensors import is_narrow_float, span_of, to_tensor
 from .tracing import watching
 from .widening import in_float64
 
 _DENSE_LAYOUTS = ("strided", "_mkldnn")
 _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
-# The older allow_tf32 getters can raise once these have been set.
-_PRECISIONS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul")
 
 
 def _name(dtype_or_layout: Any) -> str:
@@ -44,16 +43,6 @@ def _sparse_to_host(tensor: Any) -> Any:
     return scipy.sparse.coo_array((values.reshape(-1).numpy(), tuple(indices)), shape=tuple(coo.shape))
 
 
-def _precision_holders() -> dict[str, Any]:
-    holders = {}
-    for name in _PRECISIONS:
-        with contextlib.suppress(AttributeError):  # before torch 2.9
-            holder = operator.attrgetter(name)(torch.backends)
-            if isinstance(holder.fp32_precision, str):
-                holders[f"{name}.fp32_precision"] = holder
-    return holders
-
-
 def _cpu_peak(run: Callable[[], object]) -> int:
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         run()
@@ -66,28 +55,14 @@ def _cpu_peak(run: Callable[[], object]) -> int:
     return int(max(itertools.accumulate(changes, initial=0)))
 
 
-def _cuda_peak(run: Callable[[], object]) -> int:
-    devices = _cuda_devices_in_use()
-    for device in devices:
-        torch.cuda.reset_peak_memory_stats(device)
-    before = sum(map(torch.cuda.memory_allocated, devices))
-    run()
-    return int(sum(map(torch.cuda.max_memory_allocated, devices)) - before)
-
-
-def _cuda_devices_in_use() -> list[int]:
-    # Touching any other would start CUDA on it.
-    return [index for index in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(index)]
-
-
 def _filled_on_cpu(size: int, byte: int) -> object:
     tensor = torch.empty(size, dtype=torch.uint8, device="cpu")
     tensor.numpy().fill(byte)  # torch would wake its threads for this
     return tensor
 
 
-def _filled_on_cuda(index: int, size: int, byte: int) -> object:
-    return torch.full((size,), byte, dtype=torch.uint8, device=torch.device("cuda", index))
+def _filled_on(device: Any, size: int, byte: int) -> object:
+    return torch.full((size,), byte, dtype=torch.uint8, device=device)
 
 
 @contextlib.contextmanager
@@ -140,8 +115,7 @@ class TorchLibrary(Library):
         }
 
     def unpack(self, parts: Mapping[str, Any]) -> Any:
-        if parts["device"].startswith("cuda") and not torch.cuda.is_available():
-            raise PerfguardError(f"a tensor was on {parts['device']}, and torch finds no CUDA device here")
+        devices.require(parts["device"])
         host, dtype = parts["host"], getattr(torch, parts["dtype"])
         is_as_packed = isinstance(host, np.ndarray) if parts["layout"] in _DENSE_LAYOUTS else host.format == "coo"
         if not is_as_packed or dtype.itemsize > host.dtype.itemsize:  # either could be many times the file's size
@@ -157,8 +131,7 @@ class TorchLibrary(Library):
         clone = source.clone()
         if is_plain and source.numel() and clone.stride() != source.stride():
             # clone() packs a view with gaps or repeats, and layout changes both speed and bugs.
-            span = 1 + sum((length - 1) * step for length, step in zip(source.shape, source.stride(), strict=True))
-            clone = source.as_strided((span,), (1,)).clone().as_strided(source.shape, source.stride())
+            clone = source.as_strided((span_of(source),), (1,)).clone().as_strided(source.shape, source.stride())
         if value.requires_grad:
             clone.requires_grad_()
         return clone
@@ -216,19 +189,19 @@ class TorchLibrary(Library):
         return owner
 
     def fillers(self) -> list[Filler]:
-        in_use = _cuda_devices_in_use() if torch.cuda.is_initialized() else []
-        return [_filled_on_cpu, *(functools.partial(_filled_on_cuda, index) for index in in_use)]
+        return [_filled_on_cpu, *(functools.partial(_filled_on, device) for device in devices.in_use())]
 
     def is_generator(self, value: Any) -> bool:
         return isinstance(value, torch.Generator)
 
-    def synchronizer(self) -> Callable[[], object] | None:
-        if torch.cuda.is_initialized():
-            devices = _cuda_devices_in_use()
-            return lambda: [torch.cuda.synchronize(index) for index in devices]
-        if torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
-            return functools.partial(torch.mps.synchronize)
-        return None
+    def is_on_host(self, value: Any) -> bool:
+        return value.device.type in ("cpu", "meta")
+
+    def synchronizer(self, values: Sequence[Any]) -> Callable[[], object] | None:
+        return devices.synchronizer({*devices.in_use(), *(each.device for each in values if not self.is_on_host(each))})
+
+    def unmetered_device(self, value: Any) -> str | None:
+        return None if self.is_on_host(value) or value.is_cuda else str(value.device.type)
 
     @contextlib.contextmanager
     def limit_threads(self, threads: int) -> Iterator[None]:
@@ -240,46 +213,13 @@ class TorchLibrary(Library):
             torch.set_num_threads(before)
 
     def memory_meters(self) -> list[Meter]:
-        return [_cpu_peak, _cuda_peak] if torch.cuda.is_initialized() else [_cpu_peak]
+        return [_cpu_peak, devices.cuda_peak] if torch.cuda.is_initialized() else [_cpu_peak]
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "threads": torch.get_num_threads(),
-            "default_dtype": _name(torch.get_default_dtype()),
-            "grad_enabled": torch.is_grad_enabled(),
-            "deterministic": torch.are_deterministic_algorithms_enabled(),
-            "cudnn.benchmark": torch.backends.cudnn.benchmark,
-            "autocast": {
-                device: _name(torch.get_autocast_dtype(device))
-                for device in ("cpu", "cuda")
-                if torch.is_autocast_enabled(device)
-            },
-            **{name: holder.fp32_precision for name, holder in _precision_holders().items()},
-        }
+        return current_settings()
 
-    def _apply(self, settings: Mapping[str, Any]) -> None:
-        current = self.settings()
-        setters: dict[str, Callable[[Any], object]] = {
-            "threads": torch.set_num_threads,
-            "default_dtype": lambda name: torch.set_default_dtype(getattr(torch, name)),
-            "grad_enabled": torch.set_grad_enabled,
-            "deterministic": torch.use_deterministic_algorithms,
-            "cudnn.benchmark": functools.partial(setattr, torch.backends.cudnn, "benchmark"),
-        }
-        for name, holder in _precision_holders().items():
-            setters[name] = functools.partial(setattr, holder, "fp32_precision")
-        for name, setter in setters.items():
-            if name in settings and settings[name] != current[name]:
-                setter(settings[name])
-
-    @contextlib.contextmanager
-    def use_settings(self, settings: Mapping[str, Any]) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._apply, self.settings())
-            self._apply(settings)
-            for device, dtype in settings.get("autocast", {}).items():
-                stack.enter_context(torch.autocast(device, getattr(torch, dtype)))
-            yield
+    def use_settings(self, settings: Mapping[str, Any]) -> contextlib.AbstractContextManager[object]:
+        return using_settings(settings)
 
     def devices(self) -> list[str]:
         if not torch.cuda.is_initialized():
@@ -287,14 +227,7 @@ class TorchLibrary(Library):
         return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
 
     def precision_hint(self) -> str | None:
-        on = [
-            f"torch.backends.{name}"
-            for name, holder in _precision_holders().items()
-            if holder.fp32_precision == "tf32" and not name.startswith("mkldnn")
-        ]
-        if not (on and torch.cuda.is_initialized()):
-            return None
-        return f"TF32, which keeps about 3 digits, is on; to rule it out, set {' and '.join(on)} to 'ieee'"
+        return tf32_hint() if torch.cuda.is_initialized() else None
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
         return reduce_torch_object(value)

@@ -13,6 +13,7 @@ from ...arrays.host import leaf_to_host
 from ...arrays.nested import leaves
 from ..conversion import convert_arrays, with_transfers
 from ..runners import Binder, Call, Runner, Setup, picking
+from . import devices
 from .surroundings import surroundings
 from .tensors import to_tensor
 from .widening import widened_copy
@@ -28,6 +29,11 @@ def on_device(value: Any, device: Any) -> Any:
 
 def device_of(module: Any) -> Any:
     return next((tensor.device for tensor in _tensors(module)), None)
+
+
+def running_device(own: Any, wanted: Any) -> Any:
+    """A module on the second GPU stays there, and gets its inputs there."""
+    return own if wanted is None or (own is not None and own.type == wanted.type) else wanted
 
 
 def _attributes(module: Any) -> list[Any]:
@@ -100,7 +106,7 @@ class ModuleRunner(Runner):
 
     def __init__(self, model: Any, device: Any = None, outputs: Sequence[str | int] | None = None) -> None:
         super().__init__(model)
-        self._device = device or device_of(model)
+        self._device = running_device(device_of(model), device)
         self._outputs, self._running = outputs, model
         self.on_device = self._device is not None and self._device.type != "cpu"
         self.backend_name = "torch-cuda" if self.on_device and self._device.type == "cuda" else "torch"
@@ -139,7 +145,7 @@ class ModuleRunner(Runner):
         return stamp(self.model) if is_copied else None
 
     def synchronizer(self) -> Callable[[], object] | None:
-        return (lambda: torch.cuda.synchronize(self._device)) if self.backend_name == "torch-cuda" else None
+        return devices.synchronizer([self._device]) if self.on_device and self._device.type != "meta" else None
 
     def explain(self, error: Exception, call: Call) -> str | None:
         return dtype_misuse(self.model, (call.args, call.kwargs), error)

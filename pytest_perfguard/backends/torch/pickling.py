@@ -5,11 +5,14 @@ import functools
 import inspect
 import io
 import types
+from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import torch
 
 from ...errors import NotCapturedError
+from .tensors import span_of
 
 
 def _compiled(function: Any) -> bool:
@@ -38,6 +41,44 @@ def _compile_again(function: Any) -> Any:
         raise NotCapturedError(f"torch {torch.__version__} hides the options of a compiled function") from None
 
 
+class _Made:
+    """Unpickles as ``function(argument)``."""
+
+    def __init__(self, function: Callable[[Any], Any], argument: object) -> None:
+        self._reduced = function, (argument,)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+def _reduce_tensor(value: Any) -> tuple[Any, ...] | None:
+    """As the bytes of a numpy array. torch's own form holds an address, so equal tensors would differ in it."""
+    if (
+        value.layout != torch.strided
+        or value.is_nested
+        or value.is_quantized
+        or value.is_meta
+        or not value.numel()
+        or vars(value)
+    ):
+        return None
+    tensor = value.detach().resolve_conj().resolve_neg()
+    if span_of(tensor) > 2 * tensor.numel():  # a view would bring its gaps along
+        tensor = tensor.clone()
+    data = tensor.as_strided((span_of(tensor),), (1,)).cpu().view(torch.uint8).numpy()
+    steps = (
+        methodcaller("to", value.device, copy=True),  # aligned as torch's own memory is
+        methodcaller("view", tensor.dtype),
+        methodcaller("as_strided", tuple(tensor.shape), tensor.stride()),
+        methodcaller("detach"),
+    )
+    made = functools.reduce(lambda so_far, step: _Made(step, so_far), steps, _Made(torch.from_numpy, data))
+    return (
+        methodcaller("requires_grad_", value.requires_grad),
+        (made,),
+    )
+
+
 def reduce_torch_object(value: Any) -> tuple[Any, ...] | None:
     if _compiled(value):
         return _compile_again(value), (value._torchdynamo_orig_callable,)
@@ -50,8 +91,4 @@ def reduce_torch_object(value: Any) -> tuple[Any, ...] | None:
             # After module.compile(), plain pickle drops this and the copy runs eagerly.
             state = {**value.__getstate__(), "_compiled_call_impl": compiled}
             return copyreg.__newobj__, (type(value),), state  # type: ignore[attr-defined]
-    is_dense = type(value) is torch.Tensor and value.layout == torch.strided
-    if is_dense and value.untyped_storage().nbytes() > 2 * value.nbytes:
-        # A view would bring its whole storage along.
-        return tuple(value.detach().clone().requires_grad_(value.requires_grad).__reduce_ex__(4))
-    return None
+    return _reduce_tensor(value) if type(value) is torch.Tensor else None

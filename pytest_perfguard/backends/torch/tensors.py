@@ -28,3 +28,8 @@ def to_tensor(value: Any) -> Any:
     if is_narrow_float(array.dtype.name):
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)
+
+
+def span_of(tensor: Any) -> int:
+    """The elements of its storage from its first to its last."""
+    return int(1 + sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)))

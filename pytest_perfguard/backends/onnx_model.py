@@ -1,15 +1,18 @@
 """An ONNX model as bytes, and the files that hold its weights."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ...errors import PerfguardError
-from ...wording import error_line
+from ..errors import PerfguardError
+from ..wording import error_line
 
+LARGEST_MESSAGE = 2**31 - 2**26  # protobuf stops at 2 GiB
 WRAPPED = "perfguard_wrapped"  # the attribute under which our exporter's wrapper holds the user's module
 
 
@@ -21,7 +24,7 @@ class OnnxModel:
     read_at: float = field(default_factory=time.time)
 
     @classmethod
-    def read(cls, source: Any) -> "OnnxModel":
+    def read(cls, source: Any) -> OnnxModel:
         """From a path, bytes or a ``ModelProto``. A file is read now, as it may change later."""
         if not isinstance(source, str | os.PathLike):
             return cls(source if isinstance(source, bytes) else source.SerializeToString())
@@ -39,7 +42,13 @@ class OnnxModel:
 
     @property
     def may_have_external_data(self) -> bool:
-        return b"\x0a\x08location" in self.data  # the key of such an entry, as protobuf writes it
+        return (
+            not self.is_ort_format and b"\x0a\x08location" in self.data
+        )  # the key of such an entry, as protobuf writes it
+
+    @property
+    def is_ort_format(self) -> bool:
+        return self.data[4:8] == b"ORTM"
 
     @property
     def source(self) -> str | bytes:
@@ -50,12 +59,22 @@ class OnnxModel:
         fix = self.advice
         if self.data.startswith(b"version https://git-lfs"):
             fix = "It is a Git LFS pointer: run `git lfs pull`."
+        elif "IR version" in str(error) or "ir_version" in str(error):
+            return PerfguardError(
+                f"the {self!r} is newer than this runtime ({error_line(error)}). Upgrade the runtime, or set the "
+                "model's ir_version lower before you save it."
+            )
         return PerfguardError(f"the {self!r} is damaged or cannot be loaded ({error_line(error)}). {fix}")
 
     def parse(self) -> Any:
         """The ``ModelProto``, without its external data."""
         import onnx
 
+        if self.is_ort_format:
+            raise PerfguardError(
+                f"the {self!r} is in the .ort format, which only onnxruntime reads. "
+                "Use that backend, or the .onnx file."
+            )
         try:
             proto = onnx.load_model_from_string(self.data)
             if not proto.graph.output:
@@ -64,23 +83,52 @@ class OnnxModel:
             raise self.damaged(error) from None
         return proto
 
-    def parse_with_weights(self) -> Any:
-        import onnx
+    def stored_bytes(self, tensor: Any) -> bytes:
+        """Of a tensor with external data. onnx's own reader refuses links, which caches of models are made of."""
+        entries = {each.key: each.value for each in tensor.external_data}
+        try:
+            location = PureWindowsPath(entries["location"])  # it knows both kinds of separator
+            if self.path is None or location.anchor or ".." in location.parts:
+                raise ValueError(f"its weights in {entries['location']!r} do not lie beside its file")
+            path, start = self.path.parent.joinpath(*location.parts), int(entries.get("offset", 0))
+            left = path.stat().st_size - start
+            if not 0 <= (length := int(entries.get("length", left))) <= left:
+                raise ValueError(f"{path.name} is cut short")
+            with path.open("rb") as file:
+                file.seek(start)
+                return file.read(length)
+        except (OSError, ValueError, KeyError) as error:
+            raise self.damaged(error) from None
 
+    def parse_with_weights(self) -> Any:
         proto = self.parse()
-        if self.path and self.may_have_external_data:
-            try:
-                onnx.load_external_data_for_model(proto, str(self.path.parent))
-            except Exception as error:
-                raise self.damaged(error) from None
+        for tensor in external_tensors(proto) if self.may_have_external_data else ():
+            embed(tensor, self.stored_bytes(tensor))
         return proto
 
     def external_files(self) -> list[str]:
         """The locations of external data, as the model spells them."""
-        if not self.may_have_external_data:
-            return []
-        tensors = (each for each in messages_in(self.parse()) if each.DESCRIPTOR.name == "TensorProto")
+        tensors = external_tensors(self.parse()) if self.may_have_external_data else ()
         return sorted({entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"})
+
+    def self_contained(self) -> bytes | str:
+        """With its weights, or else its path, if those do not fit in one message."""
+        if not (self.path and (files := [self.path.parent / each for each in self.external_files()])):
+            return self.data
+        if sum(file.stat().st_size for file in files if file.exists()) + len(self.data) > LARGEST_MESSAGE:
+            return str(self.path)
+        return bytes(self.parse_with_weights().SerializeToString())
+
+
+def external_tensors(proto: Any) -> list[Any]:
+    tensors = (each for each in messages_in(proto) if each.DESCRIPTOR.name == "TensorProto")
+    return [each for each in tensors if each.data_location == each.EXTERNAL]
+
+
+def embed(tensor: Any, data: bytes) -> None:
+    tensor.raw_data = data
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
 
 
 def messages_in(message: Any) -> Iterator[Any]:

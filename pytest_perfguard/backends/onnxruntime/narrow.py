@@ -1,0 +1,57 @@
+"""bfloat16, 8-bit floats and 4-bit types, which onnxruntime does not convert from or to numpy."""
+
+import ctypes
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnxruntime
+
+_DTYPES = {
+    "bfloat16": "bfloat16",
+    "float8e4m3fn": "float8_e4m3fn",
+    "float8e4m3fnuz": "float8_e4m3fnuz",
+    "float8e5m2": "float8_e5m2",
+    "float8e5m2fnuz": "float8_e5m2fnuz",
+    "float8e8m0": "float8_e8m0fnu",
+    "float4e2m1": "float4_e2m1fn",
+    "int4": "int4",
+    "uint4": "uint4",
+    "int2": "int2",
+    "uint2": "uint2",
+}
+
+
+def narrow_dtype(kind: str) -> str | None:
+    """ml_dtypes' name for one of onnxruntime's types, such as ``tensor(bfloat16)``."""
+    return _DTYPES.get(kind.removeprefix("tensor(").removesuffix(")"))
+
+
+def is_narrow(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.type.__module__ == ml_dtypes.__name__
+
+
+def to_ort_value(array: Any) -> Any:
+    """On the host."""
+    if not is_narrow(array):
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+    import onnx
+
+    tensor = onnx.numpy_helper.from_array(array)  # packs the types of less than a byte
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
+    data = tensor.raw_data
+    assert len(data) == value.tensor_size_in_bytes()
+    ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def from_ort_value(value: Any) -> Any:
+    """A narrow one has to be on the host."""
+    if not narrow_dtype(value.data_type()):
+        return value.numpy()
+    import onnx
+
+    data = ctypes.string_at(value.data_ptr(), size) if (size := value.tensor_size_in_bytes()) else b""
+    return onnx.numpy_helper.to_array(
+        onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data)
+    )
