@@ -3,14 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # For `make test-gpu`: an environment that already has CUDA builds, and the backends that must run in it.
 GPU_PYTHON ?= python3
-GPU_BACKENDS ?= cuda
+GPU_BACKENDS ?= cupy,torch-cuda,jax
+# A folder of wheels, for a machine that reaches no index.
+GPU_WHEELS ?=
 
 # Without cached bytecode, each of the tests' many processes would compile pytest's plugins again.
 unexport PYTHONDONTWRITEBYTECODE
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-fast test-versions lint test-gpu example-minilm bench
+.PHONY: demo test test-fast test-versions test-floors test-gpu test-onnx-nodes test-models lint bench
 
 # torch goes in first, alone: asked for by range, pip would fetch its newest build instead.
 $(VENV)/.demo: pyproject.toml constraints.txt
@@ -34,7 +36,7 @@ lint: $(VENV)/.dev
 
 test: lint
 	$(BIN)/python examples/demo.py --perfguard-require=jax
-	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax
+	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax,openvino
 
 test-fast: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --ignore=tests/e2e
@@ -42,12 +44,17 @@ test-fast: $(VENV)/.dev
 test-versions:
 	bash .ci/other-versions
 
-test-gpu:
-	PYTHONPATH=. $(GPU_PYTHON) -m pytest -p pytest_perfguard.plugin -p no:perfguard \
-		tests/e2e/test_backend_contract.py examples --perfguard-require=$(GPU_BACKENDS)
+test-floors:
+	bash .ci/floors
 
-example-minilm: $(VENV)/.dev
-	$(BIN)/pytest examples/minilm.py
+test-gpu:
+	GPU_PYTHON="$(GPU_PYTHON)" GPU_BACKENDS="$(GPU_BACKENDS)" GPU_WHEELS="$(GPU_WHEELS)" bash .ci/gpu
+
+test-onnx-nodes: $(VENV)/.dev
+	ALL_NODE_CASES=1 $(BIN)/pytest -q -s tests/e2e/test_node_cases.py
+
+test-models: $(VENV)/.dev
+	$(BIN)/pytest examples/minilm.py examples/decoders.py --perfguard-require=onnxruntime,openvino
 
 bench: $(VENV)/.dev
 	for script in verdicts identical stalls ratios costs bundles diffs rounding varied layers revisions tuning startup; do $(BIN)/python benchmarks/$$script.py || exit 1; done

@@ -13,7 +13,8 @@ def net():
 
 
 @pytest.fixture
-def predict(perfguard_backend, net):
+def predict(perfguard_backend, net, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # on a GPU, convolutions would keep 3 digits
     return perfguard_backend.load(net)
 
 

@@ -20,11 +20,12 @@ def first_distinct(xp, draws):
 
 
 @pytest.fixture
-def samplers(perfguard_backend):
+def samplers(perfguard_backend, request):
     xp = perfguard_backend.xp
     if perfguard_backend.name == "jax":
         import jax
 
+        request.getfixturevalue("jax_on_the_cpu")
         key = jax.random.key(0)
         return {
             "permutation": jax.jit(lambda n: jax.random.permutation(key, n)[:DRAWN], static_argnums=0),
@@ -60,7 +61,7 @@ def test_direct_draw_is_valid_and_faster(perfguard, samplers):
 
 @pytest.mark.perfguard(backends=["jax"], max_slowdown=6, threads=None)
 @pytest.mark.parametrize("how", ["given_rows", pytest.param("subsample_size", marks=caught)])
-def test_subsampled_inference(perfguard, how):
+def test_subsampled_inference(perfguard, jax_on_the_cpu, how):
     """One SVI step for a normal mean. numpyro's subsample_size permutes all 10,000 points on every step."""
     numpyro = pytest.importorskip("numpyro")
     import jax

@@ -1,6 +1,7 @@
 """Teach skl2onnx LightGBM's and XGBoost's estimators, with the converters of onnxmltools."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
@@ -24,6 +25,16 @@ def libraries_in(estimator: Any) -> dict[type, str]:
     return {kind: library for kind, library in bases if library in _CONVERTERS}
 
 
+def _without_feature_names(convert: Callable[..., None], scope: Any, operator: Any, container: Any) -> None:
+    """XGBoost's converter needs features by number, and a booster that was fitted on a frame names them."""
+    booster = operator.raw_operator.get_booster()
+    names, booster.feature_names = booster.feature_names, None
+    try:
+        convert(scope, operator, container)
+    finally:
+        booster.feature_names = names
+
+
 def register_converters(estimator: Any) -> None:
     from skl2onnx import get_model_alias, update_registered_converter
     from skl2onnx.common import shape_calculator
@@ -34,6 +45,9 @@ def register_converters(estimator: Any) -> None:
             get_model_alias(kind)  # the user has a converter of their own
         except RuntimeError:
             module, name = _CONVERTERS[library]
+            converter = getattr(import_module(module), name)
+            if library == "xgboost":
+                converter = functools.partial(_without_feature_names, converter)
             is_classifier = issubclass(kind, ClassifierMixin)
             shapes = (
                 shape_calculator.calculate_linear_classifier_output_shapes
@@ -41,6 +55,4 @@ def register_converters(estimator: Any) -> None:
                 else shape_calculator.calculate_linear_regressor_output_shapes
             )
             options = {"nocl": [True, False], "zipmap": [True, False, "columns"]} if is_classifier else None
-            update_registered_converter(
-                kind, f"{library}.{kind.__qualname__}", shapes, getattr(import_module(module), name), options=options
-            )
+            update_registered_converter(kind, f"{library}.{kind.__qualname__}", shapes, converter, options=options)

@@ -111,7 +111,7 @@ def _make_export(model: Any, sample: Any, fed: Any) -> Export:
     except Exception as error:
         raise PerfguardError(
             f"{label} could not be converted to ONNX ({error_line(error)}). "
-            "Convert it yourself with skl2onnx, and load the result."
+            "Convert it yourself with skl2onnx or onnxmltools, and load the result."
         ) from error
     position, trailing = names.index(name) if name else 0, expected.shape[1:]
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..caches import cached
-from .blocks import Block, worker_time
+from .blocks import Block, cpu_tick, worker_time
 
 _UNROLLED = 20
+_COARSE = 1e-4  # such a CPU clock cannot stand in for the time of a block
 
 if sys.platform == "linux":
     import resource
@@ -48,7 +49,7 @@ def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Call
         wait()
     wall = time.perf_counter() - start
     cpu, after, workers = time.thread_time() - cpu, _switches(), max(0.0, worker_time() - workers)
-    if before is None or after is None:
+    if before is None or after is None or cpu_tick() > _COARSE:
         return Block(calls, wall, cpu, workers)
     works_alone = not synchronize and workers < 0.1 * wall
     slept, preempted = before[0] != after[0], before[1] != after[1]

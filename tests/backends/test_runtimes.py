@@ -65,7 +65,8 @@ def test_two_loads_of_one_module_share_its_export_and_not_their_options():
     module, options = torch.nn.Linear(4, 3), unoptimised()
     plain, given = load("onnxruntime", module), load("onnxruntime", module, session_options=options)
     stale = load("onnxruntime", module, session_options=options)
-    assert len(compare(plain, given, X).export_seconds or [0]) == 1
+    assert not compare(plain, given, X).failed
+    assert plain._runner.exported() is given._runner.exported()
     assert [options_of(each).graph_optimization_level for each in (plain, given)] == [
         LEVELS.ORT_ENABLE_ALL,
         LEVELS.ORT_DISABLE_ALL,

@@ -96,8 +96,8 @@ def test_bad_zips(bundle, capsys, monkeypatch):
     os.truncate(path := zipped(bundle), 5000)
     assert main(["show", path]) == 2
     assert "not a whole zip" in capsys.readouterr().err
-    monkeypatch.setattr(archive, "LARGEST_UNPACKED", 2**20)
-    assert main(["show", zipped(bundle, extra=[("bomb", bytes(2**21))])]) == 2
+    monkeypatch.setattr(archive, "LARGEST_UNPACKED", 2**21)
+    assert main(["show", zipped(bundle, extra=[("bomb", bytes(2**22))])]) == 2
     assert "at 'bomb'" in capsys.readouterr().err
 
 

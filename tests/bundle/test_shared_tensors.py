@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -109,7 +110,7 @@ def test_load_bundle_gives_models_that_onnx_and_onnxruntime_open(tmp_path, weigh
     assert np.array_equal(output, data.candidate[0])
 
 
-def test_the_models_of_released_bundles(released_bundles):
-    found = [path for each in released_bundles.rglob("manifest.json") for path in load_bundle(each).models.values()]
-    assert len(found) == len(list(released_bundles.rglob("models/**/*.onnx"))) > 0
-    assert all(onnx.load(path).graph.node for path in found)
+def test_the_models_of_a_released_bundle():
+    models = load_bundle(Path(__file__).parents[1] / "data/format-1-onnx.zip").models
+    assert set(models) == {"reference", "candidate"}
+    assert all(onnx.load(path).graph.node for path in models.values())

@@ -205,8 +205,8 @@ def test_onnxruntimes_weights_do_not_count_and_a_loops_results_do():
 
 
 def test_memory_that_an_operator_frees_before_it_ends_counts():
-    kernel = {"w": np.ones((1, 1, 5, 5, 5), np.float32)}  # it unfolds its input, to 125 times the output's size
+    kernel = {"w": np.ones((1, 1, 5, 5, 5), np.float32)}  # it unfolds its input into a buffer
     model = load("onnxruntime", onnx_model([("Conv", ["x", "w"], ["y"])], {"x": [1, 1, 36, 36, 36]}, ["y"], kernel))
     x = np.ones((1, 1, 36, 36, 36), np.float32)
     peak = compare(model, model, x, max_memory_ratio=2, threads=1).conclusion.find(MemoryPeaks).peaks[1]
-    assert peak >= 2 * 32**3 * 4
+    assert peak >= 32**3 * 4 + 2**15

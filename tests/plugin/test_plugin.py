@@ -277,3 +277,26 @@ def test_bad_settings_stop_the_run(run_tests, arguments, message):
 def test_the_build_command_as_it_is_typed_in_an_ini_file(pytester, everything_imported, typed, command):
     pytester.makeini(f"[pytest]\nperfguard_build = {typed}")
     assert read_settings(pytester.parseconfig()).gate.build == command
+
+
+@pytest.mark.parametrize(
+    ("required", "outcomes"), [("cuda", {"passed": 2, "skipped": 1}), ("onnxruntime-cuda", {"passed": 2, "failed": 1})]
+)
+def test_requiring_cuda_lets_a_backend_skip_a_kind_of_model_that_it_never_runs(
+    run_tests, monkeypatch, required, outcomes
+):
+    from pytest_perfguard.backends import registry
+    from pytest_perfguard.backends.numpy import NumpyBackend
+    from pytest_perfguard.backends.onnxruntime.backend import OrtBackend
+
+    def on_the_cpu(name):
+        backend = OrtBackend() if name == "onnxruntime-cuda" else NumpyBackend()
+        backend.name = name
+        return backend
+
+    monkeypatch.setattr(registry, "_create", on_the_cpu)
+    source = """
+        def test(perfguard, perfguard_backend):
+            perfguard.compare(abs, perfguard_backend.load(abs), np.ones(2))
+    """
+    run_tests(source, "--perfguard-backends=cuda", f"--perfguard-require={required}").assert_outcomes(**outcomes)
