@@ -38,7 +38,7 @@ def test_an_engine_is_a_backend_and_a_users_openvino_wins(pytester):
         import numpy, onnx, pytest
         @pytest.mark.perfguard(backends=["openvino"])
         def test(perfguard):
-            model = onnx.parser.parse_model("<opset_import: [\\"\\": 17]> g (double[2] x) => (double[2] y) { y = Neg(x) }")
+            model = onnx.parser.parse_model("<ir_version: 9> g (double[2] x) => (double[2] y) { y = Neg(x) }")
             perfguard.compare(lambda x: 2 * x, perfguard.backend.load(model), numpy.ones(2))
         """,
     )

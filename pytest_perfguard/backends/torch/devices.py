@@ -24,7 +24,10 @@ def _started_devices(kind: str) -> list[Any]:
 
 
 def in_use() -> list[Any]:
-    accelerator = torch.accelerator.current_accelerator()  # the one that torch is built for
+    try:
+        accelerator = torch.accelerator.current_accelerator()  # the one that torch is built for
+    except RuntimeError:  # torch 2.6 has none to give
+        return []
     return _started_devices(accelerator.type) if accelerator else []
 
 

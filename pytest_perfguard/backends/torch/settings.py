@@ -19,7 +19,7 @@ def _name(dtype: Any) -> str:
 def _precision_holders() -> dict[str, Any]:
     holders = {}
     for name in (_MATMUL, _CONV, _RNN, _CPU_MATMUL):
-        with contextlib.suppress(AttributeError):  # before torch 2.9
+        with contextlib.suppress(AttributeError):  # nothing stops a project from having an older torch
             holder = operator.attrgetter(name.removesuffix(".fp32_precision"))(torch.backends)
             if isinstance(holder.fp32_precision, str):
                 holders[name] = holder
