@@ -27,8 +27,8 @@ def test_prefill(perfguard, gpt2, prompt):
 def test_decoding_step(perfguard, gpt2, prompt):
     with torch.no_grad():
         before = gpt2(**prompt)
-    step = {"input_ids": before.logits[:, -1:].argmax(-1), "past_key_values": before.past_key_values}
-    perfguard.compare(gpt2, perfguard.backend.load(gpt2, dynamic={"past_key_values": [2]}), kwargs=step, measure=True)
+    step = {"input_ids": before.logits[:, -1:].argmax(-1), "cache": before.cache}
+    perfguard.compare(gpt2, perfguard.backend.load(gpt2, dynamic={"cache": [2]}), kwargs=step, measure=True)
 
 
 def test_t5(perfguard):

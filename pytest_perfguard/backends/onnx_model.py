@@ -59,10 +59,10 @@ class OnnxModel:
         fix = self.advice
         if self.data.startswith(b"version https://git-lfs"):
             fix = "It is a Git LFS pointer: run `git lfs pull`."
-        elif "IR version" in str(error) or "ir_version" in str(error):
+        elif any(words in str(error) for words in ("IR version", "ir_version", "released onnx opset")):
             return PerfguardError(
-                f"the {self!r} is newer than this runtime ({error_line(error)}). Upgrade the runtime, or set the "
-                "model's ir_version lower before you save it."
+                f"the {self!r} is newer than this runtime ({error_line(error)}). Upgrade the runtime, or save the "
+                "model with a lower ir_version or opset."
             )
         return PerfguardError(f"the {self!r} is damaged or cannot be loaded ({error_line(error)}). {fix}")
 

@@ -24,6 +24,7 @@ from .runners import Arguments, Dynamic, Runner
 
 TAKES_DYNAMIC = False
 CAN_BE_WATCHED = False
+_HIGHEST_OPSET = 21  # of the oldest onnxruntime that we declare
 # For each method, the names that skl2onnx gives its result, best first.
 _OUTPUT_NAMES = {
     "predict": ("label", "output_label", "variable", "GPmean"),
@@ -90,7 +91,7 @@ def _convert(estimator: Any, method: str, sample: Any) -> Any:
             sample,
             initial_types=types,
             options={id(final): options} if options else None,
-            target_opset={"": get_latest_tested_opset_version(), "ai.onnx.ml": 3},
+            target_opset={"": min(get_latest_tested_opset_version(), _HIGHEST_OPSET), "ai.onnx.ml": 3},
         )
 
 

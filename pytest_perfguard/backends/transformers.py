@@ -25,12 +25,16 @@ class Caches(Containers):
     types = tuple(getattr(cache_utils, name) for name in _KINDS if hasattr(cache_utils, name))
 
     def parts_of(self, value: Any) -> dict[str, Any]:
-        return {name: part for name, part in vars(value).items() if name not in _SETTINGS and type(part) is not bool}
+        parts = {name: part for name, part in vars(value).items() if name not in _SETTINGS and type(part) is not bool}
+        # A list would count as the rows of a batch.
+        return {name: tuple(part) if type(part) is list else part for name, part in parts.items()}
 
     def with_parts(self, like: Any, parts: Mapping[str, Any]) -> Any:
         clone = copy.copy(like)
         vars(clone).update({name: each.copy() for name, each in vars(like).items() if type(each) in (dict, list)})
-        vars(clone).update(parts)
+        for name, part in parts.items():
+            was_a_list = type(part) is tuple and type(vars(like).get(name)) is not tuple
+            vars(clone)[name] = list(part) if was_a_list else part
         # It makes tensors of its own on this device.
         if hasattr(like, "device") and type(device := getattr(parts.get("keys"), "device", None)) is type(like.device):
             clone.device = device

@@ -205,10 +205,11 @@ def test_weights_that_are_elsewhere_or_incomplete(tmp_path, location, message):
 
 
 def test_a_newer_or_an_ort_file_is_not_called_damaged(tmp_path):
-    newer = matmul_model(WEIGHTS)
-    newer.ir_version = 99
-    with pytest.raises(PerfguardError, match="is newer than this runtime"):
-        load("onnxruntime", newer)
+    by_version, by_opset = matmul_model(WEIGHTS), matmul_model(WEIGHTS)
+    by_version.ir_version = by_opset.opset_import[0].version = 99
+    for newer in (by_version, by_opset):
+        with pytest.raises(PerfguardError, match="is newer than this runtime"):
+            load("onnxruntime", newer)
     load(
         "onnxruntime",
         matmul_model(normal(4, 5000)),

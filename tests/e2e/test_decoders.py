@@ -10,6 +10,7 @@ from helpers import batch_vs_loop, bundle_of, compare, compare_case, load
 
 from pytest_perfguard import diff, load_bundle
 from pytest_perfguard.cli import main
+from pytest_perfguard.results import outputs_of
 
 PROMPT, NEXT = torch.tensor([[1, 2, 3, 4], [7, 8, 9, 3]]), torch.tensor([[5], [6]])
 
@@ -22,19 +23,19 @@ def gpt2():
 
 def cache_after(model, *args, **kwargs):
     with torch.no_grad():
-        return model(*args, **kwargs).past_key_values
+        return model(*args, **kwargs).cache
 
 
 def test_one_export_serves_every_step_and_the_users_cache_stays_as_it_was():
     model = gpt2()
-    exported = load("onnxruntime", model, dynamic={"input_ids": [0], "past_key_values": [0, 2]})
+    exported = load("onnxruntime", model, dynamic={"input_ids": [0], "cache": [0, 2]})
     past = first = cache_after(model, PROMPT)
     for length in (5, 6, 7):
-        step = {"input_ids": NEXT, "past_key_values": past}
+        step = {"input_ids": NEXT, "cache": past}
         outcome = compare(model, exported, kwargs=step, measure=length == 5, budget=0.2)
         assert not outcome.failed, outcome.message
-        assert len(outcome.diff.outputs) == 5
-        past = exported(**step).past_key_values
+        assert len(outputs_of(outcome.diff)) == 5
+        past = exported(**step).cache
         assert (type(past), type(past.layers[0].keys), past.layers[1].values.shape[2]) == (
             type(first),
             np.ndarray,
@@ -48,29 +49,29 @@ def test_a_fault_that_shows_only_in_the_cache_is_found_and_replays(tmp_path):
 
     def forgetful(**step):
         output = model(**step)
-        output.past_key_values.layers[1].values[:, :, -1] = 0
+        output.cache.layers[1].values[:, :, -1] = 0
         return output
 
-    step = {"input_ids": NEXT, "past_key_values": cache_after(model, PROMPT)}
+    step = {"input_ids": NEXT, "cache": cache_after(model, PROMPT)}
     written = bundle_of(compare_case(model, forgetful, kwargs=step), tmp_path)
-    assert "past_key_values.layers[1].values" in written.manifest["result"]["message"]
-    assert load_bundle(written.path).kwargs["past_key_values"].layers[0].keys.shape == (2, 2, 4, 4)
+    assert "cache.layers[1].values" in written.manifest["result"]["message"]
+    assert load_bundle(written.path).kwargs["cache"].layers[0].keys.shape == (2, 2, 4, 4)
     assert main(["replay", "--trust", str(written.path)]) == 1
 
 
 def test_rows_of_a_cache():
     model = gpt2()
-    assert not batch_vs_loop(model, kwargs={"input_ids": NEXT, "past_key_values": cache_after(model, PROMPT)}).failed
+    assert not batch_vs_loop(model, kwargs={"input_ids": NEXT, "cache": cache_after(model, PROMPT)}).failed
 
 
 def test_an_encoder_and_decoder():
     config = transformers.T5Config(vocab_size=50, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
     model = transformers.T5ForConditionalGeneration(config).eval()
     prefill = {"input_ids": PROMPT, "decoder_input_ids": PROMPT[:, :2]}
-    for inputs in (prefill, {**prefill, "decoder_input_ids": NEXT, "past_key_values": cache_after(model, **prefill)}):
+    for inputs in (prefill, {**prefill, "decoder_input_ids": NEXT, "cache": cache_after(model, **prefill)}):
         outcome = compare(model, load("onnxruntime", model), kwargs=inputs)
         assert not outcome.failed, outcome.message
-        assert any("cross_attention_cache" in each.name for each in outcome.diff.outputs)
+        assert any("cross_attention_cache" in each.path for each in outputs_of(outcome.diff))
 
 
 @pytest.mark.parametrize("kind", ["sliding", "static"])
@@ -84,9 +85,9 @@ def test_caches_that_count_their_length_or_are_written_in_place(kind):
         **sizes,
     )
     model = transformers.MistralForCausalLM(config).eval()
-    past = cache_after(model, PROMPT, past_key_values=transformers.StaticCache(config, 8) if kind == "static" else None)
+    past = cache_after(model, PROMPT, cache=transformers.StaticCache(config, 8) if kind == "static" else None)
     for _ in range(2):  # the shapes stay the same, and the position does not
-        before, step = copy.deepcopy(past), {"input_ids": NEXT, "past_key_values": past}
+        before, step = copy.deepcopy(past), {"input_ids": NEXT, "cache": past}
         outcome = compare(model, load("onnxruntime", model), kwargs=step)
         assert not outcome.failed, outcome.message
         assert diff(before, past, rtol=0, atol=0)
