@@ -35,6 +35,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 test: lint
+	bash .ci/browser
 	$(BIN)/python examples/demo.py --perfguard-require=jax
 	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax,openvino
 

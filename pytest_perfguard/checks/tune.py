@@ -37,6 +37,7 @@ class Ranking(Finding):
     ranked: tuple[RankedSetting, ...]  # fastest first
     disqualified: tuple[DisqualifiedSetting, ...]
     space_size: int
+    rematch_speedup: float | None = None  # the best setting's time over the chosen one's, when both were timed again
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,13 @@ def _rematch(searched: Conclusion, search: Search, space: Space, chosen: Point, 
         Regret(each.paired, limit, space.text(best), space.text(chosen)) if isinstance(each, Speedup) else each
         for each in compared.findings
     ]
-    if not compared.find(Speedup):
+    if rematch := compared.find(Speedup):
+        ratio = rematch.paired.timing.ratio
+        found = (
+            replace(each, rematch_speedup=ratio) if isinstance(each, Ranking) else each for each in searched.findings
+        )
+        searched = replace(searched, findings=tuple(found))
+    else:
         findings.insert(0, RematchFailed(space.text(best)))
     return replace(compared, limits=searched.limits, findings=(*findings, *searched.findings))
 

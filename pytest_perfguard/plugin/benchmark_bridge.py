@@ -11,6 +11,14 @@ from ..report.records import CheckRecord, TimingRecord
 from ..report.summary import name_suffix
 from ..wording import error_line
 
+# Its flags that store, compare or arrange results, with their defaults.
+_ASKING = {
+    **dict.fromkeys(("json", "save", "autosave", "compare", "histogram", "only", "verbose", "columns", "time_unit")),
+    "sort": "min",
+    "group_by": "group",
+    "name": "normal",
+}
+
 
 def keep_under_benchmark_only(items: Sequence[pytest.Item]) -> None:
     """It skips every test that lacks its own fixture, but ours are benchmarks too."""
@@ -53,8 +61,18 @@ def _entries(record: CheckRecord, timing: TimingRecord) -> Iterator[Any]:
         yield entry
 
 
+def _is_asked_for(config: pytest.Config) -> bool:
+    """Otherwise its table would only repeat our summary, at great length."""
+    return any(
+        config.getoption(f"benchmark_{name}", default) not in (default, None, False, [])
+        for name, default in _ASKING.items()
+    )
+
+
 def add_to_benchmarks(config: Any, records: Sequence[CheckRecord]) -> list[str]:
     """A warning for the summary, if it could not be done."""
+    if not _is_asked_for(config):
+        records = [record for record in records if record["check"] == "benchmark"]  # a suite's own rows stay
     try:
         entries = [
             entry

@@ -13,7 +13,7 @@ import pytest
 
 from ..backends.names import expand_cuda
 from ..log import logger
-from ..wording import error_line, table
+from ..wording import error_line
 from .payload import UNGATED_BENCHMARK, detach
 from .report_files import runs_no_tests, write_report
 from .settings import SETTINGS
@@ -115,19 +115,12 @@ class Summary:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (run := self._run) is None:
             return
-        from ..report.ranking import ranking_lines
-        from ..report.summary import HEADER, cells, status_of
+        from ..report.terminal import terminal_lines
 
-        write = terminalreporter.write_line
+        write, width = terminalreporter.write_line, self._config.get_terminal_writer().fullwidth
         terminalreporter.section("perfguard")
-        if run.records:
-            header, *lines = table([HEADER, *map(cells, run.records)])
-            write(header, bold=True)
-            for status, line in zip(map(status_of, run.records), lines, strict=True):
-                write(line, red=status == "failed", yellow=status in ("inconclusive", "new"))
-        for record in run.records:
-            if record["ranking"]:
-                write("\n  ".join([f"settings for {record['name']}:", *ranking_lines(record["ranking"])]))
+        for text, style in terminal_lines(run, width, is_verbose=self._config.get_verbosity() > 0):
+            write(text, **({style: True} if style else {}))
         write(run.headline(), bold=True)
         for line in run.caveats():
             write(line, yellow=True)

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from ..wording import times
 from .records import CheckRecord
 from .summary import HEADER, Run, cells, status_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_ROWS, _MOST_MESSAGES, _LONGEST_MESSAGE = 150, 10, 2000
+_MOST_ITEMS, _LONGEST_HEADLINE = 15, 200
+_PROCESS_BIAS = 1.05  # the same code can differ by a few percent between two processes
 
 
 def _fence(text: str, shortest: int) -> str:
@@ -30,9 +33,55 @@ def _cells(record: CheckRecord) -> list[str]:
     return [_code(name), _code(backend), *figures, verdict if is_plain else f"**{_code(verdict)}**"]
 
 
+def _change(record: CheckRecord) -> float | None:
+    """The speedup against another revision, if it is clearly none of 1."""
+    timing = record["timing"]
+    if not (record["against"] and timing and timing["interval"]):
+        return None
+    low, high = map(float, timing["interval"])
+    return timing["speedup"] if low > _PROCESS_BIAS or high < 1 / _PROCESS_BIAS else None
+
+
+def _changed(records: Sequence[CheckRecord]) -> list[tuple[float, CheckRecord]]:
+    """Those that passed, from the slowest to the fastest."""
+    found = ((change, each) for each in records if each["kind"] == "pass" and (change := _change(each)))
+    return sorted(found, key=lambda each: each[0])
+
+
+def _headline(record: CheckRecord) -> str:
+    return record["message"].partition("\n")[0][:_LONGEST_HEADLINE]
+
+
+def _regressions(records: Sequence[CheckRecord]) -> list[str]:
+    failed = (each for each in records if status_of(each) == "failed")
+    return [
+        *(f"{_code(each['name'])} **failed**: {_code(_headline(each))}" for each in failed),
+        *(
+            f"{_code(each['name'])} is {times(1 / change)} slower, and passed"
+            for change, each in _changed(records)
+            if change < 1
+        ),
+    ]
+
+
+def _improvements(records: Sequence[CheckRecord]) -> list[str]:
+    return [
+        f"{_code(each['name'])} is {times(change)} faster" for change, each in _changed(records)[::-1] if change > 1
+    ]
+
+
+def _section(title: str, items: Sequence[str]) -> list[str]:
+    shown = [*items[:_MOST_ITEMS], *([f"and {len(items) - _MOST_ITEMS:,} more"] if len(items) > _MOST_ITEMS else [])]
+    return ["", f"#### {title}", "", *(f"- {item}" for item in shown)] if items else []
+
+
 def run_as_markdown(run: Run) -> str:
     lines = [f"### perfguard: {run.headline()}", ""]
     lines += [f"- {_code(line)}" for line in run.remarks()]
+    lines += [
+        *_section("Regressions", _regressions(run.records)),
+        *_section("Improvements", _improvements(run.records)),
+    ]
     records = sorted(run.records, key=lambda record: {"failed": 0, "passed": 2}.get(status_of(record), 1))
     if records:
         lines += ["", _row(HEADER), _row(["---"] * len(HEADER)), *(_row(_cells(each)) for each in records[:_MOST_ROWS])]

@@ -49,6 +49,15 @@ def test_pytest_benchmarks_flags(pytester, flags, outcomes, line):
 def test_a_changed_pytest_benchmark_gives_a_warning(pytester):
     pytester.makeconftest("import pytest_benchmark.stats\ndel pytest_benchmark.stats.Metadata")
     pytester.makepyfile(TIMED.format(limit=2))
-    result = pytester.runpytest_subprocess()
+    result = pytester.runpytest_subprocess("--benchmark-autosave")
     result.assert_outcomes(passed=3)
     result.stdout.fnmatch_lines(["warning: timings were not passed to this version of pytest-benchmark*"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_shown"), [([], False), (["--benchmark-min-rounds=2"], False), (["--benchmark-sort=name"], True)]
+)
+def test_our_rows_are_in_its_table_only_when_a_flag_asks(pytester, flags, is_shown):
+    pytester.makepyfile(TIMED.format(limit=2) + "\ndef test_its_own(benchmark):\n    benchmark.pedantic(int)")
+    output = pytester.runpytest_subprocess(*flags).stdout.str()
+    assert ("test_timed (candidate)" in output, "\ntest_its_own " in output) == (is_shown, True)

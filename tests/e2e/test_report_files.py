@@ -34,7 +34,7 @@ def test_every_report_is_complete(run_tests, pytester, workers):
         assert page.text.count(name) >= 2
         assert "img" not in page.tags
     assert (markdown.tags.count("td"), "a" in markdown.tags) == (4 * 9, False)
-    assert html.tags.count("svg") == 2
+    assert html.tags.count("style") == 1 + 3  # the sheet, and the bar of each timed check
     link = (out / "report.html").read_text().split('href="')[1].split('"')[0]
     assert link.startswith("../") and (out / link).exists()
 

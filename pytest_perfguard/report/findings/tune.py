@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...checks.tune import Ranking, Regret, RematchFailed, Unchallenged
 from ...results import labelled
 from ...wording import duration, error_line, times
-from ..ranking import NO_RANK, ranking_lines
+from ..ranking import NO_RANK, ranking_lines, rematch_text
 from ..records import RankingRow
 from ..rendering import Rendering, limit_text, render
 from .speed import speedup_rendering
@@ -25,6 +25,8 @@ def _ranking(finding: Ranking) -> Rendering:
     rows = list(_rows(finding))
     tried = f"tried {len(rows):,} of {finding.space_size:,} settings"
     lines = [labelled("search", tried), *ranking_lines(rows)]
+    if finding.rematch_speedup:
+        lines.append(rematch_text(finding.rematch_speedup))
     return Rendering(lines, measured=[tried], figures={"ranking": rows}, result={"best": finding.best})
 
 
