@@ -132,12 +132,12 @@ class Library:
     def is_on_host(self, value: Any) -> bool:
         return True
 
-    def synchronizer(self, values: Sequence[Any]) -> Callable[[], object] | None:
-        """A function that waits for the devices that are in use, or that hold one of these values of the library's."""
-        return None
+    def synchronizers(self, values: Sequence[Any]) -> dict[str, Callable[[], object]]:
+        """What waits for each device that is in use or holds one of these values, by a name such as ``cuda:0``."""
+        return {}
 
-    def unmetered_device(self, value: Any) -> str | None:
-        """The value's device, if no meter sees its memory."""
+    def unmetered_device(self) -> str | None:
+        """One in use whose memory no meter sees."""
         return None
 
     def limit_threads(self, threads: int) -> AbstractContextManager[object]:

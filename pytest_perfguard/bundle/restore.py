@@ -83,7 +83,9 @@ class _Unpickler(pickle.Unpickler):
                 if entry["onnx"] not in self._models:
                     self._models[entry["onnx"]] = _model(self._bundle, entry)
                 return self._models[entry["onnx"]]
-        return None
+            case ("nothing",):
+                return None
+        raise BundleError(f"{PICKLE} holds something that this release does not know. Run the bundle's own repro.py.")
 
 
 def _objects(bundle: Bundle, code: CodeEntry) -> dict[str, Any]:

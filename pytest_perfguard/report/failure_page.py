@@ -59,8 +59,9 @@ def _difference_plots(finding: OutputComparison) -> Iterator[Section]:
         ways = {"min_cosine": "cosine", "min_top1": "top-1", "max_error_ratio": "the error ratio"}
         note = "".join(f" The check itself went by {way}." for name, way in ways.items() if getattr(each.given, name))
         sizes = (
-            "Each difference is divided by the tolerance for its element, so red dots above the dashed line fail. Exact "
-            "matches lie on the bottom edge; misplaced NaNs, and any difference where none is allowed, on the top one."
+            "Each difference is divided by the tolerance for its element, so red dots above the dashed line fail. "
+            "Exact matches lie on the bottom edge; misplaced NaNs, and any difference where none is allowed, "
+            "on the top one."
         )
         yield Section("How large the differences are in", name, sizes + note, figure=_sorted_plot(view.ranked, size))
         places = (

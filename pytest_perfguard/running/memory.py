@@ -41,9 +41,15 @@ def _unseen_allocator(side: Side, inputs: Inputs) -> str | None:
     if side.runner.runs_graph:
         return None
     profile, backend = take_profile(side, inputs), side.runner.backend_name
+    in_use = (
+        each
+        for each in imported_libraries()
+        if side.queues_work or profile.mentions(each.name) or profile.calls_compiled_code_of(each.name)
+    )
     unseen = [
         *(name for name in _UNSEEN if profile.mentions(name)),
-        "jax" if side.is_asynchronous else side.unmetered_device,
+        "jax" if side.is_asynchronous else None,
+        *(each.unmetered_device() for each in in_use),
         None if backend in ("numpy", "torch", "torch-cuda", "cupy") else backend,
     ]
     return next(filter(None, unseen), None)

@@ -25,6 +25,10 @@ class Profile(NamedTuple):
         folders = tuple(folder + os.sep for path in paths for folder in path)
         return any(file.startswith(folders) for file, _, _ in self.stats)
 
+    def calls_compiled_code_of(self, package: str) -> bool:
+        """cProfile names a method's class, as in ``<method 'to' of 'torch._C.TensorBase' objects>``."""
+        return any(file == BUILT_IN and f"{package}." in name for file, _, name in self.stats)
+
 
 def take_profile(side: Side, inputs: Inputs, seconds: float = 0) -> Profile:
     __tracebackhide__ = True

@@ -29,7 +29,7 @@ from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .side_findings import DeferredWork, NarrowedInput, Recompiling, SideRaisedError
 from .timed_calls import Habits, TimedCalls, argument_fingerprints, arguments_of
 from .unwritten import fill_free_memory
-from .waiting import Waited, devices_of
+from .waiting import Waited, devices_of, waits_for
 
 
 class AnySide(Waited, Protocol):
@@ -122,8 +122,8 @@ class Side:
         return self.runner.on_device or bool(self._habits.devices.waits)
 
     @property
-    def unmetered_device(self) -> str | None:
-        return self._habits.devices.unmetered
+    def queues_work(self) -> bool:
+        return self._habits.queues_work
 
     def findings(self) -> Iterator[Finding]:
         if self._narrowed:
@@ -172,10 +172,9 @@ class Side:
         if not self._is_known:
             for library in imported_libraries():
                 habits.wait = habits.wait or library.waiter(raw)
-            habits.devices = devices_of(self.runner, call, raw)
         if habits.wait:
             habits.wait(raw)
-        for synchronize in habits.devices.waits:
+        for synchronize in habits.devices.waits if self._is_known else waits_for(self.runner):
             synchronize()
         return raw
 
@@ -198,6 +197,8 @@ class Side:
         imported_libraries()  # loads our own code for them, which must not count as the first call's
         with self._blamed(calls[0]), calls[0].scope(), calls[0].around():
             yield run
+            if results and not (self._is_known or self.runner.is_opaque):
+                self._habits.devices = devices_of(self.runner, calls[0], results[0])
             self._is_known = True
             for leaf in () if self.runner.is_opaque else leaves(results):
                 refuse_lazy(leaf)
@@ -214,6 +215,8 @@ class Side:
         self._habits.needs_collector |= collector.fruitful_runs >= 2  # one may be for earlier garbage
         if self.runner.is_opaque:
             return raw
+        if is_first:
+            self._habits.devices = devices_of(self.runner, call, raw)
         if is_first and "array" in self._options.strict:
             self.output_kinds = kinds_of_arrays(call.select(raw[0] if self.differentiation else raw))
         for library in imported_libraries():

@@ -37,7 +37,8 @@ class Habits:
 
     @property
     def queues_work(self) -> bool:
-        return self.devices.may_be_busy and self.wait is None
+        """Or may."""
+        return self.devices.ending != "finished" and self.wait is None
 
 
 def arguments_of(call: Call) -> list[Any]:
@@ -76,7 +77,7 @@ class TimedCalls:
         self.wait_every(math.inf)
 
     def most_queued(self) -> float:
-        if not self._habits.queues_work or self._is_set_up_each_time:
+        if not self._habits.queues_work or self._habits.devices.ending == "unknown" or self._is_set_up_each_time:
             return 1
         return math.inf if self._repeated else self._most_fresh
 

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from ..arrays.libraries import Library, imported_libraries, library_of
+from ..arrays.libraries import imported_libraries, library_of
 from ..arrays.nested import SCALARS, leaves
 from ..backends.runners import Call, Runner
 from ..errors import NestingError
 
+Ending = Literal["finished", "queued", "unknown"]  # the state of a call's work when it returns
+
 
 class Devices(NamedTuple):
-    waits: Sequence[Callable[[], object]] = ()  # each for some of them
-    may_be_busy: bool = False  # when a call returns
-    unmetered: str | None = None  # one whose memory cannot be seen
+    waits: Sequence[Callable[[], object]] = ()  # one for each
+    ending: Ending = "finished"
 
 
 def _leaves_of(value: Any) -> list[Any]:
@@ -25,24 +26,33 @@ def _leaves_of(value: Any) -> list[Any]:
         return [value]
 
 
-def _is_on_host(leaf: Any, library: Library | None) -> bool:
-    return library.is_on_host(leaf) if library else isinstance(leaf, np.ndarray | np.generic)
+def waits_for(runner: Runner, values: Sequence[Any] = ()) -> list[Callable[[], object]]:
+    """For the devices that are in use, or that hold one of the values."""
+    by_device = {}
+    for library in imported_libraries():
+        by_device.update(library.synchronizers([each for each in values if library_of(each) is library]))
+    return list(filter(None, [runner.synchronizer(), *by_device.values()]))
+
+
+def _ending_by(leaf: Any, runner: Runner) -> Ending:
+    if library := library_of(leaf):
+        return "finished" if library.is_on_host(leaf) else "queued"
+    if isinstance(leaf, np.ndarray | np.generic):
+        return "finished"
+    return "queued" if runner.synchronizer() else "unknown"  # an added backend's arrays are its own
 
 
 def devices_of(runner: Runner, call: Call, result: Any) -> Devices:
-    given, returned = (
-        [(leaf, library_of(leaf)) for leaf in _leaves_of(each)] for each in ((call.args, call.kwargs), result)
-    )
-    own = {
-        library: [leaf for leaf, owner in (*given, *returned) if owner is library] for library in imported_libraries()
-    }
-    waits = [runner.synchronizer(), *(library.synchronizer(values) for library, values in own.items())]
-    unmetered = (library.unmetered_device(leaf) for library, values in own.items() for leaf in values)
-    if result is None:  # it works in place, or on what it holds
-        is_finished = runner.runs_graph or (bool(given) and all(_is_on_host(*each) for each in given))
-    else:
-        is_finished = all(_is_on_host(*each) for each in returned)
-    return Devices(list(filter(None, waits)), any(waits) and not is_finished, next(filter(None, unmetered), None))
+    """This goes through all values, so it must stay outside the clock."""
+    if not waits_for(runner):
+        return Devices()
+    given, returned = _leaves_of((call.args, call.kwargs)), _leaves_of(result)
+    # Without a result, it works in place or on what it holds.
+    endings = {_ending_by(leaf, runner) for leaf in (given if result is None else returned)}
+    if result is None and not given and not runner.runs_graph:
+        endings.add("unknown")
+    ending: Ending = "queued" if "queued" in endings else "unknown" if "unknown" in endings else "finished"
+    return Devices(waits_for(runner, [*given, *returned]), ending)
 
 
 class Waited(Protocol):

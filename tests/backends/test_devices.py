@@ -7,21 +7,28 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import bundle_of, compare, compare_case, matmul_model, normal
+from helpers import QuietHost, bundle_of, compare, compare_case, matmul_model, normal
 
-from pytest_perfguard import PerfguardError, get_backend
+from pytest_perfguard import Perfguard, PerfguardError, get_backend
 from pytest_perfguard.arrays.libraries import library_named, library_of
 from pytest_perfguard.backends.cupy import library as cupy_library
 from pytest_perfguard.backends.onnxruntime import executor
 from pytest_perfguard.backends.onnxruntime.calls import bound_call
+from pytest_perfguard.backends.runners import Call, Runner
 from pytest_perfguard.backends.torch import devices
 from pytest_perfguard.backends.torch.module import running_device
 from pytest_perfguard.backends.torch.settings import current_settings, tf32_hint, using_settings
 from pytest_perfguard.bundle.decoding import Decoder
 from pytest_perfguard.cli import main
+from pytest_perfguard.running import waiting
 
 X = normal(6, 4)
 TORCH = library_named("torch")
+
+
+def wait_for(synchronizers):
+    for wait in synchronizers.values():
+        wait()
 
 
 @pytest.fixture
@@ -30,10 +37,8 @@ def accelerator(monkeypatch):
     waited = []
 
     def install(kind, reserved=lambda index: index):
-        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device(kind))
-        monkeypatch.setattr(torch.accelerator, "synchronize", waited.append)
         answers = {"is_initialized": lambda: True, "device_count": lambda: 2, "current_device": lambda: 0}
-        for name, answer in {**answers, "memory_reserved": reserved}.items():
+        for name, answer in {**answers, "memory_reserved": reserved, "synchronize": waited.append}.items():
             monkeypatch.setattr(getattr(torch, kind), name, answer)
         return waited
 
@@ -43,7 +48,7 @@ def accelerator(monkeypatch):
 @pytest.mark.parametrize("kind", ["cuda", "xpu"])
 def test_each_accelerator_in_use_is_waited_for_and_no_other(accelerator, kind):
     waited = accelerator(kind)
-    TORCH.synchronizer([])()
+    wait_for(TORCH.synchronizers([]))
     assert waited == [torch.device(kind, 1)]
 
 
@@ -52,7 +57,7 @@ def test_under_a_pluggable_allocator_the_current_device_and_those_of_the_values_
         raise RuntimeError("CUDAPluggableAllocator does not yet support getDeviceStats")
 
     waited = accelerator("cuda", refuse)
-    TORCH.synchronizer([SimpleNamespace(device=torch.device("cuda", 1))])()
+    wait_for(TORCH.synchronizers([SimpleNamespace(device=torch.device(each)) for each in ("cuda:1", "xla")]))
     assert waited == [torch.device("cuda", 0), torch.device("cuda", 1)]
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", refuse)
     with pytest.raises(PerfguardError, match="keeps no count"):
@@ -65,11 +70,38 @@ def test_a_module_on_the_second_gpu_gets_its_inputs_there():
     assert [running_device(second, wanted) for wanted in (None, cpu)] == [second, cpu]
 
 
-def test_memory_on_a_device_without_counters_is_refused(monkeypatch):
-    assert TORCH.unmetered_device(SimpleNamespace(device=torch.device("mps"), is_cuda=False)) == "mps"
-    monkeypatch.setattr(type(TORCH), "unmetered_device", lambda *_: "mps")
-    with pytest.raises(PerfguardError, match="uses mps, whose allocations cannot be seen"):
-        compare(torch.sin, torch.sin, torch.ones(3), max_memory_ratio=2)
+def test_memory_on_a_device_without_counters_is_refused_for_the_sides_that_may_use_it(accelerator, monkeypatch):
+    accelerator("xpu")
+    monkeypatch.setattr(type(TORCH), "fillers", lambda _: [])
+    with pytest.raises(PerfguardError, match="uses xpu, whose allocations cannot be seen"):
+        compare(np.sin, lambda x: torch.from_numpy(x).sin().cpu(), X, max_memory_ratio=2)
+    assert not compare(np.sin, np.sin, X, max_memory_ratio=2).failed
+
+
+def test_an_older_torch_does_no_harm(monkeypatch):
+    monkeypatch.delattr(torch, "accelerator")
+    assert not compare(abs, abs, X).failed
+
+
+def test_a_device_that_two_libraries_use_is_waited_for_once(accelerator, monkeypatch):
+    accelerator("cuda")
+    monkeypatch.setattr(type(library_named("cupy")), "synchronizers", lambda *_: {"cuda:1": int})
+    assert len(waiting.waits_for(Runner(abs))) == 1
+
+
+@pytest.mark.parametrize(
+    ("result", "ending"), [(X, "finished"), (1.0, "finished"), (None, "unknown"), ([object()], "unknown")]
+)
+def test_a_result_that_we_do_not_know_is_not_taken_for_queued_work(accelerator, result, ending):
+    accelerator("cuda")
+    assert waiting.devices_of(Runner(abs), Call(abs), result).ending == ending
+
+
+def test_a_first_call_is_not_charged_for_our_look_at_its_values(accelerator, monkeypatch, pretend):
+    accelerator("cuda")
+    real = waiting._leaves_of
+    monkeypatch.setattr(waiting, "_leaves_of", lambda value: (pretend(1)(), real(value))[1])
+    assert not Perfguard(QuietHost()).cold_start(pretend(0.01), [()], max_cold_ratio=1.5).failed
 
 
 @pytest.mark.parametrize("device", ["mps:0", "xpu:0", "cuda:99", "npu:0"])
@@ -91,7 +123,7 @@ def torch_settings():
 @pytest.mark.parametrize("advice", ["ours", "one precision alone"])
 def test_a_module_exports_with_tf32_off(torch_settings, advice):
     if advice == "ours":
-        assert tf32_hint().endswith("set torch.backends.cudnn.allow_tf32 to False")
+        assert tf32_hint().endswith("set torch.backends.cudnn.allow_tf32 = False")
         torch.backends.cudnn.allow_tf32 = False
         assert tf32_hint() is None
     else:
@@ -149,9 +181,8 @@ def test_cupy_is_waited_for_only_once_it_has_started_and_then_wherever_the_value
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: 0)
     monkeypatch.setattr(cupy.cuda, "Device", lambda number: SimpleNamespace(synchronize=lambda: waited.append(number)))
     values = [SimpleNamespace(data=SimpleNamespace(device=SimpleNamespace(id=1)))] * context
-    if synchronize := library_named("cupy").synchronizer(values):
-        synchronize()
-    assert (waited, bool(synchronize)) == (expected, bool(context))
+    wait_for(library_named("cupy").synchronizers(values))
+    assert waited == expected
 
 
 @pytest.mark.parametrize("provider", ["TensorrtExecutionProvider", "CUDAExecutionProvider"])

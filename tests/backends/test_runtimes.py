@@ -231,3 +231,16 @@ def test_a_module_too_large_for_one_message_keeps_its_weights_beside_it(monkeypa
     assert path.stat().st_size < module.weight.nbytes
     written = bundle_of(compare_case(lambda x: np.zeros((6, 5000), np.float32), loaded, X), tmp_path)
     assert written.manifest["not_captured"] == []
+
+
+def test_openvino_gets_each_input_whatever_it_calls_it():
+    nodes = [("Dropout", ["b"], ["kept"]), ("Identity", ["a"], ["same"]), ("Sub", ["same", "kept"], ["y"])]
+    model = onnx_model(nodes, {"a": [4], "unread": [4], "b": [4]}, ["y"])
+    assert np.array_equal(load("openvino", model)(b=X[1], unread=X[2], a=X[0]), X[0] - X[1])
+
+
+def test_openvino_refuses_a_value_for_an_input_that_it_has_frozen():
+    loaded = load("openvino", onnx_model([("Mul", ["x", "w"], ["y"])], {"x": [4], "w": [4]}, ["y"], {"w": X[0]}))
+    assert np.array_equal(loaded(X[1]), X[1] * X[0])
+    with pytest.raises(PerfguardError, match="made a constant of 'w'"):
+        loaded(X[1], w=X[2])

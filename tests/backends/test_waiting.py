@@ -7,6 +7,7 @@ import pytest
 from helpers import compare
 
 from pytest_perfguard import Backend
+from pytest_perfguard.running import waiting
 from pytest_perfguard.timing import blocks, stopwatch
 
 LAUNCH, KERNEL, WAIT = 5e-6, 6e-6, 5e-6
@@ -63,6 +64,14 @@ def test_if_one_side_waits_after_each_call_both_do(device, waiting_side):
     outcome = compare(*sides, np.ones(4), min_speedup=1.5)
     assert outcome.kind == "speed"
     assert outcome.timing.seconds == pytest.approx([LAUNCH + KERNEL + WAIT] * 2, rel=0.01)
+
+
+def test_a_plain_callable_whose_result_tells_nothing_waits_after_each_call_and_so_does_the_other(device, monkeypatch):
+    monkeypatch.setattr(waiting, "waits_for", lambda *_: [device.synchronize])
+    timing = compare(
+        lambda x: device.launch(OnDevice(x)), device.load(device.launch), np.ones(4), measure=True, check=False
+    ).timing
+    assert timing.seconds == pytest.approx([LAUNCH + KERNEL + WAIT] * 2, rel=0.01)
 
 
 @pytest.mark.parametrize("size", [10, 2**15, 2**19, 2**22])

@@ -132,12 +132,11 @@ class CupyLibrary(Library):
     def is_on_host(self, value: Any) -> bool:
         return False
 
-    def synchronizer(self, values: Sequence[Any]) -> Callable[[], object] | None:
+    def synchronizers(self, values: Sequence[Any]) -> dict[str, Callable[[], object]]:
         numbers = {_device_of(each).id for each in values} | (
             {cupy.cuda.runtime.getDevice()} if _has_started() else set()
         )
-        devices = [cupy.cuda.Device(number) for number in sorted(numbers)]
-        return (lambda: [each.synchronize() for each in devices]) if devices else None
+        return {f"cuda:{number}": cupy.cuda.Device(number).synchronize for number in sorted(numbers)}
 
     def memory_meters(self) -> list[Meter]:
         return [_pool_peak] if has_device() else []

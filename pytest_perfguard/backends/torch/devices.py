@@ -1,5 +1,7 @@
 """torch's accelerators: which are in use, and how to wait for them."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,9 +12,11 @@ from ...log import logger
 
 
 def _started_devices(kind: str) -> list[Any]:
-    module = torch.get_device_module(kind)
+    module: Any = getattr(torch, kind, None)
     if kind == "mps":  # it has one device, and does not tell whether it has started
-        return [torch.device(kind)] if module.is_available() and module.current_allocated_memory() else []
+        return (
+            [torch.device(kind, 0)] if torch.backends.mps.is_available() and module.current_allocated_memory() else []
+        )
     if not (hasattr(module, "is_initialized") and module.is_initialized()):
         return []
     try:  # touching any other would start it
@@ -24,16 +28,20 @@ def _started_devices(kind: str) -> list[Any]:
 
 
 def in_use() -> list[Any]:
-    try:
-        accelerator = torch.accelerator.current_accelerator()  # the one that torch is built for
-    except RuntimeError:  # torch 2.6 has none to give
-        return []
-    return _started_devices(accelerator.type) if accelerator else []
+    kinds = {"cuda", "mps", "xpu"}
+    with contextlib.suppress(AttributeError, RuntimeError):  # torch is built for none, or is too old to say
+        kinds.add(torch.accelerator.current_accelerator().type)
+    return [device for kind in sorted(kinds) for device in _started_devices(kind)]
 
 
-def synchronizer(devices: Collection[Any]) -> Callable[[], object] | None:
-    ordered = sorted({torch.device(each.type, each.index or 0) for each in devices}, key=str)
-    return (lambda: [torch.accelerator.synchronize(each) for each in ordered]) if ordered else None
+def synchronizers(devices: Collection[Any]) -> dict[str, Callable[[], object]]:
+    found: dict[str, Callable[[], object]] = {}
+    for device in devices:
+        if wait := getattr(getattr(torch, device.type, None), "synchronize", None):
+            found[f"{device.type}:{device.index or 0}"] = (
+                wait if device.type == "mps" else functools.partial(wait, device)
+            )
+    return found
 
 
 def require(name: str) -> None:
@@ -44,7 +52,7 @@ def require(name: str) -> None:
 
 
 def cuda_peak(run: Callable[[], object]) -> int:
-    devices = in_use()
+    devices = _started_devices("cuda")
     try:
         for device in devices:
             torch.cuda.reset_peak_memory_stats(device)

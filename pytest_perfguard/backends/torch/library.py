@@ -197,11 +197,13 @@ class TorchLibrary(Library):
     def is_on_host(self, value: Any) -> bool:
         return value.device.type in ("cpu", "meta")
 
-    def synchronizer(self, values: Sequence[Any]) -> Callable[[], object] | None:
-        return devices.synchronizer({*devices.in_use(), *(each.device for each in values if not self.is_on_host(each))})
+    def synchronizers(self, values: Sequence[Any]) -> dict[str, Callable[[], object]]:
+        return devices.synchronizers(
+            [*devices.in_use(), *(each.device for each in values if not self.is_on_host(each))]
+        )
 
-    def unmetered_device(self, value: Any) -> str | None:
-        return None if self.is_on_host(value) or value.is_cuda else str(value.device.type)
+    def unmetered_device(self) -> str | None:
+        return next((each.type for each in devices.in_use() if each.type != "cuda"), None)
 
     @contextlib.contextmanager
     def limit_threads(self, threads: int) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,6 @@ from ...arrays.host import leaf_to_host
 from ...arrays.nested import leaves
 from ..conversion import convert_arrays, with_transfers
 from ..runners import Binder, Call, Runner, Setup, picking
-from . import devices
 from .surroundings import surroundings
 from .tensors import to_tensor
 from .widening import widened_copy
@@ -143,9 +142,6 @@ class ModuleRunner(Runner):
     def stamp(self) -> object:
         is_copied = self._device is not None and device_of(self.model) not in (None, self._device)
         return stamp(self.model) if is_copied else None
-
-    def synchronizer(self) -> Callable[[], object] | None:
-        return devices.synchronizer([self._device]) if self.on_device and self._device.type != "meta" else None
 
     def explain(self, error: Exception, call: Call) -> str | None:
         return dtype_misuse(self.model, (call.args, call.kwargs), error)

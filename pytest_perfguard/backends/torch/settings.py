@@ -60,9 +60,11 @@ def readable_tf32_flags() -> Iterator[None]:
 
 def tf32_hint() -> str | None:
     precisions = _precisions()
-    flags = {_MATMUL: "torch.backends.cuda.matmul.allow_tf32", _CONV: "torch.backends.cudnn.allow_tf32"}
-    on = dict.fromkeys(flag for name, flag in {**flags, _RNN: flags[_CONV]}.items() if precisions.get(name) == "tf32")
-    return f"TF32, which keeps about 3 digits, is on; to rule it out, set {' and '.join(on)} to False" if on else None
+    # Other ways to set these leave torch's older and newer flags at odds.
+    cudnn = "set torch.backends.cudnn.allow_tf32 = False"
+    fixes = {_MATMUL: "call torch.set_float32_matmul_precision('highest')", _CONV: cudnn, _RNN: cudnn}
+    needed = dict.fromkeys(fix for name, fix in fixes.items() if precisions.get(name) == "tf32")
+    return f"TF32, which keeps about 3 digits, is on; to rule it out, {' and '.join(needed)}" if needed else None
 
 
 def current_settings() -> dict[str, Any]:
