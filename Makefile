@@ -17,12 +17,12 @@ export ORT_DISABLE_TELEMETRY := 1
 # torch goes in first, alone: asked for by range, pip would fetch its newest build instead.
 $(VENV)/.demo: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet torch==2.13.0
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[torch,onnx,sklearn]'
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[torch,onnx,sklearn]'
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.demo requirements-dev.txt
-	$(BIN)/python -m pip install --quiet -c constraints.txt -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -r requirements-dev.txt
 	touch $@
 
 demo: $(VENV)/.demo

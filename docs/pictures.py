@@ -13,7 +13,8 @@ from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ["fails_on_purpose.py", "test_onnx_export.py", "test_subsampling.py::test_direct_draw_is_valid_and_faster"]
-STYLE = """<style>body{font:15px/1.5 sans-serif;margin:1rem}pre{font-size:14px}table{border-collapse:collapse}
+STYLE = """<style>body{font:15px/1.5 sans-serif;margin:1rem}pre{font-size:14px;white-space:pre-wrap}
+table{border-collapse:collapse}
 td,th{border:1px solid #d0d7de;padding:.3rem .6rem;font-size:13px}code{background:#f4f5f7}</style>"""
 
 
@@ -22,8 +23,12 @@ def run_examples(folder: Path) -> str:
     flags = [f"--perfguard-{kind}={folder}/report.{kind}" for kind in ("html", "markdown")]
     flags += [f"--perfguard-dir={folder}", "--perfguard-backends=numpy,torch,onnxruntime,jax"]
     command = [sys.executable, "-m", "pytest", *(f"examples/{name}" for name in EXAMPLES), *flags]
-    output = subprocess.run(command, cwd=ROOT, env={**os.environ, "COLUMNS": "110"}, capture_output=True, text=True).stdout
-    return output[output.rindex("\n", 0, output.index("= perfguard =")) + 1 : output.index(" report: ")].rpartition("\n")[0]
+    output = subprocess.run(
+        command, cwd=ROOT, env={**os.environ, "COLUMNS": "110"}, capture_output=True, text=True
+    ).stdout
+    return output[output.rindex("\n", 0, output.index("= perfguard =")) + 1 : output.index(" report: ")].rpartition(
+        "\n"
+    )[0]
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """Fit a table into a terminal's width."""
 
 import itertools
-import re
 import textwrap
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -17,17 +16,16 @@ class Fitted(NamedTuple):
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    """A test's name breaks before its parameters, where that is enough."""
-    parts = re.split(r"(?=\[)", text, maxsplit=1)
-    if len(text) > width and len(parts) == 2 and len(parts[0]) <= width:
-        return [parts[0], *textwrap.wrap(parts[1], width, initial_indent=" ", subsequent_indent=" ")]
     return [text] if len(text) <= width else textwrap.wrap(text, width, subsequent_indent=" ")
 
 
-def _lines(row: Sequence[str], widths: dict[int, int]) -> list[str]:
-    cells = (_wrapped(row[column], width) for column, width in widths.items())
+def _lines(row: Sequence[str], widths: dict[int, int], width: int) -> list[str]:
+    """A long name in the first column gets a line of its own, so that it can be read and copied."""
+    if len(row[0]) > widths.get(0, 0) > 0:
+        return [*_wrapped(row[0], width), *_lines(["", *row[1:]], widths, width)]
+    cells = (_wrapped(row[column], each) for column, each in widths.items())
     return [
-        (" " * _GAP).join(text.ljust(width) for text, width in zip(line, widths.values(), strict=True)).rstrip()
+        (" " * _GAP).join(text.ljust(each) for text, each in zip(line, widths.values(), strict=True)).rstrip()
         for line in itertools.zip_longest(*cells, fillvalue="")
     ]
 
@@ -50,4 +48,4 @@ def fit(rows: Sequence[Sequence[str]], width: int, wrapping: Collection[int], op
             del widths[column]
     most = next((each for each in range(width, _NARROWEST, -1) if needed(each) <= width), _NARROWEST)
     widths = {at: min(each, most) if at in wrapping else each for at, each in widths.items()}
-    return Fitted([_lines(row, widths) for row in rows], sorted(left_out))
+    return Fitted([_lines(row, widths, width) for row in rows], sorted(left_out))

@@ -3,10 +3,11 @@
 import ast
 import dataclasses
 import inspect
-import pytest_perfguard
-from pytest_perfguard.options import RULES, Options
 import re
 from pathlib import Path
+
+import pytest_perfguard
+from pytest_perfguard.options import RULES, Options
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -43,14 +44,18 @@ def test_the_reference_has_every_name_option_and_flag_and_no_other(pytestconfig)
     assert names_in("What you import") == set(pytest_perfguard.__all__)
     assert names_in("Checks") == {name for name in vars(pytest_perfguard.Perfguard) if name[0] != "_"} - {"backend"}
     assert names_in("Options") == {*RULES, "backends"}
-    assert names_in("Flags") == {f"--{name}".replace("_", "-") for name in vars(pytestconfig.option) if name.startswith("perfguard")}
+    assert names_in("Flags") == {
+        f"--{name}".replace("_", "-") for name in vars(pytestconfig.option) if name.startswith("perfguard")
+    }
     for field in dataclasses.fields(pytest_perfguard.Result):
         assert f"`{field.name}`" in section("Results and errors")
 
 
 def test_the_reference_has_the_signatures_and_defaults_of_the_code():
     methods = {**vars(pytest_perfguard.Perfguard), "load": pytest_perfguard.Backend.load}
-    found = re.findall(r"`(?:backend\.)?(\w+)\((.*?)\)`", "".join(row[0] for row in rows_of("Checks")) + section("`load`"))
+    found = re.findall(
+        r"`(?:backend\.)?(\w+)\((.*?)\)`", "".join(row[0] for row in rows_of("Checks")) + section("`load`")
+    )
     assert len(found) == 7
     for name, parameters in found:
         real = [each for each in inspect.signature(methods[name]).parameters if each not in ("self", "options")]
@@ -58,7 +63,8 @@ def test_the_reference_has_the_signatures_and_defaults_of_the_code():
     for names, default, *_ in rows_of("Options"):
         for name in set(re.findall(r"`(\w+)`", names)) - {"backends"}:
             value = getattr(Options(), name)
-            assert ast.literal_eval(default.strip("`")) == value if default[0] == "`" else not value
+            documented = ast.literal_eval(default.strip("`")) if re.fullmatch(r"`.*`|\d+", default) else None
+            assert (documented or None) == (value or None), name
 
 
 def test_each_common_message_is_one_that_the_code_gives():

@@ -31,10 +31,11 @@ def test_every_report_is_complete(run_tests, pytester, workers):
     for page in (markdown, html):
         assert HEADLINE in page.text
         assert "skipped 2 tests on onnxruntime: not today" in page.text
-        assert page.text.count(name) >= 2
+        assert name in page.text
+        assert page.text.count(name.partition("[")[2][:-1]) >= 2  # among the failures, and in its test's rows
         assert "img" not in page.tags
     assert (markdown.tags.count("td"), "a" in markdown.tags) == (4 * 9, False)
-    assert html.tags.count("style") == 1 + 3  # the sheet, and the bar of each timed check
+    assert html.tags.count("style") == 2 + 3  # the sheet, the columns, and the bar of each timed check
     link = (out / "report.html").read_text().split('href="')[1].split('"')[0]
     assert link.startswith("../") and (out / link).exists()
 
