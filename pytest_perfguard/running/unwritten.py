@@ -12,15 +12,13 @@ from ..log import logger
 
 # Huge as any float, and no likely label. A NaN could pass for the reference's own.
 FILL_BYTE = 0x7B
-_SMALL, _MEDIUM = 2**14, 2**22
+_MOST_SPARES, _MEDIUM = 15, 2**22
 _FLOAT32_BYTES = 4
 
 
 def _spares(size: int) -> int:
     """Allocators keep several free blocks of a size, and temporaries may have left the answer in any of them."""
-    if size <= _SMALL:
-        return 15
-    return 3 if size <= _MEDIUM else 0
+    return min(_MOST_SPARES, max(3, 2 * _MEDIUM // size)) if size <= _MEDIUM else 0
 
 
 def block_sizes(output: Any, repeats: int = 1) -> Counter[int]:

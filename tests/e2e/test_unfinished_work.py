@@ -1,6 +1,7 @@
 """Work that is not done when a call returns is counted, and work that is done costs nothing more."""
 
 import gc
+import os
 import subprocess
 import sys
 import threading
@@ -125,6 +126,9 @@ for line in sys.stdin:
 @pytest.fixture
 def ask_child():
     with subprocess.Popen([sys.executable, "-c", SERVER], stdin=-1, stdout=-1, text=True, bufsize=1) as child:
+        if sys.platform == "linux":
+            # On a busy machine it could otherwise take our core when it wakes, and finish before the call returns.
+            os.sched_setscheduler(child.pid, os.SCHED_BATCH, os.sched_param(0))
 
         def ask(waits):
             child.stdin.write("answer\n" if waits else "later\n")
