@@ -18,16 +18,12 @@ from .gradients import TorchDifferentiator
 from .pickling import reduce_torch_object
 from .profiling import operator_seconds
 from .settings import current_settings, tf32_hint, using_settings
-from .tensors import is_narrow_float, span_of, to_tensor
+from .tensors import is_narrow_float, name_of, span_of, to_tensor
 from .tracing import watching
 from .widening import in_float64
 
 _DENSE_LAYOUTS = ("strided", "_mkldnn")
 _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
-
-
-def _name(dtype_or_layout: Any) -> str:
-    return str(dtype_or_layout).removeprefix("torch.")
 
 
 def _sparse_to_host(tensor: Any) -> Any:
@@ -96,7 +92,7 @@ class TorchLibrary(Library):
         elif tensor.layout != torch.strided:
             return _sparse_to_host(tensor)
         tensor = tensor.resolve_conj().resolve_neg()
-        if is_narrow_float(name := _name(tensor.dtype)):
+        if is_narrow_float(name := name_of(tensor.dtype)):
             import ml_dtypes
 
             bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
@@ -109,8 +105,8 @@ class TorchLibrary(Library):
         return {
             "host": self.to_host(value),
             "device": str(value.device),
-            "dtype": _name(value.dtype),
-            "layout": _name(value.layout),
+            "dtype": name_of(value.dtype),
+            "layout": name_of(value.layout),
             "requires_grad": value.requires_grad,
         }
 
@@ -145,7 +141,7 @@ class TorchLibrary(Library):
         return _not_training(model) if isinstance(model, torch.nn.Module) else None
 
     def dtype_name(self, value: Any) -> str:
-        return _name(value.dtype)
+        return name_of(value.dtype)
 
     def state_of(self, value: Any) -> object | None:
         if not isinstance(value, torch.nn.Module):

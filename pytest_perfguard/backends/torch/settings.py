@@ -8,12 +8,10 @@ from typing import Any
 
 import torch
 
+from .tensors import name_of
+
 _MATMUL, _CONV, _RNN = (f"{name}.fp32_precision" for name in ("cuda.matmul", "cudnn.conv", "cudnn.rnn"))
 _CPU_MATMUL = "mkldnn.matmul.fp32_precision"
-
-
-def _name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _precision_holders() -> dict[str, Any]:
@@ -70,12 +68,12 @@ def tf32_hint() -> str | None:
 def current_settings() -> dict[str, Any]:
     return {
         "threads": torch.get_num_threads(),
-        "default_dtype": _name(torch.get_default_dtype()),
+        "default_dtype": name_of(torch.get_default_dtype()),
         "grad_enabled": torch.is_grad_enabled(),
         "deterministic": torch.are_deterministic_algorithms_enabled(),
         "cudnn.benchmark": torch.backends.cudnn.benchmark,
         "autocast": {
-            device: _name(torch.get_autocast_dtype(device))
+            device: name_of(torch.get_autocast_dtype(device))
             for device in ("cpu", "cuda")
             if torch.is_autocast_enabled(device)
         },

@@ -33,3 +33,7 @@ def to_tensor(value: Any) -> Any:
 def span_of(tensor: Any) -> int:
     """The elements of its storage from its first to its last."""
     return int(1 + sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)))
+
+
+def name_of(dtype_or_layout: Any) -> str:
+    return str(dtype_or_layout).removeprefix("torch.")
