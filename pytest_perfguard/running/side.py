@@ -269,7 +269,7 @@ class Side:
             outputs = [self._changed_arguments(run.call) for run in runs if run.call]
         if self._leftovers:
             with self._blamed():
-                self._leftovers.after_calls(self.last_call_seconds)
+                self._leftovers.after_calls(Block(1, self.last_call_seconds))
         return outputs if self.is_loop else outputs[0]
 
     def _changed_arguments(self, call: Call) -> Any:
@@ -279,6 +279,7 @@ class Side:
     def expect_timing(self) -> None:
         """Call before ``output``, so that what even the first call sets going is known for this side's."""
         self._leftovers = self._leftovers or Leftovers()
+        self._leftovers.let_children_rest()
 
     def look_for_laziness(self, inputs: Inputs) -> None:
         """Call after ``output``. If reading the output is what does the work, that is from now on part of a call."""

@@ -112,8 +112,7 @@ class TimedCalls:
                 stack.enter_context(collector_on())
             block = timer(functools.partial(self._loop, jobs, times, self._wait), runs, habits.devices.waits)
             block = block._replace(wall=max(block.wall - collector.wall, 0.0), cpu=max(block.cpu - collector.cpu, 0.0))
-            if left := leftovers.after_calls(block.wall):
-                block = block._replace(wall=block.wall + left, only_computed=False)
+            block = leftovers.after_calls(block)
         if activity.compilations:
             self.compiled.append(activity.compilations)
         return block

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from ..errors import PerfguardError
-from .blocks import worker_time
+from .blocks import Block, worker_time
 from .workers import Reading, Worker, cpu_seconds, descendants, python_threads, read
 
 _WINDOW = 0.0003
@@ -12,6 +12,7 @@ _BUSY_SHARE = 0.2
 _LEAST_SECONDS, _LEAST_SHARE = 0.0005, 0.1  # a pool's own bookkeeping stays below these
 _LONGEST_WAIT = 10.0
 _CLEAN_BLOCKS = 3
+_PATIENCE, _LONGEST_PATIENCE = 0.2, 2.0  # for a child to come to rest: of its CPU time, and on the clock
 
 
 def _was_busy(before: Reading, now: Reading) -> bool:
@@ -23,6 +24,7 @@ class Leftovers:
 
     def __init__(self) -> None:
         self._bystanders = self._busy_threads()
+        self._restless_children: set[Worker] = set()
         self._before: dict[Worker, Reading | None] = {}
         self._clean_in_a_row = self._unclean_in_a_row = 0
         self._blocks = self._counted_blocks = 0
@@ -46,26 +48,59 @@ class Leftovers:
     def _workers(self) -> list[Worker]:
         return [worker for worker in (*python_threads(), *descendants()) if worker not in self._bystanders]
 
+    def let_children_rest(self) -> None:
+        """One that is at work when a call begins passes for a bystander, and more calls would then keep it at work."""
+        children = set(descendants()) - self._restless_children
+        busy = {child: now.cpu for child in children if (now := read(child)) and now.is_runnable}
+        deadline = time.perf_counter() + _LONGEST_PATIENCE
+        while busy:
+            time.sleep(_WINDOW)
+            for child, cpu_at_first in list(busy.items()):
+                now = read(child)
+                if now is None or not now.is_runnable:
+                    del busy[child]
+                elif now.cpu - cpu_at_first > _PATIENCE or time.perf_counter() > deadline:
+                    self._restless_children.add(child)
+                    del busy[child]
+
     def before_calls(self) -> None:
         if self._is_looking:
             self._before = {worker: read(worker) for worker in self._workers()}
 
-    def after_calls(self, seconds: float) -> float:
-        """Wait for what calls of that many ``seconds`` left behind, and give the time to add to theirs."""
+    def after_calls(self, block: Block) -> Block:
+        """Wait for what the block's calls left behind, and add its time to theirs."""
         __tracebackhide__ = True
         if not self._is_looking:
-            return 0.0
+            return block
         cpu, wall = self._wait()
         self._blocks += 1
-        if min(cpu, wall) < max(_LEAST_SECONDS, _LEAST_SHARE * seconds):
+        least, by_children = max(_LEAST_SECONDS, _LEAST_SHARE * block.wall), self._work_of_children()
+        has_left_work = min(cpu, wall) >= least
+        # A child that takes the caller's core may be done when the call returns. That was no neighbour's turn.
+        if (taken := min(by_children, block.queued)) >= least:
+            has_left_work |= block.only_computed and taken > block.wall / 2
+            block = block._replace(only_computed=False, queued=block.queued - taken)
+        if not has_left_work:
             self._unclean_in_a_row = 0
-            self._clean_in_a_row += seconds >= _LEAST_SECONDS  # fewer calls may leave too little to see
-            return 0.0
+            if by_children >= least:  # next time it may not be done so soon
+                self._clean_in_a_row = 0
+            elif block.wall >= _LEAST_SECONDS:  # fewer calls may leave too little to see
+                self._clean_in_a_row += 1
+            return block
         self._clean_in_a_row, self._unclean_in_a_row = 0, self._unclean_in_a_row + 1
         if self._unclean_in_a_row < 2:  # once may be a bystander that woke up just then
-            return 0.0
+            return block
         self._counted_blocks += 1
-        return wall  # with its waiting for a core, which then counts for the other side too
+        # With its waiting for a core, which then counts for the other side too.
+        return block._replace(wall=block.wall + wall, only_computed=False)
+
+    def _work_of_children(self) -> float:
+        """The CPU time since the calls began, of those that were at rest then."""
+        return sum(
+            (cpu_seconds(worker) or before.cpu) - before.cpu
+            for worker, before in self._before.items()
+            if before and not worker.is_thread and not before.is_runnable
+        )
 
     def _set_going(self, at_return: Mapping[Worker, float | None]) -> dict[Worker, Reading]:
         """Those that are new or have stirred since the calls began, and were not at work already."""

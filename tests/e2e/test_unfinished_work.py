@@ -13,6 +13,9 @@ import numpy as np
 import pytest
 from helpers import compare, normal, passes, spin
 
+from pytest_perfguard.timing.affinity import choose_core, pinned, usable_cores
+from pytest_perfguard.timing.workers import Worker, read
+
 X = normal(50_000, dtype=np.float64)
 LOOSE = {"max_slowdown": 1000, "budget": 0.3}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what threads and children do")
@@ -126,15 +129,13 @@ for line in sys.stdin:
 @pytest.fixture
 def ask_child():
     with subprocess.Popen([sys.executable, "-c", SERVER], stdin=-1, stdout=-1, text=True, bufsize=1) as child:
-        if sys.platform == "linux":
-            # On a busy machine it could otherwise take our core when it wakes, and finish before the call returns.
-            os.sched_setscheduler(child.pid, os.SCHED_BATCH, os.sched_param(0))
 
         def ask(waits):
             child.stdin.write("answer\n" if waits else "later\n")
             return int(child.stdout.readline()) if waits else 1
 
         ask(True)
+        ask.pid = child.pid
         yield ask
         child.kill()
 
@@ -143,6 +144,31 @@ def ask_child():
 def test_a_child_process_that_goes_on_computing(ask_child):
     outcome = compare(lambda: spin(0.005), lambda: ask_child(waits=False), min_speedup=3, budget=1)
     assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message
+
+
+@linux_only
+def test_a_child_process_that_is_still_at_work_when_the_check_begins(ask_child):
+    for _ in range(30):
+        ask_child(waits=False)
+    outcome = compare(lambda: spin(0.005), lambda: ask_child(waits=False), min_speedup=3, budget=1)
+    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message
+
+
+@linux_only
+def test_a_child_process_that_takes_the_callers_core(ask_child):
+    core, child = choose_core(usable_cores()), Worker(ask_child.pid, is_thread=False)
+
+    def candidate():
+        ask_child(waits=False)
+        while read(child).is_runnable:  # as when it runs the moment that it wakes: the caller never sleeps
+            os.sched_yield()
+        return 1
+
+    os.sched_setaffinity(child.id, {core})
+    with pinned(core):
+        outcome = compare(lambda: spin(0.005), candidate, max_slowdown=1000, budget=0.3)
+    assert outcome.timing.seconds[1] >= 0.005
+    assert outcome.timing.ratio < 1.5
 
 
 def test_a_child_process_that_has_finished_at_return(ask_child):
