@@ -20,20 +20,20 @@ from .our_objects import PACKAGE
 
 
 @cached()
-def _distributions() -> dict[str, list[str]]:
+def _distributions() -> dict[str, list[importlib.metadata.Distribution]]:
     """By top-level module. On Python 3.10, importlib's own mapping leaves out numpy and many others."""
-    found: dict[str, list[str]] = {}
+    found: dict[str, list[importlib.metadata.Distribution]] = {}
     for distribution in importlib.metadata.distributions():
         files = (distribution.read_text("RECORD") or distribution.read_text("top_level.txt") or "").splitlines()
-        name = distribution.name
         for top in {line.partition("/")[0].partition(".")[0] for line in files}:
-            found.setdefault(top, []).append(name)
+            found.setdefault(top, []).append(distribution)
     return found
 
 
 @cached()
 def distributions_of(module: str) -> list[importlib.metadata.Distribution]:
-    names = _distributions().get(module.partition(".")[0], []) if module else []
+    found = _distributions().get(module.partition(".")[0], []) if module else []
+    names = [each.name for each in found]  # only now, as reading every name takes most of a second
     return [importlib.metadata.distribution(name) for name in dict.fromkeys(names) if name]
 
 

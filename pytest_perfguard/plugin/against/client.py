@@ -90,7 +90,9 @@ class Against:
 
     def _helper_arguments(self, scratch: Path) -> list[str]:
         config = self._config
-        arguments = ["-pno:perfguard", "-ppytest_perfguard.plugin", f"--basetemp={scratch / 'tmp'}"]
+        arguments = [f"--basetemp={scratch / 'tmp'}"]
+        if "perfguard" not in map(str.strip, config.option.plugins):  # or the user's own -p loads it
+            arguments += ["-pno:perfguard", "-ppytest_perfguard.plugin"]
         if hasattr(config, "workerinput"):
             arguments.append("-n0")
         if config.getoption("cov_source", None):
