@@ -83,14 +83,17 @@ class OnnxModel:
             raise self.damaged(error) from None
         return proto
 
+    def file_of_weights(self, location: str) -> Path:
+        relative = PureWindowsPath(location)  # it knows both kinds of separator
+        if self.path is None or relative.anchor or ".." in relative.parts:
+            raise ValueError(f"its weights in {location!r} do not lie beside its file")
+        return self.path.parent.joinpath(*relative.parts)
+
     def stored_bytes(self, tensor: Any) -> bytes:
         """Of a tensor with external data. onnx's own reader refuses links, which caches of models are made of."""
         entries = {each.key: each.value for each in tensor.external_data}
         try:
-            location = PureWindowsPath(entries["location"])  # it knows both kinds of separator
-            if self.path is None or location.anchor or ".." in location.parts:
-                raise ValueError(f"its weights in {entries['location']!r} do not lie beside its file")
-            path, start = self.path.parent.joinpath(*location.parts), int(entries.get("offset", 0))
+            path, start = self.file_of_weights(entries["location"]), int(entries.get("offset", 0))
             left = path.stat().st_size - start
             if not 0 <= (length := int(entries.get("length", left))) <= left:
                 raise ValueError(f"{path.name} is cut short")

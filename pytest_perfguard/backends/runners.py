@@ -1,5 +1,6 @@
 """A runner knows how to call one kind of model, with all preparation done before the call."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,15 @@ class RuntimeOptions(NamedTuple):
 class Setup(NamedTuple):
     threads: int | None = None
     transfers: bool = False
+
+
+def argument_names(model: Any) -> list[str]:
+    """Those that can be given by position."""
+    try:
+        parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
+    except (TypeError, ValueError):  # an ONNX model, or a compiled function
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
 def unchanged(value: Any) -> Any:

@@ -5,15 +5,17 @@ from typing import Any
 
 from ..backends.onnx_model import OnnxModel, embed, external_tensors, messages_in
 from ..errors import NotCapturedError
-from .layout import MODELS, WORTH_SHARING, is_inside
+from .layout import MODELS, WORTH_SHARING
 from .staging import Staging
 
 
 def _refuse_lost_weights(model: OnnxModel) -> None:
     for location in model.external_files():
-        if model.path is None or not is_inside(location):
-            raise NotCapturedError(f"its weights in {location!r} do not lie beside the model's file")
-        if (source := model.path.parent / location).stat().st_mtime > model.read_at:
+        try:
+            source = model.file_of_weights(location)
+        except ValueError as error:
+            raise NotCapturedError(str(error)) from None
+        if source.stat().st_mtime > model.read_at:
             raise NotCapturedError(f"{source} has changed since the model was loaded")
 
 

@@ -41,10 +41,10 @@ def _created(path: Path) -> IO[bytes]:
     return path.open("xb")
 
 
-def _write_large(path: Path, fill: Callable[[IO[bytes]], object]) -> FileEntry:
+def _write_large(path: Path, fill: Callable[[IO[bytes]], object], digest: str | None) -> FileEntry:
     with _created(path) as file:
         fill(file)
-    return {"size": path.stat().st_size, "sha256": file_digest(path)}
+    return {"size": path.stat().st_size, "sha256": digest or file_digest(path)}
 
 
 def _write_small(path: Path, fill: Callable[[IO[bytes]], object]) -> FileEntry:
@@ -80,12 +80,14 @@ class Staging:
     def too_large(self) -> NotCapturedError:
         return NotCapturedError(f"it does not fit in {size_in_bytes(self._cap)}; raise perfguard_max_bundle_size")
 
-    def write(self, name: str, size: int, fill: Callable[[IO[bytes]], object], capped: bool = True) -> str:
+    def write(
+        self, name: str, size: int, fill: Callable[[IO[bytes]], object], capped: bool = True, digest: str | None = None
+    ) -> str:
         """Write a file of about ``size`` bytes, and return its name."""
         if capped and size > self.room:
             raise self.too_large()
         path = self.root / name
-        entry = _write_small(path, fill) if size < WORTH_SHARING else _write_large(path, fill)
+        entry = _write_small(path, fill) if size < WORTH_SHARING else _write_large(path, fill, digest)
         replaced = self.files[name]["size"] if name in self.files else 0
         self.files[name] = entry
         self.room -= entry["size"] - replaced
@@ -100,8 +102,9 @@ class Staging:
 
     def write_tensor(self, data: bytes | memoryview) -> str:
         """Named by its content, so that equal weights are one file, whichever model holds them."""
-        name = f"{MODELS}/{TENSORS}/{hashlib.sha256(data).hexdigest()[:32]}"
-        return name if name in self.files else self.write(name, len(data), lambda file: file.write(data))
+        digest = hashlib.sha256(data).hexdigest()
+        name = f"{MODELS}/{TENSORS}/{digest[:32]}"
+        return name if name in self.files else self.write(name, len(data), lambda file: file.write(data), digest=digest)
 
     def write_text(self, name: str, text: str, capped: bool = True) -> str:
         return self.write_bytes(name, text.encode(errors="backslashreplace"), capped)

@@ -115,16 +115,17 @@ class Summary:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (run := self._run) is None:
             return
-        from ..report.terminal import terminal_lines
+        from ..report.terminal import terminal_lines, wrapped
 
         write, width = terminalreporter.write_line, self._config.get_terminal_writer().fullwidth
         terminalreporter.section("perfguard")
         for text, style in terminal_lines(run, width, is_verbose=self._config.get_verbosity() > 0):
             write(text, **({style: True} if style else {}))
-        write(run.headline(), bold=True)
-        for line in run.caveats():
+        for line in wrapped([run.headline()], width):
+            write(line, bold=True)
+        for line in wrapped(run.caveats(), width):
             write(line, yellow=True)
-        for line in (*run.unmet_requirements(), *self._failures):
+        for line in wrapped([*run.unmet_requirements(), *self._failures], width):
             write(line, red=True, bold=True)
         for line in (*run.exports(), *self._lines):
             write(line)

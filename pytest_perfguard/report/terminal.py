@@ -1,7 +1,7 @@
 """A run's table and rankings, for a terminal of a given width."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from ..wording import count
@@ -37,6 +37,12 @@ def _table(run: Run, width: int, is_verbose: bool) -> Iterator[Styled]:
     )
     if not is_verbose and (hidden := hidden + [HEADER[column] for column in left_out]):
         yield from map(Styled, textwrap.wrap(f"-v also shows: {', '.join(hidden)}", width))
+
+
+def wrapped(sentences: Iterable[str], width: int) -> Iterator[str]:
+    """Paths and flags stay whole, so that they can be copied."""
+    for line in "\n".join(sentences).splitlines():
+        yield from textwrap.wrap(line, width, subsequent_indent=_INDENT, break_long_words=False, break_on_hyphens=False)
 
 
 def terminal_lines(run: Run, width: int, is_verbose: bool) -> Iterator[Styled]:

@@ -1,6 +1,5 @@
 """Turn a call into one that also gives gradients, with the same upstream gradient on every side."""
 
-import inspect
 import math
 import zlib
 from collections import Counter
@@ -36,14 +35,6 @@ class Item(NamedTuple):
 
     number: int
     total: int
-
-
-def argument_names(runner: Runner) -> list[str]:
-    try:
-        parameters = inspect.signature(getattr(runner.model, "forward", runner.model)).parameters.values()
-    except (TypeError, ValueError):  # a compiled function
-        return []
-    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
 def _named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """The settings that ``tune`` may try, and the order in which it does."""
 
 import contextlib
+import inspect
 import itertools
 import math
 import numbers
@@ -43,7 +44,12 @@ class Space:
         return {name: values[at] for (name, values), at in zip(self.values.items(), point, strict=True)}
 
     def text(self, point: Point) -> str:
-        return ", ".join(f"{name}={brief(value, 50)}" for name, value in self.setting(point).items())
+        return ", ".join(f"{name}={self._label(name, value)}" for name, value in self.setting(point).items())
+
+    def _label(self, name: str, value: object) -> str:
+        """A function goes by its own name, unless another has that too, as lambdas do."""
+        names = [each.__name__ for each in self.values[name] if inspect.isroutine(each)]
+        return value.__name__ if inspect.isroutine(value) and names.count(value.__name__) == 1 else brief(value, 50)
 
     def point_of(self, chosen: Any) -> Point:
         if not isinstance(chosen, Mapping):

@@ -1,6 +1,7 @@
 """tune, mostly on a fake clock."""
 
 import sys
+import textwrap
 from collections import Counter
 
 import numpy as np
@@ -10,6 +11,7 @@ from helpers import run
 from pytest_perfguard import PerfguardError
 from pytest_perfguard.checks.common.check import Case
 from pytest_perfguard.options import Options
+from pytest_perfguard.running.space import Space
 
 
 def tune(build, space, chosen=None, **options):
@@ -109,3 +111,10 @@ def test_a_large_space_that_fits_the_budget_is_tried_in_full_and_needs_optuna(pr
 def test_bad_input(space, chosen, message):
     with pytest.raises(PerfguardError, match=message):
         tune(abs, space, chosen, max_regret=2)
+
+
+def test_functions_in_a_space_go_by_their_names_unless_those_are_alike():
+    space = Space({"way": [sum, textwrap.dedent, lambda: 1, lambda: 2]})
+    texts = [space.text((at,)) for at in range(4)]
+    assert texts[:2] == ["way=sum", "way=dedent"]
+    assert "<function" in texts[2]

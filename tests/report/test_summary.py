@@ -94,6 +94,12 @@ def test_a_real_run_takes_the_terminals_width_and_the_flag(run_tests, monkeypatc
         assert table.count("test_many") == rows
 
 
+def test_remarks_wrap_between_words(run_tests, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    result = run_tests("def test(perfguard): perfguard.compare(abs, abs, 1)", "--perfguard-no-timing")
+    assert "speed limits were not checked:\n  --perfguard-no-timing\n" in result.stdout.str()
+
+
 def test_a_ranking_says_what_the_verdict_rests_on():
     ranking = [["1", "a=1", "1 ms", "1.00x", ""], ["2", "a=2", "4.37 ms", "4.37x", "chosen"]]
     assert "there the chosen one took 1.25x the time of the first" in " ".join(

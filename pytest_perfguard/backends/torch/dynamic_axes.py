@@ -1,13 +1,12 @@
 """Find the arrays and axes that ``load(dynamic=)`` names."""
 
-import inspect
 from typing import Any, NamedTuple
 
 from ...arrays.host import is_dense_array
 from ...arrays.nested import leaves
 from ...errors import PerfguardError
 from ...wording import suggest
-from ..runners import Arguments, Dynamic
+from ..runners import Arguments, Dynamic, argument_names
 
 
 class ArrayAxes(NamedTuple):
@@ -16,17 +15,12 @@ class ArrayAxes(NamedTuple):
     axes: tuple[int, ...]
 
 
-def _names_by_position(module: Any, number: int) -> list[str]:
-    parameters = inspect.signature(module.forward).parameters.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    return names + [f"argument {at}" for at in range(len(names), number)]
-
-
 def dynamic_axes(module: Any, dynamic: Dynamic | None, arguments: Arguments) -> list[ArrayAxes]:
     """For every array among the arguments, in order. By default its first axis is dynamic."""
     __tracebackhide__ = True
     args, kwargs = arguments
-    names = _names_by_position(module, len(args))
+    names = argument_names(module)
+    names += [f"argument {at}" for at in range(len(names), len(args))]
     given = {**dict(zip(names, args, strict=False)), **kwargs}
     wanted = {}
     for key, axes in (dynamic or {}).items():

@@ -10,13 +10,14 @@ import numpy as np
 
 from ...arrays.gradients import Differentiated
 from ...arrays.host import densified, leaf_to_host
+from ...backends.runners import argument_names
 from ...backends.sides import runner_for
 from ...equivalence.tolerance import sample, widened
 from ...errors import PerfguardError
 from ...findings import Finding
 from ...options import Options
 from ...running.batching import Axis
-from ...running.differentiating import GradientPlan, Shape, argument_names
+from ...running.differentiating import GradientPlan, Shape
 from ...running.side import Side
 
 
@@ -56,7 +57,7 @@ def gradient_plans(reference: object, candidate: object, options: Options) -> tu
     if not options.grad:
         return GradientPlan(), GradientPlan()
     runners = runner_for(reference, "reference"), runner_for(candidate, "candidate")
-    names = argument_names(runners[0]) or argument_names(runners[1])
+    names = argument_names(runners[0].model) or argument_names(runners[1].model)
     pairs = _paired(*(runner.parameters() or {} for runner in runners))
     return GradientPlan(names, {name: name for name in pairs}), GradientPlan(names, pairs)
 

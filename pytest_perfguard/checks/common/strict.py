@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...arrays.host import dtype_name, kinds_of_arrays
+from ...backends.runners import argument_names
 from ...equivalence.align import align
 from ...findings import Fault, Finding, SideName
-from ...running.differentiating import argument_names
 from ...running.inputs import Inputs
 from ...running.pair import SidePair
 from ...running.side import Side
@@ -69,7 +69,7 @@ def _foreign_arrays(pair: SidePair[Side]) -> Iterator[Finding]:
 
 
 def _changed_inputs(pair: SidePair[Side], inputs: Inputs) -> Iterator[Finding]:
-    own = argument_names(pair.candidate.runner)
+    own = argument_names(pair.candidate.runner.model)
     names = [*(own[at] if at < len(own) else f"argument {at + 1}" for at in range(len(inputs[0]))), *inputs[1]]
     reference, candidate = pair.sides
     if pair.options.grad:  # under which code that works in place is given copies

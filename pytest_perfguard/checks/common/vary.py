@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+from ...backends.runners import argument_names
 from ...diagnosis.shrinker import fewest, least
 from ...errors import PerfguardError
 from ...findings import Finding, SideName, has_fault
 from ...options import KINDS_OF_INPUT, Options
-from ...running.differentiating import argument_names
 from ...running.inputs import Inputs
 from ...running.pair import SidePair
 from ...running.runtime import InputsTried, Runtime
@@ -76,7 +76,7 @@ def judge_varied_inputs(pair: SidePair[Side], inputs: Inputs, baseline: Baseline
     __tracebackhide__ = True
     asked, runners = pair.options.vary, [side.runner for side in pair.sides]
     kinds = asked if isinstance(asked, tuple) else tuple(kind for kind in KINDS_OF_INPUT if kind != "nan")
-    example = Example(inputs, argument_names(runners[0]) or argument_names(runners[1]))
+    example = Example(inputs, argument_names(runners[0].model) or argument_names(runners[1].model))
     variations = variations_of(example, kinds, {axis for runner in runners for axis in runner.fixed_axes(*inputs)})
     varying, start = _Varying(pair, baseline, runtime), runtime.clock.now()
     tried, dropped, reasons, failure = Counter[str](), Counter[str](), Counter[object](), list[Finding]()
