@@ -6,6 +6,8 @@ GPU_PYTHON ?= python3
 GPU_BACKENDS ?= cupy,torch-cuda,jax
 # A folder of wheels, for a machine that reaches no index.
 GPU_WHEELS ?=
+# For `make test`: an expression of markers, as pytest's -m takes it.
+MARKED ?=
 
 # Without cached bytecode, each of the tests' many processes would compile pytest's plugins again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -37,13 +39,14 @@ lint: $(VENV)/.dev
 test: lint
 	bash .ci/browser
 	$(BIN)/python examples/demo.py --perfguard-require=jax
-	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --perfguard-require=numpy,torch,onnxruntime,jax,openvino
+	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark -m '$(MARKED)' --perfguard-require=numpy,torch,onnxruntime,jax,openvino
 
 test-fast: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark --ignore=tests/e2e
 
 test-versions:
-	bash .ci/other-versions
+	bash .ci/other-versions oldest
+	bash .ci/other-versions newest
 
 test-floors:
 	bash .ci/floors

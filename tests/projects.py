@@ -41,6 +41,7 @@ class Project:
         self.root, self.temp = home / "project", home / "temp"
         self.temp.mkdir()
         self.environment = {**os.environ, "TMPDIR": str(self.temp), "PYTHONPATH": str(self.root / "src")}
+        self.environment["OPENBLAS_NUM_THREADS"] = "1"  # its idle pool spins in each of the many processes
         self.write_library()
         self.write(".gitignore", "__pycache__\nreport.json")
         self.git("init", "-qb", "main")

@@ -1,5 +1,6 @@
 """The gate against another revision, on real repositories."""
 
+import os
 import signal
 import subprocess
 import sysconfig
@@ -13,6 +14,8 @@ from projects import FINDER, LIBRARY, TEST
 
 from pytest_perfguard import load_bundle
 
+pytestmark = pytest.mark.gate
+
 
 def test_the_same_code_passes_on_unseeded_inputs_and_nothing_is_touched(project):
     def state():
@@ -24,6 +27,29 @@ def test_the_same_code_passes_on_unseeded_inputs_and_nothing_is_touched(project)
     (check,) = project.checks
     assert (check["verdict"], check["max_abs"], check["against"], check["note"]) == ("pass", 0, "main", None)
     assert state() == before
+
+
+def test_the_plugin_may_be_loaded_by_name(project):
+    assert project.run("--disable-plugin-autoload", "-p", "perfguard") == 0, project.output
+    assert project.checks[0]["against"] == "main"
+
+
+def test_file_names_in_any_encoding_and_room_on_a_gpu(project):
+    source = """
+    import os, pathlib
+    def seen():
+        return os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"], sorted(map(ascii, os.listdir("data")))
+    def test(perfguard):
+        assert seen() == ("false", ["'caf\\\\udce9'", "'caf\\\\xe9'"])
+        perfguard.track(seen)
+    """
+    for name in ("café", os.fsdecode(b"caf\xe9")):
+        project.write(f"data/{name}", "")
+    project.commit()
+    project.write("tests/test_it.py", source)
+    project.environment.pop("XLA_PYTHON_CLIENT_PREALLOCATE", None)
+    assert project.run("--perfguard-no-timing") == 0, project.output
+    assert (project.checks[0]["new"], project.checks[0]["warnings"]) == (None, [])
 
 
 def test_without_the_flag_track_only_measures(project):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.gate
+
 FLAG, LOOSE = "--perfguard-benchmarks", "-operfguard_max_regression=3"
 DOCS = (Path(__file__).parents[2] / "docs/gate.md").read_text()
 SUITE = """

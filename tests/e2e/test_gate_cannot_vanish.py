@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from projects import FINDER, LIBRARY, TEST
 
+pytestmark = pytest.mark.gate
+
 UNTIMED = "--perfguard-no-timing"
 IMPATIENT = "from pytest_perfguard.revisions import remote_side as r; r.LEAST_PATIENCE, r.PATIENCE_FACTOR = 5, 1"
 

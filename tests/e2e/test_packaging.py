@@ -1,5 +1,6 @@
 """The built wheel, in an environment with the required dependencies alone."""
 
+import re
 import subprocess
 import sys
 from importlib.metadata import requires
@@ -34,3 +35,10 @@ def test_the_wheel_works_alone_and_says_what_else_to_install(tmp_path):
     (bundle,) = tmp_path.glob(".perfguard/bundles/*")
     replay = command("replay", "--trust", bundle, python=python.with_name("perfguard"))
     assert (replay.returncode, replay.stdout.splitlines()[-1]) == (1, "The failure reproduces.")
+
+
+def test_ci_runs_each_file_of_gate_tests_on_some_python():
+    root = Path(__file__).parents[2]
+    shares = re.findall(r"share=\(tests/e2e/test_\{(.*)\}", (root / ".ci/other-versions").read_text())
+    marked = [path for path in root.glob("tests/**/*.py") if re.search(r"mark\.gate\b", path.read_text())]
+    assert sorted(f"test_{name}" for name in ",".join(shares).split(",")) == sorted(path.stem for path in marked)

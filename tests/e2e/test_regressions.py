@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from helpers import command
 
+pytestmark = pytest.mark.gate
+
 DOCS = Path(__file__).parents[2] / "docs"
 PARSER = """
 import re
