@@ -74,15 +74,15 @@ class Leftovers:
             return block
         cpu, wall = self._wait()
         self._blocks += 1
-        least, by_children = max(_LEAST_SECONDS, _LEAST_SHARE * block.wall), self._work_of_children()
-        has_left_work = min(cpu, wall) >= least
-        # A child that takes the caller's core may be done when the call returns. That was no neighbour's turn.
-        if (taken := min(by_children, block.queued)) >= least:
-            has_left_work |= block.only_computed and taken > block.wall / 2
+        least, by_child = max(_LEAST_SECONDS, _LEAST_SHARE * block.wall), self._work_of_busiest_child()
+        # A child may be done before we look, or take the caller's core and be done when the call returns.
+        was_not_awaited = by_child - block.wall >= least or (block.only_computed and by_child >= max(least, block.cpu))
+        has_left_work = was_not_awaited or min(cpu, wall) >= least
+        if (taken := min(by_child, block.queued)) >= least:  # that was no neighbour's turn
             block = block._replace(only_computed=False, queued=block.queued - taken)
         if not has_left_work:
             self._unclean_in_a_row = 0
-            if by_children >= least:  # next time it may not be done so soon
+            if by_child >= least:  # next time it may not be done so soon
                 self._clean_in_a_row = 0
             elif block.wall >= _LEAST_SECONDS:  # fewer calls may leave too little to see
                 self._clean_in_a_row += 1
@@ -92,15 +92,13 @@ class Leftovers:
             return block
         self._counted_blocks += 1
         # With its waiting for a core, which then counts for the other side too.
-        return block._replace(wall=block.wall + wall, only_computed=False)
+        return block._replace(wall=max(block.wall + wall, by_child), only_computed=False)
 
-    def _work_of_children(self) -> float:
-        """The CPU time since the calls began, of those that were at rest then."""
-        return sum(
-            (cpu_seconds(worker) or before.cpu) - before.cpu
-            for worker, before in self._before.items()
-            if before and not worker.is_thread and not before.is_runnable
-        )
+    def _work_of_busiest_child(self) -> float:
+        """Its CPU time since the calls began, among those that were at rest then."""
+        children = {worker: then for worker, then in self._before.items() if then and not worker.is_thread}
+        at_rest = {child: then.cpu for child, then in children.items() if not then.is_runnable}
+        return max(((cpu_seconds(child) or cpu) - cpu for child, cpu in at_rest.items()), default=0.0)
 
     def _set_going(self, at_return: Mapping[Worker, float | None]) -> dict[Worker, Reading]:
         """Those that are new or have stirred since the calls began, and were not at work already."""

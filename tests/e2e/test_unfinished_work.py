@@ -1,5 +1,6 @@
 """Work that is not done when a call returns is counted, and work that is done costs nothing more."""
 
+import functools
 import gc
 import os
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 from helpers import compare, normal, passes, spin
 
 from pytest_perfguard.timing.affinity import choose_core, pinned, usable_cores
+from pytest_perfguard.timing.leftovers import Leftovers
 from pytest_perfguard.timing.workers import Worker, read
 
 X = normal(50_000, dtype=np.float64)
@@ -118,10 +120,11 @@ def test_a_thread_that_only_sleeps_is_not_waited_for():
 SERVER = """
 import sys, time
 for line in sys.stdin:
-    end = time.thread_time() + 0.005
+    kind, seconds = line.split()
+    end = time.thread_time() + float(seconds)
     while time.thread_time() < end:
         pass
-    if line == "answer\\n":
+    if kind == "answer":
         print(1, flush=True)
 """
 
@@ -130,8 +133,8 @@ for line in sys.stdin:
 def ask_child():
     with subprocess.Popen([sys.executable, "-c", SERVER], stdin=-1, stdout=-1, text=True, bufsize=1) as child:
 
-        def ask(waits):
-            child.stdin.write("answer\n" if waits else "later\n")
+        def ask(waits, seconds=0.005):
+            child.stdin.write(f"{'answer' if waits else 'later'} {seconds}\n")
             return int(child.stdout.readline()) if waits else 1
 
         ask(True)
@@ -141,17 +144,22 @@ def ask_child():
 
 
 @linux_only
-def test_a_child_process_that_goes_on_computing(ask_child):
-    outcome = compare(lambda: spin(0.005), lambda: ask_child(waits=False), min_speedup=3, budget=1)
-    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message
+@pytest.mark.parametrize("backlog", [0, 6], ids=["at rest", "still at work when the check begins"])
+def test_a_child_process_that_goes_on_computing(ask_child, backlog):
+    # Longer than a turn on the core, so that it is still going when the call returns, whoever runs first.
+    hand_over = functools.partial(ask_child, waits=False, seconds=0.025)
+    for _ in range(backlog):
+        hand_over()
+    outcome = compare(lambda: spin(0.025), hand_over, min_speedup=3, budget=1, diagnosis_budget=0)
+    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message, outcome.timing
 
 
 @linux_only
-def test_a_child_process_that_is_still_at_work_when_the_check_begins(ask_child):
-    for _ in range(30):
-        ask_child(waits=False)
-    outcome = compare(lambda: spin(0.005), lambda: ask_child(waits=False), min_speedup=3, budget=1)
-    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message
+def test_a_child_process_that_is_done_before_it_is_looked_at(ask_child, monkeypatch):
+    looking = Leftovers._wait
+    monkeypatch.setattr(Leftovers, "_wait", lambda self: time.sleep(0.02) or looking(self))  # as on a busy machine
+    outcome = compare(lambda: spin(0.005), lambda: ask_child(waits=False), max_slowdown=1000, budget=0.3)
+    assert outcome.timing.seconds[1] >= 0.005
 
 
 @linux_only
