@@ -159,7 +159,7 @@ def test_a_child_process_that_is_done_before_it_is_looked_at(ask_child, monkeypa
     looking = Leftovers._wait
     monkeypatch.setattr(Leftovers, "_wait", lambda self: time.sleep(0.02) or looking(self))  # as on a busy machine
     outcome = compare(lambda: spin(0.005), lambda: ask_child(waits=False), max_slowdown=1000, budget=0.3)
-    assert outcome.timing.seconds[1] >= 0.005
+    assert outcome.timing.seconds[1] >= 0.005 and "leaves work to threads or processes" in outcome.notes[0]
 
 
 @linux_only
