@@ -72,7 +72,7 @@ def _is_asked_for(config: pytest.Config) -> bool:
 def add_to_benchmarks(config: Any, records: Sequence[CheckRecord]) -> list[str]:
     """A warning for the summary, if it could not be done."""
     if not _is_asked_for(config):
-        records = [record for record in records if record["check"] == "benchmark"]  # a suite's own rows stay
+        return []
     try:
         entries = [
             entry

@@ -72,6 +72,7 @@ def test_each_form_passes_and_fails(project, plugin):
     project.plugins = project.plugins[plugin:]
     assert project.run(LOOSE) == 0, project.output
     assert "5 checks: 5 passed" in project.output and "6 passed" in project.output
+    assert "(other revision)" not in project.output  # no flag has asked for pytest-benchmark's table
     first = project.checks[0]
     assert (first["check"], first["group"]) == ("benchmark", "sums")
     assert first["extra_info"] == {"rows": 4, "odd": "{1.5}", "missing": "NaN"}

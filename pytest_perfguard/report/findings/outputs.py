@@ -6,7 +6,7 @@ from ...diagnosis.layout import PassesWhenContiguous
 from ...diagnosis.shrinking import FewestRows
 from ...results import Diff, diff_lines, diff_notes, diff_rows
 from ...running.pair import Objection
-from ...wording import count, some, table
+from ...wording import some, table
 from ..records import json_number
 from ..rendering import Rendering, render
 
@@ -64,5 +64,5 @@ def _passes_when_contiguous(finding: PassesWhenContiguous) -> Rendering:
 
 @render.register
 def _fewest_rows(finding: FewestRows) -> Rendering:
-    rows = count(len(finding.rows), "input row")
-    return Rendering(hints=[f"it also fails on {rows} of the {finding.batch_size:,} alone: {some(finding.rows)}"])
+    rows = f"{'row' if len(finding.rows) == 1 else 'rows'} {some(finding.rows)}"
+    return Rendering(hints=[f"it also fails on {rows} alone, of the input's {finding.batch_size:,} rows"])
