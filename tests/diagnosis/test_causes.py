@@ -22,7 +22,9 @@ def test_rows_that_depend_on_their_batch_mates_are_named_and_shrunk():
 def test_the_fewest_failing_rows():
     x = X.copy()
     x[7, 2] = 100
-    rows, (args, _) = compare(same, lambda x: x.clip(max=50), x).smallest
+    outcome = compare(same, lambda x: x.clip(max=50), x)
+    rows, (args, _) = outcome.smallest
+    assert f"it also fails on row 7 alone, of the input's {len(x)} rows" in outcome.message
     assert rows == [7]
     assert np.array_equal(args[0], x[7:8])
     assert fewest(100, 0, lambda rows: {13, 71} <= set(rows), lambda: True) == [13, 71]

@@ -23,11 +23,12 @@ def exports(monkeypatch):
     return made
 
 
-def test_a_model_is_exported_once_for_each_signature_and_quietly(exports, capfd, recwarn):
+def test_a_model_is_exported_once_for_each_signature_and_quietly(exports, capfd, recwarn, caplog):
     module = torch.nn.Softmax(-1)
     for backend, x in [("onnxruntime", X[:1]), ("onnxruntime", X), ("numpy", X[:3])]:
         assert not compare(module, load(backend, module), x).failed
     assert len(exports) == 1
+    assert not caplog.records
     assert not compare(module, load("onnxruntime", module), X[:, :2]).failed
     assert len(exports) == 2
     assert (capfd.readouterr(), recwarn.list) == (("", ""), [])

@@ -105,6 +105,9 @@ class _FlatModule(torch.nn.Module):  # type: ignore[misc]
 def _quiet() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
+    # This one ignores that, and pytest would show its many empty records under a failure.
+    trace = logging.getLogger("torch.__trace")
+    was_disabled, trace.disabled = trace.disabled, True
     sink = io.StringIO()
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
@@ -112,6 +115,7 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+        trace.disabled = was_disabled
 
 
 def _first_axis(info: Any) -> int | str | None:
