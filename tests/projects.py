@@ -49,6 +49,8 @@ class Project:
         self.git("config", "user.email", "test@example.com")
         self.commit()
         self.plugins = OTHER_PLUGINS
+        # These save a fifth of each process's time. Tests of warnings, and the tutorials, run without them.
+        self.shortcuts = ["--assert=plain", "-pno:unraisableexception"]
         self.write("pytest.ini", "")
         self.write("tests/today.py", "SIZE = 4")
         self.write("tests/test_it.py", TEST)
@@ -69,8 +71,9 @@ class Project:
         self.write("src/lib/__init__.py", LIBRARY.format(seconds=seconds, factor=factor) + more)
 
     def start(self, *arguments):
+        flags = [*self.shortcuts, "-rs", "--perfguard-json=report.json"]
         return subprocess.Popen(
-            [sys.executable, "-B", "-m", "pytest", *self.plugins, "-rs", "--perfguard-json=report.json", *arguments],
+            [sys.executable, "-B", "-m", "pytest", *self.plugins, *flags, *arguments],
             cwd=self.root,
             env=self.environment,
             stdout=subprocess.PIPE,

@@ -223,6 +223,8 @@ def test_a_scikit_learn_method(perfguard, name, classes, method):
 
     module, _, kind = name.partition(".")
     estimator = getattr(importlib.import_module(f"sklearn.{module}"), kind)(random_state=0)
+    if kind == "IsolationForest":
+        estimator.set_params(n_estimators=5)  # converting its default 100 trees takes 10 s
     x = normal(60, 4)
     for model in (estimator, make_pipeline(StandardScaler(), estimator)):
         reference = getattr(model.fit(x, np.resize(classes, 60)), method)

@@ -69,7 +69,7 @@ def test_each_form_passes_and_fails(project, plugin):
     project.write("tests/test_it.py", SUITE)
     options = "--strict-markers" + (" --benchmark-skip" if plugin else "")
     project.write("pytest.ini", f"[pytest]\nfilterwarnings = error\nperfguard_benchmarks = true\naddopts = {options}")
-    project.plugins = project.plugins[plugin:]
+    project.plugins, project.shortcuts = project.plugins[plugin:], ["--assert=plain"]
     assert project.run(LOOSE) == 0, project.output
     assert "5 checks: 5 passed" in project.output and "6 passed" in project.output
     assert "(other revision)" not in project.output  # no flag has asked for pytest-benchmark's table
@@ -98,6 +98,7 @@ def test_a_changed_result_is_a_note_and_setup_is_not_timed(project):
     """
     project.write("tests/test_it.py", source)
     project.write_library(factor=4)
+    project.shortcuts = []
     assert project.run(FLAG, LOOSE, "-Werror", "--perfguard-budget=1") == 0, project.output
     assert "the result differs from that of the code at main (max abs diff 2); only time is gated" in project.output
     assert project.checks[1]["timing"]["seconds_per_call"][1] < 0.002

@@ -18,6 +18,7 @@ IMPATIENT = "from pytest_perfguard.revisions import remote_side as r; r.LEAST_PA
 
 
 def test_warnings_as_errors_and_a_function_that_returns_none(project):
+    project.shortcuts = []
     project.write("pytest.ini", "[pytest]\nfilterwarnings = error")
     project.write("tests/test_it.py", "import lib\ndef test(perfguard): perfguard.track(lambda: lib.work(1) and None)")
     assert project.run("--perfguard-require-gate", "-operfguard_max_regression=3") == 0, project.output
@@ -211,6 +212,7 @@ def test_the_order_of_a_set_hides_no_change(project):
     project.environment.pop("PYTHONHASHSEED", None)
     test = "import lib\ndef test(perfguard): perfguard.track(lambda: (list(set('abcdefghij')), lib.work(1)))"
     project.write("tests/test_it.py", test)
+    project.shortcuts = []
     assert project.run(UNTIMED, "-Werror") == 0
     project.write_library(factor=3)
     assert project.run(UNTIMED) == 1
