@@ -105,6 +105,7 @@ def test_a_changed_result_is_a_note_and_setup_is_not_timed(project):
 
 
 def test_a_benchmark_of_new_code_still_gets_its_result(project):
+    project.shortcuts = []
     project.write("tests/test_it.py", "import lib\ndef test(benchmark): assert benchmark(lib.added) == 1")
     project.write_library(more="added = lambda: 2")
     assert project.run(FLAG) == 1
