@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 from helpers import compare
@@ -42,11 +43,13 @@ def test_a_killed_holder_releases_the_turn_and_waiting_costs_no_budget(own_lock)
     hold = "from pytest_perfguard.timing.turns import own_turn\nwith own_turn(): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
+        start = time.perf_counter()
         threading.Timer(1.5, holder.kill).start()
-        outcome = compare(lambda: sum(range(9999)), lambda: 49_985_001, min_speedup=2, budget=1)
+        outcome = compare(lambda: sum(range(9999)), lambda: 49_985_001, min_speedup=2)
+        whole = time.perf_counter() - start
         assert holder.wait(1) != 0
     assert outcome.verdict == "pass"
-    assert outcome.timing.elapsed < 1.5
+    assert whole - outcome.timing.elapsed >= 1.5  # `elapsed` is what the budget is spent on
 
 
 def test_bundles_from_a_worker_in_another_folder_reach_the_controller(run_tests, pytester, tmp_path):
