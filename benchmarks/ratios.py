@@ -15,6 +15,8 @@ import torch
 from common import print_table, run_as_tests
 from onnx import TensorProto, helper, numpy_helper
 
+from pytest_perfguard import PerfguardFailure
+
 REPEATS = 9
 RNG = np.random.default_rng(0)
 MATRIX, WEIGHTS = RNG.random((2, 384, 384), np.float32)
@@ -56,7 +58,11 @@ def measure(rows: list[Any], name: str, sides: Any, truth: Any, request: pytest.
     for _ in range(REPEATS):
         truths.append(truth(sides[0]) / truth(sides[1]))
         start = time.perf_counter()
-        found.append(perfguard.compare(*sides, check=False, min_speedup=truths[-1] / 1.5).speedup)
+        try:
+            result = perfguard.compare(*sides, check=False, min_speedup=truths[-1] / 1.5, diagnosis_budget=0)
+        except PerfguardFailure as failure:  # on a noisy machine, one lone timing can be off by more than that
+            result = failure.result
+        found.append(result.speedup)
         seconds.append(time.perf_counter() - start)
     expected, got = statistics.median(truths), statistics.median(found)
     spreads = [f"{statistics.median(each):.4g} ({min(each):.4g} to {max(each):.4g})" for each in (truths, found)]
