@@ -33,7 +33,7 @@ def _distributions() -> dict[str, list[importlib.metadata.Distribution]]:
 @cached()
 def distributions_of(module: str) -> list[importlib.metadata.Distribution]:
     found = _distributions().get(module.partition(".")[0], []) if module else []
-    names = [each.name for each in found]  # only now, as reading every name takes most of a second
+    names = [each.name for each in found]  # only now, as each name is parsed from its package's metadata
     return [importlib.metadata.distribution(name) for name in dict.fromkeys(names) if name]
 
 

@@ -48,8 +48,11 @@ class Space:
 
     def _label(self, name: str, value: object) -> str:
         """A function goes by its own name, unless another has that too, as lambdas do."""
-        names = [each.__name__ for each in self.values[name] if inspect.isroutine(each)]
-        return value.__name__ if inspect.isroutine(value) and names.count(value.__name__) == 1 else brief(value, 50)
+        if inspect.isroutine(value):
+            names = [each.__name__ for each in self.values[name] if inspect.isroutine(each)]
+            if names.count(value.__name__) == 1:
+                return value.__name__
+        return brief(value, 50)
 
     def point_of(self, chosen: Any) -> Point:
         if not isinstance(chosen, Mapping):
