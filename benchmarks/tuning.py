@@ -95,6 +95,12 @@ def ours(found: list[float], good: set[Setting], request: pytest.FixtureRequest)
     found.append(log[[setting for setting, _ in log].index(best) + 1][1] if best in good else math.inf)
 
 
+def span(times: list[float]) -> str:
+    """The range of the runs that found a good setting. The others have a column of their own."""
+    finite = list(filter(math.isfinite, times))
+    return f"{min(finite):.2f} to {max(finite):.2f} s" if finite else ""
+
+
 def main() -> None:
     import opentuner  # noqa: F401 (imports are not part of a search)
     import optuna  # noqa: F401
@@ -114,8 +120,7 @@ def main() -> None:
             {name: [until_good(search(seed), good) for seed in range(SEEDS)] for name, search in searches.items()}
         )
     rows = [
-        [name, f"{statistics.median(each):.2f} s", f"{min(each):.2f} to {max(each):.2f} s", each.count(math.inf)]
-        for name, each in results.items()
+        [name, f"{statistics.median(each):.2f} s", span(each), each.count(math.inf)] for name, each in results.items()
     ]
     title = f"{len(good)} of {len(SETTINGS)} settings within 5% of the best, {SEEDS} runs"
     print_table(title, ["Search", "Median", "Range", "Never"], rows)
