@@ -95,6 +95,11 @@ def ours(found: list[float], good: set[Setting], request: pytest.FixtureRequest)
     found.append(log[[setting for setting, _ in log].index(best) + 1][1] if best in good else math.inf)
 
 
+def median(times: list[float]) -> str:
+    middle = statistics.median(times)
+    return f"{middle:.2f} s" if math.isfinite(middle) else "never"
+
+
 def span(times: list[float]) -> str:
     """The range of the runs that found a good setting. The others have a column of their own."""
     finite = list(filter(math.isfinite, times))
@@ -119,9 +124,7 @@ def main() -> None:
         results.update(
             {name: [until_good(search(seed), good) for seed in range(SEEDS)] for name, search in searches.items()}
         )
-    rows = [
-        [name, f"{statistics.median(each):.2f} s", span(each), each.count(math.inf)] for name, each in results.items()
-    ]
+    rows = [[name, median(each), span(each), each.count(math.inf)] for name, each in results.items()]
     title = f"{len(good)} of {len(SETTINGS)} settings within 5% of the best, {SEEDS} runs"
     print_table(title, ["Search", "Median", "Range", "Never"], rows)
 

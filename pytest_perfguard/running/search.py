@@ -112,6 +112,14 @@ class Search:
         self._has_workers |= race.has_workers
         self.seconds[rival] = self.seconds.get(leader, race.first_seconds) / race.ratio
 
+    def _challenge(self, leader: Point, rival: Point, pairs: int) -> None:
+        """The lead has to be won twice: later times are chained from the leader's, so a fluke would spoil them all."""
+        __tracebackhide__ = True
+        self._race(leader, rival, pairs)
+        if (first := self.seconds[rival]) < self.seconds[leader]:
+            self._race(leader, rival, _PAIRS_FOR_FINALISTS)
+            self.seconds[rival] = max(first, self.seconds[rival])
+
     def _enter(self, point: Point, inputs: Inputs, must_run: bool = False) -> None:
         __tracebackhide__ = True
         leader = next(iter(self.ranked()), point)
@@ -124,7 +132,7 @@ class Search:
                 self.disqualified[point] = None
             elif self._runtime.timing:
                 side.start_timing(inputs)
-                self._race(leader, point, 1 if leader == point else _PAIRS)
+                self._challenge(leader, point, 1 if leader == point else _PAIRS)
                 if self.ranked()[0] == point != leader and self._is_right_only_at_first(
                     side, self._sides[leader], inputs
                 ):
@@ -144,4 +152,4 @@ class Search:
         for rival in self.ranked()[1:_FINALISTS]:
             leader = self.ranked()[0]
             if rival != leader and self.seconds[rival] < _CLOSE * self.seconds[leader]:
-                self._race(leader, rival, _PAIRS_FOR_FINALISTS)
+                self._challenge(leader, rival, _PAIRS_FOR_FINALISTS)

@@ -118,3 +118,20 @@ def test_functions_in_a_space_go_by_their_names_unless_those_are_alike():
     texts = [space.text((at,)) for at in range(4)]
     assert texts[:2] == ["way=sum", "way=dedent"]
     assert "<function" in texts[2]
+
+
+def test_a_hiccup_of_the_best_setting_does_not_let_a_slower_one_pass(pretend):
+    slow_calls = [0]
+
+    def best():
+        slow_calls[0] -= 1
+        return pretend(0.01 if slow_calls[0] >= 0 else 0.001)()
+
+    def build(cost):
+        if cost == 2:
+            slow_calls[0] = 2  # enough to lose one race
+        return best if cost == 1 else pretend(cost / 1000)
+
+    outcome = tune(build, {"cost": [1, 2, 1.5, 3]}, {"cost": 1.5}, max_regret=1.2)
+    assert (outcome.verdict, outcome.best) == ("fail", {"cost": 1})
+    assert [row[1] for row in outcome.ranking] == ["cost=1", "cost=1.5", "cost=2", "cost=3"]
