@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..results import difference_text
 from ..wording import count, duration, times
 from .records import CheckRecord
-from .summary import Row, cells, status_of
+from .summary import Row, cells, namesakes, status_of
 
 _MOST_UNFOLDED, _MOST_FUNCTIONS = 30, 100
 _PLAIN = ("passed", "measured")
@@ -63,7 +63,11 @@ def summary_lines(records: Sequence[CheckRecord], show_all: bool) -> list[Line]:
     if len(groups) > _MOST_FUNCTIONS:
         groups = _grouped(plain, lambda record: record["function"].partition("::")[0])
     others = (Line(cells(record), status) for record in records if (status := status_of(record)) not in _PLAIN)
+    unclear = namesakes(records)
     return [
-        *(_folded(name.partition("::")[2] or name, group) for (name, _), group in groups.items()),
+        *(
+            _folded(name if name in unclear else name.partition("::")[2] or name, group)
+            for (name, _), group in groups.items()
+        ),
         *sorted(others, key=lambda line: line.status == "failed"),
     ]

@@ -79,10 +79,10 @@ def run_as_markdown(run: Run) -> str:
     lines = [f"### perfguard: {run.headline()}", ""]
     lines += [f"- {_code(line)}" for line in run.remarks()]
     lines += [
-        *_section("Regressions", _regressions(run.records)),
-        *_section("Improvements", _improvements(run.records)),
+        *_section("Regressions", _regressions(run.named_apart)),
+        *_section("Improvements", _improvements(run.named_apart)),
     ]
-    records = sorted(run.records, key=lambda record: {"failed": 0, "passed": 2}.get(status_of(record), 1))
+    records = sorted(run.named_apart, key=lambda record: {"failed": 0, "passed": 2}.get(status_of(record), 1))
     if records:
         lines += ["", _row(HEADER), _row(["---"] * len(HEADER)), *(_row(_cells(each)) for each in records[:_MOST_ROWS])]
     if len(records) > _MOST_ROWS:

@@ -117,7 +117,7 @@ def run_as_page(run: Run, link: Callable[[str], str]) -> str:
         columns={name for entry in entries for name, text in entry.row._asdict().items() if text},
         statuses=sorted({entry.status for entry in entries}, key=_BY_URGENCY.index),
         sections=[
-            *(section for record in run.records for section in _details(record)),
+            *(section for record in run.named_apart for section in _details(record)),
             *(section for function, group in groups.items() for section in _grid(function, group, run)),
         ],
         environment=run.records[0]["environment"] if run.records else None,

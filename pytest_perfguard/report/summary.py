@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ..results import difference_text
@@ -48,6 +49,17 @@ def status_of(record: CheckRecord) -> str:
 def name_suffix(position: int, against: str | None) -> str:
     """What tells one of a test's checks from its others."""
     return (f" #{position}" if position > 1 else "") + (f" vs {against}" if against else "")
+
+
+def namesakes(records: Iterable[CheckRecord]) -> set[str]:
+    """The test functions that only their files tell apart."""
+    functions = {record["function"] for record in records}
+    uses = Counter(each.partition("::")[2] for each in functions)
+    return {each for each in functions if uses[each.partition("::")[2]] > 1}
+
+
+def _with_file(record: CheckRecord) -> CheckRecord:
+    return {**record, "name": f"{record['function'].partition('::')[0]}::{record['name']}"}
 
 
 def _verdict(record: CheckRecord) -> str:
@@ -99,6 +111,12 @@ class Run:
     exit_status: int
     gate: Gate | None = None
 
+    @cached_property
+    def named_apart(self) -> list[CheckRecord]:
+        """The records for a reader, to whom one name must not seem both to pass and to fail."""
+        unclear = namesakes(self.records)
+        return [_with_file(each) if each["function"] in unclear else each for each in self.records]
+
     @property
     def _is_untimed_by_the_way(self) -> bool:
         """By a flag of pytest-benchmark's, which may well stand in addopts."""
@@ -134,7 +152,7 @@ class Run:
         new = Counter(record["new"] for record in self.records if record["new"])
         lines += [f"{count(number, 'new check')}, not gated: {why}" for why, number in new.items()]
         names_by_note: dict[str, list[str]] = {}
-        for record in self.records:
+        for record in self.named_apart:
             if record["note"]:
                 names_by_note.setdefault(record["note"], []).append(record["name"])
         return lines + [f"{some(names, 2)}: {note}" for note, names in names_by_note.items()]

@@ -23,7 +23,7 @@ class Styled(NamedTuple):
 
 
 def _table(run: Run, width: int, is_verbose: bool) -> Iterator[Styled]:
-    lines = summary_lines(run.records, is_verbose)
+    lines = summary_lines(run.named_apart, is_verbose)
     (header, *rows), left_out = fit([HEADER, *(line.row for line in lines)], width, _WRAPPING, _OPTIONAL)
     # A test's name says which backend it ran on.
     left_out = [column for column in left_out if HEADER[column] != "backend"]
@@ -48,7 +48,7 @@ def wrapped(sentences: Iterable[str], width: int) -> Iterator[str]:
 def terminal_lines(run: Run, width: int, is_verbose: bool) -> Iterator[Styled]:
     if run.records:
         yield from _table(run, width, is_verbose)
-    for record in run.records:
+    for record in run.named_apart:
         if record["ranking"]:
             room = width - len(_INDENT)
             yield from map(Styled, textwrap.wrap(f"settings for {record['name']}:", width))

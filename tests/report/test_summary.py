@@ -81,6 +81,19 @@ def test_many_functions_fold_by_file():
     assert [line.split("  ")[0] for line in lines[1:3]] == ["test_0.py (250 checks)", "test_1.py (250 checks)"]
 
 
+@pytest.mark.parametrize(("passes", "row"), [(1, "[0-onnxruntime]"), (40, " (40 checks)")])
+def test_tests_of_one_name_are_told_apart_by_their_files(passes, row):
+    records = [record(parameters=at, file="a.py") for at in range(passes)]
+    records += [record("test_other", file="a.py"), record(parameters=0, file="b.py", kind="mismatch", note="a remark")]
+    failing = "b.py::test_export[0-onnxruntime]"
+    names = [line.split("  ")[0] for line in lines_of(records, 200)[1:4]]
+    assert names == [f"a.py::test_export{row}", "test_other[a-onnxruntime]", failing]
+    markdown = run_as_markdown(Run(records, [], [], None, 1))
+    for text in (f"` {failing}: a remark `", f"` {failing} ` **failed**", f"| ` {failing} ` |"):
+        assert text in markdown
+    assert records[-1]["name"] == "test_export[0-onnxruntime]", "the JSON report keeps the short name"
+
+
 def test_a_real_run_takes_the_terminals_width_and_the_flag(run_tests, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     source = f"""{FOR_REPORTS}

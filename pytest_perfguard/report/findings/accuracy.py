@@ -53,7 +53,7 @@ def _error_ratio(finding: ErrorRatio) -> Rendering:
         notes=[f"outside the default tolerance, but only by rounding: {_comparison_text(finding)}"]
         if is_rescue
         else [],
-        measured=[f"error ratio {ratio:.3g}"],
+        measured=[f"error ratio {_ratio_text(ratio)}"],
         figures={"error_ratio": json_number(ratio)},
         result={"error_ratio": ratio},
     )
