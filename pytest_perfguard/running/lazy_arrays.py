@@ -9,8 +9,9 @@ import numpy as np
 from ..arrays.libraries import library_of
 from ..arrays.nested import SCALARS, leaves
 
-_TRIALS, _LONGEST_TRIALS = 3, 0.05
-_FAR_MORE = 4
+_FEWEST_TRIALS = 2  # one pause can spoil a single one
+_MOST_TRIALS, _LONGEST_TRIALS = 3, 0.05
+_CLEARLY_MORE, _FAR_MORE = 1.5, 4
 _EAGER_PACKAGES = ("pyarrow", "polars", "PIL", "onnxruntime")  # their arrays hold their values
 
 
@@ -45,6 +46,17 @@ class _Copying:
         return np.copy(self._values)
 
 
+class _CopyingInPlace:
+    """A copy without the price of new pages of memory, which can be ten times that of the copy."""
+
+    def __init__(self, values: Any) -> None:
+        self._values, self._target = values, np.copy(values)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Any:
+        np.copyto(self._target, self._values)
+        return self._target
+
+
 class _Trial(NamedTuple):
     """Seconds for each step. A first copy is slower than later ones, as it gets new pages of memory."""
 
@@ -53,6 +65,7 @@ class _Trial(NamedTuple):
     later_read: float
     first_copy: float
     later_copy: float
+    copy_in_place: float
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -71,18 +84,29 @@ def _trial(call: Callable[[], Any]) -> _Trial:
     __tracebackhide__ = True
     output, call_seconds = _timed(call)
     reads = _first_and_later_read(arrays := unknown_arrays(output))
-    return _Trial(call_seconds, *reads, *_first_and_later_read([_Copying(_read(each)) for each in arrays]))
+    values = [_read(each) for each in arrays]
+    copies = _first_and_later_read([_Copying(each) for each in values])
+    _, copy_in_place = _first_and_later_read([_CopyingInPlace(each) for each in values])
+    return _Trial(call_seconds, *reads, *copies, copy_in_place)
+
+
+def _is_evaluated_once(best: _Trial) -> bool:
+    each_read_copies = best.later_read > best.later_copy / 2
+    if each_read_copies and best.first_read <= 2 * best.first_copy:
+        return False
+    return best.first_read > max(_FAR_MORE * best.later_read, 0.1 * best.call)
+
+
+def _is_evaluated_at_each_read(best: _Trial) -> bool:
+    """An eager output may be slow to convert too, but then it also took time to build."""
+    return best.later_read > max(_CLEARLY_MORE * best.later_copy, _FAR_MORE * max(best.copy_in_place, best.call))
 
 
 def defers_its_work(prepare: Callable[[], Callable[[], Any]]) -> bool:
     """Whether reading the output is where the work is done. ``prepare`` gives a call that is ready to be made."""
     __tracebackhide__ = True
-    trials: list[_Trial] = []
-    while len(trials) < _TRIALS and sum(map(sum, trials)) < _LONGEST_TRIALS:
+    trials = [_trial(prepare()) for _ in range(_FEWEST_TRIALS)]
+    while len(trials) < _MOST_TRIALS and sum(map(sum, trials)) < _LONGEST_TRIALS:
         trials.append(_trial(prepare()))
     best = _Trial(*map(min, zip(*trials, strict=True)))
-    is_evaluated_once = best.first_read > max(_FAR_MORE * best.later_read, 0.1 * best.call)
-    if best.later_read > best.later_copy / 2:  # each read copies
-        is_evaluated_once &= best.first_read > 2 * best.first_copy
-    # An eager output may be slow to convert too, but then it also took time to build.
-    return is_evaluated_once or best.later_read > _FAR_MORE * max(best.later_copy, best.call)
+    return _is_evaluated_once(best) or _is_evaluated_at_each_read(best)

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from helpers import compare, normal, passes, spin
 
+from pytest_perfguard.running.lazy_arrays import defers_its_work
 from pytest_perfguard.timing.affinity import choose_core, pinned, usable_cores
 from pytest_perfguard.timing.leftovers import Leftovers
 from pytest_perfguard.timing.workers import Worker, read
@@ -37,6 +38,42 @@ class Lazy:
 def test_a_lazy_array_pays_for_its_work(keeps):
     outcome = compare(np.sin, lambda x: Lazy(x, keeps), X, min_speedup=5)
     assert outcome.kind == "speed" and "returns a lazy array" in outcome.message
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_one_pause_does_not_hide_a_lazy_array(keeps):
+    pauses = [0.2]
+
+    def call():
+        if pauses:
+            time.sleep(pauses.pop())
+        return Lazy(X, keeps)
+
+    assert defers_its_work(lambda: call)
+
+
+@pytest.mark.parametrize(("work", "is_lazy"), [(0, False), (500e-6, True)])
+def test_dear_memory_does_not_hide_a_lazy_array(monkeypatch, work, is_lazy):
+    """glibc can give new pages for every array. The clock charges what those cost on a virtual machine."""
+    now = [0.0]
+
+    def charged(fn, seconds):
+        def call(*args):
+            now[0] += seconds
+            return fn(*args)
+
+        return call
+
+    class Output:
+        def __array__(self, dtype=None, copy=None):
+            now[0] += work
+            return np.copy(X)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "copy", charged(np.copy, 380e-6))
+        patch.setattr(np, "copyto", charged(np.copyto, 30e-6))
+        patch.setattr(time, "perf_counter", lambda: now[0])
+        assert defers_its_work(lambda: Output) == is_lazy
 
 
 def test_an_eager_array_of_an_unknown_library_is_not_read():
