@@ -27,7 +27,7 @@ def images():
 @pytest.mark.perfguard(
     backends=["numpy", "torch", "onnxruntime", "torch-cuda"], min_speedup={"onnxruntime": 1.5}, threads=1
 )
-def test_export(perfguard, net, predict, images):
+def test_same_logits(perfguard, net, predict, images):
     perfguard.compare(net, predict, images)
 
 
