@@ -11,6 +11,13 @@ _MOST_KEPT_PAIRS = 3
 _LARGEST_KEPT = 512 * 2**20
 
 
+def _hash_seed(process: Process) -> str | None:
+    """Two that are compared share one: neither a set's order nor a dict's collisions must tell them apart."""
+    if process.number == 0:
+        return None  # its partner is this process, whose seed cannot be read
+    return str(process.number or 0)
+
+
 class Pool:
     """A helper collects its files once: pytest loses a conftest.py's fixtures when it collects again."""
 
@@ -32,8 +39,7 @@ class Pool:
                 return helper
             helper.close()
         files = frozenset([file] if process.number is None else self._files)
-        # Fresh ones settle whether outputs differ, which the order of a set must not decide.
-        helper = self.workspace.start_helper(process.code, files, hash_seed="0" if process.number is None else None)
+        helper = self.workspace.start_helper(process.code, files, _hash_seed(process))
         self.workspace.cleanup.callback(helper.close)
         if process.number is not None:
             self._kept[process] = helper, files

@@ -6,14 +6,12 @@ import pytest
 
 from pytest_perfguard.checks.gate.rounds import Rounds
 
-LIMIT = 1 / 1.05
 
-
-def vote(ratios, pinned=True, elapsed=0.1):
-    rounds = Rounds(budget=10)
+def vote(ratios, pinned=True, elapsed=0.1, max_regression=1.1):
+    rounds, limit = Rounds(budget=10), 1 / max_regression
     for ratio in ratios:
-        timing = SimpleNamespace(ratio=ratio, limit=LIMIT, elapsed=elapsed)
-        fault = "speed" if ratio < LIMIT else None
+        timing = SimpleNamespace(ratio=ratio, limit=limit, elapsed=elapsed)
+        fault = "speed" if ratio < limit else None
         rounds.add(SimpleNamespace(paired=SimpleNamespace(timing=timing), fault=fault, is_decided=True), pinned)
         if rounds.are_settled:
             return len(rounds), rounds.verdict.fault
@@ -24,17 +22,22 @@ def vote(ratios, pinned=True, elapsed=0.1):
     ("ratios", "expected"),
     [
         ([1.01], (1, None)),
-        ([0.96, 1.0], (2, None)),
+        ([0.93, 1.0], (2, None)),
         ([1.5, 1.5], (2, None)),
         ([0.9, 0.9], (2, "speed")),
         ([0.9, 1.0, 1.0, 1.0], (4, None)),
         ([1.5, 0.9, 0.9, 0.9], (4, "speed")),
-        ([0.96, 0.9, 0.9, 0.9], (4, "speed")),
+        ([0.93, 0.9, 0.9, 0.9], (4, "speed")),
         ([0.9, 1.0] * 4, (7, "speed")),
     ],
 )
 def test_one_pair_decides_only_if_it_shows_no_change(ratios, expected):
     assert vote(ratios) == expected
+
+
+def test_under_a_limit_that_luck_can_span_one_pair_never_decides():
+    assert vote([1.0, 1.0], max_regression=1.05) == (2, None)
+    assert vote([1.0, 0.91, 0.91, 0.91], max_regression=1.05) == (4, "speed")
 
 
 def test_on_different_cores_one_pair_never_decides():

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -105,17 +106,22 @@ def test_both_sides_share_a_core_unless_one_uses_threads(project, tmp_path, thre
     assert all(each["is_restored"] for each in seen)
 
 
-def test_a_lucky_process_does_not_hide_a_regression(project):
-    source = """
-    import lib, time
+def test_a_lucky_process_does_not_hide_a_regression(project, tmp_path):
+    source = f"""
+    import lib, os, pathlib
     def test(perfguard, pytestconfig):
         is_lucky = not pytestconfig.pluginmanager.has_plugin("perfguard-helper")
+        pathlib.Path({str(tmp_path)!r}, str(os.getpid()) + ".hash").write_text(str(hash("key")))
         perfguard.track(lambda: 2 if is_lucky else lib.work(1), max_regression=2)
     """
     project.write("tests/test_it.py", source)
     project.write_library(seconds=0.012)
+    project.environment.pop("PYTHONHASHSEED", None)
     assert project.run() == 1
     assert [speedup > 1 for speedup in project.checks[0]["process_speedups"]] == [True, False, False, False]
+    # Each later pair shares a hash seed of its own, so that a dict's collisions favour neither side.
+    processes_by_hash = Counter(file.read_text() for file in tmp_path.glob("*.hash"))
+    assert sorted(processes_by_hash.values())[-3:] == [2, 2, 2]
 
 
 def shell(script, project, **variables):

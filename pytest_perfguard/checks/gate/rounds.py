@@ -1,4 +1,4 @@
-"""A process is fast or slow by the luck of its memory layout, so pairs of processes vote."""
+"""A process is fast or slow by the luck of its memory layout and hash seed, so pairs of processes vote."""
 
 import math
 
@@ -8,6 +8,7 @@ from .findings import SeveralProcesses
 _LEAD = 2
 _MOST_ROUNDS = 7
 _OVERTIME = 3  # times the budget
+_LUCK = 1.1  # the first pair cannot share a hash seed, which moves code that fills a dict by up to this much
 
 
 def _misses_limit(speedup: Speedup) -> bool:
@@ -35,13 +36,14 @@ class Rounds:
         return sum(1 if _misses_limit(each) else -1 for each in self._speedups)
 
     def _shows_no_change(self) -> bool:
-        """To hide a regression, luck would have to cancel it almost exactly."""
+        """To hide a regression, luck would have to be as large as it, and cancel it almost exactly."""
         (first,) = self._speedups
         timing = first.paired.timing
         if timing.limit is None:
             return True
         is_near = abs(math.log(timing.ratio)) <= abs(math.log(timing.limit)) / 2
-        return is_near and self._shared_a_core and not first.fault
+        is_wider_than_luck = timing.limit <= 1 / _LUCK
+        return is_near and is_wider_than_luck and self._shared_a_core and not first.fault
 
     @property
     def are_settled(self) -> bool:
