@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,20 @@ _COMMON_TYPES = frozenset({np.ndarray, bool, int, float, str, type(None), tuple,
 Filler = Callable[[int, int], object]  # allocates that many bytes, and sets each to the given one
 Profiler = Callable[[Callable[[], object]], dict[str, tuple[float, int]]]  # each operator's seconds and calls
 Meter = Callable[[Callable[[], object]], int]  # runs a function, and gives its peak extra bytes
+
+
+class Span(NamedTuple):
+    """The addresses of the memory behind a value, which stay in use while ``owner`` lives."""
+
+    owner: object
+    start: int
+    end: int
+    frees_it: bool = False  # True if the memory goes when the owner does.
+
+    @classmethod
+    def of_object(cls, value: object) -> "Span":
+        """For a value that shares memory only with itself, as far as we can tell."""
+        return cls(value, id(value), id(value) + 1, frees_it=bool(type(value).__weakrefoffset__))
 
 
 class Library:
@@ -110,9 +124,8 @@ class Library:
     def operator_profiler(self) -> Profiler | None:
         return None
 
-    def memory_owner(self, value: Any) -> object | None:
-        """The object whose memory a dense array shows, if that can be written to with ``value[...] = ...``."""
-        return None
+    def span_of(self, value: Any) -> Span:
+        return Span.of_object(value)
 
     def fillers(self) -> list[Filler]:
         """One for each allocator of the library's that is in use."""

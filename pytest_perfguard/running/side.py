@@ -24,8 +24,8 @@ from ..timing.quiet import undisturbed
 from .awaiting import Awaiter
 from .differentiating import Differentiation, GradientPlan, Item
 from .inputs import Inputs, SharedBuffers
-from .kept_buffers import KeptBuffers
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
+from .output_memory import OutputMemory
 from .side_findings import DeferredWork, NarrowedInput, Recompiling, SideRaisedError
 from .timed_calls import Habits, TimedCalls, argument_fingerprints, arguments_of
 from .unwritten import fill_free_memory
@@ -67,7 +67,7 @@ class Side:
         self.name = SideName(role, self.runner.backend_name)
         self.is_loop = spread is not None
         self.changed: list[int] = []  # the positions of the arguments that the last run changed
-        self.kept_buffers = KeptBuffers()  # of the last output
+        self.output_memory = OutputMemory()  # of the last untimed call
         self.last_call_seconds = 0.0  # of an untimed one
         self.last_run_seconds = 0.0  # of all its calls, without preparing them
         self.recompiling: Recompiling | None = None
@@ -99,7 +99,7 @@ class Side:
         return self.runner.stages(self.setup, self.calls_for(inputs)[0])
 
     def close(self) -> None:
-        self._timed = None
+        self._timed, self.output_memory = None, OutputMemory()
         if self._habits.awaiter:
             self._habits.awaiter.close()
 
@@ -237,8 +237,7 @@ class Side:
             if output is None:
                 return _Run(None, changed, call)
             del call
-            if not self.is_loop:
-                self.kept_buffers = KeptBuffers(output)
+            self.output_memory = OutputMemory(output)
             if keep:
                 return _Run(snapshot(output), changed, None)  # now, as the next call may write to the same buffer
             for leaf in leaves(output):
@@ -255,7 +254,7 @@ class Side:
             pending = self._prepare(inputs)[::-1]
         if stale_sizes:
             fill_free_memory(stale_sizes)
-        self._is_known, self.kept_buffers = False, KeptBuffers()
+        self._is_known, self.output_memory = False, OutputMemory()
         start = time.perf_counter()
         runs = [self._run(pending, keep, is_first=number == 0) for number in range(len(pending))]
         self.last_run_seconds = time.perf_counter() - start
@@ -302,7 +301,7 @@ class Side:
         self.expect_timing()
         self.look_for_laziness(inputs)
         prepare = functools.partial(self._prepare, inputs, None if self._habits.changes_inputs else shared)
-        self._timed = None  # its inputs go before the next ones are made
+        self._timed, self.output_memory = None, OutputMemory()  # they go before the next inputs are made
         self._timed = TimedCalls(prepare, self._habits, size_of(inputs))
 
     def most_queued(self) -> float:

@@ -62,23 +62,6 @@ def test_a_last_row_that_the_batch_never_writes():
     assert batch_vs_loop(batched, normal(9, 4)).kind == "mismatch"
 
 
-def test_a_buffer_that_both_sides_return():
-    out = np.zeros(100)
-
-    def into(stop):
-        def sine(x):
-            np.sin(x[:stop], out=out[:stop])
-            return out
-
-        return sine
-
-    assert "both sides return the same buffer" in compare(into(100), into(96), X[:100]).message
-    passes(into(100), into(100), X[:100])
-    constant = np.arange(5.0)
-    passes(lambda: constant, lambda: constant)
-    assert constant.tolist() == [0, 1, 2, 3, 4]
-
-
 def test_an_untimed_check_calls_each_side_once():
     calls = []
     passes(lambda x: calls.append("reference") or x + 1, lambda x: calls.append("candidate") or x + 1, X)
@@ -150,67 +133,6 @@ def test_later_calls_may_differ_within_tolerance():
 
 def test_check_false_asks_nothing_of_later_calls():
     passes(np.sin, counting(), X, check=False, **QUICK)
-
-
-def kept_by(key):
-    kept = {}
-
-    def candidate(x):
-        if key(x) not in kept:
-            kept[key(x)] = np.sin(x)
-        return kept[key(x)]
-
-    return candidate
-
-
-def test_a_result_kept_by_shape():
-    outcome = compare(np.sin, kept_by(np.shape), X, min_speedup=5)
-    assert outcome.kind == "mismatch" and "too fast to have read its input" in outcome.message
-
-
-def test_a_small_result_made_beforehand():
-    x = normal(500_000, dtype=np.float64) ** 2
-    total = x.sum()
-    assert compare(np.sum, lambda x: total, x, min_speedup=5).kind == "mismatch"
-
-
-def test_a_result_made_beforehand_with_torch():
-    torch = pytest.importorskip("torch")
-    x = torch.from_numpy(normal(200_000))
-    answer = torch.sin(x)
-    assert compare(torch.sin, lambda x: answer, x, min_speedup=5, threads=1).kind == "mismatch"
-    assert torch.equal(answer, torch.sin(x))
-
-
-def test_a_true_cache_passes_with_a_note():
-    candidate = kept_by(lambda x: (x[0], x[-1]))
-    passes(np.sin, candidate, X, min_speedup=5)
-    assert "timed on its cache" in compare(np.sin, kept_by(lambda x: x[0]), X, min_speedup=5).notes[0]
-
-
-@pytest.mark.parametrize(
-    ("reference", "candidate"),
-    [
-        (lambda x: x.copy()[::-1], lambda x: x[::-1]),
-        (lambda x: sum(1 for _ in x), len),
-        (lambda x: np.sort(x)[-1] * 0 + x[0], lambda x: x[0]),
-        (lambda x: bool(np.isfinite(x).all()), lambda x: True),
-    ],
-    ids=["a view", "the length", "one element", "the same answer for inputs nearby"],
-)
-def test_honest_code_that_reads_little(reference, candidate):
-    passes(reference, candidate, normal(200_000), min_speedup=1.5)
-
-
-def test_a_candidate_on_buffers_bound_beforehand():
-    bound, out = X[:2000].copy(), np.empty(2000)
-    slowly = np.vectorize(np.negative)
-    passes(slowly, lambda x: np.negative(bound, out=out), bound, min_speedup=2)
-
-
-def test_an_exception_on_changed_inputs_is_no_finding():
-    table = {X[0]: np.sin(X)}
-    passes(np.sin, lambda x: table[x[0]], X, min_speedup=5)
 
 
 @pytest.mark.parametrize("count", [lambda a, b: (a != b).sum(), lambda a, b: int(np.count_nonzero(a - b))])

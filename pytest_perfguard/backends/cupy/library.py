@@ -7,7 +7,7 @@ from typing import Any
 
 import cupy
 
-from ...arrays.libraries import Filler, Library, Meter, RowIndex, index_along, sparse_library_of
+from ...arrays.libraries import Filler, Library, Meter, RowIndex, Span, index_along, sparse_library_of
 from ...caches import cached
 from ...errors import PerfguardError
 from ...log import logger
@@ -111,11 +111,11 @@ class CupyLibrary(Library):
     def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
         return index_along(value if self.is_dense(value) else value.tocsr(), index, axis)
 
-    def memory_owner(self, value: Any) -> object | None:
+    def span_of(self, value: Any) -> Span:
         if not self.is_dense(value):
-            return None
-        owner: object = value if value.base is None else value.base
-        return owner
+            return Span.of_object(value)
+        owner = value if value.base is None else value.base
+        return Span(owner, owner.data.ptr, owner.data.ptr + owner.nbytes, frees_it=True)
 
     def fillers(self) -> list[Filler]:
         if not (_has_started() and cupy.get_default_memory_pool().free_bytes()):

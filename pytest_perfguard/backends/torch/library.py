@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ...arrays.host import leaf_to_host
-from ...arrays.libraries import Array, Filler, Library, Meter, Profiler
+from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, Span
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
 from . import devices
@@ -178,11 +178,14 @@ class TorchLibrary(Library):
     def operator_profiler(self) -> Profiler:
         return operator_seconds
 
-    def memory_owner(self, value: Any) -> object | None:
-        if value.layout != torch.strided or value.is_nested:
-            return None
-        owner: object = value if value._base is None else value._base
-        return owner
+    def span_of(self, value: Any) -> Span:
+        try:
+            storage, start = value.untyped_storage(), value.data_ptr()
+            size = span_of(value) * value.element_size() if start and value.numel() else 0
+        except RuntimeError:  # A sparse or nested tensor is no single block of memory.
+            return Span.of_object(value)
+        # A storage over memory that is not torch's own, as from_numpy makes it, cannot be resized.
+        return Span(storage, start, start + size, frees_it=storage.resizable())
 
     def fillers(self) -> list[Filler]:
         return [_filled_on_cpu, *(functools.partial(_filled_on, device) for device in devices.in_use())]

@@ -62,6 +62,13 @@ def randomness(module: Any) -> str | None:
     return "the module is in training mode: call .eval()" if is_training else None
 
 
+def _has_changed(buffer: torch.Tensor, before: torch.Tensor) -> bool:
+    """NaN equals NaN here: a buffer that no call wrote to may be a read-only map, where a write would crash."""
+    if torch.equal(buffer, before):
+        return False
+    return buffer.shape != before.shape or not ((buffer == before) | (buffer.isnan() & before.isnan())).all()
+
+
 @contextlib.contextmanager
 def inference(module: Any) -> Iterator[None]:
     # BatchNorm in training mode writes to its buffers even under no_grad.
@@ -78,7 +85,7 @@ def inference(module: Any) -> Iterator[None]:
             for part, name, buffer, before in saved:
                 if getattr(part, name) is not buffer:
                     setattr(part, name, buffer)
-                if buffer.layout == torch.strided and not buffer.is_meta and not torch.equal(buffer, before):
+                if buffer.layout == torch.strided and not buffer.is_meta and _has_changed(buffer, before):
                     buffer.resize_as_(before).copy_(before)
 
 

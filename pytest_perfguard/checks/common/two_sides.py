@@ -15,6 +15,7 @@ from ...running.side_findings import SideRaisedError
 from .check import Case, Check, Conclusion, limit_named
 from .concluding import conclude
 from .every_call import FirstAnswers
+from .last_round import LastRound
 from .memory import judge_memory
 from .outputs import OutputComparison, judge_outputs
 from .speed import judge_speed, least_speedup
@@ -51,6 +52,10 @@ class _Comparison:
             raise
         yield from (*self._of_outputs, *self._others)
 
+    @property
+    def _has_failed(self) -> bool:
+        return has_fault([*self._of_outputs, *self._others])
+
     def _overturned_by(self, findings: list[Finding]) -> bool:
         if has_fault(findings):
             self._of_outputs = findings
@@ -69,17 +74,20 @@ class _Comparison:
             self._others.append(ChangedOtherArguments(pair.names, (tuple(reference.changed), tuple(candidate.changed))))
         if has_fault(self._of_outputs):
             return
-        shared = candidate.kept_buffers.shared_with(reference.kept_buffers)
-        first = FirstAnswers.after(pair, inputs, self._of_outputs, self._runtime) if self._will_time or shared else None
-        if first and shared and self._overturned_by(first.in_a_shared_buffer(shared)):
-            return
+        shares_memory = candidate.output_memory.overlaps(reference.output_memory)
+        looks_again = self._will_time or shares_memory
+        first = FirstAnswers.after(pair, inputs, self._of_outputs, self._runtime) if looks_again else None
         if self._runtime.timing and (memory_limit := limit_named("max_memory_ratio", pair.options)):
             self._others.append(judge_memory(reference, candidate, inputs, memory_limit))
         baseline = self._baseline() if pair.options.vary else None
-        if self._will_time and not has_fault(self._others):
-            self._judge_speed(inputs, first)
+        timed_seconds = self._judge_speed(inputs, first) if self._will_time and not has_fault(self._others) else None
+        if first and (shares_memory or timed_seconds is not None) and not self._has_failed:
+            self._of_outputs = [_without_large_outputs(finding) for finding in self._of_outputs]
+            last_round = LastRound(pair, inputs, self._runtime, shares_memory, timed_seconds)
+            if self._overturned_by(last_round.findings(first)):
+                self._others = []
         # After timing, since other shapes can leave a compiler with slower code.
-        if baseline and not has_fault([*self._of_outputs, *self._others]):
+        if baseline and not self._has_failed:
             self._of_outputs = [_without_large_outputs(finding) for finding in self._of_outputs]
             if self._overturned_by(judge_varied_inputs(pair, inputs, baseline, self._runtime)):
                 self._others = []
@@ -89,23 +97,22 @@ class _Comparison:
         assert outputs
         return Baseline.of(outputs[0])
 
-    def _judge_speed(self, inputs: Inputs, first: FirstAnswers | None) -> None:
+    def _judge_speed(self, inputs: Inputs, first: FirstAnswers | None) -> float | None:
+        """Return the seconds of one call of the candidate, if it passed a limit."""
         __tracebackhide__ = True
         pair = self._pair
         self._of_outputs = [_without_large_outputs(finding) for finding in self._of_outputs]
         speedup = judge_speed(pair.sides, inputs, self._limit, pair.options, self._runtime)
         timing = speedup.paired.timing
         if first and self._overturned_by(first.after_timing(timing.seconds[1])):
-            return
-        has_passed_a_limit = self._limit is not None and not speedup.fault
-        if first and has_passed_a_limit and self._overturned_by(first.on_changed_inputs(pair.candidate, timing)):
-            return
+            return None
         self._others.append(speedup)
         if speedup.fault:
             with self._runtime.diagnosing(pair.options.diagnosis_budget) as deadline:
                 self._others += find_hot_spots(pair.candidate, inputs, timing.seconds[1], deadline)
                 self._others += find_operator_times(pair.sides, inputs, timing.seconds, deadline)
             self._of_outputs = [self._with_outputs_again(finding, inputs) for finding in self._of_outputs]
+        return timing.seconds[1] if self._limit and not speedup.fault else None
 
     def _with_outputs_again(self, finding: Finding, inputs: Inputs) -> Finding:
         """For the bundle."""

@@ -1,13 +1,9 @@
 """Findings from looking at more than each side's first call."""
 
-from ...checks.common.every_call import (
-    IgnoresInput,
-    ReferenceMoves,
-    ReturnsOthersBuffer,
-    RightOnlyAtFirst,
-    TimedOnCache,
-)
+from ...checks.common.every_call import ReferenceMoves, RightOnlyAtFirst
+from ...checks.common.last_round import MovedInputsRefused, SameMemory, StaleAnswer, TimedOnCache
 from ...checks.common.outputs import NeverWritten
+from ...running.moved_inputs import MOST_CHANGE
 from ...running.side_findings import DeferredWork
 from ...wording import count, duration
 from ..rendering import Rendering, render
@@ -18,16 +14,6 @@ def _never_written(finding: NeverWritten) -> Rendering:
     hint = (
         f"the {finding.side.role} never wrote {count(finding.elements, 'element')} of its output, which still hold "
         "what free memory was filled with; look at the end of its loop, and at its masks"
-    )
-    return Rendering(hints=[hint])
-
-
-@render.register
-def _returns_others_buffer(finding: ReturnsOthersBuffer) -> Rendering:
-    reference, candidate = finding.sides
-    hint = (
-        f"both sides return the same buffer, and the {candidate.role} leaves what the {reference.role} wrote there; "
-        "these are the outputs after overwriting it"
     )
     return Rendering(hints=[hint])
 
@@ -49,12 +35,28 @@ def _reference_moves(finding: ReferenceMoves) -> Rendering:
 
 
 @render.register
-def _ignores_input(finding: IgnoresInput) -> Rendering:
+def _stale_answer(finding: StaleAnswer) -> Rendering:
+    inputs = f"floats moved by up to {MOST_CHANGE:.0%}" if finding.move == "floats" else "integers in another order"
+    cause = (
+        "both sides return the same buffer, so look for elements that it never writes"
+        if finding.shares_memory
+        else "look for a result that is kept by shape, or for a buffer that was bound or filled beforehand"
+    )
     hint = (
-        f"the {finding.side.role} was too fast to have read its input, and these are the outputs for floats changed "
-        "by up to 5%: its own stayed the same to the bit; look for a result that is kept by shape, or made beforehand"
+        f"the given inputs agree, and these are the outputs for {inputs}: the {finding.side.role} kept its earlier "
+        f"answer to the bit where the other side's moved; {cause}"
     )
     return Rendering(hints=[hint])
+
+
+@render.register
+def _same_memory(finding: SameMemory) -> Rendering:
+    return Rendering(notes=["both sides returned the same memory, and no other input could show which one wrote it"])
+
+
+@render.register
+def _moved_inputs_refused(finding: MovedInputsRefused) -> Rendering:
+    return Rendering(notes=[f"a stale answer is not ruled out, since slightly other inputs gave {finding.error}"])
 
 
 @render.register

@@ -1,0 +1,117 @@
+"""Inputs near the given ones, on which a side that reads its arguments gives another answer."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..arrays.copies import with_strides
+from ..arrays.fingerprints import fingerprint
+from ..arrays.floats import map_arrays, map_floats
+from ..arrays.host import has_floats
+from ..arrays.libraries import Array
+from ..arrays.nested import map_leaves
+from ..equivalence.chunks import chunks
+from ..equivalence.tolerance import widened
+from .inputs import Inputs
+
+Move = Literal["floats", "order"]
+MOST_CHANGE = 0.05
+
+
+class MovedInputs(NamedTuple):
+    inputs: Inputs
+    move: Move
+
+
+def _in_layout_of(array: Array, changed: Array) -> Array:
+    return changed if changed.strides == array.strides else with_strides(changed, array.strides)
+
+
+def _is_plain(array: Array) -> bool:
+    return type(array) in (np.ndarray, np.memmap) and array.size > 0
+
+
+def _is_whole(array: Array) -> bool:
+    if not has_floats(array):
+        return array.dtype.kind in "biu"
+    parts = (widened(part) for _, (part,) in chunks(array))
+    return all(np.array_equal(part, np.round(part), equal_nan=True) for part in parts)
+
+
+def _anchor_and_reach(array: Array) -> tuple[float, float]:
+    """The point of the array's range that is nearest to zero, and the greatest distance of a value from it."""
+    low, high = np.inf, -np.inf
+    for _, (part,) in chunks(array):
+        values = np.abs(widened(part)) if part.dtype.kind == "c" else widened(part)
+        is_finite = np.isfinite(values)
+        low, high = values.min(initial=low, where=is_finite), values.max(initial=high, where=is_finite)
+    if not low < high:
+        return 0.0, 0.0
+    anchor = 0.0 if array.dtype.kind == "c" else float(np.clip(0, low, high))
+    return anchor, max(high - anchor, anchor - low)
+
+
+def _within_its_range(array: Array) -> Array:
+    """Move each value towards the anchor by 2.5% to 5% of its distance, and the far ones by most.
+
+    That keeps signs, zeros, order and symmetry, yet is no mere scaling. Whole numbers stay whole, since they may be
+    labels, pixels or a mask.
+    """
+    anchor, reach = _anchor_and_reach(array) if _is_plain(array) else (0.0, 0.0)
+    if not reach:
+        return array
+    changed, stays_whole = np.array(array, order="C"), _is_whole(array)
+    for _, (part,) in chunks(changed):
+        values = widened(part)
+        distance = np.where(np.isfinite(values), values - anchor, 0)
+        values -= distance * (MOST_CHANGE / 2) * (1 + np.abs(distance) / reach)
+        part[...] = np.round(values) if stays_whole else values
+    return _in_layout_of(array, changed)
+
+
+def _rotated(array: Array) -> Array:
+    """Rotate an array of whole numbers by one row, so that ids and their mask stay together."""
+    axis = next((axis for axis, length in enumerate(array.shape) if length > 1), None)
+    if axis is None or not _is_plain(array) or not _is_whole(array):
+        return array
+    return _in_layout_of(array, np.roll(array, 1, axis))
+
+
+def _rotated_unless_sorted(array: Array) -> Array:
+    is_sorted = _is_plain(array) and array.ndim == 1 and _is_whole(array) and bool((array[:-1] <= array[1:]).all())
+    return array if is_sorted else _rotated(array)
+
+
+def _smaller(inputs: Inputs) -> Inputs:
+    """For floats that have no range: a single one, or an array of one value."""
+
+    def array(values: Array) -> Array:
+        if not _is_plain(values):
+            return values
+        return _in_layout_of(values, np.array(widened(values) * (1 - MOST_CHANGE), values.dtype))
+
+    def scalar(leaf: object) -> object:
+        return type(leaf)(leaf * (1 - MOST_CHANGE)) if isinstance(leaf, float | np.floating) else leaf
+
+    changed: Inputs = map_leaves(scalar, map_floats(array, inputs))
+    return changed
+
+
+# From the move that is least likely to leave a side's domain to the one that is most likely to.
+_MOVES: tuple[tuple[Move, Callable[[Inputs], Inputs]], ...] = (
+    ("floats", lambda inputs: map_floats(_within_its_range, inputs)),
+    ("order", lambda inputs: map_arrays(_rotated_unless_sorted, inputs)),
+    ("order", lambda inputs: map_arrays(_rotated, inputs)),
+    ("floats", _smaller),
+)
+
+
+def moved(inputs: Inputs) -> MovedInputs | None:
+    """Apply the first move that changes anything. The given inputs stay as they are."""
+    before = fingerprint(inputs)
+    with np.errstate(all="ignore"):
+        for move, apply in _MOVES:
+            if fingerprint(changed := apply(inputs)) != before:
+                return MovedInputs(changed, move)
+    return None
