@@ -16,7 +16,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import PerfguardError, PerfguardFailure, PerfguardWarning
+from .redaction import remember_environment as _remember_environment
 from .version import __version__
+
+_remember_environment()
 
 __all__ = [
     "Backend",

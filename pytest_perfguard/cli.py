@@ -17,7 +17,7 @@ from .version import __version__
 from .wording import error_line, table
 
 _CANNOT_RUN = 2
-_REPLAY_STATUS = {"passed": 0, "reproduced": 1, "failed otherwise": 1, "another error": _CANNOT_RUN}
+_REPLAY_STATUS = {"passed": 0, "reproduced": 1, "failed otherwise": 1}
 
 
 @contextlib.contextmanager
@@ -52,7 +52,7 @@ def _replay(arguments: argparse.Namespace) -> int:
     with open_bundle(arguments.bundle) as bundle:
         replayed = replay(bundle, arguments.trust, replay_gate)
         _print(replay_text(replayed))
-    return _REPLAY_STATUS[replayed.ending]
+    return _REPLAY_STATUS.get(replayed.ending, _CANNOT_RUN)
 
 
 def _show(arguments: argparse.Namespace) -> int:

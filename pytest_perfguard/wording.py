@@ -3,6 +3,8 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 
+from .redaction import without_secrets
+
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else all of them."""
@@ -14,13 +16,13 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 def brief(value: object, width: int = 60) -> str:
-    """A one-line ``repr``."""
-    text = " ".join(repr(value).split())
+    """A one-line ``repr``. Secrets go first, since one that has been cut short cannot be recognised."""
+    text = " ".join(without_secrets(repr(value)).split())
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def error_line(error: BaseException) -> str:
-    lines = str(error).strip().splitlines()
+    lines = without_secrets(str(error)).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
 
 

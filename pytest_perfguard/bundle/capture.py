@@ -51,6 +51,7 @@ class Contents:
         self.libraries: set[str] = set()
         self.not_captured: list[Omission] = []
         self.inputs_need_code = False
+        self.marks: dict[str, str] = {}  # The variables of the secrets that a replay has to look up.
 
     @contextlib.contextmanager
     def trying(self, what: str, needed: bool) -> Iterator[None]:
@@ -94,7 +95,8 @@ class Contents:
             if is_session(value):
                 from ..backends.onnxruntime.sessions import describe_session
 
-                model, entry["session"] = describe_session(value)
+                model, session = describe_session(value)
+                entry["session"] = self._staging.secrets.hide_in(session)
                 self.libraries.add("onnxruntime")
             entry["onnx"] = f"{MODELS}/model-{len(self._models)}.onnx"
             if write_model(self._staging, entry["onnx"], model):
@@ -123,19 +125,31 @@ class Contents:
         hooks = {name: hook for name in HOOKS if not isinstance(hook := getattr(case.options, name), bool | None)}
         callables = {name: self.add_callable(name, value) for name, value in {**case.callables, **hooks}.items()}
         code = self.add_code()
+        self.marks = self._staging.secrets.marks_used()
         return {"callables": callables, "code": code, "inputs_need_code": self.inputs_need_code}
 
     def _capture(self) -> Capture:
         return Capture(self._describe_model, self._staging)
 
+    def _add_project_file(self, name: str, path: Path) -> None:
+        if path.suffix != ".py":
+            with self.trying(name, needed=False):  # The source names it, but may never open it.
+                self._staging.copy(f"{MODULES}/{name}", path)
+            return
+        source = path.read_bytes()
+        self._staging.write_bytes(f"{MODULES}/{name}", hidden := self._staging.secrets.hide(source))
+        if hidden != source:
+            why = "a mark stands in its place, also in a replay"
+            self.not_captured.append({"what": f"a secret that is written in {name}", "why": why, "needed": False})
+
     def _add_pickle(self, objects: Mapping[str, object]) -> CodeEntry:
         capture = self._capture()
         self._staging.write_bytes(PICKLE, capture.dumps(objects))
         for name, source in capture.sources.values():
-            self._staging.write_bytes(name, source)
+            self._staging.write_bytes(name, self._staging.secrets.hide(source))
         files, libraries = needed_files(capture.modules)
         for name, path in files.items():
-            self._staging.copy(f"{MODULES}/{name}", path)
+            self._add_project_file(name, path)
         self.libraries |= libraries
         self._name_paths(capture.paths - set(files.values()))
         for name in list(changed_globals(files))[:_MOST_NAMED]:

@@ -13,11 +13,13 @@ import numpy as np
 from ..arrays.libraries import Array, library_named
 from ..arrays.nested import MAX_DEPTH, Node, Outputs, rebuild
 from ..errors import BundleError, PerfguardError
+from ..redaction import Replacer
 from .allowance import Allowance
 from .array_files import laid_out, read_array
 from .expecting import array_with, exactly, expect
 from .forms import ARGUMENT_FORMS, TEXT_FORMS
 from .generators import GENERATOR_TYPES, generator_from
+from .hiding import EnvironmentCopy, replaced_in
 from .library_parts import cheaper_parts, cost_of_unpacking
 from .manifest import Tree
 from .refusals import refusing
@@ -39,7 +41,10 @@ class NotLoaded:
 
 
 class Decoder:
-    """With ``exact``, a value that cannot be had as it was is an error; else its nearest plain form will do."""
+    """With ``exact``, a value that cannot be had as it was is an error; else its nearest plain form will do.
+
+    Only with ``reveal`` is anything taken from the environment. A stranger's bundle must not get at its secrets.
+    """
 
     def __init__(
         self,
@@ -47,8 +52,9 @@ class Decoder:
         lookup: Lookup | None = None,
         exact: bool = False,
         allowance: Allowance | None = None,
+        reveal: Replacer | None = None,
     ) -> None:
-        self._file, self._lookup, self._exact = file, lookup, exact
+        self._file, self._lookup, self._exact, self._reveal = file, lookup, exact, reveal
         self._allowance = allowance or Allowance()
         self._arrays: dict[str, Array] = {}
         self._library_values: dict[str, Any] = {}
@@ -56,6 +62,12 @@ class Decoder:
         self._open_types: list[str] = []  # of the nodes around the current one
 
     def decode(self, tree: Any) -> Any:
+        value = self._with_marks(tree)
+        if self._reveal is None:
+            return value
+        return Path(self._reveal(str(value))) if isinstance(value, Path) else replaced_in(value, self._reveal)
+
+    def _with_marks(self, tree: Any) -> Any:
         if tree is None or type(tree) in (bool, int, float, str):
             return tree
         expect(len(self._open_types) < _DEEPEST, f"at most {_DEEPEST} levels of nesting")
@@ -88,6 +100,9 @@ class Decoder:
                 return self._masked(tree)
             case "library":
                 return self._from_library(tree)
+            case "environment":
+                copy = EnvironmentCopy(*self.decode(tree["parts"]))
+                return copy.restored() if self._reveal else exactly(dict, copy.additions)
             case "object":
                 found = self._lookup(tree) if self._lookup else None
                 if found is None and self._exact:

@@ -16,6 +16,7 @@ from ..arrays.libraries import Array, library_of
 from ..arrays.nested import Node, Outputs, check_depth, rebuild, split
 from ..errors import NotCapturedError
 from .forms import ARGUMENT_FORMS, TEXT_FORMS, class_name
+from .hiding import EnvironmentCopy, replaced_in
 from .manifest import Tree
 from .staging import Staging
 
@@ -38,6 +39,7 @@ class Encoder:
 
     def __init__(self, staging: Staging, folder: str, keep: Callable[[Any], str] | None = None) -> None:
         self._staging, self._folder, self._keep = staging, folder, keep
+        self._hide = staging.secrets.hide
         self._arrays: dict[int, tuple[Array, Tree]] = {}
         self.libraries: set[str] = set()
         self.paths: set[Path] = set()
@@ -45,7 +47,7 @@ class Encoder:
 
     def encode(self, value: Any, path: str = "", depth: int = 0) -> Any:
         check_depth(depth)
-        kind = type(value)
+        value, kind = replaced_in(value, self._hide), type(value)
 
         def inner(child: Any, name: Any = "") -> Any:
             return self.encode(child, "-".join(filter(None, [path, str(name)])), depth + 1)
@@ -56,7 +58,7 @@ class Encoder:
             self.paths.add(value)
         for name, (text_kind, to_text, _) in TEXT_FORMS.items():
             if kind is text_kind:
-                return {"type": name, "text": to_text(value)}
+                return {"type": name, "text": self._hide(to_text(value)) if name == "path" else to_text(value)}
         for name, (made_kind, to_arguments, _) in ARGUMENT_FORMS.items():
             if kind is made_kind:
                 return {"type": name, "arguments": inner(to_arguments(value))}
@@ -88,6 +90,8 @@ class Encoder:
             array = np.array(value)
             if array.dtype.kind == {float: "f", int: "i", bool: "b"}[type(value[0])]:
                 return {"type": "numbers", "array": inner(array)}
+        if copy := EnvironmentCopy.of(value):
+            return {"type": "environment", "parts": inner(list(copy))}
         node = Node(value) if kind is list else split(value)
         if node:
             return self._container(value, node, inner)
@@ -112,7 +116,7 @@ class Encoder:
             tree["ml_dtype"] = array.dtype.name
             array = array.view(f"u{array.itemsize}")
             self.libraries.add("ml_dtypes")
-        stem = re.sub(r"[^a-z0-9_-]+", "_", path.lower())[:60] or "value"
+        stem = re.sub(r"[^a-z0-9_-]+", "_", self._hide(path).lower())[:60] or "value"
         name = f"{self._folder}/{stem}.npy"
         if name in self._staging.files or re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", stem):  # Windows' devices
             name = f"{self._folder}/{stem}+{len(self._staging.files)}.npy"

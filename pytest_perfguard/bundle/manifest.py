@@ -50,6 +50,7 @@ class Manifest(StoredCase):
     old: StoredCase | None  # as another revision has it, with its files under old/; 0.2.0 lacks this key
     libraries: list[str]
     not_captured: list[Omission]
+    secrets: Mapping[str, str]  # The variable behind each mark. Bundles before 0.4.0 lack this key.
     smallest_rows: list[int] | None
     result: ResultRecord
     environment: Environment

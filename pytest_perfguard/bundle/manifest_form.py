@@ -44,6 +44,7 @@ _MANIFEST = {
     "old": IfPresent(OrNone(_CASE)),
     "libraries": Each(list, str),
     "not_captured": Each(list, {"what": str, "why": str, "needed": bool}),
+    "secrets": IfPresent(Each(dict, str)),
     "result": {"kind": str, "message": str, "error": OrNone(str), "backends": Each(list, str)},
     "environment": {"settings": Each(dict, dict)},
 }

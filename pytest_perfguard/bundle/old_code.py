@@ -9,6 +9,7 @@ from typing import TypedDict
 from ..checks.common.check import Case
 from ..checks.gate.findings import OldCode
 from ..errors import NotCapturedError
+from ..redaction import Secrets
 from ..report.records import Omission
 from ..running.inputs import Inputs
 from .capture import Contents
@@ -25,12 +26,13 @@ class _Description(TypedDict):
     files: list[str]
     libraries: list[str]
     not_captured: list[Omission]
+    marks: dict[str, str]
 
 
 def store_old_code(case: Case, inputs: Inputs, folder: Path) -> str:
     """In the helper. Whatever was in ``folder`` goes."""
     shutil.rmtree(folder, ignore_errors=True)
-    with Staging(folder.parent / "data", _CAP) as staging, warnings.catch_warnings():
+    with Staging(folder.parent / "data", _CAP, Secrets()) as staging, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         contents = Contents(staging)
         stored = contents.add_case(case, inputs)
@@ -40,6 +42,7 @@ def store_old_code(case: Case, inputs: Inputs, folder: Path) -> str:
             files=list(staging.files),
             libraries=list(contents.libraries),
             not_captured=contents.not_captured,
+            marks=contents.marks,
         )
     return json.dumps(description, default=int)
 
@@ -55,6 +58,7 @@ def add_old_code(contents: Contents, staging: Staging, old: OldCode | None, agai
         for name in description["files"]:
             staging.copy(f"{OLD}/{name}", old.folder / name)
         contents.libraries.update(description["libraries"])
+        contents.marks.update(description["marks"])
         return description["case"]
     return None
 

@@ -18,12 +18,12 @@ from typing import Any
 import cloudpickle
 
 from ..arrays.libraries import imported_libraries
-from ..arrays.nested import SCALARS
 from ..backends.base import Backend, Loaded, parts_of
 from ..backends.models import is_session
 from ..backends.onnx_model import OnnxModel
 from ..errors import NotCapturedError
 from .code_objects import address_of, syntax_of
+from .hiding import EnvironmentCopy, replaced_in
 from .layout import WORTH_SHARING
 from .manifest import CallableEntry
 from .our_objects import is_our_module, lasting_name
@@ -32,7 +32,7 @@ from .staging import Staging
 
 _CACHED_FUNCTION = type(functools.cache(len))
 _PYTEST_TRIMMINGS = ("Mark", "MarkDecorator", "FixtureFunctionDefinition", "AssertionRewritingHook")
-_PLAIN = SCALARS | {tuple, list, dict}
+_PLAIN = frozenset({bool, int, float, complex, type(None), tuple, list})
 
 
 def _is_for_pytest_alone(value: Any) -> bool:
@@ -106,7 +106,9 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
     def dumps(self, value: Any) -> bytes:
         with self._registered:
             self.dump(value)
-        return self._buffer.getvalue()
+        data = self._buffer.getvalue()
+        self._staging.refuse_secrets_in(data)
+        return data
 
     def _note_module(self, name: object) -> bool:
         """Whether the module's objects are stored by value."""
@@ -139,6 +141,12 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         if type(value) in _PLAIN:
+            return None
+        if (hidden := replaced_in(value, self._staging.secrets.hide)) is not value:
+            return "hidden", hidden
+        if copy := EnvironmentCopy.of(value):
+            return "environment", *copy
+        if type(value) in (str, bytes, dict):
             return None
         if isinstance(value, pickle.PickleBuffer) and (data := value.raw()).nbytes >= WORTH_SHARING:
             return "tensor", self._staging.write_tensor(data), data.readonly

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BundleError
+from ..redaction import Replacer
 from ..wording import error_line, some
 from .allowance import Allowance, Names
 from .archive import unpack
 from .decoding import Decoder, Lookup
 from .expecting import exactly
+from .hiding import LookedUp
 from .layout import FORMAT, MANIFEST, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
 from .manifest import FileEntry, Manifest
 from .manifest_form import check_form
@@ -110,8 +112,17 @@ class Bundle:
     def allowance(self, trusted: bool = False) -> Allowance:
         return Allowance() if trusted else Allowance(self.size)
 
+    def secrets(self, trusted: bool) -> LookedUp:
+        """Nothing is looked up for a bundle that is not trusted."""
+        return LookedUp.of(self.manifest.get("secrets", {}), os.environ if trusted else {})
+
     def read(
-        self, part: str, allowance: Allowance, lookup: Lookup | None = None, exact: bool = False
+        self,
+        part: str,
+        allowance: Allowance,
+        lookup: Lookup | None = None,
+        exact: bool = False,
+        reveal: Replacer | None = None,
     ) -> dict[str, Any] | None:
         """The values in ``inputs``, ``outputs`` or ``smallest``; ``None`` if they were left out."""
         name = f"{part}/tree.json"
@@ -119,7 +130,7 @@ class Bundle:
             return None
         with refusing(name):
             tree = allowance.parse_json(self.file(name))
-            values = exactly(dict, Decoder(self.file, lookup, exact, allowance).decode(tree))
+            values = exactly(dict, Decoder(self.file, lookup, exact, allowance, reveal).decode(tree))
             if part != "outputs":
                 exactly(tuple, values["args"])
                 exactly(dict, values["kwargs"])

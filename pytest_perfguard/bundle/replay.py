@@ -16,7 +16,7 @@ from ..errors import BundleError, PerfguardError
 from ..findings import SideName
 from ..report.bundle_text import omission_text
 from ..report.records import ResultRecord
-from ..report.replay_text import AgainstSaved, Ending, Replayed
+from ..report.replay_text import AgainstSaved, Ending, Replayed, what_is_missing
 from ..running.runtime import Runtime
 from ..running.side_findings import Raised
 from ..wording import brief
@@ -83,7 +83,9 @@ def _against_saved(side: SideName, saved: object, today: object, tolerances: Giv
 
 
 def _outputs_against_saved(bundle: Bundle, trusted: bool, conclusion: Conclusion) -> Iterator[AgainstSaved]:
-    saved, today = bundle.read("outputs", bundle.allowance(trusted)) or {}, conclusion.find(OutputComparison)
+    reveal = bundle.secrets(trusted).reveal if trusted else None
+    saved = bundle.read("outputs", bundle.allowance(trusted), reveal=reveal) or {}
+    today = conclusion.find(OutputComparison)
     if today is None or today.outputs is None:
         return
     for role, side, output in zip(("reference", "candidate"), today.sides, today.outputs, strict=True):
@@ -93,12 +95,12 @@ def _outputs_against_saved(bundle: Bundle, trusted: bool, conclusion: Conclusion
             yield AgainstSaved(side, "unknown")
 
 
-def _ending(recorded: ResultRecord, conclusion: Conclusion) -> Ending:
+def _ending(recorded: ResultRecord, conclusion: Conclusion, has_its_secrets: bool) -> Ending:
     raised = conclusion.find(Raised)
     if raised and type(raised.error).__name__ != recorded["error"]:
         return "another error"
     if not conclusion.fault:
-        return "passed"
+        return "passed" if has_its_secrets else "passed without secrets"
     return "reproduced" if conclusion.fault == recorded["kind"] else "failed otherwise"
 
 
@@ -117,25 +119,32 @@ def restored(bundle: Bundle, trusted: bool) -> Iterator[Case]:
 
 
 def _replayed(bundle: Bundle, trusted: bool, run_gate: GateRunner) -> Replayed:
-    manifest = bundle.manifest
-    _refuse_if_unable(bundle, trusted)
+    manifest, unset = bundle.manifest, bundle.secrets(trusted).unset
     with restored(bundle, trusted) as case:
         conclusion = run_gate(bundle, case) if manifest.get("old") else CHECKS[case.check].run(case, Runtime())
         environment = describe_environment(manifest["libraries"])
     return Replayed(
         test=manifest["test"],
-        ending=_ending(manifest["result"], conclusion),
+        ending=_ending(manifest["result"], conclusion, has_its_secrets=not unset),
         conclusion=conclusion,
         outputs=tuple(_outputs_against_saved(bundle, trusted, conclusion)),
         environment=environment,
         recorded_environment=manifest["environment"],
         recorded_message=manifest["result"]["message"],
         omissions=manifest["not_captured"],
+        unset_secrets=unset,
         ran_code=needs_trust(manifest),
     )
 
 
 def replay(bundle: Bundle, trusted: bool, run_gate: GateRunner) -> Replayed:
     # What a side raises is a finding. Anything else comes from a case that no test could have recorded.
-    with refusing(MANIFEST, "describes a check that cannot run"):
-        return _replayed(bundle, trusted, run_gate)
+    trouble = "describes a check that cannot run"
+    with refusing(MANIFEST, trouble):
+        _refuse_if_unable(bundle, trusted)
+    try:
+        with refusing(MANIFEST, trouble):
+            return _replayed(bundle, trusted, run_gate)
+    except BundleError as error:
+        missing = what_is_missing(bundle.manifest["not_captured"], bundle.secrets(trusted).unset)
+        raise BundleError("\n".join([str(error), *missing])) from None

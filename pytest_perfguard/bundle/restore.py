@@ -4,6 +4,7 @@ import functools
 import pickle
 import platform
 import posixpath
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from importlib import import_module
@@ -14,12 +15,14 @@ from ..backends import registry
 from ..backends.base import parts_of
 from ..backends.onnx_model import OnnxModel
 from ..checks.common.check import Case
-from ..errors import BundleError
+from ..errors import BundleError, PerfguardWarning
 from ..options import HOOKS, Options, checked_value
+from ..report.bundle_text import unset_secrets_text
 from ..running.inputs import Inputs
 from .code_objects import code_at
 from .decoding import Lookup
 from .forms import class_name
+from .hiding import EnvironmentCopy, replaced_in
 from .layout import MANIFEST, PICKLE, is_inside
 from .manifest import CallableEntry, CodeEntry, Tree, needs_trust
 from .our_objects import PACKAGE, import_stored_module, our_object, was_in_0_2_0
@@ -45,7 +48,7 @@ def _model(bundle: Bundle, entry: CallableEntry) -> Any:
 class _Unpickler(pickle.Unpickler):
     def __init__(self, file: Any, bundle: Bundle) -> None:
         super().__init__(file)
-        self._bundle = bundle
+        self._bundle, self._reveal = bundle, bundle.secrets(trusted=True).reveal
         self._models: dict[str, Any] = {}
 
     def find_class(self, module: str, name: str) -> Any:
@@ -60,10 +63,14 @@ class _Unpickler(pickle.Unpickler):
         match pid:
             case ("code", name, address):
                 path = self._bundle.file(name)
-                return code_at(path.read_bytes(), str(path), address)
+                return code_at(self._reveal(path.read_bytes()), str(path), address)
             case ("tensor", name, is_read_only):
                 data = self._bundle.file(name).read_bytes()
                 return data if is_read_only else bytearray(data)
+            case ("hidden", value):
+                return replaced_in(value, self._reveal)
+            case ("environment", *parts):
+                return EnvironmentCopy(*parts).restored()
             case ("ours", name):
                 return our_object(name)
             case ("package",):
@@ -101,7 +108,8 @@ def _objects(bundle: Bundle, code: CodeEntry) -> dict[str, Any]:
 
 
 def _saved_inputs(bundle: Bundle, trusted: bool, lookup: Lookup) -> dict[str, Any]:
-    inputs = bundle.read("inputs", bundle.allowance(trusted), lookup, exact=True)
+    reveal = bundle.secrets(trusted).reveal if trusted else None
+    inputs = bundle.read("inputs", bundle.allowance(trusted), lookup, exact=True, reveal=reveal)
     if inputs is None:
         raise BundleError("the bundle's inputs were not captured; `perfguard show` says why.")
     return inputs
@@ -149,6 +157,8 @@ def lookup_in(today: Inputs) -> Lookup:
 
 
 def inputs_like(bundle: Bundle, today: Inputs) -> Inputs:
+    if unset := bundle.secrets(trusted=True).unset:
+        warnings.warn(unset_secrets_text(unset), PerfguardWarning, stacklevel=1)
     # No limit: there is no --trust to lift it, and the test will do as it likes with these inputs.
     inputs = _saved_inputs(bundle, trusted=True, lookup=lookup_in(today))
     return inputs["args"], inputs["kwargs"]

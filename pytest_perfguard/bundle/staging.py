@@ -10,14 +10,18 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from ..errors import BundleError, NotCapturedError
+from ..redaction import Secrets
 from ..wording import size_in_bytes
+from .hiding import RefusingSecrets
 from .layout import MODELS, TENSORS, TEXT_SUFFIXES, WORTH_SHARING, file_digest
 from .manifest import FileEntry
 from .reader import Bundle, read_manifest
 from .store import STORE, make_ignored, partial_folder, remove_abandoned
+
+Fill = Callable[[IO[bytes]], object]
 
 
 def _is_untouched(folder: Path) -> bool:
@@ -41,13 +45,17 @@ def _created(path: Path) -> IO[bytes]:
     return path.open("xb")
 
 
-def _write_large(path: Path, fill: Callable[[IO[bytes]], object], digest: str | None) -> FileEntry:
-    with _created(path) as file:
-        fill(file)
+def _write_large(path: Path, fill: Fill, digest: str | None) -> FileEntry:
+    try:
+        with _created(path) as file:
+            fill(file)
+    except Exception:
+        path.unlink(missing_ok=True)
+        raise
     return {"size": path.stat().st_size, "sha256": digest or file_digest(path)}
 
 
-def _write_small(path: Path, fill: Callable[[IO[bytes]], object]) -> FileEntry:
+def _write_small(path: Path, fill: Fill) -> FileEntry:
     """Through memory: with thousands of these, the time goes into system calls."""
     buffer = io.BytesIO()
     fill(buffer)
@@ -58,7 +66,8 @@ def _write_small(path: Path, fill: Callable[[IO[bytes]], object]) -> FileEntry:
 
 
 class Staging:
-    def __init__(self, directory: Path, cap: int) -> None:
+    def __init__(self, directory: Path, cap: int, secrets: Secrets | None = None) -> None:
+        self.secrets = secrets or Secrets(())
         self._bundles, self._store = directory / "bundles", directory / STORE
         for folder in (directory, self._bundles, self._store):
             make_ignored(folder)
@@ -80,12 +89,22 @@ class Staging:
     def too_large(self) -> NotCapturedError:
         return NotCapturedError(f"it does not fit in {size_in_bytes(self._cap)}; raise perfguard_max_bundle_size")
 
-    def write(
-        self, name: str, size: int, fill: Callable[[IO[bytes]], object], capped: bool = True, digest: str | None = None
-    ) -> str:
-        """Write a file of about ``size`` bytes, and return its name."""
-        if capped and size > self.room:
+    def refuse_secrets_in(self, data: bytes) -> None:
+        RefusingSecrets(io.BytesIO(), self.secrets).check(data)
+
+    def write(self, name: str, size: int, fill: Fill, digest: str | None = None) -> str:
+        """Write about ``size`` bytes of the user's, unless they pass the cap or hold a secret. Return the name."""
+        if size > self.room:
             raise self.too_large()
+        if self.secrets.hide(name) != name:
+            raise NotCapturedError(f"the name {self.secrets.hide(name)} holds a secret")
+        return self._write(name, size, lambda file: fill(cast(IO[bytes], RefusingSecrets(file, self.secrets))), digest)
+
+    def write_own(self, name: str, data: bytes) -> None:
+        """Write a file that every bundle has, however little room is left."""
+        self._write(name, len(data), lambda file: file.write(data), None)
+
+    def _write(self, name: str, size: int, fill: Fill, digest: str | None) -> str:
         path = self.root / name
         entry = _write_small(path, fill) if size < WORTH_SHARING else _write_large(path, fill, digest)
         replaced = self.files[name]["size"] if name in self.files else 0
@@ -97,8 +116,8 @@ class Staging:
                 self._share(path, self._store / entry["sha256"])
         return name
 
-    def write_bytes(self, name: str, data: bytes, capped: bool = True) -> str:
-        return self.write(name, len(data), lambda file: file.write(data), capped)
+    def write_bytes(self, name: str, data: bytes) -> str:
+        return self.write(name, len(data), lambda file: file.write(data))
 
     def write_tensor(self, data: bytes | memoryview) -> str:
         """Named by its content, so that equal weights are one file, whichever model holds them."""
@@ -106,11 +125,8 @@ class Staging:
         name = f"{MODELS}/{TENSORS}/{digest[:32]}"
         return name if name in self.files else self.write(name, len(data), lambda file: file.write(data), digest=digest)
 
-    def write_text(self, name: str, text: str, capped: bool = True) -> str:
-        return self.write_bytes(name, text.encode(errors="backslashreplace"), capped)
-
     def write_json(self, name: str, value: Any) -> str:
-        return self.write_text(name, json.dumps(value, allow_nan=False))
+        return self.write_bytes(name, json.dumps(value, allow_nan=False).encode())
 
     def copy(self, name: str, source: Path) -> str:
         with source.open("rb") as original:

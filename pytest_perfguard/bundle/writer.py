@@ -17,6 +17,7 @@ from ..checks.gate.findings import OldCode
 from ..diagnosis.shrinking import FewestRows
 from ..findings import Files
 from ..options import PLAIN_OPTIONS
+from ..redaction import Secrets
 from ..report.account import Account
 from ..report.bundle_text import BundleState, bundle_lines, failure_text, how_to_run
 from ..report.failure_page import failure_page
@@ -107,7 +108,8 @@ def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin:
     if origin.against and conclusion.fault != "error":  # today's code raises without any help from the old
         old = add_old_code(contents, staging, conclusion.find(OldCode), origin.against)
     _add_attachments(contents, staging, conclusion)
-    fewest = conclusion.find(FewestRows)
+    fewest, secrets = conclusion.find(FewestRows), staging.secrets
+    options = {name: getattr(case.options, name) for name in (*PLAIN_OPTIONS, "per_output")}
     manifest: Manifest = {
         "format": FORMAT,
         "test": origin.test,
@@ -115,14 +117,13 @@ def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin:
         "backend": origin.backend,
         "against": origin.against,
         "check": case.check,
-        "parameters": dict(case.parameters),
-        "options": {
-            name: value for name in (*PLAIN_OPTIONS, "per_output") if not callable(value := getattr(case.options, name))
-        },
+        "parameters": secrets.hide_in(dict(case.parameters)),
+        "options": secrets.hide_in({name: value for name, value in options.items() if not callable(value)}),
         **stored,
         "old": old,
         "libraries": sorted({library.partition(".")[0] for library in contents.libraries} - sys.stdlib_module_names),
-        "not_captured": contents.not_captured,
+        "not_captured": secrets.hide_in(contents.not_captured),
+        "secrets": contents.marks,
         "smallest_rows": list(fewest.rows) if fewest else None,
         "result": account.record,
         "environment": describe_environment(contents.libraries),
@@ -134,19 +135,21 @@ def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin:
 
 
 def write_bundle(conclusion: Conclusion, account: Account, origin: Origin, directory: Path, cap: int) -> Written:
-    with Staging(directory, cap) as staging, warnings.catch_warnings():
+    secrets = Secrets()
+    origin = origin._replace(test=secrets.hide(origin.test), against=secrets.hide_in(origin.against))
+    with Staging(directory, cap, secrets) as staging, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pickling wakes deprecated corners of other libraries
         manifest = _capture(staging, conclusion, account, origin)
         state, environment = _state_of(manifest), manifest["environment"]
         texts = {
-            "report.txt": failure_text(origin.test, conclusion, account, state),
+            "report.txt": secrets.hide(failure_text(origin.test, conclusion, account, state)),
             "report.html": failure_page(origin.test, conclusion, account, environment, how_to_run(state)),
             "repro.py": _REPRO,
             "requirements.txt": requirements(environment),
         }
         for name, text in texts.items():
-            staging.write_text(name, text, capped=False)
-        staging.write_bytes(CORE, _core(), capped=False)
+            staging.write_own(name, text.encode(errors="backslashreplace"))
+        staging.write_own(CORE, _core())
         manifest["files"] = dict(sorted(staging.files.items()))
         manifest["sha256"] = manifest_digest(manifest)
         (staging.root / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")

@@ -18,6 +18,7 @@ from ..backends import registry
 from ..backends.names import expand_cuda
 from ..errors import PerfguardError, UnsupportedModelError
 from ..log import logger
+from ..redaction import remember_environment
 from .grouping import grouped_by_backend, has_lasting_fixture
 from .markers import BACKEND_FIXTURE, PLAN, backend_of, named_backends, place_in_grid, plan_of
 from .payload import Payload, attach
@@ -91,6 +92,10 @@ def pytest_configure(config: pytest.Config) -> None:
     except PerfguardError as error:
         raise pytest.UsageError(f"perfguard: {error}") from None
     config.pluginmanager.register(Summary(config), "perfguard-summary")
+
+
+def pytest_collection_finish() -> None:
+    remember_environment()  # A conftest.py may have loaded a .env file, and a fixture may remove its variables.
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:

@@ -11,6 +11,7 @@ from ..bundle.reader import open_bundle
 from ..bundle.restore import inputs_like
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case
+from ..redaction import Secrets
 
 
 class Replaying:
@@ -23,14 +24,15 @@ class Replaying:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        test = self._manifest["test"]
-        if not any(item.nodeid == test for item in items):
+        test, hide = self._manifest["test"], Secrets().hide
+        chosen = [item for item in items if test in (item.nodeid, hide(item.nodeid))]
+        if not chosen:
             raise pytest.UsageError(
                 f"perfguard: the bundle is of {test}, which is not among the collected tests. "
                 "Run pytest from the same root directory, and name the test's file if it is not a default one."
             )
-        config.hook.pytest_deselected(items=[item for item in items if item.nodeid != test])
-        items[:] = [item for item in items if item.nodeid == test]
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = chosen
 
     def substitute(self, case: Case, position: int) -> Case:
         """The case with the saved inputs, if it is the test's check that wrote the bundle."""

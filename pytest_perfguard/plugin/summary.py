@@ -13,6 +13,7 @@ import pytest
 
 from ..backends.names import expand_cuda
 from ..log import logger
+from ..redaction import Secrets
 from ..wording import error_line
 from .payload import UNGATED_BENCHMARK, detach
 from .report_files import runs_no_tests, write_report
@@ -83,10 +84,11 @@ class Summary:
     def _finish(self, session: pytest.Session) -> None:
         from ..report.summary import Gate, Run
 
-        settings = self._settings
+        settings, secrets = self._settings, Secrets()
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
+        self._records, self._skips = secrets.hide_in(self._records), secrets.hide_in(self._skips)  # As in test ids.
         never_ran = [name for name in settings.required if ran.isdisjoint(expand_cuda([name]))]
-        gate = Gate(settings.gate.name, settings.gate.is_required, self._passed_over_benchmarks)
+        gate = Gate(secrets.hide_in(settings.gate.name), settings.gate.is_required, self._passed_over_benchmarks)
         run = Run(
             self._records,
             self._skips,

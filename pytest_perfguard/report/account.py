@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Conclusion
+from ..redaction import Secrets
 from ..results import Result, labelled, with_hints
 from . import findings as _renderings  # noqa: F401 (registers them)
 from .records import ResultRecord
@@ -76,4 +77,12 @@ def account_of(conclusion: Conclusion) -> Account:
     }
     for rendering in renderings:
         record = {**record, **rendering.figures}
-    return Account(tuple(lines), tuple(warnings), notes, record, _result(conclusion, renderings), circumstance)
+    secrets = Secrets()
+    return Account(
+        lines=tuple(map(secrets.hide, lines)),
+        warnings=tuple(map(secrets.hide, warnings)),
+        notes=tuple(map(secrets.hide, notes)),
+        record=secrets.hide_in(record),
+        result=_result(conclusion, renderings),
+        circumstance=secrets.hide(circumstance),
+    )

@@ -30,6 +30,13 @@ def omission_text(omission: Omission) -> str:
     return f"{omission['what']} ({omission['why']})"
 
 
+def unset_secrets_text(variables: Sequence[str]) -> str:
+    return (
+        f"the bundle leaves out the secret in {', '.join(variables)}, which is not set here, so a mark stands in for "
+        "it. If the check depends on its value, set it and replay with --trust."
+    )
+
+
 def _omission_lines(state: BundleState) -> list[str]:
     return [labelled("bundle", f"not captured: {omission_text(each)}") for each in state.omissions]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..caches import cached
+from ..redaction import without_secrets
 from .svg import Figure
 
 if TYPE_CHECKING:
@@ -58,4 +59,4 @@ def _templates() -> jinja2.Environment:
 
 
 def render_page(template: str, **values: object) -> str:
-    return _templates().get_template(template).render(values)
+    return without_secrets(_templates().get_template(template).render(values))

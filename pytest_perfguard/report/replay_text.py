@@ -9,13 +9,13 @@ from ..findings import SideName
 from ..results import diff_lines, difference_text
 from ..running.side_findings import Raised
 from .account import account_of
-from .bundle_text import omission_text
+from .bundle_text import omission_text, unset_secrets_text
 from .records import Environment, Omission
 from .rendering import indented
 from .tracebacks import user_traceback
 
 Likeness = Literal["equal", "close", "different", "unknown"]
-Ending = Literal["reproduced", "failed otherwise", "passed", "another error"]
+Ending = Literal["reproduced", "failed otherwise", "passed", "passed without secrets", "another error"]
 _LIKENESS_WORDS = {"equal": "equals", "close": "is within tolerance of", "different": "DIFFERS from"}
 _UNNAMED_GROUPS = ("packages", "settings", "variables")
 
@@ -38,6 +38,7 @@ class Replayed:
     recorded_environment: Environment
     recorded_message: str
     omissions: Sequence[Omission]
+    unset_secrets: Sequence[str]
     ran_code: bool  # as opposed to ONNX models alone
 
 
@@ -83,8 +84,14 @@ def _last_sentence(replayed: Replayed) -> str:
         "reproduced": "The failure reproduces.",
         "failed otherwise": f"The check fails, but not as recorded: {headline}",
         "passed": "The failure did not reproduce: the check passes here.",
+        "passed without secrets": "cannot tell: the check passes here, but without the secrets that it had.",
         "another error": "cannot run: this error is not the recorded failure. A file or a library may be missing.",
     }[replayed.ending]
+
+
+def what_is_missing(omissions: Sequence[Omission], unset_secrets: Sequence[str]) -> list[str]:
+    lines = [f"not captured: {omission_text(each)}" for each in omissions]
+    return [*lines, unset_secrets_text(unset_secrets)] if unset_secrets else lines
 
 
 def replay_text(replayed: Replayed) -> str:
@@ -98,5 +105,5 @@ def replay_text(replayed: Replayed) -> str:
             "if the environment does not explain the other output, the callable depends on something that a bundle "
             "does not hold: a random seed, a variable, a patched module, or its own state before the check"
         )
-    lines += [f"not captured: {omission_text(each)}" for each in replayed.omissions]
+    lines += what_is_missing(replayed.omissions, replayed.unset_secrets)
     return "\n".join([*lines, "", _last_sentence(replayed)])

@@ -15,6 +15,7 @@ from ..checks.catalog import CHECKS
 from ..checks.common.check import Case
 from ..checks.gate.regression import gated_side
 from ..log import logger
+from ..redaction import Replacer
 from ..running.inputs import Inputs
 from ..running.profiling import take_profile
 from ..running.runtime import Runtime
@@ -41,7 +42,7 @@ def run_for_its_effects(case: Case) -> None:
 
 def requested_inputs(case: Case, request: CheckRequest) -> Inputs:
     lookup = lookup_in((case.args, case.options.kwargs))
-    decoder = Decoder(Path(request.inputs_folder).joinpath, lookup, exact=True)
+    decoder = Decoder(Path(request.inputs_folder).joinpath, lookup, exact=True, reveal=Replacer({}))
     inputs: Inputs = decoder.decode(json.loads(request.inputs))
     return inputs
 
