@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import platform
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,11 +20,12 @@ from ..report.records import Omission
 from ..running.inputs import Inputs, by_name
 from ..wording import error_line
 from .encoding import Encoder
+from .ignored import is_version_file, why_private
 from .layout import MODELS, MODULES, PICKLE
 from .manifest import CallableEntry, CodeEntry, StoredCase
 from .onnx_files import write_model
 from .pickling import Capture
-from .project import changed_globals, needed_files
+from .project import changed_globals, in_source_folder, needed_files
 from .staging import Staging
 
 _MOST_NAMED = 5
@@ -44,8 +45,10 @@ def _as_the_user_knows_it(parameter: str) -> str:
 
 
 class Contents:
-    def __init__(self, staging: Staging) -> None:
-        self._staging = staging
+    """``in_checkout`` is for a process that runs from a copy of the project. It says where a file came from."""
+
+    def __init__(self, staging: Staging, in_checkout: Callable[[Path], Path] = Path) -> None:
+        self._staging, self._in_checkout = staging, in_checkout
         self._objects: dict[str, _Kept] = {}  # by key
         self._models: dict[int, CallableEntry] = {}
         self.libraries: set[str] = set()
@@ -129,7 +132,14 @@ class Contents:
         return {"callables": callables, "code": code, "inputs_need_code": self.inputs_need_code}
 
     def _capture(self) -> Capture:
-        return Capture(self._describe_model, self._staging)
+        return Capture(self._describe_model, self._staging, lambda path: bool(self._private({path.name: path})))
+
+    def _private(self, files: Mapping[str, Path]) -> dict[str, str]:
+        """The reason for each of these files that stays out of the bundle."""
+        sources = {name: in_source_folder(name, path) for name, path in files.items() if not is_version_file(name)}
+        kept_at = {name: self._in_checkout(path) for name, path in sources.items() if path}
+        reasons = why_private(kept_at.values())
+        return {name: reasons[path] for name, path in kept_at.items() if path in reasons}
 
     def _add_project_file(self, name: str, path: Path) -> None:
         if path.suffix != ".py":
@@ -148,8 +158,16 @@ class Contents:
         for name, source in capture.sources.values():
             self._staging.write_bytes(name, self._staging.secrets.hide(source))
         files, libraries = needed_files(capture.modules)
+        private = self._private(files)
+        files = {name: path for name, path in files.items() if name not in private}
         for name, path in files.items():
             self._add_project_file(name, path)
+        for why in dict.fromkeys(private.values()):
+            what = ", ".join(name for name in sorted(private) if private[name] == why)
+            self.not_captured.append({"what": what, "why": why, "needed": False})
+        for path in sorted(path for path, is_private in capture.is_private.items() if is_private):
+            why = "git does not let it be copied, so the functions that the check uses are stored compiled"
+            self.not_captured.append({"what": path.name, "why": why, "needed": False})
         self.libraries |= libraries
         self._name_paths(capture.paths - set(files.values()))
         for name in list(changed_globals(files))[:_MOST_NAMED]:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypedDict
 
@@ -29,12 +30,12 @@ class _Description(TypedDict):
     marks: dict[str, str]
 
 
-def store_old_code(case: Case, inputs: Inputs, folder: Path) -> str:
+def store_old_code(case: Case, inputs: Inputs, folder: Path, in_checkout: Callable[[Path], Path]) -> str:
     """In the helper. Whatever was in ``folder`` goes."""
     shutil.rmtree(folder, ignore_errors=True)
     with Staging(folder.parent / "data", _CAP, Secrets()) as staging, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        contents = Contents(staging)
+        contents = Contents(staging, in_checkout)
         stored = contents.add_case(case, inputs)
         staging.root.rename(folder)
         description = _Description(

@@ -90,10 +90,13 @@ class _CacheDecorator(functools.partial[Any]):
 class Capture(cloudpickle.Pickler):  # type: ignore[misc]
     """One pickle, and what it needs beside it."""
 
-    def __init__(self, describe: Callable[[Any], CallableEntry], staging: Staging) -> None:
+    def __init__(
+        self, describe: Callable[[Any], CallableEntry], staging: Staging, is_private: Callable[[Path], bool]
+    ) -> None:
         self._buffer, self._staging = _Capped(staging.room, staging.too_large), staging
         super().__init__(self._buffer, protocol=5)
-        self._describe = describe
+        self._describe, self._ask_if_private = describe, is_private
+        self.is_private: dict[Path, bool] = {}  # For each source file that was met.
         self.modules: set[str] = set()
         self.sources: dict[str, tuple[str, bytes]] = {}  # by original path: the name in the bundle, the text
         self.paths: set[Path] = set()
@@ -131,11 +134,14 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
                 Path(file).read_bytes(),
             )
             if address := address_of(code, source):
-                self.sources[file] = name, source
                 module = next((each for each in list(sys.modules.values()) if file_of(each) == file), None)
                 for definition in syntax_of(code, source):
                     self.modules.update(imports_in(definition, getattr(module, "__package__", None) or ""))
-                return "code", name, address
+                if Path(file) not in self.is_private:
+                    self.is_private[Path(file)] = self._ask_if_private(Path(file))
+                if not self.is_private[Path(file)]:
+                    self.sources[file] = name, source
+                    return "code", name, address
         self.has_bytecode = True
         return None
 

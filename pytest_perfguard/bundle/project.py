@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from urllib.parse import urlsplit
 
 from ..caches import cached
 from .layout import is_inside
@@ -38,13 +39,30 @@ def distributions_of(module: str) -> list[importlib.metadata.Distribution]:
 
 
 @cached()
-def _is_installed_from_source(top: str) -> bool:
+def _source_url(top: str) -> str | None:
     """A pure-Python package from a folder or a repository, as tox installs it, is on no index."""
     for distribution in distributions_of(top):
         origin = json.loads(distribution.read_text("direct_url.json") or "{}")
         if origin and "Root-Is-Purelib: true" in (distribution.read_text("WHEEL") or ""):
-            return True
-    return False
+            return str(origin["url"])
+    return None
+
+
+def _is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.parts))
+
+
+def in_source_folder(name: str, path: Path) -> Path | None:
+    """Where the user keeps this file. For an installed one, that is in the folder which it was built from, if any."""
+    if not _is_installed(path):
+        return path
+    url = urlsplit(_source_url(name.partition("/")[0].removesuffix(".py")) or "")
+    if url.scheme != "file":
+        return None
+    from urllib.request import url2pathname  # It is slow to import.
+
+    folder = Path(url2pathname(url.path))
+    return next((each for each in (folder / name, folder / "src" / name) if each.exists()), None)
 
 
 def is_project_file(file: str | None, module: str = "") -> bool:
@@ -52,8 +70,8 @@ def is_project_file(file: str | None, module: str = "") -> bool:
     if not file or top == PACKAGE or not Path(file).is_file():
         return False
     path = Path(file)
-    if {"site-packages", "dist-packages"} & set(path.parts):
-        return bool(top) and _is_installed_from_source(top)
+    if _is_installed(path):
+        return bool(top and _source_url(top))
     homes = (
         sysconfig.get_path("stdlib"),
         sysconfig.get_path("platstdlib"),

@@ -1,6 +1,7 @@
 """What a run and its helper tell each other. It imports no library: a helper has yet to redirect imports."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..results import Result
@@ -16,6 +17,12 @@ class HelperSetup(NamedTuple):
     checkout: str  # the top of the user's own
     tree: str | None  # to import the project from instead
     prefers_installed: bool  # the project, in another environment
+
+    def in_checkout(self, path: Path) -> Path:
+        """The user's own file that one of the tree stands for."""
+        if self.tree and path.is_relative_to(self.tree):
+            return Path(self.checkout, path.relative_to(self.tree))
+        return path
 
 
 class CheckRequest(NamedTuple):

@@ -53,7 +53,7 @@ def _new_modules() -> dict[str, str]:
     return new
 
 
-def serve(case: Case, inputs: Inputs, channel: Channel, until: str) -> None:
+def serve(case: Case, inputs: Inputs, channel: Channel, until: str, in_checkout: Callable[[Path], Path] = Path) -> None:
     side, pinning = gated_side(case, "helper"), contextlib.ExitStack()
 
     def output(keep: bool, stale_sizes: Mapping[int, int] | None) -> tuple[bytes | str, float]:
@@ -77,7 +77,7 @@ def serve(case: Case, inputs: Inputs, channel: Channel, until: str) -> None:
         "pin": lambda core: pinning.enter_context(pinned(core)),
         "unpin": pinning.close,
         "profile": lambda seconds: tuple(take_profile(side, inputs, seconds)),
-        "store": lambda folder: store_old_code(case, inputs, Path(folder)),
+        "store": lambda folder: store_old_code(case, inputs, Path(folder), in_checkout),
         "new_modules": _new_modules,
     }
     side.expect_timing()

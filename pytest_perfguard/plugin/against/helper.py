@@ -142,7 +142,7 @@ class Helper:
                 return request.earlier_results.get(position) or Result("fail")
             inputs = requested_inputs(case, request)
             self._unserved = None
-            serve(case, inputs, self.channel, until="done")
+            serve(case, inputs, self.channel, until="done", in_checkout=self._setup.in_checkout)
         pytest.skip("served")
 
 
