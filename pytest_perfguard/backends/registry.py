@@ -11,6 +11,7 @@ from ..errors import PerfguardError
 from ..log import logger
 from ..wording import error_line
 from .names import BUILT_IN, added_backends, backend_list, expand_cuda
+from .telemetry import decline_telemetry
 
 if TYPE_CHECKING:
     from .base import Backend
@@ -23,6 +24,7 @@ def _class_of(name: str) -> Callable[..., object] | str:
     if name not in BUILT_IN:
         return "the package that adds this backend is not installed"
     built_in = BUILT_IN[name]
+    decline_telemetry(built_in.library)
     try:
         import_module(built_in.library)
     except ModuleNotFoundError as error:

@@ -7,6 +7,7 @@ from importlib import import_module
 
 from ..backends import registry
 from ..backends.state import use_settings
+from ..backends.telemetry import decline_telemetry
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case, Conclusion
 from ..checks.common.outputs import OutputComparison
@@ -108,6 +109,7 @@ def _ending(recorded: ResultRecord, conclusion: Conclusion, has_its_secrets: boo
 def restored(bundle: Bundle, trusted: bool) -> Iterator[Case]:
     """The case, with the recorded settings in force."""
     manifest = bundle.manifest
+    decline_telemetry()  # Unpickling imports whatever the bundle's code uses.
     with refusing("the case"):
         # Their settings must be in force before any of their arrays is rebuilt.
         for library in {"torch", "jax"}.intersection(manifest["libraries"]):

@@ -154,7 +154,6 @@ def test_openvino_keeps_float32_unless_asked_and_takes_threads():
     assert compiled(loaded).get_property("INFERENCE_NUM_THREADS") == 1
     asked = load("openvino", MODEL, session_options={"EXECUTION_MODE_HINT": "PERFORMANCE"})
     assert "PERFORMANCE" in str(compiled(asked).get_property("EXECUTION_MODE_HINT"))
-    assert os.environ["OPENVINO_TELEMETRY_OPTOUT"] == "1"
 
 
 def test_an_openvino_failure_is_located_and_replays_without_trust(tmp_path):

@@ -36,6 +36,7 @@ def output_of(role):
     saved, level = values.pop("saved output"), str(values.pop("optimisation level", "ORT_DISABLE_ALL"))
     entries = values.pop("session entries", ())
     if (here / f"{role}.onnx").exists():
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
