@@ -24,6 +24,7 @@ Each .npz holds a side's inputs at this place, and its output. Where a side has 
 A .pt file is a pickle, which can run any code.
 """
 
+import os
 from pathlib import Path
 
 import numpy as np
