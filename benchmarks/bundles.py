@@ -13,6 +13,7 @@ from common import print_table
 
 from pytest_perfguard import PerfguardFailure, compare, load_bundle
 from pytest_perfguard.bundle.origin import Origin
+from pytest_perfguard.bundle.run_room import RunRoom
 from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.catalog import CHECKS
 from pytest_perfguard.checks.common.check import Case
@@ -47,7 +48,7 @@ def our_times(values: dict[str, Any], folder: Path) -> list[str]:
     account = account_of(conclusion)
 
     def write() -> None:
-        assert not write_bundle(conclusion, account, origin, folder, 2**30).manifest["not_captured"]
+        assert not write_bundle(conclusion, account, origin, folder, RunRoom(2**30)).manifest["not_captured"]
 
     def load() -> None:
         load_bundle(folder / "bundles" / origin.bundle_name)

@@ -23,6 +23,7 @@ from pytest_perfguard.api.guard import Perfguard
 from pytest_perfguard.api.standalone import StandaloneHost
 from pytest_perfguard.backends.registry import get_backend
 from pytest_perfguard.bundle.origin import Origin
+from pytest_perfguard.bundle.run_room import RunRoom
 from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.catalog import CHECKS
 from pytest_perfguard.checks.common.check import Case
@@ -113,7 +114,7 @@ def batch_vs_loop(*args, **options):
 def bundle_of(case, directory, test="test_it.py::test", cap=2**30):
     outcome = run(case)
     assert outcome.failed
-    return write_bundle(outcome.conclusion, outcome.account, Origin(test, 1, None), directory, cap)
+    return write_bundle(outcome.conclusion, outcome.account, Origin(test, 1, None), directory, RunRoom(cap))
 
 
 def command(*arguments, cwd=None, python=sys.executable):

@@ -41,7 +41,7 @@ def finish(conclusion: Conclusion, origin: Origin, place: BundlePlace | None) ->
     from ..report.bundle_text import not_written_line
 
     try:
-        written = write_bundle(conclusion, account, origin, place.directory, place.max_size)
+        written = write_bundle(conclusion, account, origin, place.directory, place.room, place.replaces)
     except Exception as error:  # Trouble with a bundle must not hide the failure.
         logger.warning("the bundle was not written", exc_info=True)
         return Finished(conclusion, account, bundle_lines=[not_written_line(error, place.moved_by)])

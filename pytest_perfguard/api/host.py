@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from ..bundle.run_room import RunRoom
+
 if TYPE_CHECKING:
     from ..checks.common.check import Case, Check
     from ..options import Options
     from ..results import Result
 
 DEFAULT_DIRECTORY = ".perfguard"
+DEFAULT_BUNDLE_SIZE = 2**30
 
 
 class Host(Protocol):
@@ -31,7 +34,8 @@ class BundlePlace(NamedTuple):
     directory: Path
     seen_from: Path  # the folder in which the user would type the replay command
     moved_by: str  # how the user moves ``directory``
-    max_size: int = 2**30
+    room: RunRoom
+    replaces: bool = True  # True where a check has the same name in each run, and no other check has it.
 
 
 _host_makers: list[Callable[[], Host]] = []

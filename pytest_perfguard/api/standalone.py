@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..bundle.origin import Origin
+from ..bundle.run_room import RunRoom
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case, Check
 from ..errors import NoValuesError
@@ -17,11 +18,11 @@ from ..results import Result
 from ..running.runtime import Runtime
 from .examples import Positions, in_example, is_searching
 from .finishing import deliver, finish
-from .host import DEFAULT_DIRECTORY, BundlePlace
+from .host import DEFAULT_BUNDLE_SIZE, DEFAULT_DIRECTORY, BundlePlace
 from .levels import call_level, merge_for_backend, refuse_values_by_backend
 
-# So that no two failures of a process share a bundle, while the next run of the script replaces them.
 _positions = defaultdict[str, Positions](Positions)
+_room = RunRoom(DEFAULT_BUNDLE_SIZE)  # Outside pytest, the process is the run.
 
 
 def _caller_name(frame: types.FrameType) -> str:
@@ -47,7 +48,8 @@ def _skip(reason: str) -> NoReturn:
 
 
 def _in_working_directory() -> BundlePlace:
-    return BundlePlace(Path.cwd() / DEFAULT_DIRECTORY, Path.cwd(), moved_by="another working directory")
+    # The same line of a script may check another model in each run, so nothing tells that a bundle is out of date.
+    return BundlePlace(Path.cwd() / DEFAULT_DIRECTORY, Path.cwd(), "another working directory", _room, replaces=False)
 
 
 @dataclass(frozen=True)

@@ -162,9 +162,8 @@ class Contents:
         files = {name: path for name, path in files.items() if name not in private}
         for name, path in files.items():
             self._add_project_file(name, path)
-        for why in dict.fromkeys(private.values()):
-            what = ", ".join(name for name in sorted(private) if private[name] == why)
-            self.not_captured.append({"what": what, "why": why, "needed": False})
+        for name, why in sorted(private.items()):
+            self.not_captured.append({"what": name, "why": why, "needed": False})
         for path in sorted(path for path, is_private in capture.is_private.items() if is_private):
             why = "git does not let it be copied, so the functions that the check uses are stored compiled"
             self.not_captured.append({"what": path.name, "why": why, "needed": False})

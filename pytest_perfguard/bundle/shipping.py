@@ -6,9 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from ..errors import NotCapturedError
 from .layout import MANIFEST
 from .origin import Origin
 from .reader import open_bundle
+from .run_room import RunRoom
 from .staging import Staging
 
 
@@ -17,7 +19,7 @@ def packed(bundle: Path) -> str:
         return base64.b64encode(Path(shutil.make_archive(f"{folder}/bundle", "zip", bundle)).read_bytes()).decode()
 
 
-def receive(text: str, directory: Path) -> Path:
+def receive(text: str, directory: Path, room: RunRoom) -> Path:
     """Check the bundle, and put it among this machine's own."""
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "bundle.zip")
@@ -26,4 +28,6 @@ def receive(text: str, directory: Path) -> Path:
             for name in bundle.manifest["files"]:
                 staging.copy(name, bundle.file(name))
             staging.copy(MANIFEST, bundle.root / MANIFEST)
+            if not room.claim(staging.claim()):
+                raise NotCapturedError(room.why_full())
             return staging.publish(Origin(bundle.manifest["test"], bundle.manifest["position"], None).bundle_name)

@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -16,23 +16,26 @@ from ..errors import BundleError, NotCapturedError
 from ..redaction import Secrets
 from ..wording import size_in_bytes
 from .hiding import RefusingSecrets
-from .layout import MODELS, TENSORS, TEXT_SUFFIXES, WORTH_SHARING, file_digest
+from .layout import MANIFEST, MODELS, TENSORS, TEXT_SUFFIXES, WORTH_SHARING, file_digest
 from .manifest import FileEntry
 from .reader import Bundle, read_manifest
-from .store import STORE, make_ignored, partial_folder, remove_abandoned
+from .run_room import Claim
+from .store import STORE, make_ignored, partial_folder, remove_abandoned_once, remove_unlinked
 
 Fill = Callable[[IO[bytes]], object]
+_MOST_LOST_RACES = 10
 
 
-def _is_untouched(folder: Path) -> bool:
-    """Whether the folder is a bundle that holds only what we wrote."""
+def _files_if_untouched(folder: Path) -> Mapping[str, FileEntry] | None:
+    """The files of a bundle that holds only what we wrote."""
     try:
         bundle = Bundle(folder, read_manifest(folder))
         bundle.verify()
     except (BundleError, OSError):
-        return False
+        return None
     found = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
-    return not folder.is_symlink() and len(found - set(bundle.manifest["files"])) == 1  # the manifest
+    is_ours = not folder.is_symlink() and found <= {*bundle.manifest["files"], MANIFEST}
+    return bundle.manifest["files"] if is_ours else None
 
 
 def _created(path: Path) -> IO[bytes]:
@@ -66,19 +69,21 @@ def _write_small(path: Path, fill: Fill) -> FileEntry:
 
 
 class Staging:
-    def __init__(self, directory: Path, cap: int, secrets: Secrets | None = None) -> None:
+    def __init__(self, directory: Path, cap: int, secrets: Secrets | None = None, why_full: str = "") -> None:
         self.secrets = secrets or Secrets(())
+        self._why_full = why_full or f"it does not fit in {size_in_bytes(cap)}; raise perfguard_max_bundle_size"
         self._bundles, self._store = directory / "bundles", directory / STORE
         for folder in (directory, self._bundles, self._store):
             make_ignored(folder)
-        remove_abandoned(directory)  # first, since the disk may be full of it
+        remove_abandoned_once(directory)  # first, since the disk may be full of it
         self._cleanup = contextlib.ExitStack()
-        self._cleanup.callback(remove_abandoned, directory)  # also frees the files of a bundle that was replaced
+        self._linked: set[str] = set()  # The digests of this bundle's shared files, and those of one that it replaces.
+        self._cleanup.callback(lambda: remove_unlinked(self._store / digest for digest in self._linked))
         self._partial = self._cleanup.enter_context(partial_folder(self._store))
         self.root = self._partial / "new"
         self.root.mkdir()
         self.files: dict[str, FileEntry] = {}
-        self._cap = self.room = cap
+        self.room = cap
 
     def __enter__(self) -> "Staging":
         return self
@@ -87,7 +92,7 @@ class Staging:
         self._cleanup.close()
 
     def too_large(self) -> NotCapturedError:
-        return NotCapturedError(f"it does not fit in {size_in_bytes(self._cap)}; raise perfguard_max_bundle_size")
+        return NotCapturedError(self._why_full)
 
     def refuse_secrets_in(self, data: bytes) -> None:
         RefusingSecrets(io.BytesIO(), self.secrets).check(data)
@@ -114,6 +119,7 @@ class Staging:
         if entry["size"] >= WORTH_SHARING and path.suffix not in TEXT_SUFFIXES:
             with contextlib.suppress(OSError):  # no hard links here
                 self._share(path, self._store / entry["sha256"])
+                self._linked.add(entry["sha256"])
         return name
 
     def write_bytes(self, name: str, data: bytes) -> str:
@@ -155,18 +161,29 @@ class Staging:
             stored.unlink(missing_ok=True)
             os.link(path, stored)
 
-    def publish(self, name: str) -> Path:
-        """Replace the bundle of this name. If someone has changed or added to that one, take the next name."""
+    def claim(self, is_report_only: bool = False) -> Claim:
+        shared = {each["sha256"]: each["size"] for each in self.files.values() if each["sha256"] in self._linked}
+        own = sum(each["size"] for each in self.files.values() if each["sha256"] not in shared)
+        return Claim(own, shared, is_report_only)
+
+    def _takes_the_place_of(self, bundle: Path) -> bool:
+        if (files := _files_if_untouched(bundle)) is None:
+            return False
+        bundle.rename(self._partial / f"old-{bundle.name}")
+        # Each digest has just been verified, so it is no path that leads elsewhere.
+        self._linked.update(each["sha256"] for each in files.values() if each["size"] >= WORTH_SHARING)
+        return True
+
+    def publish(self, name: str, replaces: bool = True) -> Path:
+        """If ``replaces``, a bundle of this name goes, unless someone has changed it. Else take the next name."""
+        lost_races = 0
         for number in itertools.count(1):
             target = self._bundles / (name if number == 1 else f"{name}-{number}")
             try:
-                if os.path.lexists(target):
-                    if not _is_untouched(target):
-                        continue
-                    target.rename(self._partial / f"old-{number}")
-                self.root.rename(target)
-                break
-            except OSError:
-                if number >= 10:  # before that, another process may just have been quicker
+                if not os.path.lexists(target) or (replaces and self._takes_the_place_of(target)):
+                    self.root.rename(target)
+                    break
+            except OSError:  # Another process may just have been quicker.
+                if (lost_races := lost_races + 1) >= _MOST_LOST_RACES:
                     raise
         return target

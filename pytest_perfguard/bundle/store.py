@@ -7,9 +7,10 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ..caches import cached
 from ..log import logger
 
 STORE = "perfguard-store"
@@ -88,7 +89,17 @@ def remove_abandoned(directory: Path) -> None:
         with contextlib.suppress(OSError):  # it is in use, or another run was quicker
             if _is_abandoned(folder):
                 _remove(folder)
-    for file in _paths_named(directory / STORE, "[0-9a-f]{64}"):
+    remove_unlinked(_paths_named(directory / STORE, "[0-9a-f]{64}"))
+
+
+@cached()
+def remove_abandoned_once(directory: Path) -> None:
+    """Going through the store takes ever longer as a run fills it."""
+    remove_abandoned(directory)
+
+
+def remove_unlinked(stored_files: Iterable[Path]) -> None:
+    for file in stored_files:
         with contextlib.suppress(OSError):
             if file.stat().st_nlink == 1:
                 file.unlink()

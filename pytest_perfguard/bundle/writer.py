@@ -29,6 +29,7 @@ from .manifest import Manifest, needs_trust
 from .old_code import add_old_code
 from .onnx_files import write_model
 from .origin import Origin
+from .run_room import RunRoom
 from .staging import Staging
 
 _PACKAGE = Path(__file__).parents[1]
@@ -134,23 +135,35 @@ def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin:
     return as_read_back
 
 
-def write_bundle(conclusion: Conclusion, account: Account, origin: Origin, directory: Path, cap: int) -> Written:
-    secrets = Secrets()
-    origin = origin._replace(test=secrets.hide(origin.test), against=secrets.hide_in(origin.against))
-    with Staging(directory, cap, secrets) as staging, warnings.catch_warnings():
+def _stage(staging: Staging, conclusion: Conclusion, account: Account, origin: Origin) -> Manifest:
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pickling wakes deprecated corners of other libraries
         manifest = _capture(staging, conclusion, account, origin)
         state, environment = _state_of(manifest), manifest["environment"]
         texts = {
-            "report.txt": secrets.hide(failure_text(origin.test, conclusion, account, state)),
+            "report.txt": staging.secrets.hide(failure_text(origin.test, conclusion, account, state)),
             "report.html": failure_page(origin.test, conclusion, account, environment, how_to_run(state)),
             "repro.py": _REPRO,
             "requirements.txt": requirements(environment),
         }
-        for name, text in texts.items():
-            staging.write_own(name, text.encode(errors="backslashreplace"))
-        staging.write_own(CORE, _core())
-        manifest["files"] = dict(sorted(staging.files.items()))
-        manifest["sha256"] = manifest_digest(manifest)
-        (staging.root / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")
-        return Written(staging.publish(origin.bundle_name), manifest)
+    for name, text in texts.items():
+        staging.write_own(name, text.encode(errors="backslashreplace"))
+    staging.write_own(CORE, _core())
+    manifest["files"] = dict(sorted(staging.files.items()))
+    manifest["sha256"] = manifest_digest(manifest)
+    staging.write_own(MANIFEST, json.dumps(manifest, indent=1).encode() + b"\n")
+    return manifest
+
+
+def write_bundle(
+    conclusion: Conclusion, account: Account, origin: Origin, directory: Path, room: RunRoom, replaces: bool = True
+) -> Written:
+    secrets = Secrets()
+    origin = origin._replace(test=secrets.hide(origin.test), against=secrets.hide_in(origin.against))
+    cap = min(room.max_bundle_size, room.left())
+    while True:
+        with Staging(directory, cap, secrets, room.why_full() if cap < room.max_bundle_size else "") as staging:
+            manifest = _stage(staging, conclusion, account, origin)
+            if room.claim(staging.claim(is_report_only=not cap)):
+                return Written(staging.publish(origin.bundle_name, replaces), manifest)
+        cap = 0  # The reports have tipped it over, or another worker has taken the room meanwhile.

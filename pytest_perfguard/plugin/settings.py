@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ..api.host import DEFAULT_DIRECTORY, BundlePlace
+from ..api.host import DEFAULT_BUNDLE_SIZE, DEFAULT_DIRECTORY, BundlePlace
 from ..backends.names import DEFAULT_BACKENDS, backend_list, expand_cuda
+from ..bundle.run_room import RunRoom
 from ..errors import PerfguardError
 from ..options import PLAIN_OPTIONS, POLICIES, RULES, Level, to_switch, value_from_text
 from ..wording import suggest
@@ -19,7 +20,7 @@ AGAINST, HELPER, REPLAY = "perfguard-against", "perfguard-helper", "perfguard-re
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _INI_HELP = {
     "backends": "backends for tests that name none (default: numpy, torch, onnxruntime, cuda)",
-    "max_bundle_size": "the most that one bundle holds, such as 200 MiB (default: 1 GiB)",
+    "max_bundle_size": "the most that one bundle holds, such as 200 MiB (default: 1 GiB); a run's take 5 times that",
     "benchmarks": "under --perfguard-against, also gate tests written for pytest-benchmark or pytest-codspeed",
     "build": "the command that builds the old revision's compiled extensions in place",
     **{name: f"default for {name}: {RULES[name].expected}" for name in PLAIN_OPTIONS},
@@ -193,7 +194,7 @@ def read_settings(config: pytest.Config) -> Settings:
     defaults = DEFAULT_BACKENDS
     if "backends" in ini:
         defaults = expand_cuda(backend_list(ini.pop("backends"), "in perfguard_backends"))
-    max_size = _size(str(ini.pop("max_bundle_size", "1 GiB")))
+    max_size = _size(str(ini.pop("max_bundle_size", DEFAULT_BUNDLE_SIZE)))
     only, required, directory = (config.getoption(f"perfguard_{name}") for name in ("backends", "require", "dir"))
     gate = _gate_settings(config, ini)
     if gate.takes_benchmarks and gate.name is not None:
@@ -212,7 +213,7 @@ def read_settings(config: pytest.Config) -> Settings:
             directory=path_from_flag(config, directory) if directory else config.rootpath / DEFAULT_DIRECTORY,
             seen_from=config.invocation_params.dir,
             moved_by="--perfguard-dir",
-            max_size=max_size,
+            room=RunRoom(max_size),
         ),
         gate=gate,
     )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import platform
+import tempfile
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from ..report.records import CheckRecord, SkipRecord
     from ..report.summary import Run
 
-_HOME = "perfguard_home"
+_HOME, _LEDGER = "perfguard_home", "perfguard_ledger"
 
 
 def _home(config: pytest.Config) -> list[str]:
@@ -45,10 +47,22 @@ class Summary:
         self._failures: list[str] = []
         self._run: Run | None = None
         self._passed_over_benchmarks = 0
+        ledger = getattr(config, "workerinput", {}).get(_LEDGER)
+        if ledger and not is_remote_worker(config) and Path(ledger).parent.is_dir():
+            self._settings.bundles.room.share_through(Path(ledger))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[_HOME] = _home(self._config)
+        node.workerinput[_LEDGER] = str(self._ledger)
+
+    @functools.cached_property
+    def _ledger(self) -> Path:
+        """The file through which this process and its workers share the run's room for bundles."""
+        folder = tempfile.TemporaryDirectory(prefix="perfguard-run-", ignore_cleanup_errors=True)
+        self._config.add_cleanup(folder.cleanup)
+        self._settings.bundles.room.share_through(ledger := Path(folder.name, "ledger"))
+        return ledger
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._passed_over_benchmarks += report.when == "setup" and hasattr(report, UNGATED_BENCHMARK)
@@ -66,7 +80,7 @@ class Summary:
         from ..bundle.shipping import receive
 
         try:
-            record["bundle"] = str(receive(packed, self._settings.bundles.directory))
+            record["bundle"] = str(receive(packed, self._settings.bundles.directory, self._settings.bundles.room))
             self._lines.append(f"bundle from a worker: {record['bundle']}")
         except Exception as error:
             logger.warning("a bundle from a worker was not stored", exc_info=True)

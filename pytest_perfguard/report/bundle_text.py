@@ -38,7 +38,10 @@ def unset_secrets_text(variables: Sequence[str]) -> str:
 
 
 def _omission_lines(state: BundleState) -> list[str]:
-    return [labelled("bundle", f"not captured: {omission_text(each)}") for each in state.omissions]
+    by_reason: dict[str, list[str]] = {}
+    for omission in state.omissions:
+        by_reason.setdefault(omission["why"], []).append(omission["what"])
+    return [labelled("bundle", f"not captured: {', '.join(what)} ({why})") for why, what in by_reason.items()]
 
 
 def _command(state: BundleState, quoted_path: str) -> str:

@@ -10,7 +10,7 @@ import pytest
 from helpers import bundle_of, command, compare_case
 
 from pytest_perfguard.bundle import store
-from pytest_perfguard.bundle.store import STORE, partial_folder, remove_abandoned
+from pytest_perfguard.bundle.store import STORE, partial_folder, remove_abandoned, remove_abandoned_once
 
 WRITER = """
 import pathlib, sys
@@ -33,7 +33,12 @@ def make_old(folder):
     os.utime(folder, (0, 0))
 
 
-@pytest.mark.parametrize("sweep", [remove_abandoned, lambda place: bundle_of(compare_case(np.sin, np.cos, 1), place)])
+def first_bundle_of_a_process(place):
+    remove_abandoned_once.cache_clear()
+    bundle_of(compare_case(np.sin, np.cos, 1), place)
+
+
+@pytest.mark.parametrize("sweep", [remove_abandoned, first_bundle_of_a_process])
 def test_a_folder_goes_once_its_process_is_dead(tmp_path, writer, sweep):
     process, folder = writer
     sweep(tmp_path)
