@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 FORMAT = 1
 MANIFEST = "manifest.json"
 CORE = "perfguard-core.zip"
+GIT_ATTRIBUTES = ".gitattributes"  # The manifest does not list it, since uploads often drop hidden files.
 PICKLE = "code/objects.pkl"
 MODULES = "code/modules"
 MODELS = "models"

@@ -18,7 +18,7 @@ from .archive import unpack
 from .decoding import Decoder, Lookup
 from .expecting import exactly
 from .hiding import LookedUp
-from .layout import FORMAT, MANIFEST, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
+from .layout import FORMAT, MANIFEST, MODULES, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
 from .manifest import FileEntry, Manifest
 from .manifest_form import check_form
 from .refusals import refusing
@@ -57,12 +57,14 @@ def read_manifest(root: Path, allowance: Allowance | None = None) -> Manifest:
     return manifest
 
 
-def _matches_as_text(path: Path, entry: FileEntry) -> bool:
-    """Windows tools and git change line endings."""
-    if path.suffix not in TEXT_SUFFIXES or path.stat().st_size > 2 * entry["size"] + len(codecs.BOM_UTF8):
+def _matches_as_text(name: str, path: Path, entry: FileEntry) -> bool:
+    """Windows tools and git change line ends, either way. A project's data file may be text under any suffix."""
+    may_be_text = path.suffix in TEXT_SUFFIXES or f"/{MODULES}/" in f"/{name}"
+    if not may_be_text or path.stat().st_size > 2 * entry["size"] + len(codecs.BOM_UTF8):
         return False
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-    return hashlib.sha256(text).hexdigest() == entry["sha256"]
+    forms = (start + each for each in (text, text.replace(b"\n", b"\r\n")) for start in (b"", codecs.BOM_UTF8))
+    return b"\0" not in text and any(hashlib.sha256(form).hexdigest() == entry["sha256"] for form in forms)
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Bundle:
                 if claim in verified:
                     continue
                 is_equal = status.st_size == entry["size"] and file_digest(path) == entry["sha256"]
-                if not (is_equal or _matches_as_text(path, entry)):
+                if not (is_equal or _matches_as_text(name, path, entry)):
                     how = "is cut short" if status.st_size < entry["size"] else "has been changed"
                     raise BundleError(f"{name} {how}: it does not match its hash in {MANIFEST}. {_FETCH_AGAIN}")
                 verified.add(claim)

@@ -16,7 +16,7 @@ from ..errors import BundleError, NotCapturedError
 from ..redaction import Secrets
 from ..wording import size_in_bytes
 from .hiding import RefusingSecrets
-from .layout import MANIFEST, MODELS, TENSORS, TEXT_SUFFIXES, WORTH_SHARING, file_digest
+from .layout import GIT_ATTRIBUTES, MANIFEST, MODELS, TENSORS, TEXT_SUFFIXES, WORTH_SHARING, file_digest
 from .manifest import FileEntry
 from .reader import Bundle, read_manifest
 from .run_room import Claim
@@ -34,7 +34,7 @@ def _files_if_untouched(folder: Path) -> Mapping[str, FileEntry] | None:
     except (BundleError, OSError):
         return None
     found = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
-    is_ours = not folder.is_symlink() and found <= {*bundle.manifest["files"], MANIFEST}
+    is_ours = not folder.is_symlink() and found <= {*bundle.manifest["files"], MANIFEST, GIT_ATTRIBUTES}
     return bundle.manifest["files"] if is_ours else None
 
 
@@ -176,6 +176,8 @@ class Staging:
 
     def publish(self, name: str, replaces: bool = True) -> Path:
         """If ``replaces``, a bundle of this name goes, unless someone has changed it. Else take the next name."""
+        # git takes any file without a zero byte for text, and would convert what look like line ends in it.
+        (self.root / GIT_ATTRIBUTES).write_bytes(b"* -text\n")
         lost_races = 0
         for number in itertools.count(1):
             target = self._bundles / (name if number == 1 else f"{name}-{number}")

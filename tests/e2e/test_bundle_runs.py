@@ -119,3 +119,23 @@ def test_a_reader_that_leaves_changes_nothing(small_bundle, monkeypatch, argumen
             stderr=pipe if status == 2 else subprocess.PIPE,
         )
     assert (result.returncode, result.stderr or b"") == (status, b"")
+
+
+@pytest.mark.parametrize(
+    ("data", "autocrlf", "has_attributes"),
+    [(b"2\n", "true", False), (b"\xef\xbb\xbf2\r\n", "input", False), (b"2\n\r\n", "true", True)],
+    ids=["to CRLF", "to LF", "mixed ends"],
+)
+def test_a_bundle_survives_gits_conversion_of_line_ends(project, data, autocrlf, has_attributes):
+    reader = "float((pathlib.Path(__file__).parent / 'k.csv').read_text('utf-8-sig'))"
+    project.write("src/scaling.py", f"import pathlib\ndef scale(x): return x * {reader}")
+    project.write("tests/test_it.py", "import scaling\ndef test(perfguard): perfguard.compare(abs, scaling.scale, 1.0)")
+    (project.root / "src/k.csv").write_bytes(data)
+    project.run(against=None)
+    left_out = None if has_attributes else shutil.ignore_patterns(".gitattributes")
+    shutil.copytree(project.checks[0]["bundle"], project.root / "kept", ignore=left_out)
+    project.git("config", "core.autocrlf", autocrlf)
+    project.commit()
+    project.git("-c", f"core.autocrlf={autocrlf}", "clone", "-q", ".", "clone")
+    assert ((project.root / "clone/kept/code/modules/k.csv").read_bytes() == data) == has_attributes
+    assert command(project.root / "clone/kept/repro.py").returncode == 1
