@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 from collections import UserDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
@@ -12,6 +13,8 @@ from ..log import logger
 from .libraries import containers_of, library_of
 
 MAX_DEPTH = 64
+MOST_PARTS = 10**8
+_PARTS_BEFORE_COUNTING = 10**5  # Counting takes a walk of its own, which a small value is spared.
 SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
 
 
@@ -120,22 +123,59 @@ def check_depth(depth: int) -> None:
         )
 
 
-def map_leaves(
-    fn: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] | None = None, depth: int = 0
-) -> Any:
-    node = None if is_leaf and is_leaf(value) else split(value)
-    if node is None:
+def _parts(value: Any, split_up: Callable[[Any], Node | None], known: dict[int, tuple[int, object]], depth: int) -> int:
+    if id(value) not in known:
+        if (node := split_up(value)) is None:
+            return 1
+        check_depth(depth)
+        number = 1 + sum(_parts(child, split_up, known, depth + 1) for child in node.children)
+        known[id(value)] = number, value  # It stays alive, so that its id is not reused.
+    return known[id(value)][0]
+
+
+def refuse_endless(value: Any, split_up: Callable[[Any], Node | None] = split) -> None:
+    """A walk meets a part once for each way that leads to it, so 30 levels of ``[x, x]`` take a billion steps."""
+    if _parts(value, split_up, {}, 0) > MOST_PARTS:
+        raise NestingError(
+            f"the value has more than {MOST_PARTS:,} parts, if one that it holds in several places is counted each "
+            "time. Return only the arrays that matter."
+        )
+
+
+def _splitter(value: Any, is_leaf: Callable[[Any], bool] | None) -> Callable[[Any, int], Node | None]:
+    """``split`` for one walk through ``value``, which it keeps within bounds."""
+    steps = itertools.count()
+
+    def split_up(each: Any) -> Node | None:
+        return None if is_leaf and is_leaf(each) else split(each)
+
+    def step(each: Any, depth: int) -> Node | None:
+        if next(steps) == _PARTS_BEFORE_COUNTING:
+            refuse_endless(value, split_up)
+        if (node := split_up(each)) is not None:
+            check_depth(depth)
+        return node
+
+    return step
+
+
+def _mapped(fn: Callable[[Any], Any], value: Any, step: Callable[[Any, int], Node | None], depth: int) -> Any:
+    if (node := step(value, depth)) is None:
         return fn(value)
-    check_depth(depth)
-    children = [map_leaves(fn, child, is_leaf, depth + 1) for child in node.children]
-    return rebuild(value, Node(children, node.names))
+    return rebuild(value, Node([_mapped(fn, child, step, depth + 1) for child in node.children], node.names))
 
 
-def leaves(value: Any, is_leaf: Callable[[Any], bool] | None = None, depth: int = 0) -> Iterator[Any]:
-    node = None if is_leaf and is_leaf(value) else split(value)
-    if node is None:
+def map_leaves(fn: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] | None = None) -> Any:
+    return _mapped(fn, value, _splitter(value, is_leaf), 0)
+
+
+def _leaves(value: Any, step: Callable[[Any, int], Node | None], depth: int) -> Iterator[Any]:
+    if (node := step(value, depth)) is None:
         yield value
         return
-    check_depth(depth)
     for child in node.children:
-        yield from leaves(child, is_leaf, depth + 1)
+        yield from _leaves(child, step, depth + 1)
+
+
+def leaves(value: Any, is_leaf: Callable[[Any], bool] | None = None) -> Iterator[Any]:
+    return _leaves(value, _splitter(value, is_leaf), 0)

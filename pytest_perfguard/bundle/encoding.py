@@ -6,14 +6,14 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from enum import Enum
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ..arrays.copies import has_plain_memory
 from ..arrays.libraries import Array, library_of
-from ..arrays.nested import Node, Outputs, check_depth, rebuild, split
+from ..arrays.nested import Node, Outputs, check_depth, rebuild, refuse_endless, split
 from ..errors import NotCapturedError
 from .forms import ARGUMENT_FORMS, TEXT_FORMS, class_name
 from .hiding import EnvironmentCopy, replaced_in
@@ -34,6 +34,15 @@ def _nearest_built_in(container: Any, node: Node) -> str:
     return "tuple" if isinstance(container, tuple) else "list"
 
 
+def _fields(value: object) -> Node | None:
+    fields = None if callable(value) or isinstance(value, Enum | ModuleType) else getattr(value, "__dict__", None)
+    return Node(list(fields.values()), list(fields)) if fields else None
+
+
+def _parts_of_output(value: object) -> Node | None:
+    return split(value) or (None if library_of(value) else _fields(value))
+
+
 class Encoder:
     """``keep`` stores a class or an object as code and returns its key; without it, only data is stored."""
 
@@ -47,6 +56,8 @@ class Encoder:
 
     def encode(self, value: Any, path: str = "", depth: int = 0) -> Any:
         check_depth(depth)
+        if not depth:
+            refuse_endless(value, split if self._keep else _parts_of_output)
         value, kind = replaced_in(value, self._hide), type(value)
 
         def inner(child: Any, name: Any = "") -> Any:
@@ -145,10 +156,6 @@ class Encoder:
         if self._keep:
             self.has_objects = True
             return {**tree, "key": self._keep(value)}
-        fields = getattr(value, "__dict__", None)
-        if fields and not callable(value) and not isinstance(value, Enum):
-            return {
-                **self._container(SimpleNamespace(**fields), Node(list(fields.values()), list(fields)), inner),
-                "class": tree["class"],
-            }
+        if fields := _fields(value):
+            return {**self._container(SimpleNamespace(), fields, inner), "class": tree["class"]}
         return tree

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from ..arrays.nested import split
+from ..arrays.nested import refuse_endless, split
 from ..backends import registry
 from ..backends.base import parts_of
 from ..backends.onnx_model import OnnxModel
@@ -143,6 +143,7 @@ def _everything_in(value: Any) -> Iterator[Any]:
 
 def lookup_in(today: Inputs) -> Lookup:
     """Takes classes, and objects that are not data, from ``today``'s inputs, so that no saved code runs."""
+    refuse_endless(today)
     by_class: dict[str, deque[Any]] = {}
     for value in _everything_in(today):
         by_class.setdefault(class_name(type(value)), deque()).append(value)

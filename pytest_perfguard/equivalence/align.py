@@ -6,6 +6,7 @@ import inspect
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ..arrays.gradients import PREFIX, Differentiated
 from ..arrays.host import densified, leaf_to_host
 from ..arrays.libraries import library_of, table_library_of
-from ..arrays.nested import SCALARS, Node, Outputs, check_depth, leaves, split
+from ..arrays.nested import SCALARS, Node, Outputs, check_depth, is_flat_list, leaves, refuse_endless, split
 from ..backends.onnx.zipmap import is_zipmap, labels_of, zipmap_matrix
 from ..errors import PerfguardError
 from ..wording import brief, count, some
@@ -54,7 +55,7 @@ def _node(value: Any) -> Node | None:
         return node
     if type(value) in SCALARS or hasattr(value, "shape") or callable(value):
         return None
-    if isinstance(value, numbers.Number | Enum | str | bytes | set | frozenset):
+    if isinstance(value, numbers.Number | Enum | str | bytes | set | frozenset | ModuleType):
         return None
     # An object with its own == may hold arrays, for which that raises or is too strict.
     slots = [
@@ -244,6 +245,9 @@ def _is_mixed(node: Node, other: Any) -> bool:
 
 def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Iterator[Pair]:
     check_depth(depth)
+    if not depth:
+        for value in (reference, candidate):
+            refuse_endless(value, lambda each: None if is_flat_list(each) else _node(each))
     if isinstance(reference, Differentiated) and isinstance(candidate, Differentiated):
         yield from align(reference.output, candidate.output, path, depth + 1)
         yield from _gradients(reference.gradients, candidate.gradients, depth)
