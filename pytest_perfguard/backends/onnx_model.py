@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ..errors import PerfguardError
 from ..wording import error_line
+from .watched_file import WatchedFile
 
 LARGEST_MESSAGE = 2**31 - 2**26  # protobuf stops at 2 GiB
 WRAPPED = "perfguard_wrapped"  # the attribute under which our exporter's wrapper holds the user's module
+# An entry of external data as protobuf writes it: its key, then the length of the file's name.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,7 +25,7 @@ class OnnxModel:
     data: bytes
     path: Path | None = None
     advice: str = "Export or download it again, with any file that holds its weights."  # if it will not load
-    read_at: float = field(default_factory=time.time)
+    files: tuple[WatchedFile, ...] = ()  # With external data: its own file, and then those of its weights.
 
     @classmethod
     def read(cls, source: Any) -> OnnxModel:
@@ -30,12 +34,38 @@ class OnnxModel:
             return cls(source if isinstance(source, bytes) else source.SerializeToString())
         path = Path(source).expanduser().absolute()  # not resolved: weights lie beside a link, not its target
         try:
-            return cls(path.read_bytes(), path)
+            model = cls(path.read_bytes(), path)
+            weights = model._files_of_weights()
+            return replace(model, files=tuple(map(WatchedFile, [path, *weights]))) if weights else model
         except OSError as error:
             raise PerfguardError(
                 f"cannot read the ONNX file {path}: {error.strerror}. A relative path starts at the working "
                 "directory; to start at the test file, use Path(__file__).parent / name."
             ) from None
+
+    def _files_of_weights(self) -> list[Path]:
+        """Found in the bytes, since onnxruntime runs a file where onnx is not installed to parse it."""
+        found = []
+        for entry in () if self.is_ort_format else _LOCATION.finditer(self.data):
+            length = sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(entry[1]))
+            with contextlib.suppress(ValueError):  # Whatever reads the weights refuses such a name.
+                found.append(self.file_of_weights(os.fsdecode(self.data[entry.end() : entry.end() + length])))
+        return list(dict.fromkeys(found))
+
+    def _refuse(self, changed: Iterable[WatchedFile]) -> None:
+        for file in changed:
+            raise PerfguardError(
+                f"{file.path} has changed since the {self!r} was loaded, and is needed for its weights. "
+                "Save each model in a folder of its own, or load onnx.load(path), which holds the weights in memory."
+            )
+
+    def refuse_changed_weights(self) -> None:
+        """Call this before reading them again."""
+        self._refuse(file for file in self.files[1:] if file.has_changed())
+
+    def refuse_overwritten_weights(self) -> None:
+        """Call this before using a session that was made earlier, since a runtime may have mapped their files."""
+        self._refuse(file for file in self.files[1:] if file.was_written_over())
 
     def __repr__(self) -> str:
         return f"ONNX model {self.path}" if self.path else f"ONNX model of {len(self.data):,} bytes"
@@ -53,7 +83,10 @@ class OnnxModel:
     @property
     def source(self) -> str | bytes:
         """For a runtime, which finds external data only from a path."""
-        return str(self.path) if self.path and self.may_have_external_data else self.data
+        if not (self.path and self.may_have_external_data):
+            return self.data
+        self._refuse(file for file in self.files if file.has_changed())
+        return str(self.path)
 
     def damaged(self, error: BaseException) -> PerfguardError:
         fix = self.advice
@@ -104,6 +137,7 @@ class OnnxModel:
             raise self.damaged(error) from None
 
     def parse_with_weights(self) -> Any:
+        self.refuse_changed_weights()
         proto = self.parse()
         for tensor in external_tensors(proto) if self.may_have_external_data else ():
             embed(tensor, self.stored_bytes(tensor))
@@ -119,7 +153,7 @@ class OnnxModel:
         if not (self.path and (files := [self.path.parent / each for each in self.external_files()])):
             return self.data
         if sum(file.stat().st_size for file in files if file.exists()) + len(self.data) > LARGEST_MESSAGE:
-            return str(self.path)
+            return self.source
         return bytes(self.parse_with_weights().SerializeToString())
 
 

@@ -10,13 +10,14 @@ from .staging import Staging
 
 
 def _refuse_lost_weights(model: OnnxModel) -> None:
-    for location in model.external_files():
-        try:
-            source = model.file_of_weights(location)
-        except ValueError as error:
-            raise NotCapturedError(str(error)) from None
-        if source.stat().st_mtime > model.read_at:
-            raise NotCapturedError(f"{source} has changed since the model was loaded")
+    try:
+        for location in model.external_files():
+            model.file_of_weights(location)
+    except ValueError as error:
+        raise NotCapturedError(str(error)) from None
+    for file in model.files[1:]:
+        if file.has_changed():
+            raise NotCapturedError(f"{file.path} has changed since the model was loaded")
 
 
 def _place(staging: Staging, tensor: Any, data: bytes) -> None:

@@ -133,6 +133,7 @@ class OnnxRunner(ExecutorRunner):
         output_positions(outputs or (), self._use(self._export, None).output_names)
 
     def _preparer(self, setup: Setup) -> Preparer:
+        self.model.refuse_overwritten_weights()
         executor, model = self._use(self._export, setup.threads), self.model
         return lambda *arguments: Prepared(
             executor, lambda: model, bind_inputs(executor.inputs, *arguments), self._outputs

@@ -118,7 +118,7 @@ class SessionLauncher:
             options.intra_op_num_threads = before
 
     def __call__(self, model: OnnxModel, threads: int | None) -> SessionExecutor:
-        names = [name for name, _ in self.providers]
+        names, source = [name for name, _ in self.providers], model.source
         looks_at_places = (
             bool(self.described.providers)
             and self.on_device
@@ -129,7 +129,7 @@ class SessionLauncher:
                 options.add_session_config_entry(_RECORD_PLACES, "1")
             try:
                 session = onnxruntime.InferenceSession(
-                    model.source, options, providers=list(self.providers), enable_fallback=0
+                    source, options, providers=list(self.providers), enable_fallback=0
                 )
             except Exception as error:
                 if self.described == RuntimeOptions():

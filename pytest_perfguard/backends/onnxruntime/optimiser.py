@@ -3,6 +3,7 @@
 import functools
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ def _optimised(model: OnnxModel, description: SessionDescription) -> OnnxModel:
     with tempfile.TemporaryDirectory(prefix="perfguard-") as folder:
         path = Path(folder, "optimised.onnx")
         build_session(model, description, optimized_model_filepath=str(path))
-        return OnnxModel(path.read_bytes(), model.path)  # weights that it left alone stay beside the original
+        return replace(model, data=path.read_bytes())  # weights that it left alone stay beside the original
 
 
 def forms_of(model: OnnxModel, description: SessionDescription, around: Callable[[Any], Executor]) -> Iterator[Form]:
