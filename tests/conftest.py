@@ -80,8 +80,9 @@ def round_trip(tmp_path):
 @pytest.fixture(scope="session")
 def released_bundles(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).parent / "data/bundles-0.2.0.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    for path in (Path(__file__).parent / "data").glob("bundles-*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(folder, filter="data")
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Bundles that 0.2.0 wrote replay for ever. Never regenerate the archive; each bundle holds its test's source."""
+"""Bundles that a release wrote replay for ever. Never regenerate the archives; each bundle holds its test's source."""
 
 import pytest
 
@@ -36,12 +36,63 @@ NEEDING_MORE = [
 ]
 
 
-@pytest.mark.parametrize(("name", "expected"), [*NAMING_OUR_OBJECTS.items(), *OF_EACH_CHECK.items(), *NEEDING_MORE])
-def test_it_opens_and_replays(released_bundles, capsys, name, expected):
-    data = load_bundle(released_bundles / name)
-    assert data.manifest["environment"]["perfguard"] == "0.2.0"
-    status = main(["replay", "--trust", str(released_bundles / name)])
+OF_0_3_0 = {
+    "test_batch_vs_loop-aa1dd512": "rows depend on their batch-mates",
+    "test_cold_start-73571992": "callable raised IndexError",
+    "test_error_ratio-49a19ad0": "max_error_ratio=3",
+    "test_gate_benchmark-c8e9f47b": "slower than the code at main",
+    "test_gate_outputs-99520b4a": "current code differs from code at main",
+    "test_gate_speed-afadb68b": "slower than the code at main",
+    "test_memory-96c4ff88": "max_memory_ratio=2 allowed",
+    "test_module_with_data-1a2ae42f": "the reference times 3,",
+    "test_onnx_and_session-7f9151ae": "candidate (onnxruntime) differs from reference (onnxruntime)",
+    "test_options-56403984": "atol=0.5",
+    "test_raises-2650020d": "candidate raised IndexError",
+    "test_runtime_options-7147d08c": "candidate (onnxruntime) differs from reference (onnxruntime)",
+    "test_scaling-c022831b": "max_exponent=0.8 allowed",
+    "test_speed-4d0b3225": "max_slowdown=2 required",
+    "test_tune-f915cd00": "max_slowdown=2 required",
+    "test_vary-88b6b514": "candidate differs from reference",
+}
+OF_0_3_0_WITH_FRAMEWORKS = {
+    "test_export-b216dc72": "candidate (onnxruntime) differs from reference (torch)",
+    "test_gradients-9cec16e3": "grad of x",
+    "test_table-af9a3ab2": "candidate differs from reference",
+}
+
+
+def assert_replays(bundle, release, expected, capsys):
+    data = load_bundle(bundle)
+    assert data.manifest["environment"]["perfguard"] == release and data.args is not None
+    status = main(["replay", "--trust", str(bundle)])
     output, errors = capsys.readouterr()
     assert (status, output.splitlines()[-1:]) == (1, ["The failure reproduces."]), output + errors
     assert expected in output
+    return data, output
+
+
+@pytest.mark.parametrize(("name", "expected"), [*NAMING_OUR_OBJECTS.items(), *OF_EACH_CHECK.items(), *NEEDING_MORE])
+def test_one_of_0_2_0(released_bundles, capsys, name, expected):
+    data, output = assert_replays(released_bundles / name, "0.2.0", expected, capsys)
     assert output.count("equals the saved one") == (0 if data.reference is None else 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        *OF_0_3_0.items(),
+        *(pytest.param(*each, marks=pytest.mark.full_install) for each in OF_0_3_0_WITH_FRAMEWORKS.items()),
+    ],
+)
+def test_one_of_0_3_0(released_bundles, capsys, name, expected):
+    data, output = assert_replays(released_bundles / name, "0.3.0", expected, capsys)
+    # A model's sums may be rounded in another way on another processor.
+    agreeing = output.count("equals the saved one") + output.count("is within tolerance of the saved one")
+    assert agreeing == (0 if data.reference is None else 2)
+    assert all(path.is_file() for path in data.models.values())
+
+
+def test_one_whose_code_was_not_captured_still_opens(released_bundles, capsys):
+    bundle = released_bundles / "test_not_captured-e905be1f"
+    assert (main(["show", str(bundle)]), main(["replay", "--trust", str(bundle)])) == (0, 2)
+    assert "not captured: the candidate" in capsys.readouterr().err and load_bundle(bundle).reference == 1

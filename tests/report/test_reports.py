@@ -1,6 +1,7 @@
 """What the reports keep, and what they say of trouble."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,32 @@ def test_a_stored_report_keeps_its_keys(run_tests, pytester):
         assert {key: type(pick(today)[key]) for key in pick(stored)} == {
             key: type(each) for key, each in pick(stored).items()
         }
+
+
+def keys_of(value, path=""):
+    if isinstance(value, list):
+        return {key for each in value for key in keys_of(each, path)}
+    if not isinstance(value, dict) or path.endswith(("environment", "extra_info")):
+        return set()
+    return {key for name, each in value.items() for key in (f"{path}.{name}", *keys_of(each, f"{path}.{name}"))}
+
+
+@pytest.mark.full_install
+def test_the_report_of_0_3_0_has_no_key_that_is_gone(project, released_bundles):
+    """The tests behind that report run again, with today's code."""
+    stored = json.loads((Path(__file__).parents[1] / "data/report-0.3.0.json").read_text())
+    gate = released_bundles / "test_module_with_data-1a2ae42f/code"
+    shutil.copytree(
+        released_bundles / "test_gate_speed-afadb68b/old/code/modules", project.root / "src", dirs_exist_ok=True
+    )
+    (project.root / "tests/test_it.py").unlink()
+    project.commit()
+    shutil.copytree(gate / "modules", project.root / "src", dirs_exist_ok=True)
+    shutil.copy(gate / "sources/0_test_plain.py", project.root / "tests/test_plain.py")
+    (source,) = released_bundles.glob("test_gradients-*/code/sources/*")
+    shutil.copy(source, project.root / "tests/test_models.py")
+    project.run("-k", "not export and not benchmark", "--perfguard-budget=0.2")
+    assert keys_of(stored) - keys_of(json.loads((project.root / "report.json").read_text())) == set()
 
 
 def test_a_report_does_not_look_clean_when_the_run_was_not(run_tests, pytester):
