@@ -81,9 +81,7 @@ class _Unpickler(pickle.Unpickler):
                 return backend.load(**{backend.name: model}, outputs=outputs)
             case ("loaded", backend, model, outputs, dynamic, traced_on, providers, session_options):
                 options = {"dynamic": dynamic, "providers": providers, "session_options": session_options}
-                # An added backend may override load() with the arguments of 0.2.0.
-                given = {name: value for name, value in options.items() if value is not None}
-                loaded = backend.load(**{backend.name: model}, outputs=outputs, **given)
+                loaded = backend.load(**{backend.name: model}, outputs=outputs, **options)
                 parts_of(loaded).runner.traced_on = traced_on
                 return loaded
             case ("model", entry):
