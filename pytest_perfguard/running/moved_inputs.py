@@ -70,17 +70,46 @@ def _within_its_range(array: Array) -> Array:
     return _in_layout_of(array, changed)
 
 
-def _rotated(array: Array) -> Array:
-    """Rotate an array of whole numbers by one row, so that ids and their mask stay together."""
-    axis = next((axis for axis, length in enumerate(array.shape) if length > 1), None)
-    if axis is None or not _is_plain(array) or not _is_whole(array):
+def _rows_pointed_at(inputs: Inputs) -> dict[int, Array]:
+    """For each length, the rows that an array of that length names, as an array of parents names its inner nodes."""
+    pointed_at: dict[int, Array] = {}
+
+    def visit(array: Array) -> Array:
+        is_vector = _is_plain(array) and array.size in array.shape and _is_whole(array)
+        if is_vector and array.dtype.kind != "b" and array.min() >= -1 and array.max() < array.size:
+            rows = np.zeros(array.size, bool)
+            rows[array[array >= 0].astype(np.intp)] = True
+            if not rows.all():  # A permutation stays one in any order.
+                pointed_at[array.size] = rows | pointed_at.get(array.size, False)
         return array
-    return _in_layout_of(array, np.roll(array, 1, axis))
+
+    map_arrays(visit, inputs)
+    return pointed_at
 
 
-def _rotated_unless_sorted(array: Array) -> Array:
-    is_sorted = _is_plain(array) and array.ndim == 1 and _is_whole(array) and bool((array[:-1] <= array[1:]).all())
-    return array if is_sorted else _rotated(array)
+def _is_sorted(array: Array) -> bool:
+    return array.ndim == 1 and bool((array[:-1] <= array[1:]).all())
+
+
+def _reordered(inputs: Inputs, keep_sorted: bool) -> Inputs:
+    """Rotate arrays of whole numbers by one row, so that ids and their mask stay together.
+
+    A row that is pointed at stays, or else a tree could get a cycle, and a side that walks it would never return.
+    """
+    pointed_at = _rows_pointed_at(inputs)
+
+    def rotated(array: Array) -> Array:
+        axis = next((axis for axis, length in enumerate(array.shape) if length > 1), None)
+        if axis is None or not _is_plain(array) or not _is_whole(array) or (keep_sorted and _is_sorted(array)):
+            return array
+        if (length := array.shape[axis]) not in pointed_at:
+            return _in_layout_of(array, np.roll(array, 1, axis))
+        order, is_free = np.arange(length), ~pointed_at[length]
+        order[is_free] = np.roll(order[is_free], 1)
+        return _in_layout_of(array, np.take(array, order, axis))
+
+    changed: Inputs = map_arrays(rotated, inputs)
+    return changed
 
 
 def _smaller(inputs: Inputs) -> Inputs:
@@ -101,8 +130,8 @@ def _smaller(inputs: Inputs) -> Inputs:
 # From the move that is least likely to leave a side's domain to the one that is most likely to.
 _MOVES: tuple[tuple[Move, Callable[[Inputs], Inputs]], ...] = (
     ("floats", lambda inputs: map_floats(_within_its_range, inputs)),
-    ("order", lambda inputs: map_arrays(_rotated_unless_sorted, inputs)),
-    ("order", lambda inputs: map_arrays(_rotated, inputs)),
+    ("order", lambda inputs: _reordered(inputs, keep_sorted=True)),
+    ("order", lambda inputs: _reordered(inputs, keep_sorted=False)),
     ("floats", _smaller),
 )
 

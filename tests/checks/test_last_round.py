@@ -242,6 +242,53 @@ def test_honest_code_that_reads_little_or_has_a_domain(reference, candidate, arg
     passes(reference, candidate, *args, **TIMED)
 
 
+def inverse_of_rigid(matrix):
+    inverse = np.eye(4)
+    inverse[:3, :3] = matrix[:3, :3].T
+    inverse[:3, 3] = -matrix[:3, :3].T @ matrix[:3, 3]
+    return inverse
+
+
+RIGID = np.eye(4)
+RIGID[:3] = np.c_[np.linalg.qr(X[:9].reshape(3, 3))[0], X[9:12]]
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate", "x"),
+    [
+        (np.linalg.inv, inverse_of_rigid, RIGID),
+        (np.sqrt, lambda x: np.sqrt(np.arange(256) / 255)[np.rint(x * 255).astype(int)], PIXELS / 255),
+    ],
+    ids=["a rigid motion", "a table of pixels"],
+)
+def test_a_side_that_the_move_takes_out_of_its_domain_passes_with_a_note(reference, candidate, x):
+    (note,) = passes(reference, candidate, x, **TIMED).notes
+    assert "the sides disagree on floats moved" in note
+
+
+def test_a_kept_answer_that_a_loose_rule_allows_has_a_note():
+    scores = X[:50].reshape(5, 10)
+    (note,) = passes(np.exp, kept_by(np.shape, np.exp), scores, post=lambda y: y.argmax(1), **TIMED).notes
+    assert "gave the same answer to the bit" in note
+    assert not passes(np.exp, np.exp, scores, post=lambda y: y.argmax(1), **TIMED).notes
+
+
+@pytest.mark.parametrize("root_is_its_own_parent", [True, False])
+@pytest.mark.parametrize("reach", [1, 3, 200], ids=["a path", "a thin tree", "a bushy tree"])
+def test_an_array_of_parents_stays_a_tree(reach, root_is_its_own_parent):
+    rng = np.random.default_rng(0)
+    names, parents = rng.permutation(200), np.empty(200, int)
+    parents[names[0]] = names[0] if root_is_its_own_parent else -1
+    for node in range(1, 200):
+        parents[names[node]] = names[rng.integers(max(0, node - reach), node)]
+    (after, _), _ = moved(((parents, IDS[:7]), {})).inputs
+    ancestors = np.arange(200)
+    for _ in range(200):
+        ancestors = np.where(after[ancestors] < 0, ancestors, after[ancestors])
+    assert (ancestors == names[0]).all()
+    assert np.array_equal(after, parents) == (reach == 1)
+
+
 def test_a_true_cache_passes_with_a_note():
     def slowly(x):
         time.sleep(0.05)

@@ -46,6 +46,7 @@ class FirstAnswers:
         assert first.outputs and first.compared
         self._pair, self._inputs, self._runtime = pair, inputs, replace(runtime, rerun=False)
         self._reference, self._candidate = fingerprint(first.compared[0]), fingerprint(first.outputs[1])
+        self._returned_by_reference = fingerprint(first.outputs[0]) if pair.options.post else self._reference
         self._sizes = block_sizes(first.outputs[1])
 
     @classmethod
@@ -59,6 +60,10 @@ class FirstAnswers:
     def is_first_answer(self, outputs: tuple[Any, Any]) -> bool:
         __tracebackhide__ = True
         return fingerprint(self._pair.post(outputs)[0]) == self._reference
+
+    def only_reference_moved(self, outputs: tuple[Any, Any]) -> bool:
+        """In the outputs as they were returned, before ``post``."""
+        return fingerprint(outputs[1]) == self._candidate and fingerprint(outputs[0]) != self._returned_by_reference
 
     def _reference_repeats(self, candidate_output: Any) -> bool:
         __tracebackhide__ = True

@@ -42,6 +42,20 @@ class MovedInputsRefused(Finding):
 
 
 @dataclass(frozen=True)
+class DisagreesOnMovedInputs(Finding):
+    """The last round broke the rule, but not through stale elements alone."""
+
+    move: Move
+
+
+@dataclass(frozen=True)
+class StayedPut(Finding):
+    """The candidate's whole answer stayed the same to the bit, which the check's rule allows."""
+
+    side: SideName
+
+
+@dataclass(frozen=True)
 class TimedOnCache(Finding):
     side: SideName
     uncached_seconds: float
@@ -67,11 +81,14 @@ class LastRound:
                     return unproven
                 outputs = self._candidate_first(changed.inputs)
                 seconds = self._pair.candidate.last_call_seconds
+                stayed_put = [StayedPut(self._pair.candidate.name)] if first.only_reference_moved(outputs) else []
                 if first.is_first_answer(outputs):
-                    return unproven
+                    return [*unproven, *stayed_put]
                 is_wrong = has_fault(self._judge(outputs, changed.inputs))
                 del outputs  # They may be large.
-                return self._stale_answer(changed) if is_wrong else self._cache(changed, seconds)
+                if is_wrong:
+                    return self._stale_answer(changed)
+                return [*stayed_put] or self._cache(changed, seconds)
         except Exception as error:
             logger.debug("the last round could not be made", exc_info=True)
             return [
@@ -99,12 +116,13 @@ class LastRound:
             if has_fault(self._judge(before, self._inputs)):
                 return []
             after = self._candidate_first(changed.inputs)
-            findings = self._judge(after, changed.inputs)
-            if not (has_fault(findings) and self._is_stale(before, after, changed.move)):
+            if not has_fault(findings := self._judge(after, changed.inputs)):
                 return []
+            if not self._is_stale(before, after):
+                return [DisagreesOnMovedInputs(changed.move)]
         return [*findings, StaleAnswer(self._pair.candidate.name, changed.move, self._shares_memory)]
 
-    def _is_stale(self, before: tuple[Any, Any], after: tuple[Any, Any], move: Move) -> bool:
+    def _is_stale(self, before: tuple[Any, Any], after: tuple[Any, Any]) -> bool:
         """Look at the outputs as they were returned, since ``post`` may spread one stale element or hide a move."""
         options = self._pair.options
         if is_wholly_stale(before, after):
@@ -115,9 +133,9 @@ class LastRound:
         except PerfguardError:
             logger.debug("the outputs cannot be compared without post= or check=", exc_info=True)
             return False
-        # Another order may be outside the candidate's domain. Its answer is then wrong all over, and the same as
-        # before only by chance.
-        return any(output.rest_agrees or move != "order" for output in stale)
+        # The moved inputs may be outside the candidate's domain. Its answer is then wrong all over, and the same as
+        # before only here and there.
+        return any(output.rest_agrees for output in stale)
 
     def _cache(self, changed: MovedInputs, first_miss: float) -> list[Finding]:
         __tracebackhide__ = True

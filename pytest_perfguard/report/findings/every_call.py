@@ -1,9 +1,16 @@
 """Findings from looking at more than each side's first call."""
 
 from ...checks.common.every_call import ReferenceMoves, RightOnlyAtFirst
-from ...checks.common.last_round import MovedInputsRefused, SameMemory, StaleAnswer, TimedOnCache
+from ...checks.common.last_round import (
+    DisagreesOnMovedInputs,
+    MovedInputsRefused,
+    SameMemory,
+    StaleAnswer,
+    StayedPut,
+    TimedOnCache,
+)
 from ...checks.common.outputs import NeverWritten
-from ...running.moved_inputs import MOST_CHANGE
+from ...running.moved_inputs import MOST_CHANGE, Move
 from ...running.side_findings import DeferredWork
 from ...wording import count, duration
 from ..rendering import Rendering, render
@@ -34,19 +41,38 @@ def _reference_moves(finding: ReferenceMoves) -> Rendering:
     )
 
 
+def _moved_inputs(move: Move) -> str:
+    return f"floats moved by up to {MOST_CHANGE:.0%}" if move == "floats" else "integers in another order"
+
+
 @render.register
 def _stale_answer(finding: StaleAnswer) -> Rendering:
-    inputs = f"floats moved by up to {MOST_CHANGE:.0%}" if finding.move == "floats" else "integers in another order"
     cause = (
         "both sides return the same buffer, so look for elements that it never writes"
         if finding.shares_memory
         else "look for a result that is kept by shape, or for a buffer that was bound or filled beforehand"
     )
     hint = (
-        f"the given inputs agree, and these are the outputs for {inputs}: the {finding.side.role} kept its earlier "
-        f"answer to the bit where the other side's moved; {cause}"
+        f"the given inputs agree, and these are the outputs for {_moved_inputs(finding.move)}: the "
+        f"{finding.side.role} kept its earlier answer to the bit where the other side's moved; {cause}"
     )
-    return Rendering(hints=[hint])
+    domain = "if an argument may only hold certain values, such as a grid, give it to both sides through a closure"
+    return Rendering(hints=[hint, domain])
+
+
+@render.register
+def _disagrees_on_moved_inputs(finding: DisagreesOnMovedInputs) -> Rendering:
+    note = f"a stale answer is not ruled out, since the sides disagree on {_moved_inputs(finding.move)}"
+    return Rendering(notes=[note])
+
+
+@render.register
+def _stayed_put(finding: StayedPut) -> Rendering:
+    note = (
+        f"a stale answer is not ruled out, since the {finding.side.role} gave the same answer to the bit on slightly "
+        "other inputs, and the check's rule allows that"
+    )
+    return Rendering(notes=[note])
 
 
 @render.register
