@@ -1,8 +1,9 @@
 """Find the secrets in the environment, and put a mark in the place of each. Imports no numpy."""
 
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar, cast
 from urllib.parse import quote, unquote
 
@@ -48,24 +49,37 @@ def _variables() -> Iterator[tuple[str, str]]:
     yield from ((name, value) for name, values in _remembered.items() for value in values)
 
 
-def _texts_in(name: str, value: str) -> Iterator[str]:
-    """Every way of writing the variable's secrets. The position of each is part of its mark in a bundle."""
+def _texts_in(name: str, value: str) -> list[str]:
     found = [value.strip()] if _MARKED_NAME.search(name) and len(value) >= SHORTEST else []
     found += [token for token in _URL_TOKEN.findall(value) if len(token) >= SHORTEST]
     for match in _URL_PASSWORD.finditer(value):
         found += [match[1]] if len(match[1]) >= SHORTEST else [match[1], match[0]]
-    for text in found:
-        yield from (text, unquote(text), quote(text, safe="", errors="surrogateescape"), repr(text)[1:-1])
-        yield text.translate(_HTML_ESCAPES)
+    return found
+
+
+def _spellings(text: str) -> tuple[str, ...]:
+    """Up to ten. The position of each is part of its mark in a bundle, so a new one goes last."""
+    return (
+        text,
+        unquote(text),
+        quote(text, safe="", errors="surrogateescape"),
+        repr(text)[1:-1],
+        text.translate(_HTML_ESCAPES),
+        text.encode("unicode_escape").decode(),  # As pytest writes it in a test's id.
+        json.dumps(text)[1:-1],
+        json.dumps(text, ensure_ascii=False)[1:-1],
+        repr(_encoded(text))[2:-1],
+    )
 
 
 def secrets_in(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
     for name, value in variables:
-        for number, text in enumerate(_texts_in(name, value)):
-            # A mark is a Python name, so that source code still compiles with it.
-            stem = re.sub(r"\W", "_", name, flags=re.ASCII) + (f"_{number}" if number else "")
-            if text:
-                yield Secret(text, name, f"__HIDDEN_{stem}__")
+        # A mark is a Python name, so that source code still compiles with it.
+        stem = re.sub(r"\W", "_", name, flags=re.ASCII)
+        for position, text in enumerate(_texts_in(name, value)):
+            for number, spelling in enumerate(_spellings(text), 10 * position):
+                if spelling:
+                    yield Secret(spelling, name, f"__HIDDEN_{stem}_{number}__" if number else f"__HIDDEN_{stem}__")
 
 
 class Replacer:
@@ -112,13 +126,13 @@ class Secrets:
         marks = {secret.mark: secret.mark for secret in self._by_text.values()}
         self.hide = Replacer({**{text: secret.mark for text, secret in self._by_text.items()}, **marks})
 
-    def hide_in(self, value: Plain) -> Plain:
-        """Hide them in the strings of a JSON value. Its keys stay, as they are ours."""
+    def hide_in(self, value: Plain, keeping: Container[str] = ()) -> Plain:
+        """Hide them in the strings of a JSON value. Its keys stay, and so do the entries named in ``keeping``."""
         hidden: object = value
         if isinstance(value, str):
             hidden = self.hide(value)
         elif isinstance(value, dict):
-            hidden = {key: self.hide_in(each) for key, each in value.items()}
+            hidden = {key: each if key in keeping else self.hide_in(each) for key, each in value.items()}
         elif isinstance(value, list | tuple):
             hidden = (list if isinstance(value, list) else tuple)(map(self.hide_in, value))
         return cast(Plain, hidden)

@@ -146,11 +146,7 @@ class Contents:
             with self.trying(name, needed=False):  # The source names it, but may never open it.
                 self._staging.copy(f"{MODULES}/{name}", path)
             return
-        source = path.read_bytes()
-        self._staging.write_bytes(f"{MODULES}/{name}", hidden := self._staging.secrets.hide(source))
-        if hidden != source:
-            why = "a mark stands in its place, also in a replay"
-            self.not_captured.append({"what": f"a secret that is written in {name}", "why": why, "needed": False})
+        self._staging.write_bytes(f"{MODULES}/{name}", self._staging.secrets.hide(path.read_bytes()))
 
     def _add_pickle(self, objects: Mapping[str, object]) -> CodeEntry:
         capture = self._capture()

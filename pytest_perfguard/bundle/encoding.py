@@ -67,6 +67,8 @@ class Encoder:
             return value
         if isinstance(value, Path):
             self.paths.add(value)
+        if kind in (bytes, bytearray):
+            self._staging.refuse_secrets_in(value)  # In hexadecimal, nothing would see it any more.
         for name, (text_kind, to_text, _) in TEXT_FORMS.items():
             if kind is text_kind:
                 return {"type": name, "text": self._hide(to_text(value)) if name == "path" else to_text(value)}

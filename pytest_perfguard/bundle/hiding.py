@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -14,13 +15,15 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 _SLAB_BYTES = 2**22
+_NOT_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
 def replaced_in(value: Any, replace: Replacer) -> Any:
     """Apply ``replace`` to a string, or to an array of them. A value in which nothing changes is returned itself."""
     if not replace:
         return value
-    if type(value) in (str, bytes, bytearray):
+    # A binary format has lengths and checksums, which a mark would break. RefusingSecrets keeps those bytes out.
+    if type(value) is str or (type(value) in (bytes, bytearray) and not _NOT_IN_TEXT.search(value)):
         text = replace.in_value(value) if isinstance(value, str) else replace(bytes(value))
         return value if text == value else type(value)(text)
     if type(value) is np.ndarray and value.dtype.kind in "SU":

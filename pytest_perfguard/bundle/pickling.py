@@ -138,7 +138,8 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
                 for definition in syntax_of(code, source):
                     self.modules.update(imports_in(definition, getattr(module, "__package__", None) or ""))
                 if Path(file) not in self.is_private:
-                    self.is_private[Path(file)] = self._ask_if_private(Path(file))
+                    is_users = is_project_file(file, getattr(module, "__name__", ""))
+                    self.is_private[Path(file)] = is_users and self._ask_if_private(Path(file))
                 if not self.is_private[Path(file)]:
                     self.sources[file] = name, source
                     return "code", name, address

@@ -1,7 +1,6 @@
 """Run a bundle's check again, and say how that compares with the record."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
 
@@ -21,6 +20,7 @@ from ..report.replay_text import AgainstSaved, Ending, Replayed, what_is_missing
 from ..running.runtime import Runtime
 from ..running.side_findings import Raised
 from ..wording import brief
+from .carried_modules import importable
 from .environment import describe_environment
 from .layout import MANIFEST, MODULES
 from .manifest import Manifest, needs_trust
@@ -58,18 +58,6 @@ def _refuse_if_unable(bundle: Bundle, trusted: bool) -> None:
         raise BundleError(
             "the bundle holds Python code, which could do anything. If you trust its source, add --trust."
         )
-
-
-@contextlib.contextmanager
-def _carried_modules(bundle: Bundle, trusted: bool) -> Iterator[None]:
-    path, writes_bytecode = sys.path[:], sys.dont_write_bytecode
-    if trusted:
-        sys.path.insert(0, str(bundle.root / MODULES))
-    sys.dont_write_bytecode = True  # leave the bundle as it is
-    try:
-        yield
-    finally:
-        sys.path[:], sys.dont_write_bytecode = path, writes_bytecode
 
 
 def _against_saved(side: SideName, saved: object, today: object, tolerances: GivenTolerances) -> AgainstSaved:
@@ -114,7 +102,8 @@ def restored(bundle: Bundle, trusted: bool) -> Iterator[Case]:
         # Their settings must be in force before any of their arrays is rebuilt.
         for library in {"torch", "jax"}.intersection(manifest["libraries"]):
             import_module(library)
-    with _carried_modules(bundle, trusted), use_settings(manifest["environment"]["settings"]):
+    modules = importable(bundle.root / MODULES, bundle.secrets(trusted).reveal) if trusted else contextlib.nullcontext()
+    with modules, use_settings(manifest["environment"]["settings"]):
         case = restore_case(bundle, trusted)
         with use_settings(manifest["environment"]["settings"]):  # for thread pools that loaded with the case
             yield case

@@ -27,9 +27,11 @@ class Replaying:
         test, hide = self._manifest["test"], Secrets().hide
         chosen = [item for item in items if test in (item.nodeid, hide(item.nodeid))]
         if not chosen:
+            unset = self._bundle.secrets(trusted=True).unset
             raise pytest.UsageError(
                 f"perfguard: the bundle is of {test}, which is not among the collected tests. "
                 "Run pytest from the same root directory, and name the test's file if it is not a default one."
+                + (f" The test's id may hold the secret in {', '.join(unset)}, so set that too." if unset else "")
             )
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = chosen

@@ -16,6 +16,7 @@ import pytest
 from ..backends.names import expand_cuda
 from ..log import logger
 from ..redaction import Secrets
+from ..report.records import OWN_WORDS
 from ..wording import error_line
 from .payload import UNGATED_BENCHMARK, detach
 from .report_files import runs_no_tests, write_report
@@ -100,7 +101,8 @@ class Summary:
 
         settings, secrets = self._settings, Secrets()
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
-        self._records, self._skips = secrets.hide_in(self._records), secrets.hide_in(self._skips)  # As in test ids.
+        self._records = [secrets.hide_in(record, keeping=OWN_WORDS) for record in self._records]  # As in test ids.
+        self._skips = [secrets.hide_in(skip, keeping=OWN_WORDS) for skip in self._skips]
         never_ran = [name for name in settings.required if ran.isdisjoint(expand_cuda([name]))]
         gate = Gate(secrets.hide_in(settings.gate.name), settings.gate.is_required, self._passed_over_benchmarks)
         run = Run(

@@ -8,7 +8,7 @@ from ..checks.common.check import Conclusion
 from ..redaction import Secrets
 from ..results import Result, labelled, with_hints
 from . import findings as _renderings  # noqa: F401 (registers them)
-from .records import ResultRecord
+from .records import OWN_WORDS, ResultRecord
 from .rendering import Rendering, indented, limit_text, render
 
 
@@ -82,7 +82,7 @@ def account_of(conclusion: Conclusion) -> Account:
         lines=tuple(map(secrets.hide, lines)),
         warnings=tuple(map(secrets.hide, warnings)),
         notes=tuple(map(secrets.hide, notes)),
-        record=secrets.hide_in(record),
+        record=secrets.hide_in(record, keeping=OWN_WORDS),
         result=_result(conclusion, renderings),
         circumstance=secrets.hide(circumstance),
     )

@@ -133,6 +133,10 @@ class CheckRecord(PlaceInGrid, ResultRecord):
     environment: Environment | None  # None if no report needs it
 
 
+# These hold only words and paths of our own, which programs read. A weak password may look like one of them.
+OWN_WORDS = frozenset({"verdict", "kind", "roles", "backends", "backend", "check", "bundle"})
+
+
 class SkipRecord(PlaceInGrid):
     backend: str
     reason: str

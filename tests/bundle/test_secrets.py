@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import types
 from pathlib import Path
 from unittest import mock
@@ -113,6 +114,13 @@ def test_a_secret_in_a_format_that_cannot_be_edited_is_not_captured(size, tmp_pa
         assert reasons == {"it holds the secret in $DEPLOY_TOKEN"} and not leaks(tmp_path)
 
 
+def test_a_secret_in_binary_bytes_is_not_replaced(tmp_path):
+    packed = pickle.dumps({"token": secret()})
+    for case in (compare_case(len, lambda x: 0, packed), compare_case(len, lambda x: packed[0], X)):
+        reasons = {each["why"] for each in bundle_of(case, tmp_path).manifest["not_captured"]}
+        assert reasons == {"it holds the secret in $DEPLOY_TOKEN"} and not leaks(tmp_path)
+
+
 def patched(x):
     return x + float(os.environ.get("FAST", 0))
 
@@ -151,10 +159,14 @@ def test_a_setting_that_was_read_from_the_environment_is_kept(tmp_path, monkeypa
         ("hf_token", "abcdefgh", "x abcdefgh y", "x __HIDDEN_hf_token__ y"),
         ("PGPASSWORD", "abcdefgh\n", "abcdefgh", "__HIDDEN_PGPASSWORD__"),
         ("A_KEY", "abc\ndef'ghi", repr("abc\ndef'ghi"), '"__HIDDEN_A_KEY_3__"'),
+        ("A_KEY", "pässwört1", r"test[p\xe4ssw\xf6rt1]", "test[__HIDDEN_A_KEY_5__]"),
+        ("A_KEY", 'pä"sswört', json.dumps('pä"sswört'), '"__HIDDEN_A_KEY_6__"'),
+        ("A_KEY", 'pä"sswört', json.dumps('pä"sswört', ensure_ascii=False), '"__HIDDEN_A_KEY_7__"'),
+        ("A_KEY", "pässwört1", repr("pässwört1".encode()), "b'__HIDDEN_A_KEY_8__'"),
         ("A_KEY", "abc/def+ghi", "?key=abc%2Fdef%2Bghi", "?key=__HIDDEN_A_KEY_2__"),
         ("DB", "pg://me:long%40enough@host/db", "long@enough", "__HIDDEN_DB_1__"),
         ("DB", "pg://me:a/b@c+defgh@host/db", "pg://me:a/b@c+defgh@host", "pg://me:__HIDDEN_DB__@host"),
-        ("DB", "pg://me:pass@host/db", "pass pg://me:pass@host", "pass pg__HIDDEN_DB_5__host"),
+        ("DB", "pg://me:pass@host/db", "pass pg://me:pass@host", "pass pg__HIDDEN_DB_10__host"),
         ("INDEX", "https://abcdefgh@host https://a:ijklmnop@other", "abcdefgh ijklmnop", None),
         ("A_TOKEN", "1234567", "1234567", "1234567"),
         ("HOME", "/home/somebody", "/home/somebody", "/home/somebody"),
@@ -165,7 +177,7 @@ def test_a_setting_that_was_read_from_the_environment_is_kept(tmp_path, monkeypa
 )
 def test_what_counts_as_a_secret(name, value, text, expected):
     hide = Secrets([(name, value)]).hide
-    assert hide(text) == hide(hide(text)) == (expected or "__HIDDEN_INDEX__ __HIDDEN_INDEX_5__")
+    assert hide(text) == hide(hide(text)) == (expected or "__HIDDEN_INDEX__ __HIDDEN_INDEX_10__")
     assert hide(text.encode()) == hide(text).encode()
 
 
@@ -177,13 +189,13 @@ def test_a_short_password_is_hidden_as_a_whole_value(tmp_path, monkeypatch):
 
 def test_a_whole_run_with_every_report(tmp_path):
     """The token is written in the test's source and its id, and its variable is gone before the check."""
-    (tmp_path / "settings.py").write_text(f"DEFAULT = {TOKEN!r}\ndef scale(): return 3\n")
+    (tmp_path / "settings.py").write_text(f"DEFAULT = {TOKEN!r}\ndef scale(key): return 3 * (key == DEFAULT)\n")
     (tmp_path / "test_it.py").write_text(
         "import os, pytest, settings\n"
         "os.environ.pop('DEPLOY_TOKEN', None)\n"
         f"@pytest.mark.parametrize('key', [{TOKEN!r}])\n"
         "def test_it(perfguard, key):\n"
-        f"    perfguard.compare(lambda key: 'other', lambda key: (key == {TOKEN!r}) * key * settings.scale(), key)\n"
+        f"    perfguard.compare(lambda key: 'other', lambda key: (key == {TOKEN!r}) * key * settings.scale(key), key)\n"
     )
     out = tmp_path / "out"
     flags = [f"--perfguard-{name}={out}/report.{name}" for name in ("json", "html", "markdown")]
@@ -191,7 +203,15 @@ def test_a_whole_run_with_every_report(tmp_path):
     assert "1 failed" in done.stdout and not leaks(out)
     (check,) = json.loads((out / "report.json").read_text())["checks"]
     assert check["test"] == "test_it.py::test_it[__HIDDEN_DEPLOY_TOKEN__]"
-    assert "a secret that is written in settings.py" in done.stdout
     replayed = command(Path(check["bundle"], "repro.py"))
     assert replayed.returncode == 1 and "the output of the candidate equals the saved one" in replayed.stdout
     assert "1 failed" in command("-m", "pytest", f"--perfguard-replay={check['bundle']}", cwd=tmp_path).stdout
+
+
+def test_a_weak_password_that_looks_like_a_word_of_the_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "mismatch")
+    monkeypatch.setenv("CACHE_PASSWORD", "artifacts")
+    (tmp_path / "test_it.py").write_text("def test_it(perfguard): perfguard.compare(abs, int, -1)")
+    command("-m", "pytest", "--perfguard-json=report.json", "--perfguard-dir=artifacts", cwd=tmp_path)
+    (check,) = json.loads((tmp_path / "report.json").read_text())["checks"]
+    assert check["kind"] == "mismatch" and command(tmp_path / check["bundle"] / "repro.py").returncode == 1
