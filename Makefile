@@ -23,8 +23,10 @@ $(VENV)/.demo: pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[torch,onnx,sklearn]'
 	touch $@
 
+# Some plugins change every run that finds them, so they lie apart, and only their own tests put them on the path.
 $(VENV)/.dev: $(VENV)/.demo requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt --no-deps --upgrade --target $(VENV)/plugins pytest-codspeed pytest-randomly
 	touch $@
 
 demo: $(VENV)/.demo

@@ -53,6 +53,24 @@ def to_switch(value: Any) -> bool:
 
 
 _LIMIT = _number("a number above 0, such as 1.5, or None for no limit", lambda ratio: ratio > 0)._replace(is_limit=True)
+_PERCENT_OR_FACTOR = re.compile(r"\+?(\d+\.?\d*|\.\d+)\s*([%x×])", re.IGNORECASE)  # noqa: RUF001
+_LEAST_AMBIGUOUS = 5  # Nobody means 1.5% by 1.5, or is likely to allow ten times the time by 10.
+
+
+def _to_ratio(value: Any) -> float:
+    if isinstance(value, str) and (found := _PERCENT_OR_FACTOR.fullmatch(value.strip())):
+        return (100 + float(found[1])) / 100 if found[2] == "%" else float(found[1])
+    return float(value)
+
+
+def _is_regression_limit(value: Any) -> bool:
+    is_text = isinstance(value, str) and _PERCENT_OR_FACTOR.fullmatch(value.strip())
+    return _LIMIT.accepts(_to_ratio(value) if is_text else value)
+
+
+_REGRESSION = Rule(
+    "a ratio above 0, such as 1.1, '10%' or '2x', or None for no limit", _is_regression_limit, _to_ratio, is_limit=True
+)
 _COUNT_LIMIT = _whole(0)._replace(is_limit=True)
 _TOLERANCE = _number("a number, 0 or more, such as 1e-4", lambda tolerance: tolerance >= 0)
 _COSINE = _number("a number above 0 and at most 1, such as 0.99", lambda cosine: 0 < cosine <= 1)
@@ -133,7 +151,7 @@ class Options:
     max_compiles: int | None = _option(None, _COUNT_LIMIT)
     max_cold_ratio: float | None = _option(None, _LIMIT)
     max_regret: float | None = _option(None, _LIMIT)
-    max_regression: float | None = _option(1.1, _LIMIT)
+    max_regression: float | None = _option(1.1, _REGRESSION)
     rtol: float | None = _option(None, _TOLERANCE)
     atol: float | None = _option(None, _TOLERANCE)
     min_cosine: float | None = _option(None, _COSINE)
@@ -206,7 +224,13 @@ def value_from_text(name: str, text: str, where: str) -> Any:
         value = None if word.lower() == "none" else convert(word)
     except ValueError:
         raise _refusal(name, text, where) from None
-    return checked_value(name, value, where)
+    value = checked_value(name, value, where)
+    if RULES[name] is _REGRESSION and value and value >= _LEAST_AMBIGUOUS and not _PERCENT_OR_FACTOR.fullmatch(word):
+        raise PerfguardError(
+            f"{name}={word} {where} could mean two things. Write {value:g}% to allow that much more time, "
+            f"or {value:g}x to allow {value:g} times as much."
+        )
+    return value
 
 
 def merge(levels: Iterable[Level], backend: str | None) -> Options:

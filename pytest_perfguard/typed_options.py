@@ -59,13 +59,13 @@ class CompareOptions(_ComparisonOptions, total=False):
     min_speedup: ByBackend[float]
     max_slowdown: ByBackend[float]
     max_memory_ratio: ByBackend[float]
-    max_regression: ByBackend[float]
+    max_regression: ByBackend[float | str]
 
 
 class BatchOptions(_ComparisonOptions, total=False):
     min_batch_speedup: ByBackend[float]
     max_memory_ratio: ByBackend[float]
-    max_regression: ByBackend[float]
+    max_regression: ByBackend[float | str]
 
 
 class ScalingOptions(_CommonOptions, total=False):
@@ -78,7 +78,7 @@ class ColdStartOptions(_CommonOptions, total=False):
 
 
 class TrackOptions(_CommonOptions, total=False):
-    max_regression: ByBackend[float]
+    max_regression: ByBackend[float | str]
 
 
 class TuneOptions(_CommonOptions, total=False):

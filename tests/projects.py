@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 # Each costs start-up time in every inner run; the tests that need one ask for it.
 OTHER_PLUGINS = ["-pno:benchmark", "-pno:hypothesispytest", "-pno:anyio", "-pno:cacheprovider"]
+PLUGINS_APART = Path(sys.prefix, "plugins")  # The Makefile puts pytest-codspeed and pytest-randomly there.
 LIBRARY = """
 import time
 def work(x):

@@ -11,7 +11,16 @@ from ..report.records import Environment
 from ..version import __version__
 from .project import distributions_of
 
-CORE_LIBRARIES = ("numpy", "scipy", "threadpoolctl", "cloudpickle", "filelock", "ml_dtypes", "array_api_compat")
+CORE_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "threadpoolctl",
+    "cloudpickle",
+    "filelock",
+    "ml_dtypes",
+    "array_api_compat",
+    "psutil",
+)
 # Nothing else is recorded: an environment holds secrets.
 _VARIABLES = (
     "OMP_NUM_THREADS",

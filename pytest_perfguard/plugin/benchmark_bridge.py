@@ -1,5 +1,6 @@
 """Show timed checks in pytest-benchmark. It has no public way in, so all use of its internals is here."""
 
+import re
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -31,7 +32,7 @@ def keep_under_benchmark_only(items: Sequence[pytest.Item]) -> None:
             ]
 
 
-def _entries(record: CheckRecord, timing: TimingRecord) -> Iterator[Any]:
+def _entries(record: CheckRecord, timing: TimingRecord, grouped_by: Sequence[str]) -> Iterator[Any]:
     from pytest_benchmark.stats import Metadata
 
     # Its history goes by full name, which must not change with the revision that a run is against.
@@ -43,7 +44,7 @@ def _entries(record: CheckRecord, timing: TimingRecord) -> Iterator[Any]:
             fullname=f"{record['test']}{check} ({role})",
             group=record["group"] or record["name"],
             param=record["parameters"] or None,
-            params={"backend": record["backend"], "side": role},
+            params={**dict.fromkeys(grouped_by), "backend": record["backend"], "side": role, **record["params"]},
             extra_info={
                 **record["extra_info"],
                 "verdict": record["verdict"],
@@ -73,12 +74,14 @@ def add_to_benchmarks(config: Any, records: Sequence[CheckRecord]) -> list[str]:
     """A warning for the summary, if it could not be done."""
     if not _is_asked_for(config):
         return []
+    # It raises for a row that lacks one of these parameters.
+    grouped_by = re.findall(r"param:([^,]+)", config.getoption("benchmark_group_by"))
     try:
         entries = [
             entry
             for record in records
             if record["timing"] and not record["by_size"]
-            for entry in _entries(record, record["timing"])
+            for entry in _entries(record, record["timing"], grouped_by)
         ]
         config._benchmarksession.benchmarks.extend(entries)
     except Exception as error:

@@ -37,7 +37,7 @@ def _is_expected_to_fail(item: pytest.Item) -> bool:
 
 def host_outside_tests(config: pytest.Config) -> Host:
     """For a check at import time, or in a fixture that several tests share. No one test's marker is for it."""
-    refuse_misplaced_options(config.rootpath, config.inipath)
+    refuse_misplaced_options(config)
     settings = config.stash[SETTINGS]
     return StandaloneHost(settings.bundles, settings.flags, settings.ini, timing=not settings.timing_off_by)
 
@@ -55,7 +55,7 @@ class ItemHost:
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         __tracebackhide__ = True
-        refuse_misplaced_options(self._item.config.rootpath, self._item.config.inipath)
+        refuse_misplaced_options(self._item.config)
         return self._plan.options_for(check, given)
 
     def run(self, case: Case) -> Result:

@@ -1,35 +1,30 @@
-"""Find our options in a table or section that pytest does not read, where they would silently not apply."""
+"""Find our options in a place where pytest does not read them, so that they would silently not apply."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import pytest
+
 from ..caches import cached
 from ..errors import PerfguardError
 from ..log import logger
-from .settings import INI_NAMES
+from .settings import HELPER, INI_NAMES
 
-# Where pytest reads its options in each of its files.
-_HOMES = {
-    "pyproject.toml": "tool.pytest.ini_options",
-    "pytest.toml": "pytest",
-    ".pytest.toml": "pytest",
-    "pytest.ini": "pytest",
-    ".pytest.ini": "pytest",
-    "tox.ini": "pytest",
-    "setup.cfg": "tool:pytest",
-}
-Tables = Iterator[tuple[str, Mapping[str, object]]]
+_PYTESTS_FILES = ("pyproject.toml", "pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg")
+_OUR_KEY = re.compile(r"perfguard[-_][\w-]+", re.IGNORECASE)
+Table = Mapping[str, object]
 
 
-def _nested_tables(table: Mapping[str, object], prefix: str = "") -> Tables:
-    for name, value in table.items():
+def _nested_tables(table: Table, name: str = "") -> Iterator[tuple[str, Table]]:
+    yield name, table
+    for key, value in table.items():
         if isinstance(value, dict):
-            yield prefix + name, value
-            yield from _nested_tables(value, f"{prefix}{name}.")
+            yield from _nested_tables(value, f"{name}.{key}" if name else key)
 
 
-def _tables_in(file: Path) -> dict[str, Mapping[str, object]]:
+def _tables_in(file: Path) -> dict[str, Table]:
     """With the parsers that pytest itself depends on."""
     import iniconfig
 
@@ -39,42 +34,71 @@ def _tables_in(file: Path) -> dict[str, Mapping[str, object]]:
         import tomli as tomllib
 
     try:
+        text = file.read_text(encoding="utf-8-sig")
         if file.suffix == ".toml":
-            return dict(_nested_tables(tomllib.loads(file.read_text(encoding="utf-8"))))
-        return dict(iniconfig.IniConfig(file).sections)
+            return dict(_nested_tables(tomllib.loads(text)))
+        return dict(iniconfig.IniConfig(file, text).sections)
     except (OSError, ValueError, iniconfig.ParseError):  # pytest would have stopped, had it needed this file
         logger.debug("%s cannot be read", file, exc_info=True)
         return {}
 
 
-def _option_in(key: str) -> str | None:
-    name = key.lower().replace("-", "_").removeprefix("perfguard_")
-    return name if name in INI_NAMES else None
-
-
 def _home_in(file: Path) -> str:
-    if file.name == "pyproject.toml" and set(_tables_in(file).get("tool.pytest", ())) - {"ini_options", "perfguard"}:
-        return "tool.pytest"  # pytest refuses a file that has both
-    return _HOMES.get(file.name, "tool.pytest.ini_options" if file.suffix == ".toml" else "pytest")
+    """The table or section from which pytest takes its options."""
+    if file.suffix != ".toml":
+        return "tool:pytest" if file.suffix == ".cfg" else "pytest"
+    if file.name in ("pytest.toml", ".pytest.toml"):
+        return "pytest"
+    has_own_table = set(_tables_in(file).get("tool.pytest", ())) - {"ini_options", "perfguard"}
+    return "tool.pytest" if has_own_table and pytest.version_tuple >= (9,) else "tool.pytest.ini_options"
+
+
+def _our_keys(name: str, table: Table) -> Iterator[str]:
+    """Another project has our name, and may have a table of its own, so only the names of our options count."""
+    for key in table:
+        option = key.lower().replace("-", "_").removeprefix("perfguard_")
+        if option in INI_NAMES and (_OUR_KEY.fullmatch(key) or name.lower().endswith("perfguard")):
+            yield f"perfguard_{option}"
+
+
+def _swallowed_keys(file: Path) -> Iterator[str]:
+    """In an ini file, a line that is indented continues the value above it."""
+    for key, value in _tables_in(file).get(_home_in(file), {}).items() if file.suffix != ".toml" else ():
+        for found in re.finditer(rf"(\S*)\s*\n\s*({_OUR_KEY.pattern})\s*[=:]", str(value), re.IGNORECASE):
+            if found[1] not in ("-o", "--override-ini"):
+                yield f"{found[2]} in {file.name} is indented, so it is read as part of {key}. Remove its indentation."
+        if re.match(rf"{_OUR_KEY.pattern}\s*[=:]", str(value), re.IGNORECASE):
+            name = re.split(r"\s*[=:]", str(value))[0]
+            yield f"{name} in {file.name} is indented, so it is read as the value of {key}. Remove its indentation."
+
+
+def _complaints(folders: tuple[Path, ...], ini: Path | None) -> Iterator[str]:
+    files = dict.fromkeys(filter(None, (ini, *(folder / name for folder in folders for name in _PYTESTS_FILES))))
+    for file in filter(Path.is_file, files):
+        for name, table in _tables_in(file).items():
+            if (keys := list(_our_keys(name, table))) and (file, name) != (ini, _home_in(file)):
+                home = ini or file
+                shown = home.name if home.parent == file.parent else home
+                why = f", since pytest takes its options from {shown}" if home != file else ""
+                yield (
+                    f"{f'[{name}] in' if name else 'the top of'} {file.name} is not read{why}, so its options would "
+                    f"not apply. Move them to [{_home_in(home)}] in {shown}, as {', '.join(keys)}."
+                )
+    if ini and ini.is_file():
+        yield from _swallowed_keys(ini)
 
 
 @cached()
-def _complaint(root: Path, ini: Path | None) -> str | None:
-    files = dict.fromkeys(filter(None, (ini, *(root / name for name in _HOMES))))
-    for file in filter(Path.is_file, files):
-        for table, values in _tables_in(file).items():
-            # Another project has our name, and may have a table of its own.
-            found = list(filter(None, map(_option_in, values))) if table.lower().endswith("perfguard") else []
-            if found:
-                home = ini or file
-                return (
-                    f"[{table}] in {file.name} is not read, so its options would not apply. Move them to "
-                    f"[{_home_in(home)}] in {home.name}, as {', '.join(f'perfguard_{name}' for name in found)}."
-                )
-    return None
+def _first_complaint(folders: tuple[Path, ...], ini: Path | None) -> str | None:
+    return next(_complaints(folders, ini), None)
 
 
-def refuse_misplaced_options(root: Path, ini: Path | None) -> None:
+def refuse_misplaced_options(config: pytest.Config) -> None:
     __tracebackhide__ = True
-    if complaint := _complaint(root, ini):
+    if config.pluginmanager.has_plugin(HELPER):  # Its tree may hold the old revision's files.
+        return
+    root, started_in = config.rootpath, config.invocation_params.dir
+    # A file such as tests/pytest.ini hides the project's own from a run that was started beside that one.
+    folders = (root, *(folder for folder in root.parents if folder.is_relative_to(started_in)))
+    if complaint := _first_complaint(() if config.getoption("inifilename") else folders, config.inipath):
         raise PerfguardError(complaint)

@@ -1,8 +1,10 @@
 """Keep what a check found: its row in the reports, and its JUnit properties."""
 
+import inspect
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ..api.examples import in_example
@@ -10,12 +12,13 @@ from ..api.finishing import Finished
 from ..backends.onnx.shelf import take_export_seconds
 from ..bundle.origin import Origin
 from ..log import logger
-from ..report.records import CheckRecord, Environment
+from ..report.records import CheckRecord, Environment, json_number
 from ..report.summary import name_suffix
 from .markers import Plan, place_in_grid
 from .summary import is_remote_worker
 
 _REPORTED_LIBRARIES = ("torch", "jax", "jaxlib", "onnx", "onnxruntime", "cupy", "sklearn", "pandas")
+_LONGEST_PARAM = 100
 
 
 def environment_for_reports(plan: Plan) -> Environment | None:
@@ -24,6 +27,21 @@ def environment_for_reports(plan: Plan) -> Environment | None:
     from ..bundle.environment import describe_environment
 
     return describe_environment(name for name in _REPORTED_LIBRARIES if name in sys.modules)
+
+
+def _params(item: pytest.Item) -> dict[str, object]:
+    """As JSON values. What is not plain gets its position among the test's cases, as in pytest's own ids."""
+
+    def plain(name: str, value: object) -> object:
+        if type(value) in (bool, int, type(None)) or (isinstance(value, str) and len(value) <= _LONGEST_PARAM):
+            return str(value) if isinstance(value, str) else value
+        if isinstance(value, float | np.integer | np.floating):
+            return json_number(int(value) if isinstance(value, np.integer) else float(value))
+        return value.__name__ if inspect.isroutine(value) or inspect.isclass(value) else f"{name}{indices[name]}"
+
+    callspec = getattr(item, "callspec", None)
+    params, indices = (callspec.params, callspec.indices) if callspec else ({}, {})
+    return {name: plain(name, value) for name, value in params.items()}
 
 
 def _add_properties(item: pytest.Item, record: CheckRecord) -> None:
@@ -74,6 +92,7 @@ def record_check(item: pytest.Item, plan: Plan, check: str, finished: Finished, 
         "examples": int(in_example()),
         "group": None,
         "extra_info": {},
+        "params": _params(item),
         "environment": environment_for_reports(plan),
     }
     if finished.bundle and is_remote_worker(item.config):

@@ -134,14 +134,12 @@ def path_from_flag(config: pytest.Config, text: str) -> Path:
     return Path(os.path.normpath(config.invocation_params.dir / Path(text).expanduser()))
 
 
-def benchmark_flag(config: pytest.Config) -> str | None:
-    """The pytest-benchmark flag that switches timing off, by that plugin's own rules."""
-    skip, only, disable, enable = (
-        config.getoption(f"benchmark_{name}", False) for name in ("skip", "only", "disable", "enable")
-    )
-    if skip and not only:
-        return "--benchmark-skip"
-    return "--benchmark-disable" if disable and not enable else None
+def _typed_benchmark_flag(config: pytest.Config) -> str | None:
+    """The pytest-benchmark flag that switches timing off. One in addopts is meant for that plugin's own tests."""
+    for flag, overruled_by in (("--benchmark-skip", "benchmark_only"), ("--benchmark-disable", "benchmark_enable")):
+        if flag in config.invocation_params.args and not config.getoption(overruled_by, False):
+            return flag
+    return None
 
 
 def _switch_benchmarks_on(config: pytest.Config) -> None:
@@ -162,11 +160,10 @@ def _gate_settings(config: pytest.Config, ini: dict[str, Any]) -> GateSettings:
         raise PerfguardError(f"perfguard_build={build!r} is not valid: it must be one string, as a shell takes it.")
     if build:  # quotes around the whole command, as TOML would need them
         build = re.sub(r"""^(["'])([^"']*)\1$""", r"\2", build.strip())
-    given_build = config.getoption("perfguard_build")
     return GateSettings(
         ref=config.getoption("perfguard_against"),
         python=config.getoption("perfguard_against_python"),
-        build=(build if given_build is None else given_build) or None,
+        build=config.getoption("perfguard_build") or build or None,
         takes_benchmarks=takes_benchmarks or config.getoption("perfguard_benchmarks"),
         new_checks_fail=config.getoption("perfguard_on_new") == "fail",
         is_required=config.getoption("perfguard_require_gate"),
@@ -184,7 +181,18 @@ def report_paths(config: pytest.Config, flags: argparse.Namespace) -> dict[str, 
     return paths
 
 
+def _refuse_empty_flags(config: pytest.Config) -> None:
+    for name, value in vars(config.option).items():
+        values = value if isinstance(value, list) else [value]
+        if name.startswith("perfguard_") and any(isinstance(each, str) and not each.strip() for each in values):
+            raise PerfguardError(
+                f"--{name.replace('_', '-')} is empty, as happens when a shell variable is not set. "
+                "Give it a value, or leave it out."
+            )
+
+
 def read_settings(config: pytest.Config) -> Settings:
+    _refuse_empty_flags(config)
     flags = {
         name: value_from_text(name, text, f"in --perfguard-{name.replace('_', '-')}")
         for name in ("budget", "on_inconclusive")
@@ -199,7 +207,7 @@ def read_settings(config: pytest.Config) -> Settings:
     gate = _gate_settings(config, ini)
     if gate.takes_benchmarks and gate.name is not None:
         _switch_benchmarks_on(config)
-    switched_off_by = benchmark_flag(config)
+    switched_off_by = _typed_benchmark_flag(config)
     return Settings(
         flags=flags,
         ini={name: value_from_text(name, str(text), f"in the ini key perfguard_{name}") for name, text in ini.items()},

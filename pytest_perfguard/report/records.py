@@ -130,6 +130,7 @@ class CheckRecord(PlaceInGrid, ResultRecord):
     examples: int  # how many of Hypothesis's it stands for, or 0
     group: str | None  # this and the next are a benchmark's own
     extra_info: Mapping[str, object]
+    params: Mapping[str, object]  # the test's, by name
     environment: Environment | None  # None if no report needs it
 
 

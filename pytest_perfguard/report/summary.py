@@ -119,7 +119,7 @@ class Run:
 
     @property
     def _is_untimed_by_the_way(self) -> bool:
-        """By a flag of pytest-benchmark's, which may well stand in addopts."""
+        """By a flag of pytest-benchmark's, and so not for the sake of gating outputs alone."""
         return (self.timing_off_by or "").startswith("--benchmark")
 
     @property
@@ -131,7 +131,11 @@ class Run:
 
     @property
     def lacks_required_gate(self) -> bool:
-        return bool(self.gate and self.gate.is_required and not self.gated)
+        """A run may gate nothing only if it had checks, and all of them are new."""
+        if self.gate is None or self.gated:
+            return False
+        are_new = [bool(each["new"]) for each in self.records if each["against"]]
+        return self.gate.is_required or not (are_new and all(are_new))
 
     def headline(self) -> str:
         counts = Counter(map(status_of, self.records))
@@ -171,7 +175,8 @@ class Run:
             advice = "see above for why the old code cannot run these checks"
         else:
             advice = "no track(), compare(), batch_vs_loop() or benchmark came to a verdict"
-        failed = "FAILED (--perfguard-require-gate): " if gate.is_required else ""
+        asked_by = " (--perfguard-require-gate)" if gate.is_required else ""
+        failed = f"FAILED{asked_by}: " if self.lacks_required_gate else ""
         return [f"{failed}NOTHING WAS GATED against {gate.against}: {advice}"]
 
     def unmet_requirements(self) -> list[str]:

@@ -1,11 +1,13 @@
 """Tests that were written for other tools are gated with no edit."""
 
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from projects import PLUGINS_APART
 
 pytestmark = pytest.mark.gate
 
@@ -22,6 +24,9 @@ def test_call(benchmark: BenchmarkFixture):
     assert benchmark(work, x=4) == 8
     benchmark.extra_info.update(rows=4, odd={1.5, }, missing=float("nan"))
     assert benchmark.stats.stats.mean == benchmark.stats["mean"] >= 0.001
+    stats = benchmark.stats.stats.as_dict()
+    assert stats["min"] <= stats["q1"] <= stats["median"] <= stats["q3"] <= stats["max"]
+    assert benchmark.stats.as_dict()["stats"]["iqr"] == stats["q3"] - stats["q1"]
 
 def test_decorator(codspeed_benchmark):
     seen = []
@@ -81,10 +86,13 @@ def test_each_form_passes_and_fails(project, plugin):
     assert [check["kind"] for check in project.checks] == ["speed"] * 5
 
 
-def test_without_the_flag_the_run_says_what_it_missed(project):
+def test_without_the_flag_the_run_fails_and_says_what_it_missed(project):
     project.write("tests/test_it.py", "import pytest\n@pytest.mark.benchmark\ndef test(): pass")
-    assert project.run("-n1") == 0
-    assert "NOTHING WAS GATED against main: add --perfguard-benchmarks to gate the 1 benchmark test" in project.output
+    assert project.run("-n1") == 1
+    assert (
+        "FAILED: NOTHING WAS GATED against main: add --perfguard-benchmarks to gate the 1 benchmark test"
+        in project.output
+    )
 
 
 def test_a_changed_result_is_a_note_and_setup_is_not_timed(project):
@@ -110,6 +118,32 @@ def test_a_benchmark_of_new_code_still_gets_its_result(project):
     project.write_library(more="added = lambda: 2")
     assert project.run(FLAG) == 1
     assert "assert 2 == 1" in project.output and "1 check: 1 new" in project.output
+
+
+@pytest.mark.full_install
+@pytest.mark.parametrize("flags", [[], ["--codspeed"]])
+def test_with_the_real_codspeed_and_randomly(project, flags):
+    source = """
+    import lib, random
+    def test_setup(benchmark):
+        seen = []
+        benchmark.pedantic(lambda *a, k: seen.pop() * lib.work(k), (1, 2), {"k": 3}, setup=lambda *a, k: seen.append(k))
+
+    def test_seed(perfguard, benchmark):
+        weight = random.random()
+        perfguard.track(lambda: lib.work(weight))
+    """
+    project.write("tests/test_it.py", source)
+    project.environment["PYTHONPATH"] += os.pathsep + str(PLUGINS_APART)
+    assert project.run(FLAG, LOOSE, *flags) == 0, project.output
+    assert "Using --randomly-seed=" in project.output and "codspeed: " in project.output
+    assert [
+        (check["kind"], bool(check["timing"]), check["max_abs"])
+        for check in sorted(project.checks, key=lambda c: c["name"])
+    ] == [
+        ("pass", True, 0),
+        ("pass", True, None),
+    ]
 
 
 ASV = """

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from projects import PLUGINS_APART
 
 TIMED = """
 import time
@@ -44,6 +45,35 @@ def test_pytest_benchmarks_flags(pytester, flags, outcomes, line):
     result = pytester.runpytest_subprocess(*flags)
     result.assert_outcomes(**outcomes)
     result.stdout.fnmatch_lines([line])
+
+
+@pytest.mark.parametrize("flag", ["--benchmark-skip", "--benchmark-disable"])
+def test_a_flag_that_was_not_typed_leaves_our_timing_on(pytester, monkeypatch, flag):
+    pytester.makepyfile(TIMED.format(limit=1e9))
+    pytester.runpytest_subprocess("-o", f"addopts={flag}").assert_outcomes(failed=1, passed=2)
+    monkeypatch.setenv("PYTEST_ADDOPTS", flag)
+    pytester.runpytest_subprocess("-n1").assert_outcomes(failed=1, passed=2)
+
+
+def test_codspeed_leaves_our_timing_on(pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(PLUGINS_APART))
+    pytester.makepyfile(TIMED.format(limit=1e9) + "import pytest\npytestmark = pytest.mark.benchmark")
+    result = pytester.runpytest_subprocess("--codspeed", "--codspeed-max-rounds=1", "-pno:randomly", "-k", "test_timed")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["codspeed: *", "*min_speedup=1e+09 required*"])
+
+
+def test_rows_are_grouped_by_the_tests_own_parameters(pytester):
+    sized = """
+import pytest
+@pytest.mark.parametrize("n", [3, 4])
+def test_sized(perfguard, n):
+    perfguard.track(abs, n)
+"""
+    pytester.makepyfile(TIMED.format(limit=2) + sized)
+    result = pytester.runpytest_subprocess("--benchmark-group-by=param:n", "--perfguard-budget=0.2")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines_random(["*benchmark 'n=3'*", "*benchmark 'n=4'*", "*benchmark 'n=None'*"])
 
 
 def test_a_changed_pytest_benchmark_gives_a_warning(pytester):

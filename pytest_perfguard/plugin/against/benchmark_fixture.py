@@ -1,5 +1,7 @@
 """The ``benchmark`` fixture of pytest-benchmark and pytest-codspeed, as a gate against another revision."""
 
+import functools
+import inspect
 import json
 import statistics
 import time
@@ -22,6 +24,18 @@ class Stats:
         self.min, self.max, self.total = min(seconds), max(seconds), sum(seconds)
         self.mean, self.median = statistics.fmean(seconds), statistics.median(seconds)
         self.stddev, self.ops = statistics.pstdev(seconds), 1 / max(self.mean, 1e-12)
+        self.q1, _, self.q3 = statistics.quantiles(seconds, method="inclusive") if len(seconds) > 1 else [self.min] * 3
+        self.iqr = self.q3 - self.q1
+        inside = [each for each in seconds if self.q1 - 1.5 * self.iqr <= each <= self.q3 + 1.5 * self.iqr]
+        self.ld15iqr, self.hd15iqr, self.iqr_outliers = min(inside), max(inside), len(seconds) - len(inside)
+        self.stddev_outliers = sum(abs(each - self.mean) > self.stddev for each in seconds)
+        self.outliers = f"{self.stddev_outliers};{self.iqr_outliers}"
+
+    def as_dict(self, include_data: bool = False, flat: bool = False) -> dict[str, object]:
+        """pytest-benchmark has the figures at the top for ``benchmark.stats.stats``, and under "stats" above that."""
+        left_out = ("stats",) if include_data else ("stats", "data")
+        figures = {name: value for name, value in vars(self).items() if name not in left_out}
+        return figures if flat else {**figures, "stats": figures}
 
     def __getitem__(self, name: str) -> object:
         return vars(self)[name]
@@ -30,11 +44,21 @@ class Stats:
         return vars(self).get(name, default)
 
 
+def _needs_arguments(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    except ValueError:  # A built-in may have no signature.
+        return False
+    return False
+
+
 class BenchmarkFixture:
     enabled, disabled, skipped, has_error = True, False, False, False
 
-    def __init__(self, item: pytest.Item) -> None:
-        self._item = item
+    def __init__(self, item: pytest.Item, is_codspeeds: bool) -> None:
+        self._item, self._is_codspeeds = item, is_codspeeds
         callspec, marker = getattr(item, "callspec", None), item.get_closest_marker("benchmark")
         self.name, self.fullname = item.name, item.nodeid
         self.param: str | None = callspec.id if callspec else None
@@ -52,7 +76,7 @@ class BenchmarkFixture:
         target: Callable[..., Any],
         args: Sequence[object] = (),
         kwargs: Mapping[str, object] | None = None,
-        setup: Callable[[], object] | None = None,
+        setup: Callable[..., object] | None = None,
         teardown: Callable[..., object] | None = None,
         rounds: int = 1,
         warmup_rounds: int = 0,
@@ -65,6 +89,9 @@ class BenchmarkFixture:
 
         item, plan, host = self._item, plan_of(self._item), ItemHost(self._item)
         options = host.options_for(BENCHMARK, {})
+        # pytest-codspeed gives setup the target's arguments, and pytest-benchmark gives it none.
+        if setup and (self._is_codspeeds or _needs_arguments(setup)):
+            setup = functools.partial(setup, *args, **(kwargs or {}))
         case = benchmark_case(target, (tuple(args), dict(kwargs or {})), options, setup=setup, teardown=teardown)
         plan.uses_fixture = True
         # A check inside the function runs thousands of times, and so is none of this test's own.

@@ -40,11 +40,13 @@ def _stand_in_for_missing_plugins(cleanup: contextlib.ExitStack) -> None:
 
 def _fixture_for(item: pytest.Item) -> BenchmarkFixture:
     kind: type = BenchmarkFixture
-    if item.config.pluginmanager.has_plugin("benchmark"):  # it refuses a fixture of this name and another type
+    is_loaded = item.config.pluginmanager.has_plugin
+    if is_loaded("benchmark"):  # it refuses a fixture of this name and another type
         from pytest_benchmark.fixture import BenchmarkFixture as Theirs
 
         kind = type("BenchmarkFixture", (BenchmarkFixture, Theirs), {})
-    item.stash[_FIXTURE] = kind(item)
+    owns_both = is_loaded("codspeed") and (item.config.getoption("codspeed") or not is_loaded("benchmark"))
+    item.stash[_FIXTURE] = kind(item, owns_both or "codspeed_benchmark" in getattr(item, "fixturenames", ()))
     return item.stash[_FIXTURE]
 
 

@@ -97,6 +97,8 @@ class Against:
             arguments.append("-n0")
         if config.getoption("cov_source", None):
             arguments.append("--no-cov")
+        if config.pluginmanager.has_plugin("randomly"):  # It has drawn its seed by now.
+            arguments.append(f"--randomly-seed={config.getoption('randomly_seed')}")
         if config.pluginmanager.has_plugin("cacheprovider"):
             arguments += ["-o", f"cache_dir={scratch / 'cache'}"]
         return arguments
