@@ -33,5 +33,8 @@ def importable(folder: Path, reveal: Replacer) -> Iterator[None]:
     finally:
         sys.path[:], sys.dont_write_bytecode = path, writes_bytecode
         sys.path_hooks.remove(finder_for)
+        for name, module in list(sys.modules.items()):  # They would hide a library or another bundle's of that name.
+            if isinstance(getattr(module, "__dict__", {}).get("__loader__"), RevealingLoader):
+                del sys.modules[name]
         for entry in [entry for entry in sys.path_importer_cache if Path(entry).is_relative_to(folder)]:
             del sys.path_importer_cache[entry]

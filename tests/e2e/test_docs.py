@@ -24,7 +24,7 @@ def test_samples_pass(pytester):
 def test_links():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(errors="replace"), re.M)
+            headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(errors="replace"), re.M)
             assert not anchor or anchor in [each.lower().replace("`", "").replace(" ", "-") for each in headings]
 
 

@@ -88,7 +88,7 @@ def test_an_eager_array_of_an_unknown_library_is_not_read():
             return self.value.copy()
 
     assert not passes(np.sin, Eager, X, **LOOSE).notes
-    assert len(reads) <= 15  # one output, three trials of four reads, and two outputs after timing
+    assert len(reads) <= 16  # one output, three trials of four reads, two outputs after timing, and the last round
 
 
 @linux_only
@@ -98,14 +98,14 @@ def test_mlx():
 
     x = normal(200_000)
     on_mlx = mx.array(x)
-    outcome = compare(np.sin, lambda _: mx.sin(on_mlx), x, min_speedup=20)
+    outcome = compare(lambda: np.sin(x), lambda: mx.sin(on_mlx), min_speedup=20)
     assert outcome.kind == "speed" and "returns a lazy array" in outcome.message
 
-    def finished(_):
+    def finished():
         mx.eval(y := mx.sin(on_mlx))
         return y
 
-    assert not passes(np.sin, finished, x, **LOOSE).notes
+    assert not passes(lambda: np.sin(x), finished, **LOOSE).notes
 
 
 @pytest.mark.full_install

@@ -63,12 +63,12 @@ def python(tmp_path, monkeypatch):
     ],
     ids=["script", "unittest"],
 )
-def test_a_failure_leaves_one_bundle_that_replays(python, tmp_path, source, arguments, ending):
+def test_each_failure_leaves_a_bundle_that_replays(python, tmp_path, source, arguments, ending):
     (tmp_path / "port.py").write_text(source)
     for _ in range(2):
         result = command(*arguments, python=python, cwd=tmp_path)
         assert (result.returncode, ending in result.stderr) == (1, True), result.stderr
-    (bundle,) = tmp_path.glob(".perfguard/bundles/*")
+    _, bundle = tmp_path.glob(".perfguard/bundles/*")
     (tmp_path / "port.py").unlink()
     replay = command(bundle / "repro.py", python=python, cwd=tmp_path)
     assert replay.stdout.endswith("The failure reproduces.\n"), replay.stdout + replay.stderr
