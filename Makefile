@@ -39,7 +39,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 test: lint
-	bash .ci/browser
+	bash .ci/programs
 	$(BIN)/python examples/demo.py --perfguard-require=jax
 	$(BIN)/pytest -q -n 2 --dist loadfile -p no:benchmark -m '$(MARKED)' --perfguard-require=numpy,torch,onnxruntime,jax,openvino
 

@@ -69,6 +69,19 @@ class Project:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(textwrap.dedent(text))
 
+    def change(self, old, new):
+        """Commit the first files, and then write the second over them."""
+        for name, text in old.items():
+            self.write(name, text)
+        self.commit()
+        for name, text in new.items():
+            self.write(name, text)
+
+    @property
+    def outcomes(self):
+        """What became of each check, by its test's name."""
+        return {check["name"].partition(" vs ")[0]: "new" if check["new"] else check["kind"] for check in self.checks}
+
     def write_library(self, seconds=0.001, factor=2, more=""):
         self.write("src/lib/__init__.py", LIBRARY.format(seconds=seconds, factor=factor) + more)
 

@@ -2,12 +2,11 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-# A hook inherits these, and they would make git answer for another repository.
-_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+from ..git import run_git
+
 _VERSION_FILE = re.compile(r".+/(_*version_*|_version_\w+)\.(py|txt)", re.IGNORECASE)
 
 
@@ -22,17 +21,14 @@ def _repository_of(path: Path) -> Path | None:
 
 def _ask_git(top: Path, paths: Sequence[Path]) -> dict[Path, str]:
     # With "./" in front, git takes no name for a pattern with magic.
-    names = {b"./" + os.fsencode(path.relative_to(top).as_posix()): path for path in paths}
-    environment = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
-    command = ["git", "check-ignore", "-z", "--stdin"]
+    names = {f"./{path.relative_to(top).as_posix()}": path for path in paths}
     try:
-        done = subprocess.run(command, input=b"\0".join(names), cwd=top, env=environment, capture_output=True)
+        done = run_git(top, "check-ignore", "-z", "--stdin", given="\0".join(names))
     except OSError as error:
         return dict.fromkeys(paths, f"git cannot be run to tell whether it is ignored: {error.strerror}")
     if done.returncode > 1:
-        said = " ".join(os.fsdecode(done.stderr).split())
-        return dict.fromkeys(paths, f"git cannot tell whether it is ignored: {said}")
-    return {names[name]: "git ignores it" for name in done.stdout.split(b"\0") if name}
+        return dict.fromkeys(paths, f"git cannot tell whether it is ignored: {' '.join(done.stderr.split())}")
+    return {names[name]: "git ignores it" for name in done.stdout.split("\0") if name}
 
 
 def _forms(path: Path) -> Iterator[Path]:

@@ -3,13 +3,14 @@
 import ast
 import linecache
 import marshal
+import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from ..findings import Attachment, Finding
 from ..log import logger
@@ -20,8 +21,9 @@ _SLICE = 0.015  # the sides take turns, since the machine's pace changes
 _SLICES, _SLICES_OF_SLOW_CALLS = 5, 2
 _SLOW_CALL, _SLOWEST_CALL = 0.1, 5.0
 _DEEPEST_CALLBACK = 20  # library frames between two of the project's
-_MOST_CHANGES, _LEAST_SHARE = 3, 0.1
+_MOST_CHANGES, _LEAST_SHARE, _MOST_OF_IT = 3, 0.1, 0.5
 
+Key = TypeVar("Key", bound=Hashable)
 Locator = Callable[[str], str | None]  # gives a file's path in the project, or None for a library's
 
 
@@ -33,9 +35,18 @@ class Change(NamedTuple):
     added_seconds: float
 
 
+class Holder(NamedTuple):
+    """Something larger than a function that holds most of the added time."""
+
+    kind: Literal["file", "caller", "compiled"]
+    name: str
+    added_seconds: float
+
+
 @dataclass(frozen=True)
 class Changes(Finding):
     changes: tuple[Change, ...]
+    holders: tuple[Holder, ...]  # if the changes explain less than half
     added_seconds: float
 
 
@@ -157,6 +168,47 @@ def _changes(slices: Sequence[Sequence[dict[_Place, _Cost]]], added_seconds: flo
             yield Change(place.callee or place.function, place.file, line, calls, share * added_seconds)
 
 
+def _gains(
+    profiles: Sequence[Sequence[Profile]], seconds_of: Callable[[Profile], Iterator[tuple[Key, float]]]
+) -> dict[Key, float]:
+    """What a call of the side typically spends on each key, more than it did. Seconds of one key add up."""
+    gains = [defaultdict[Key, float](float) for _ in profiles]
+    for gain, pair in zip(gains, profiles, strict=True):
+        for sign, profile in zip((-1, 1), pair, strict=True):
+            for key, seconds in seconds_of(profile):
+                gain[key] += sign * seconds / profile.runs
+    return {key: statistics.median(gain.get(key, 0.0) for gain in gains) for key in set().union(*gains)}
+
+
+def _holders(profiles: Sequence[Sequence[Profile]], locate: Locator, added_seconds: float) -> Iterator[Holder]:
+    def everywhere(profile: Profile) -> Iterator[tuple[bool, float]]:
+        return ((key[0] == BUILT_IN, each[2]) for key, each in profile.stats.items() if not is_our_file(key[0]))
+
+    def by_file(profile: Profile) -> Iterator[tuple[str, float]]:
+        return ((str(place.file), cost.seconds) for place, cost in _costs(profile, locate))
+
+    def by_caller(profile: Profile) -> Iterator[tuple[tuple[str, str], float]]:
+        for (file, _, name), (*_, cumulative, _) in profile.stats.items():
+            if file != BUILT_IN and not is_our_file(file) and (path := locate(file)):
+                yield (path, name), cumulative
+
+    def holding_most(gains: Mapping[Key, float], sizes: Mapping[Key, float]) -> Key | None:
+        return min((key for key in gains if gains[key] >= _MOST_OF_IT * total), key=sizes.__getitem__, default=None)
+
+    by_being_compiled = _gains(profiles, everywhere)
+    if (total := sum(by_being_compiled.values())) <= 0:
+        return
+    files, callers = _gains(profiles, by_file), _gains(profiles, by_caller)
+    if file := holding_most(files, files):
+        yield Holder("file", file, min(files[file] / total, 1) * added_seconds)
+    # Of those that hold it, the innermost takes least in all.
+    if caller := holding_most(callers, defaultdict(lambda: math.inf, by_caller(profiles[-1][1]))):
+        line = next(key[1] for key in profiles[-1][1].stats if (locate(key[0]), key[2]) == caller)
+        yield Holder("caller", f"{caller[1]} ({caller[0]}:{line})", min(callers[caller] / total, 1) * added_seconds)
+    if holding_most(by_being_compiled, by_being_compiled):
+        yield Holder("compiled", "", min(by_being_compiled[True] / total, 1) * added_seconds)
+
+
 def find_changes(
     profilers: tuple[Callable[[float], Profile], Callable[[float], Profile]],
     seconds: tuple[float, float],
@@ -171,7 +223,9 @@ def find_changes(
         slices = [[_by_place(profile, locate) for profile in pair] for pair in profiles]
         added = seconds[1] - seconds[0]
         old, current = (marshal.dumps(profile.stats) for profile in profiles[-1])
-        changes = Changes(tuple(_changes(slices, added)), added)
+        single = tuple(_changes(slices, added))
+        is_explained = sum(change.added_seconds for change in single) >= _MOST_OF_IT * added
+        changes = Changes(single, () if is_explained else tuple(_holders(profiles, locate, added)), added)
         return [changes, SavedProfile("profile-old.prof", old), SavedProfile("profile.prof", current)]
     except Exception:
         logger.warning("the two revisions could not be profiled", exc_info=True)

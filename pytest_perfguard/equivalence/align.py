@@ -19,6 +19,7 @@ from ..backends.onnx.zipmap import is_zipmap, labels_of, zipmap_matrix
 from ..errors import PerfguardError
 from ..wording import brief, count, some
 from .tables import differing_row_labels, only_one_has_a_time_zone, without_tables
+from .unreadable import Unreadable
 
 WHOLE = "output"  # the name of a value that is in no container
 _LONGEST_TUPLE = 16  # up to here, the numbers of a tuple are separate results, each with its own scale
@@ -30,6 +31,7 @@ class Pair(NamedTuple):
     candidate: Any = None
     problem: str = ""  # if set, the two cannot be paired
     position: int | None = 0  # of the top-level output that it is part of
+    among: str = ""  # For a key that only one side has, this names all such keys of its mapping.
 
     @property
     def name(self) -> str:
@@ -182,6 +184,7 @@ def _containers(path: str, reference: Any, candidate: Any, ones: Node, others: N
                     _child(path, name, True),
                     problem=f"only the {side} has this output; pick outputs with post=",
                     position=index,
+                    among=_child(path, "*", True),
                 )
         return
     names = ones.names or others.names
@@ -251,6 +254,9 @@ def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Ite
     if isinstance(reference, Differentiated) and isinstance(candidate, Differentiated):
         yield from align(reference.output, candidate.output, path, depth + 1)
         yield from _gradients(reference.gradients, candidate.gradients, depth)
+        return
+    if isinstance(reference, Unreadable):
+        yield Pair(path, reference, candidate)
         return
     reference, candidate = _host(reference), _host(candidate)
     if table_library_of(reference) or table_library_of(candidate):

@@ -27,6 +27,7 @@ from .per_output import for_every_output, tolerances_by_output
 from .scan import scan_arrays
 from .shares import by_top1, with_close_share
 from .tolerance import GivenTolerances, Tolerance, is_float, magnitudes, sample, tolerance_for, typical_magnitude
+from .unreadable import Unreadable
 
 _EXACT = Tolerance(0.0, 0.0, "always for booleans")
 _LARGE = 30  # times the typical magnitude; what is larger still, such as a mask, sets no range
@@ -287,7 +288,7 @@ def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolera
 
 
 def _compare_pair(pair: Pair, given: GivenTolerances | None) -> Compared:
-    if given is None:
+    if given is None or isinstance(pair.reference, Unreadable) or (pair.among or pair.name) in given.left_out:
         return Compared(OutputDiff(pair.name, informative=False, is_checked=False))
     if pair.problem:
         return Compared(OutputDiff(pair.name, problem=pair.problem))

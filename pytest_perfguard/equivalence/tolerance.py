@@ -28,6 +28,7 @@ class GivenTolerances(NamedTuple):
     max_error_ratio: float | None = None  # here, where there is no truth, the element rule stands in for it
     per_output: PerOutput = ()
     is_for_one_output: bool = False
+    left_out: frozenset[str] = frozenset()  # the names of leaves that the gate cannot compare
 
     @property
     def are_defaults(self) -> bool:

@@ -85,9 +85,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
             config.pluginmanager.register(Benchmarks(config, until_the_end))
         if gate.name is not None and not config.pluginmanager.has_plugin(HELPER):
-            from .against.client import Against
+            from .against.client import gate_for
 
-            config.pluginmanager.register(Against(config), AGAINST)
+            config.pluginmanager.register(gate_for(config), AGAINST)
             _leave_room_for_helpers(until_the_end)
     except PerfguardError as error:
         raise pytest.UsageError(f"perfguard: {error}") from None
@@ -249,7 +249,9 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     is_expected = hasattr(report, "wasxfail")
     if report.skipped and isinstance(report.longrepr, tuple) and not is_expected:
         reason = report.longrepr[2].removeprefix("Skipped: ")
-        if "pytest_perfguard" in Path(report.longrepr[0]).parts:  # the user wants the test's line, not ours
+        if (
+            reason == plan.skip_after or "pytest_perfguard" in Path(report.longrepr[0]).parts
+        ):  # the user wants the test's line, not ours
             report.longrepr = (str(item.path), (item.location[1] or 0) + 1, report.longrepr[2])
         if plan.backend and reason != plan.skip_after:
             # No kind of model runs on all three CUDA backends.

@@ -22,6 +22,7 @@ _INI_HELP = {
     "backends": "backends for tests that name none (default: numpy, torch, onnxruntime, cuda)",
     "max_bundle_size": "the most that one bundle holds, such as 200 MiB (default: 1 GiB); a run's take 5 times that",
     "benchmarks": "under --perfguard-against, also gate tests written for pytest-benchmark or pytest-codspeed",
+    "together": "under a gate, let both revisions make a slow call at the same time, on one core",
     "build": "the command that builds the old revision's compiled extensions in place",
     **{name: f"default for {name}: {RULES[name].expected}" for name in PLAIN_OPTIONS},
 }
@@ -35,6 +36,7 @@ class GateSettings(NamedTuple):
     takes_benchmarks: bool
     new_checks_fail: bool
     is_required: bool
+    may_overlap: bool
 
     @property
     def name(self) -> str | None:
@@ -89,6 +91,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--perfguard-against", metavar="GIT_REF", help="gate each candidate against the source at this revision")
     add("--perfguard-against-python", metavar="PATH", help="gate each candidate against another environment")
     add("--perfguard-benchmarks", action="store_true", help=_INI_HELP["benchmarks"])
+    add("--perfguard-together", action="store_true", help=_INI_HELP["together"])
     add("--perfguard-build", metavar="COMMAND", help=_INI_HELP["build"])
     add(
         "--perfguard-on-new",
@@ -149,13 +152,18 @@ def _switch_benchmarks_on(config: pytest.Config) -> None:
             setattr(config.option, f"benchmark_{name}", False)
 
 
+def _switch(config: pytest.Config, ini: dict[str, Any], name: str) -> bool:
+    """Whether a flag or its ini key is on. Takes the key out of ``ini``."""
+    text = ini.pop(name, False)
+    try:
+        return to_switch(str(text).strip("\"'")) or bool(config.getoption(f"perfguard_{name}"))
+    except ValueError:
+        raise PerfguardError(f"perfguard_{name}={text!r} is not valid: it must be true or false.") from None
+
+
 def _gate_settings(config: pytest.Config, ini: dict[str, Any]) -> GateSettings:
     """Takes its keys out of ``ini``."""
-    benchmarks, build = ini.pop("benchmarks", False), ini.pop("build", None)
-    try:
-        takes_benchmarks = to_switch(str(benchmarks).strip("\"'"))
-    except ValueError:
-        raise PerfguardError(f"perfguard_benchmarks={benchmarks!r} is not valid: it must be true or false.") from None
+    build = ini.pop("build", None)
     if not isinstance(build, str | None):
         raise PerfguardError(f"perfguard_build={build!r} is not valid: it must be one string, as a shell takes it.")
     if build:  # quotes around the whole command, as TOML would need them
@@ -164,9 +172,10 @@ def _gate_settings(config: pytest.Config, ini: dict[str, Any]) -> GateSettings:
         ref=config.getoption("perfguard_against"),
         python=config.getoption("perfguard_against_python"),
         build=config.getoption("perfguard_build") or build or None,
-        takes_benchmarks=takes_benchmarks or config.getoption("perfguard_benchmarks"),
+        takes_benchmarks=_switch(config, ini, "benchmarks"),
         new_checks_fail=config.getoption("perfguard_on_new") == "fail",
         is_required=config.getoption("perfguard_require_gate"),
+        may_overlap=_switch(config, ini, "together"),
     )
 
 

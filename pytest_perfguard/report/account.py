@@ -74,6 +74,8 @@ def account_of(conclusion: Conclusion) -> Account:
         "varied": None,
         "process_speedups": None,
         "imported": None,
+        "left_out": None,
+        "together": False,
     }
     for rendering in renderings:
         record = {**record, **rendering.figures}

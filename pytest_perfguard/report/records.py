@@ -85,6 +85,8 @@ class ResultRecord(TypedDict):
     varied: VariedRecord | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None
+    left_out: list[str] | None
+    together: bool
 
 
 class Figures(TypedDict, total=False):
@@ -105,6 +107,8 @@ class Figures(TypedDict, total=False):
     varied: VariedRecord | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None
+    left_out: list[str] | None
+    together: bool
 
 
 class PlaceInGrid(TypedDict):

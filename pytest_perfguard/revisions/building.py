@@ -4,12 +4,17 @@ import hashlib
 import os
 import shutil
 import subprocess
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..bundle.store import STORE, make_ignored
 from ..errors import PerfguardError
+from ..git import environment_without_repository
 from .checkout import Commit, export
+from .janitor import Janitor
+from .links import relink
 
 _KEPT_BUILDS = 3
 _SHOWN_LINES = 15
@@ -32,27 +37,32 @@ def _key(build: Build, commit: Commit) -> str:
     return f"{commit.sha[:12]}-{hashlib.sha256(repr((build.command, build.folder, python)).encode()).hexdigest()[:8]}"
 
 
-def _run(build: Build, commit: Commit, tree: Path) -> None:
+def _run(build: Build, commit: Commit, tree: Path, janitor: Janitor) -> None:
     environment = {
-        **os.environ,
+        **environment_without_repository(),
         "PATH": os.pathsep.join([str(Path(build.python).parent), os.environ.get("PATH", "")]),
         "GIT_CEILING_DIRECTORIES": str(tree.parent),  # or git would find the user's own checkout around it
     }
     (tree / build.folder).mkdir(parents=True, exist_ok=True)
-    done = subprocess.run(
-        build.command,
-        shell=True,
-        cwd=tree / build.folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        headline = f"--perfguard-build ended with status {done.returncode} at {commit.sha[:10]}, in {tree}. It printed:"
-        raise PerfguardError("\n  ".join([headline, *done.stdout.strip().splitlines()[-_SHOWN_LINES:]]))
+    # A pipe would stay open for as long as a daemon that the build leaves behind.
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = janitor.start(
+            build.command,
+            environment,
+            shell=True,
+            cwd=tree / build.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+        try:
+            status = process.wait()
+        finally:
+            janitor.end(process)
+        if status:
+            log.seek(0)
+            headline = f"--perfguard-build ended with status {status} at {commit.sha[:10]}, in {tree}. It printed:"
+            raise PerfguardError("\n  ".join([headline, *log.read().strip().splitlines()[-_SHOWN_LINES:]]))
 
 
 def _remove_oldest(store: Path) -> None:
@@ -63,7 +73,9 @@ def _remove_oldest(store: Path) -> None:
         shutil.rmtree(tree, ignore_errors=True)
 
 
-def export_built(build: Build, commit: Commit, target: Path) -> None:
+def export_built(
+    build: Build, commit: Commit, target: Path, is_needed: Callable[[Path], bool], janitor: Janitor
+) -> None:
     """The build stays where it ran, since what it made may name that place."""
     import filelock
 
@@ -74,8 +86,9 @@ def export_built(build: Build, commit: Commit, target: Path) -> None:
     with filelock.FileLock(build.store / "lock"):
         if not (tree.with_suffix(".done").exists() and tree.is_dir()):
             shutil.rmtree(tree, ignore_errors=True)
-            export(commit, tree)
-            _run(build, commit, tree)
+            export(commit, tree, is_needed)
+            relink(tree, commit.top)
+            _run(build, commit, tree, janitor)
         tree.with_suffix(".done").touch()
         shutil.copytree(tree, target, symlinks=True)
         _remove_oldest(build.store)

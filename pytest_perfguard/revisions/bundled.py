@@ -21,14 +21,15 @@ from ..running.runtime import Runtime
 from .channel import Channel
 from .janitor import PACKAGE_PARENT, Janitor
 from .process import HelperError, HelperProcess, Launch
-from .remote_side import HelperSide
-from .serving import serve
+from .remote_side import CURRENT, PATIENCE_FACTOR, HelperSide
+from .serving import Server
 
 _PATIENCE = 600.0
 
 
 class _BundledRevisions:
-    new_checks_fail = False
+    new_checks_fail = may_overlap = False
+    seconds_so_far = _PATIENCE / PATIENCE_FACTOR
 
     def __init__(self, bundle: Bundle, scratch: Path, janitor: Janitor) -> None:
         self._root, self._scratch, self._janitor = bundle.root, scratch, janitor
@@ -39,7 +40,9 @@ class _BundledRevisions:
         folder = self._scratch / str(next(self._numbers))
         folder.mkdir()
         setup = [str(self._root), process.code]
-        launch = Launch(sys.executable, __name__, setup, [str(PACKAGE_PARENT)], Path.cwd(), folder / "log")
+        launch = Launch(
+            sys.executable, __name__, setup, [str(PACKAGE_PARENT)], Path.cwd(), folder / "log", process.hash_seed
+        )
         return HelperProcess(launch, self._janitor)
 
     @contextlib.contextmanager
@@ -48,16 +51,13 @@ class _BundledRevisions:
             helpers = [stack.enter_context(contextlib.closing(self._start(process))) for process in processes]
             sides = []
             for helper, process in zip(helpers, processes, strict=True):
-                name = self.old_name if process.code == "old" else SideName("current code")
+                name = self.old_name if process.code == "old" else CURRENT
                 try:
                     helper.wait_until_started(_PATIENCE)
-                    sides.append(HelperSide(helper, name, call, store=None))
+                    sides.append(HelperSide(helper, name, call, self._scratch, can_store=False))
                 except HelperError as error:
                     raise BundleError(f"the {name.label} cannot run: {error}") from None
             yield sides
-
-    def refuse_if_not_new(self, call: FirstCall, reason: str) -> None:
-        raise BundleError(reason)
 
     def findings(self) -> list[Finding]:
         return []
@@ -83,5 +83,5 @@ def main() -> None:
     channel, (root, code) = Channel(), json.loads(Path(sys.argv[1]).read_text())
     bundle = Bundle(Path(root), read_manifest(Path(root)))
     with restored(old_side_of(bundle) if code == "old" else bundle, trusted=True) as case:
-        serve(case, (case.args, case.options.kwargs), channel, until="quit")
+        Server(case, (case.args, case.options.kwargs)).serve(channel, until="quit")
     channel.reply("ok")

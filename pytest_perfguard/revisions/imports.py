@@ -1,118 +1,128 @@
-"""In the helper: import the project from the old tree, or from the other environment."""
+"""Import the project from the old tree or from the other environment, in a helper and in all that it starts.
 
-import importlib.machinery
+A copy of this file is the ``sitecustomize`` of those processes. Their start may be what is timed, so it imports only
+what Python has loaded by then, and nothing of ours.
+"""
+# ruff: noqa: PTH100, PTH118, PTH120, PTH123
+
+from __future__ import annotations
+
 import os
 import sys
-import sysconfig
-from collections.abc import Sequence
-from pathlib import Path
-from types import ModuleType
+from importlib.machinery import ModuleSpec, PathFinder
 
-from .overlay import TEST_FOLDERS
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import ModuleType
 
-_OUR_PACKAGE = __name__.partition(".")[0]
-Spec = importlib.machinery.ModuleSpec
-
-
-def is_installed(path: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & set(path.parts))
+TEST_FOLDERS = frozenset({"test", "tests", "testing", "benchmark", "benchmarks"})
+# The checkout, the tree that stands for it, and the file that children note their imports in, on a line each.
+VARIABLE = "PERFGUARD_IMPORTS"
+OUR_PACKAGE = "pytest_perfguard"
 
 
-def in_checkout(path: Path, top: Path) -> bool:
+def _is_under(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(os.path.join(folder, ""))
+
+
+def is_installed(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))  # noqa: PTH206
+
+
+def in_checkout(path: str, top: str) -> bool:
     """As opposed to an environment that merely lies inside it. Both paths are resolved."""
-    if not path.is_relative_to(top) or is_installed(path.relative_to(top)):
+    if not _is_under(path, top) or is_installed(path[len(top) :]):
         return False
-    homes = (Path(home).resolve() for home in (sys.prefix, sys.base_prefix))
-    return not any(path.is_relative_to(home) for home in homes if not top.is_relative_to(home))
+    homes = (os.path.realpath(home) for home in (sys.prefix, sys.base_prefix))
+    return not any(_is_under(path, home) for home in homes if not _is_under(top, home))
 
 
-def loaded_modules() -> dict[str, str]:
-    """The file of each, other than ours."""
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    return {
-        name: file
-        for name, file in files.items()
-        if isinstance(file, str) and name.partition(".")[0] not in (_OUR_PACKAGE, "__main__")
-    }
-
-
-def _location(spec: Spec | None) -> Path | None:
+def _location(spec: ModuleSpec | None) -> str | None:
     found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None)
-    return Path(found).resolve() if found else None
+    return os.path.realpath(found) if found else None
 
 
-def _put_first_for_children(folders: Sequence[str]) -> None:
-    """A Python process that the callable starts has none of our finders."""
-    if folders:
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
+class Redirection:
+    """Sends whatever would come from the checkout to ``tree`` or, with no tree, to the environment's own copy.
 
+    Today's side has the checkout as its tree, so that an import costs both sides the same.
+    """
 
-class _Finder:
-    def __init__(self, top: Path) -> None:
-        self._top = top
+    is_ours = True
 
-    def _as_others_find(self, name: str, path: Sequence[str] | None = None) -> Spec | None:
+    def __init__(self, top: str, tree: str, log: str | None = None) -> None:
+        self._top, self._tree, self._log = top, tree, log
+
+    def install(self) -> None:
+        if self._tree:
+            sys.path[:] = [self._moved(os.path.realpath(entry)) or entry if entry else "" for entry in sys.path]
+        sys.meta_path.insert(0, self)
+
+    def note_imports_in(self, log: str) -> None:
+        self._log = log
+
+    def _moved(self, path: str) -> str | None:
+        # The temporary folder may lie in the checkout.
+        is_moved = self._tree != self._top and _is_under(path, os.path.dirname(self._tree))
+        return None if is_moved or not in_checkout(path, self._top) else self._tree + path[len(self._top) :]
+
+    def _as_others_find(self, name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
         """An editable install may have a finder of its own."""
         others = (
             finder
             for finder in sys.meta_path
-            if not isinstance(finder, _Finder) and "_pytest" not in type(finder).__module__
+            if not hasattr(finder, "is_ours") and "_pytest" not in type(finder).__module__
         )
         return next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
 
-
-class TreeImports(_Finder):
-    """Sends whatever would come from the checkout to another tree."""
-
-    def __init__(self, top: Path, tree: Path) -> None:
-        super().__init__(top)
-        self._tree = tree
-
-    def install(self) -> None:
-        sys.path[:] = [str(self._moved(Path(entry).resolve()) or entry) for entry in sys.path]
-        for_children = [entry for entry in sys.path if Path(entry).is_relative_to(self._tree)]
-        if any("editable" in str(getattr(finder, "__module__", "")) for finder in sys.meta_path):
-            for_children += [str(self._tree), str(self._tree / "src")]
-        _put_first_for_children(for_children)
-        sys.meta_path.insert(0, self)
-
-    def _moved(self, path: Path) -> Path | None:
-        if path.is_relative_to(self._tree.parent) or not in_checkout(path, self._top):
+    def _in_tree(self, name: str, path: Sequence[str] | None, location: str) -> ModuleSpec | None:
+        if (moved := self._moved(location)) is None or moved == location:
             return None
-        return self._tree / path.relative_to(self._top)
-
-    def find_spec(self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Spec | None:
-        # An editable install's finder may know each submodule by name, and so offer today's for an old package.
-        if name == _OUR_PACKAGE or (
-            path is not None and not any(Path(each).is_relative_to(self._tree) for each in path)
-        ):
-            return None
-        location = _location(self._as_others_find(name, path))
-        if location is None or (moved := self._moved(location)) is None:
-            return None
-        folders = path or [str(moved.parent), str(self._tree), str(self._tree / "src")]
-        if (found := importlib.machinery.PathFinder.find_spec(name, folders)) is None:
+        folders = path or [os.path.dirname(moved), self._tree, os.path.join(self._tree, "src")]
+        if (found := PathFinder.find_spec(name, folders)) is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return found
 
-
-class InstalledImports(_Finder):
-    """Where the checkout would hide the environment's own copy of a module, takes that copy."""
-
-    def install(self) -> None:
-        if os.environ.get("PYTHONPATH"):
-            _put_first_for_children([sysconfig.get_path("purelib")])
-        sys.meta_path.insert(0, self)
-
-    def find_spec(self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Spec | None:
-        if path is not None or name in (_OUR_PACKAGE, "conftest", *TEST_FOLDERS):
-            return None
-        location = _location(self._as_others_find(name))
-        if location is None or not in_checkout(location, self._top):
+    def _installed(self, name: str, location: str) -> ModuleSpec | None:
+        if name in ("conftest", *TEST_FOLDERS) or not in_checkout(location, self._top):
             return None
         whole = sys.path[:]
-        sys.path[:] = [entry for entry in whole if not in_checkout(Path(entry).resolve(), self._top)]
+        sys.path[:] = [entry for entry in whole if not in_checkout(os.path.realpath(entry), self._top)]
         try:
             return self._as_others_find(name)
         finally:
             sys.path[:] = whole
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        # An editable install's finder may know each submodule by name, and so offer today's for an old package.
+        is_of_the_project = path is None or (self._tree and any(_is_under(each, self._tree) for each in path))
+        if name == OUR_PACKAGE or name in sys.stdlib_module_names or not is_of_the_project:
+            return None
+        usual = self._as_others_find(name, path)
+        if (location := _location(usual)) is None:
+            return None
+        found = self._in_tree(name, path, location) if self._tree else self._installed(name, location)
+        if self._log and path is None and (spec := found or usual) and spec.has_location:
+            with open(self._log, "ab") as log:
+                log.write(os.fsencode(f"{name}\0{spec.origin}\0"))
+        return found
+
+
+def _start_child() -> None:
+    """Run the ``sitecustomize`` that this one hides, and then redirect."""
+    ours, whole = sys.modules.pop(__name__), sys.path[:]
+    sys.path[:] = [entry for entry in whole if os.path.abspath(entry) != os.path.dirname(__file__)]
+    try:
+        if PathFinder.find_spec(__name__):
+            __import__(__name__)
+    finally:
+        sys.modules.setdefault(__name__, ours)
+        if hasattr(sys, "stdlib_module_names"):  # An older Python is some tool's, and cannot run the project.
+            Redirection(*os.environ[VARIABLE].split("\n")).install()
+
+
+if __name__ == "sitecustomize" and VARIABLE in os.environ:
+    _start_child()

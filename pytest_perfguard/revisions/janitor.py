@@ -1,42 +1,63 @@
-"""A tiny process that outlives a killed run, to end its helpers and remove their folder."""
+"""End a helper or a build with all that it has started, even after the run itself was killed."""
 
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from ..timing.workers import OUR_PROCESSES
 
 PACKAGE_PARENT = Path(__file__).parents[2]
-_START = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import main; main(sys.argv[2])"
+_MARK = "PERFGUARD_STARTED_BY"
+_START = f"import sys; sys.path[:0] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
 
 
-def end_process(pid: int) -> None:
-    """With all that it has started, where processes have groups."""
-    with contextlib.suppress(OSError):
-        if sys.platform == "win32":
-            os.kill(pid, signal.SIGTERM)
-        else:
+def _family(pid: int, mark: str) -> set[psutil.Process]:
+    """One whose parent has ended is still known by its environment, and one with another environment by its parent."""
+    found = set()
+    for each in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(each)
+            if each == pid or process.environ().get(_MARK) == mark:
+                found |= {process, *process.children(recursive=True)}
+    return found
+
+
+def _end(pid: int, mark: str) -> None:
+    for process in _family(pid, mark):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
 
 
 def main(folder: str) -> None:
-    running: set[int] = set()
+    running: set[str] = set()
     for line in sys.stdin:  # it ends when the run does, however that happens
-        running ^= {int(line)}
+        running ^= {line}
     shutil.rmtree(folder, ignore_errors=True)
-    for pid in running:
-        end_process(pid)
+    for pid, mark in map(str.split, running):
+        _end(int(pid), mark)
     shutil.rmtree(folder, ignore_errors=True)  # what they wrote meanwhile
 
 
 class Janitor:
+    """A tiny process that outlives a killed run, to end what the run has started and to remove its folder."""
+
     def __init__(self, folder: Path) -> None:
+        libraries = PACKAGE_PARENT, Path(psutil.__file__).parents[1]
+        self._marks: dict[int, str] = {}
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-B", "-c", _START, PACKAGE_PARENT, folder],
+            [sys.executable, "-I", "-S", "-B", "-c", _START, folder, *libraries],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -45,18 +66,29 @@ class Janitor:
         )
         OUR_PROCESSES.add(self._process.pid)
 
-    def _tell(self, pid: int) -> None:
+    def _tell(self, pid: int, mark: str) -> None:
+        """The second time takes it back."""
         assert self._process.stdin
         with contextlib.suppress(OSError):
-            self._process.stdin.write(b"%d\n" % pid)
+            self._process.stdin.write(f"{pid} {mark}\n".encode())
 
-    def watch(self, pid: int) -> None:
-        OUR_PROCESSES.add(pid)
-        self._tell(pid)
+    def start(
+        self, command: str | Sequence[str | Path], environment: Mapping[str, str], **options: Any
+    ) -> subprocess.Popen[bytes]:
+        """``options`` are ``Popen``'s."""
+        mark = secrets.token_hex(8)
+        process = subprocess.Popen(command, env={**environment, _MARK: mark}, **options)
+        self._marks[process.pid] = mark
+        OUR_PROCESSES.add(process.pid)
+        self._tell(process.pid, mark)
+        return process
 
-    def forget(self, pid: int) -> None:
-        OUR_PROCESSES.discard(pid)
-        self._tell(pid)
+    def end(self, process: subprocess.Popen[bytes]) -> None:
+        if (mark := self._marks.pop(process.pid, None)) is not None:
+            _end(process.pid, mark)
+            process.wait()
+            OUR_PROCESSES.discard(process.pid)
+            self._tell(process.pid, mark)
 
     def close(self) -> None:
         self._process.kill()

@@ -6,7 +6,8 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-TEST_FOLDERS = frozenset({"test", "tests", "testing", "benchmark", "benchmarks"})
+from .imports import TEST_FOLDERS
+
 _TEST_WORD = re.compile(r"(^|[-_.])(tests?|bench|benches|benchmarks?|benchmarking|perf|performance|e2e)($|[-_.])", re.I)
 COMPILED_SUFFIXES = (".so", ".pyd", ".dylib", ".dll")
 _SOURCE_FOLDERS = ("src", "lib", "python")
@@ -78,11 +79,12 @@ class Overlay:
         if not (target / part).parent.resolve().is_relative_to(target):
             return  # behind a link, through which we would write elsewhere
         _remove(target / part)
-        if (self._top / part).is_dir():
-            shutil.copytree(self._top / part, target / part, ignore=_UNWANTED, ignore_dangling_symlinks=True)
-        elif (self._top / part).exists():
+        source = self._top / part
+        if source.is_dir() and not source.is_symlink():
+            shutil.copytree(source, target / part, symlinks=True, ignore=_UNWANTED)
+        elif os.path.lexists(source):
             (target / part).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(self._top / part, target / part)
+            shutil.copy(source, target / part, follow_symlinks=False)
 
     def lay_over(self, target: Path) -> None:
         """Put today's tests and pytest's settings in place of the old ones, and add the support files it lacks."""

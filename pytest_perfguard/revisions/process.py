@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ..wording import duration
-from .janitor import Janitor, end_process
+from .janitor import Janitor
 from .messages import Trouble
 
 SHARED_DEVICE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or jax takes 75% of a GPU in each process
@@ -23,6 +23,7 @@ SHARED_DEVICE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or jax takes 75% o
 _START = "import json, sys; sys.path[:1] = json.loads(sys.argv.pop()); from {} import main; main()"
 _SECONDS_TO_QUIT = 30
 _SHOWN_LINES = 12
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")  # A process brings these on itself.
 
 
 class HelperError(Exception):
@@ -38,7 +39,7 @@ class Launch(NamedTuple):
     path: list[str]  # in front of its own sys.path
     folder: Path
     log: Path
-    hash_seed: str | None = None  # unless the user has set one
+    hash_seed: str  # unless the user has set one
 
 
 class HelperProcess:
@@ -48,19 +49,19 @@ class HelperProcess:
         inherited = {**SHARED_DEVICE, **inherited}
         self._log, self._janitor = launch.log, janitor
         self._has_started = self._is_waiting = self._is_closed = False
+        self.peak_bytes = 0  # as far as it has told
         self.modules: dict[str, str] = {}  # the file of each that it has imported, as far as it has told
         setup = launch.log.with_name("setup.json")  # a list of test files may be too long for a command line
         setup.write_text(json.dumps(launch.setup))
         with launch.log.open("wb") as file:
-            self._process = subprocess.Popen(
+            self._process = janitor.start(
                 [launch.python, "-c", _START.format(launch.module), setup, json.dumps(launch.path)],
+                {"PYTHONHASHSEED": launch.hash_seed, **inherited},
                 cwd=launch.folder,
-                env={"PYTHONHASHSEED": launch.hash_seed, **inherited} if launch.hash_seed else inherited,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=file,
             )
-        janitor.watch(self._process.pid)
 
     @property
     def is_usable(self) -> bool:
@@ -81,41 +82,55 @@ class HelperProcess:
             self._process.wait(5)  # its pipes close a moment before it has a status
         self._process.kill()
         status = self._process.wait()
-        if status < 0 and signal.Signals(-status).name == "SIGKILL":
-            return HelperError("killed", "the helper process was killed, as happens when memory runs out")
-        if not self._has_started:
+        name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+        if status < 0 and name not in _FAULTS:
+            cause = ", as happens when memory runs out" if name == "SIGKILL" else ""
+            return HelperError("killed", f"the helper process was killed by {name}{cause}")
+        if not self._has_started and status >= 0:
             return HelperError("stopped", self._last_words())
-        how = f"with status {status}" if status >= 0 else f"on {signal.Signals(-status).name}"
-        return HelperError("crashed", f"the helper process ended {how}")
+        return HelperError(
+            "crashed", f"the helper process ended {f'with status {status}' if status >= 0 else f'on {name}'}"
+        )
 
     def _read_reply(self, replies: IO[bytes], patience: float) -> Any:
         deadline = time.monotonic() + patience
         with contextlib.ExitStack() as stack:
             if sys.platform == "win32":  # which cannot wait on a pipe
-                watchdog = threading.Timer(patience, self._process.kill)
+                watchdog = threading.Timer(patience, self._janitor.end, [self._process])
                 stack.callback(watchdog.cancel)
                 watchdog.start()
-            while sys.platform != "win32" and not select.select([replies], [], [], 0.2)[0]:
-                if self._process.poll() is not None:  # a child of its own may keep the pipe open
-                    raise EOFError
-                if time.monotonic() > deadline:
-                    self._process.kill()
-                    raise HelperError("hung", f"the helper process gave no answer in {duration(patience)}")
-            return pickle.load(replies)
+            try:
+                while sys.platform != "win32" and not select.select([replies], [], [], 0.2)[0]:
+                    # A child of its own may keep the pipe open.
+                    if self._process.poll() is not None or time.monotonic() >= deadline:
+                        raise EOFError
+                return pickle.load(replies)
+            except EOFError:
+                if time.monotonic() < deadline:
+                    raise
+                self._janitor.end(self._process)
+                raise HelperError("hung", f"the helper process gave no answer in {duration(patience)}") from None
 
-    def _exchange(self, request: tuple[object, ...], patience: float) -> Any:
+    def tell(self, *request: object) -> None:
+        """``answer`` has to follow."""
+        assert self._process.stdin
+        self._is_waiting = True
+        with contextlib.suppress(OSError):  # It has ended, and ``answer`` says how.
+            self._process.stdin.write(pickle.dumps(request, protocol=4))
+            self._process.stdin.flush()
+
+    def answer(self, patience: float) -> Any:
+        """``patience`` is the seconds after which it counts as hung."""
         __tracebackhide__ = True
-        assert self._process.stdin and self._process.stdout
+        assert self._process.stdout
         self._is_waiting = True
         try:
-            if request:
-                self._process.stdin.write(pickle.dumps(request, protocol=4))
-                self._process.stdin.flush()
             kind, value = self._read_reply(self._process.stdout, patience)
         except (EOFError, OSError, pickle.UnpicklingError):
             raise self._ended() from None
         if kind == "stopped":
-            raise HelperError(kind, self._last_words() or f"pytest stopped there with status {value}")
+            reason = self._last_words() or f"pytest stopped there with status {value}"
+            raise HelperError("no file" if "FileNotFoundError" in reason else kind, reason)
         self._is_waiting = False
         if kind != "ok":
             raise HelperError(kind, value)
@@ -124,14 +139,14 @@ class HelperProcess:
     def wait_until_started(self, patience: float) -> None:
         __tracebackhide__ = True
         if not self._has_started:
-            self._exchange((), patience)
+            self.answer(patience)
             self._has_started = True
 
     def ask(self, *request: object, patience: float) -> Any:
-        """``patience`` is the seconds after which it counts as hung."""
         __tracebackhide__ = True
         self.wait_until_started(patience)
-        return self._exchange(request, patience)
+        self.tell(*request)
+        return self.answer(patience)
 
     def close(self) -> None:
         if self._is_closed:
@@ -140,12 +155,9 @@ class HelperProcess:
         try:
             if self.is_usable and self._has_started:
                 with contextlib.suppress(HelperError):
-                    self._exchange(("quit",), _SECONDS_TO_QUIT)
+                    self.ask("quit", patience=_SECONDS_TO_QUIT)
         finally:
-            end_process(self._process.pid)
-            self._process.kill()
-            self._process.wait()
-            self._janitor.forget(self._process.pid)
+            self._janitor.end(self._process)
             for pipe in filter(None, (self._process.stdin, self._process.stdout)):
                 with contextlib.suppress(OSError):
                     pipe.close()

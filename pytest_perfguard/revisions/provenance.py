@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -12,8 +13,8 @@ from urllib.request import url2pathname
 
 from ..checks.gate.findings import Imported
 from ..errors import PerfguardError
-from .imports import in_checkout, is_installed
-from .overlay import COMPILED_SUFFIXES, TEST_FOLDERS, Overlay
+from .imports import TEST_FOLDERS, in_checkout, is_installed
+from .overlay import COMPILED_SUFFIXES, Overlay
 
 Modules = Mapping[str, str]  # the file of each
 _NATIVE_SOURCES = frozenset({".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90", ".zig"})
@@ -39,7 +40,7 @@ class Provenance:
         if self._old and path.is_relative_to(self._old):
             relative = path.relative_to(self._old)
             return _Place("old", relative, not self._overlay.holds(relative))
-        if Path(file).is_absolute() and in_checkout(path, self._top):
+        if Path(file).is_absolute() and in_checkout(str(path), str(self._top)):
             relative = path.relative_to(self._top)
             return _Place("checkout", relative, not self._overlay.holds(relative))
         return _Place("elsewhere", path, False)
@@ -53,6 +54,11 @@ class Provenance:
         place = self._place(file)
         return None if place.tree == "elsewhere" else place.path.as_posix()
 
+    def is_test_file(self, file: str) -> bool:
+        """Whether it is one of today's files that both revisions run."""
+        place = self._place(file)
+        return place.tree == "checkout" and not place.is_source
+
     @cached_property
     def _installed_from_checkout(self) -> set[str]:
         """Top-level modules of the packages that pip built from this checkout, whatever its layout."""
@@ -60,7 +66,7 @@ class Provenance:
         for distribution in importlib.metadata.distributions():
             origin = json.loads(distribution.read_text("direct_url.json") or "{}")
             is_copy = "dir_info" in origin and not origin["dir_info"].get("editable")
-            if is_copy and in_checkout(Path(url2pathname(urlsplit(origin["url"]).path)).resolve(), self._top):
+            if is_copy and in_checkout(os.path.realpath(url2pathname(urlsplit(origin["url"]).path)), str(self._top)):
                 names |= {file.parts[0].partition(".")[0] for file in distribution.files or ()}
         return names
 
@@ -87,7 +93,7 @@ class Provenance:
                 continue
             elif place.tree == "elsewhere" and name in project_names:
                 yield (
-                    f"{name} was imported from {'an installed' if is_installed(place.path) else 'another'} copy, "
+                    f"{name} was imported from {'an installed' if is_installed(str(place.path)) else 'another'} copy, "
                     f"{file}. Use `pip install -e .`, or install the old revision in another environment and use "
                     "--perfguard-against-python."
                 )

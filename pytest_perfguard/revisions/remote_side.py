@@ -1,64 +1,76 @@
 """The side of a check that runs in a helper process."""
 
 import contextlib
-import pickle
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..checks.gate.findings import OldCode
-from ..checks.gate.revisions import FirstCall, Unreadable
-from ..errors import PerfguardError
+from ..checks.gate.revisions import CannotGateError, FirstCall
+from ..errors import PerfguardError, add_note
 from ..findings import Finding, SideName
 from ..log import logger
 from ..running.inputs import Inputs, SharedBuffers
 from ..running.profiling import Profile
+from ..running.side_findings import SideRaisedError
 from ..timing.blocks import Block
-from ..wording import error_line
 from .process import HelperError, HelperProcess
+from .transfer import sent_inputs, unpacked_output
 
+CURRENT = SideName("current code")
+_MANY_CALLS = "The callable must work when it is called many times."
 LEAST_PATIENCE = 60.0
 PATIENCE_FACTOR = 20  # times as long as the same step took before
 
 
+def patience_for(seconds: float) -> float:
+    return LEAST_PATIENCE + PATIENCE_FACTOR * seconds
+
+
 class HelperSide:
-    """The helper has its own copy of the inputs already. Making this makes its first call."""
+    """The helper has its own copy of the call's inputs already. Making this makes its first call."""
 
-    def __init__(self, process: HelperProcess, name: SideName, call: FirstCall, store: Path | None) -> None:
+    def __init__(self, process: HelperProcess, name: SideName, call: FirstCall, scratch: Path, can_store: bool) -> None:
         __tracebackhide__ = True
-        self._process, self.name, self._store = process, name, store
-        self._seconds = call.seconds
-        data, seconds = process.ask("output", call.keeps_output, None, patience=self._patience())
-        self._seconds = max(self._seconds, seconds)
-        self.first_output = self._read(data)
+        self._process, self.name, self._inputs, self._scratch = process, name, call.inputs, scratch
+        self._can_store = can_store
+        data, self.last_call_seconds = process.ask(
+            "output", None, call.keeps_output, None, patience=patience_for(call.seconds)
+        )
+        # A block holds one slow call, or quick ones that add up to far less than the least patience.
+        self._patience = patience_for(max(call.seconds, self.last_call_seconds))
+        self.first_output = unpacked_output(data)
 
-    def _patience(self) -> float:
-        """A block holds one slow call, or quick ones that add up to far less than the least patience."""
-        return LEAST_PATIENCE + PATIENCE_FACTOR * self._seconds
+    def _answer(self) -> Any:
+        __tracebackhide__ = True
+        try:
+            return self._process.answer(self._patience)
+        except HelperError as error:
+            reason = f"the {self.name.label} got through its first call, and then failed: {error}"
+        if self.name != CURRENT:
+            raise CannotGateError(reason, _MANY_CALLS)
+        # A fault of today's code is a failure like any other, and no waiver covers it.
+        if self._process.is_usable:
+            data, frames = self._process.ask("error", patience=self._patience)
+            if isinstance(raised := unpacked_output(data), Exception):
+                add_note(
+                    raised, f"perfguard: the current code raised this in a helper process, at:\n{frames}{_MANY_CALLS}"
+                )
+                raise SideRaisedError(self.name, raised)
+        raise PerfguardError(f"{reason}\n{_MANY_CALLS}")
 
     def _ask(self, *request: object) -> Any:
         __tracebackhide__ = True
-        try:
-            return self._process.ask(*request, patience=self._patience())
-        except HelperError as error:
-            raise PerfguardError(
-                f"the {self.name.label} got through its first call, and then failed: {error}. So it could not be "
-                "gated. The callable must work when it is called many times."
-            ) from None
-
-    @staticmethod
-    def _read(data: bytes | str) -> Any:
-        if isinstance(data, str):
-            return Unreadable(data)
-        try:
-            return pickle.loads(data)
-        except Exception as error:  # its class may be gone from today's code
-            logger.debug("a helper's output cannot be read", exc_info=True)
-            return Unreadable(error_line(error))
+        self._process.tell(*request)
+        return self._answer()
 
     def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
         __tracebackhide__ = True
-        return self._read(self._ask("output", keep, stale_sizes)[0])
+        with (
+            contextlib.nullcontext() if inputs is self._inputs else sent_inputs(inputs, self._scratch / "data") as sent
+        ):
+            data, self.last_call_seconds = self._ask("output", sent, keep, stale_sizes)
+        return unpacked_output(data)
 
     def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None:
         __tracebackhide__ = True
@@ -80,9 +92,12 @@ class HelperSide:
         __tracebackhide__ = True
         return bool(self._ask("stop_timing"))
 
-    def ping(self) -> None:
+    def begin_block(self, calls: int) -> None:
+        self._process.tell("time_block", calls)
+
+    def end_block(self) -> Block:
         __tracebackhide__ = True
-        self._ask("ping")
+        return Block(*self._answer())
 
     def rest(self) -> bool:
         return bool(self._ask("rest"))
@@ -105,15 +120,21 @@ class HelperSide:
         return Profile(*self._ask("profile", seconds))
 
     def stored_code(self) -> list[Finding]:
-        if self._store is None:
+        if not self._can_store:
             return []
+        folder = self._scratch / "stored"
         try:
-            return [OldCode(self._store, self._ask("store", str(self._store)))]
+            return [OldCode(folder, self._ask("store", str(folder)))]
         except PerfguardError:  # Trouble with a bundle must not hide the failure.
             logger.warning("the old code was not stored", exc_info=True)
             return []
 
     def imported_modules(self) -> Mapping[str, str]:
+        """Those of its child processes too."""
         __tracebackhide__ = True
-        self._process.modules.update(self._ask("new_modules"))
+        modules, escape = self._ask("provenance")
+        if escape:
+            why, _, fix = escape.partition(". ")
+            raise CannotGateError(f"a child of the {self.name.label} may run today's code, since {why}", f"{fix}.")
+        self._process.modules.update(modules)
         return self._process.modules

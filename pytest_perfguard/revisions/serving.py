@@ -1,33 +1,31 @@
 """In the helper: run a check's candidate on request."""
 
 import contextlib
-import json
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import cloudpickle
-
 from ..backends.state import limit_threads
-from ..bundle.decoding import Decoder
 from ..bundle.old_code import store_old_code
-from ..bundle.restore import lookup_in
 from ..checks.catalog import CHECKS
 from ..checks.common.check import Case
 from ..checks.gate.regression import gated_side
 from ..log import logger
-from ..redaction import Replacer
+from ..own_code import is_our_file
 from ..running.inputs import Inputs
 from ..running.profiling import take_profile
 from ..running.runtime import Runtime
+from ..running.side import Side
 from ..running.side_findings import SideRaisedError
-from ..running.solitude import cores_for
+from ..running.solitude import Solitude
 from ..timing.affinity import pinned
 from ..timing.blocks import SystemClock
 from ..timing.quiet import undisturbed
-from ..wording import error_line
 from .channel import Channel
-from .imports import loaded_modules
-from .messages import CheckRequest
+from .children import Children, loaded_modules
+from .failures import failure_of
+from .messages import SentInputs
+from .transfer import packed_output, received_inputs
 
 _told_modules: dict[str, str] = {}
 
@@ -40,54 +38,64 @@ def run_for_its_effects(case: Case) -> None:
         logger.debug("an earlier check of the test raised", exc_info=True)
 
 
-def requested_inputs(case: Case, request: CheckRequest) -> Inputs:
-    lookup = lookup_in((case.args, case.options.kwargs))
-    decoder = Decoder(Path(request.inputs_folder).joinpath, lookup, exact=True, reveal=Replacer({}))
-    inputs: Inputs = decoder.decode(json.loads(request.inputs))
-    return inputs
-
-
-def _new_modules() -> dict[str, str]:
-    new = dict(loaded_modules().items() - _told_modules.items())
+def _new_modules(children: Children | None) -> dict[str, str]:
+    new = dict({**(children.modules() if children else {}), **loaded_modules()}.items() - _told_modules.items())
     _told_modules.update(new)
     return new
 
 
-def serve(case: Case, inputs: Inputs, channel: Channel, until: str, in_checkout: Callable[[Path], Path] = Path) -> None:
-    side, pinning = gated_side(case, "helper"), contextlib.ExitStack()
+class Server:
+    def __init__(
+        self, case: Case, inputs: Inputs, children: Children | None = None, in_checkout: Callable[[Path], Path] = Path
+    ) -> None:
+        self._case, self._inputs, self._children, self._in_checkout = case, inputs, children, in_checkout
+        self._side: Side = gated_side(case, "helper")
+        self._solitude = Solitude(self._side, inputs)
+        self._error: BaseException | None = None
 
-    def output(keep: bool, stale_sizes: Mapping[int, int] | None) -> tuple[bytes | str, float]:
-        value = side.output(inputs, keep, stale_sizes)
-        try:
-            return cloudpickle.dumps(value, protocol=4), side.last_call_seconds
-        except Exception as error:
-            logger.debug("the output cannot be sent", exc_info=True)
-            return error_line(error), side.last_call_seconds
+    def _output(
+        self, other: SentInputs | None, keep: bool, stale_sizes: Mapping[int, int] | None
+    ) -> tuple[bytes, float]:
+        inputs = received_inputs(other, self._inputs) if other else self._inputs
+        with self._solitude.watching():
+            value = self._side.output(inputs, keep, stale_sizes)
+        return packed_output(value), self._side.last_call_seconds
 
-    commands: dict[str, Callable[..., object]] = {
-        "output": output,
-        "start_timing": lambda: side.start_timing(inputs),
-        "most_queued": side.most_queued,
-        "wait_every": side.wait_every,
-        "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
-        "stop_timing": side.stop_timing,
-        "ping": lambda: None,
-        "rest": SystemClock().rest,
-        "cores": lambda: cores_for(side, inputs),
-        "pin": lambda core: pinning.enter_context(pinned(core)),
-        "unpin": pinning.close,
-        "profile": lambda seconds: tuple(take_profile(side, inputs, seconds)),
-        "store": lambda folder: store_old_code(case, inputs, Path(folder), in_checkout),
-        "new_modules": _new_modules,
-    }
-    side.expect_timing()
-    with limit_threads(case.options.threads), contextlib.closing(side), pinning:
-        channel.reply("ok")
-        for command, arguments in channel.requests_until(until):
-            try:
-                answer = commands[command](*arguments)
-            except BaseException as error:  # pytest.skip and sys.exit too
-                logger.debug("the helper cannot answer %s", command, exc_info=True)
-                channel.reply("raised", error_line(error.error if isinstance(error, SideRaisedError) else error))
-            else:
-                channel.reply("ok", answer)
+    def _last_error(self) -> tuple[bytes, str]:
+        frames = traceback.extract_tb(self._error.__traceback__ if self._error else None)
+        users = [frame for frame in frames if not is_our_file(frame.filename) and "contextlib" not in frame.filename]
+        return packed_output(self._error), "".join(traceback.format_list(users))
+
+    def _commands(self, pinning: contextlib.ExitStack) -> dict[str, Callable[..., object]]:
+        side, inputs, children = self._side, self._inputs, self._children
+        return {
+            "output": self._output,
+            "start_timing": lambda: side.start_timing(inputs),
+            "most_queued": side.most_queued,
+            "wait_every": side.wait_every,
+            "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
+            "stop_timing": side.stop_timing,
+            "rest": SystemClock().rest,
+            "cores": self._solitude.cores,
+            "pin": lambda core: pinning.enter_context(pinned(core)),
+            "unpin": pinning.close,
+            "profile": lambda seconds: tuple(take_profile(side, inputs, seconds)),
+            "store": lambda folder: store_old_code(self._case, inputs, Path(folder), self._in_checkout),
+            "error": self._last_error,
+            "provenance": lambda: (_new_modules(children), children.escape() if children else None),
+        }
+
+    def serve(self, channel: Channel, until: str) -> None:
+        self._side.expect_timing()
+        with limit_threads(self._case.options.threads), contextlib.closing(self._side), contextlib.ExitStack() as pins:
+            commands = self._commands(pins)
+            channel.reply("ok")
+            for command, arguments in channel.requests_until(until):
+                try:
+                    answer = commands[command](*arguments)
+                except BaseException as error:  # pytest.skip and sys.exit too
+                    logger.debug("the helper cannot answer %s", command, exc_info=True)
+                    self._error = error.error if isinstance(error, SideRaisedError) else error
+                    channel.reply(*failure_of(self._error))
+                else:
+                    channel.reply("ok", answer)

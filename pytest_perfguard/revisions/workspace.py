@@ -13,14 +13,18 @@ from typing import Literal, NamedTuple
 from ..errors import PerfguardError
 from .building import Build, export_built
 from .checkout import Commit, export, export_today, ignored_files_beside_source
+from .children import loaded_modules
+from .history import History
 from .janitor import Janitor
+from .links import relink
 from .messages import HelperSetup
 from .overlay import Overlay
 from .process import HelperProcess, Launch
 from .provenance import Provenance
 
 # The control is today's code, run as the old code is. What fails there too is our doing, not the old code's.
-Code = Literal["old", "current", "control"]
+# The past is the revision with its own tests, which is only asked what parameters they had.
+Code = Literal["old", "current", "control", "past"]
 _HELPER = "pytest_perfguard.plugin.against.helper"
 _LEAST_ROOM = 2**20
 
@@ -32,6 +36,7 @@ class PytestRun(NamedTuple):
     root: Path
     ini: Path | None
     arguments: Sequence[str]
+    conftests: Callable[[], list[str]]  # Their modules share one name, so only pytest knows them all.
     helper_arguments: Callable[[Path], list[str]]  # keep a helper with this scratch folder out of the run's way
 
 
@@ -64,7 +69,7 @@ def needing_room() -> Iterator[None]:
 class Workspace:
     def __init__(self, run: PytestRun, other: Other) -> None:
         self._run, self.other = run, other
-        self._top = other.commit.top if other.commit else run.root.resolve()
+        self.top = other.commit.top if other.commit else run.root.resolve()
         self.test_files: set[Path] = set()
         self._numbers = itertools.count()
         self._refusal: PerfguardError | None = None
@@ -81,19 +86,26 @@ class Workspace:
 
     @cached_property
     def _overlay(self) -> Overlay:
-        return Overlay(self._top, self.test_files, self._run.ini)
+        return Overlay(self.top, self.test_files, self._run.ini)
 
     @cached_property
     def _filled(self) -> Path:
         folder, _, package = self._folder, self._janitor, Path(__file__).parents[1]
         shutil.copytree(package, folder / "plugin" / package.name)
         if commit := self.other.commit:
-            if self.other.build:
-                export_built(self.other.build, commit, folder / "old")
-            else:
-                export(commit, folder / "old")
+            self._export(commit, folder / "old")
             self._overlay.lay_over(folder / "old")
+            relink(folder / "old", self.top)
         return folder
+
+    def _export(self, commit: Commit, tree: Path) -> None:
+        def is_needed(path: Path) -> bool:
+            return not self._overlay.holds(path)
+
+        if self.other.build:
+            export_built(self.other.build, commit, tree, is_needed, self._janitor)
+        else:
+            export(commit, tree, is_needed)
 
     def prepare(self) -> Path:
         """Its folder. What fails once is not tried again."""
@@ -115,24 +127,57 @@ class Workspace:
     def _control(self) -> Path:
         tree = self.prepare() / "control"
         shutil.rmtree(tree, ignore_errors=True)
-        export_today(self._top, tree, ignored_files_beside_source(self._top) if self.other.build else ())
+        export_today(self.top, tree, ignored_files_beside_source(self.top) if self.other.build else ())
         self._overlay.lay_over(tree)
+        relink(tree, self.top)
+        return tree
+
+    @cached_property
+    def _past(self) -> Path:
+        assert self.other.commit
+        tree = self.prepare() / "past"
+        shutil.rmtree(tree, ignore_errors=True)
+        with needing_room():
+            self._export(self.other.commit, tree)
+            relink(tree, self.top)
         return tree
 
     def _tree(self, code: Code) -> Path | None:
         if code == "current" or not self.other.commit:
             return None
-        return self.prepare() / "old" if code == "old" else self._control
+        if code == "old":
+            return self.prepare() / "old"
+        return self._control if code == "control" else self._past
+
+    @cached_property
+    def history(self) -> History:
+        return History(lambda file: self.located(file, "past"), self._test_file_imported)
+
+    def _test_file_imported(self, importer: Path, name: str, level: int) -> Path | None:
+        files = loaded_modules()
+        if level:
+            folder = importer.parents[level - 1].joinpath(*name.split("."))
+            found = next(filter(Path.is_file, (folder / "__init__.py", folder.with_suffix(".py"))), None)
+        else:
+            found = Path(files[name]) if name in files else None
+        return found if found and self.provenance.is_test_file(str(found)) else None
+
+    def _test_modules(self, code: Code) -> list[str]:
+        """Today's test files that this run has imported. Only the old code may lack a name that they use."""
+        files = (
+            {*loaded_modules().values(), *map(str, self.test_files), *self._run.conftests()} if code == "old" else ()
+        )
+        return [str(self.located(Path(file), code).resolve()) for file in files if self.provenance.is_test_file(file)]
 
     @cached_property
     def provenance(self) -> Provenance:
         other = self.other
-        return Provenance(self._top, self._tree("old"), self._overlay, bool(other.build), bool(other.python))
+        return Provenance(self.top, self._tree("old"), self._overlay, bool(other.build), bool(other.python))
 
     def located(self, path: Path, code: Code) -> Path:
         """Where a path of the checkout lies for a helper."""
-        if (tree := self._tree(code)) and path.resolve().is_relative_to(self._top):
-            return tree / path.resolve().relative_to(self._top)
+        if (tree := self._tree(code)) and path.resolve().is_relative_to(self.top):
+            return tree / path.resolve().relative_to(self.top)
         return path
 
     def _located_argument(self, argument: str, code: Code) -> str:
@@ -146,20 +191,20 @@ class Workspace:
         end = arguments.index("--") if "--" in arguments else len(arguments)
         return [*arguments[:end], *added, *arguments[end:]]
 
-    def start_helper(self, code: Code, files: Collection[Path], hash_seed: str | None = None) -> HelperProcess:
+    def start_helper(self, code: Code, files: Collection[Path], hash_seed: str = "1") -> HelperProcess:
         __tracebackhide__ = True
         with needing_room():
             scratch = self.prepare() / f"helper-{next(self._numbers)}"
             scratch.mkdir()
             folder, tree = self.located(self._run.folder, code), self._tree(code)
             folder.mkdir(parents=True, exist_ok=True)
-            other_python = self.other.python if code == "old" else None
+            other_python = self.other.python if code in ("old", "past") else None
             setup = HelperSetup(
                 arguments=self._arguments(code, scratch),
                 files=sorted(str(self.located(file, code)) for file in files),
-                checkout=str(self._top),
-                tree=str(tree) if tree else None,
-                prefers_installed=bool(other_python and not tree),
+                test_modules=self._test_modules(code),
+                checkout=str(self.top),
+                tree=str(tree or ("" if other_python else self.top)),
             )
             path = [str(self.prepare() / "plugin")]
             # `python -m pytest` puts the working directory on the path, and `pytest` does not.

@@ -10,6 +10,7 @@ from ..arrays.copies import snapshot
 from ..arrays.gradients import Differentiated
 from ..arrays.nested import Outputs, split, unwrap_single
 from ..backends.onnx.zipmap import is_list_of_rows
+from ..equivalence.align import align
 from ..equivalence.api import judge
 from ..equivalence.tolerance import GivenTolerances
 from ..errors import PerfguardError, add_note
@@ -54,6 +55,17 @@ class SidePair(Generic[SideType]):
     out_axis: int = 0
     seeks_truth: bool = False  # whether the reference may be run again in float64
     gradients: GradientPlan | None = None  # for the user's own truth
+    left_out: frozenset[str] = frozenset()  # the names of leaves that are not compared
+
+    @property
+    def tolerances(self) -> GivenTolerances:
+        return given_tolerances(self.options)._replace(left_out=self.left_out)
+
+    def without_left_out(self, output: Any) -> Any:
+        """For telling whether two outputs of one side are the same to the bit."""
+        if not self.left_out:
+            return output
+        return [each.reference for each in align(output, output) if each.name not in self.left_out]
 
     @property
     def sides(self) -> tuple[SideType, SideType]:
@@ -95,7 +107,7 @@ class SidePair(Generic[SideType]):
 
     def diff(self, compared: tuple[Any, Any], explain: bool = False) -> Diff:
         __tracebackhide__ = True
-        return judge(*compared, given_tolerances(self.options), explain)
+        return judge(*compared, self.tolerances, explain)
 
 
 class Objection(NamedTuple):

@@ -36,6 +36,7 @@ class AnySide(Waited, Protocol):
     """A side in this process or in another."""
 
     name: SideName
+    last_call_seconds: float
 
     def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any: ...
 
@@ -71,7 +72,6 @@ class Side:
         self.last_call_seconds = 0.0  # of an untimed one
         self.last_run_seconds = 0.0  # of all its calls, without preparing them
         self.recompiling: Recompiling | None = None
-        self.before_block: Callable[[], object] | None = None
         self.setup = Setup(options.threads, options.transfers)
         self._options, self._spread, self._gradients = options, spread, gradients
         self.differentiation = Differentiation(self.runner, gradients or GradientPlan()) if options.grad else None
@@ -314,8 +314,6 @@ class Side:
     def time_block(self, calls: int) -> Block:
         __tracebackhide__ = True
         assert self._timed and self._leftovers
-        if self.before_block:
-            self.before_block()
         with self._blamed():
             return self._timed.time_block(calls, self.is_local, self._leftovers)
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_perfguard.checks.gate.rounds import Rounds
+from pytest_perfguard.checks.gate.timing import Round
 
 
 def vote(ratios, pinned=True, elapsed=0.1, max_regression=1.1):
@@ -12,9 +13,10 @@ def vote(ratios, pinned=True, elapsed=0.1, max_regression=1.1):
     for ratio in ratios:
         timing = SimpleNamespace(ratio=ratio, limit=limit, elapsed=elapsed)
         fault = "speed" if ratio < limit else None
-        rounds.add(SimpleNamespace(paired=SimpleNamespace(timing=timing), fault=fault, is_decided=True), pinned)
+        speedup = SimpleNamespace(paired=SimpleNamespace(timing=timing), fault=fault, is_decided=True)
+        rounds.add(Round(speedup, pinned))
         if rounds.are_settled:
-            return len(rounds), rounds.verdict.fault
+            return len(rounds), rounds.verdict.speedup.fault
     return None
 
 

@@ -1,6 +1,7 @@
 """The gate against another revision, on real repositories."""
 
 import os
+import re
 import signal
 import subprocess
 import sysconfig
@@ -94,16 +95,17 @@ def test_the_candidates_of_other_checks_are_gated_too_also_under_xdist(project):
     assert {(each["kind"], each["max_abs"]) for each in project.checks if each["bundle"]} == {("mismatch", 1)}
 
 
-def test_outputs_that_differ_between_processes_are_no_mismatch(project):
+def test_an_output_that_differs_between_processes_is_neither_a_mismatch_nor_a_pass(project):
     source = """
     import random
     def test(perfguard):
         weight = random.random()
+        perfguard.track(lambda: weight, check=False)
         perfguard.track(lambda: weight)
     """
     project.write("tests/test_it.py", source)
-    assert project.run("--perfguard-no-timing") == 0
-    assert "outputs were not compared" in project.output
+    assert project.run("--perfguard-no-timing") == 1
+    assert "no part of the output can be compared" in project.output and "Seed what the test builds" in project.output
     assert "both revisions ran the same Python code" in project.output
 
 
@@ -128,7 +130,8 @@ def test_state_that_the_test_leaves_behind_neither_fails_nor_hides_a_change(proj
     project.write("tests/test_it.py", source)
     project.write_library(factor=300, more='def documented():\n    """>>> 1\n    1\n    """')
     project.run("--perfguard-no-timing", "--doctest-modules")
-    assert [(check["verdict"], check["warnings"]) for check in project.checks] == [("pass", [])] * 3 + [("fail", [])]
+    verdicts = [(check["verdict"], check["warnings"]) for check in project.checks]
+    assert verdicts == [("pass", [])] * 3 + [("fail", [])], project.output
 
 
 def test_a_check_that_no_helper_can_reach_is_an_error_and_not_new(project):
@@ -165,8 +168,11 @@ def test_a_failure_that_fresh_processes_do_not_confirm_passes(project):
 @pytest.mark.parametrize(
     ("files", "reason"),
     [
-        ({"tests/test_it.py": "from lib import added\n" + TEST}, "cannot import name 'added'"),
-        ({"tests/conftest.py": "from lib import added"}, "a conftest.py fails there"),
+        (
+            {"tests/test_it.py": "from lib import added\n" + TEST.replace("(SIZE)", "(added)")},
+            "cannot import name 'added'",
+        ),
+        ({"tests/conftest.py": "import lib\ndef pytest_configure(): lib.added"}, "has no attribute 'added'"),
         ({"tests/test_it.py": "import lib\ndef test(perfguard): perfguard.track(lambda: lib.added)"}, "AttributeError"),
         (
             {
@@ -183,7 +189,7 @@ def test_what_cannot_run_at_the_old_revision_is_new_and_no_pass(project, files, 
         project.write(name, text)
     assert project.run() == 0
     assert "1 check: 1 new" in project.output
-    assert "1 skipped" in project.output
+    assert re.search(r"SKIPPED \[1\] tests/test_it.py:\d+: new: ", project.output)
     assert reason in project.checks[0]["new"]
 
 

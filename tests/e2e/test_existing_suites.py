@@ -226,7 +226,7 @@ def test_a_compiled_extension_is_built_once_for_each_commit(project, tmp_path):
     assert "ended with status 3" in project.output and "no compiler" in project.output
 
     assert project.run(FLAG, LOOSE, f"--perfguard-build={build}") == 1
-    assert "slower than the code at main" in project.output
+    assert "slower than the code at main" in project.output and "compiled code: +" in project.output
     project.write("pytest.ini", f"[pytest]\nperfguard_build = {build}")
     assert project.run(FLAG, LOOSE) == 1
     assert project.checks[0]["kind"] == "speed"

@@ -76,12 +76,15 @@ def test_an_old_side_that_fails_after_its_first_call_is_an_error(project, ending
 
 
 @pytest.mark.parametrize(("call", "reason"), [("time.sleep(999)", "no answer"), ("os.abort()", "on SIGABRT")])
-def test_a_fix_for_a_hang_or_a_crash_can_merge(project, call, reason):
+def test_a_fix_for_a_hang_or_a_crash_merges_once_it_is_waived(project, call, reason):
     project.write("src/lib/__init__.py", f"import os, time\ndef work(x): {call}")
     project.commit()
     project.write_library()
     project.write("tests/conftest.py", IMPATIENT)
-    assert project.run() == 0, project.output
+    assert project.run() == 1
+    assert reason in project.output and "give max_regression=None" in project.output
+    project.write("tests/test_it.py", TEST.replace("max_regression=2", "max_regression=None"))
+    assert project.run("--perfguard-on-new=fail") == 0, project.output
     assert reason in project.checks[0]["new"]
 
 
@@ -109,7 +112,7 @@ def test_flags_that_turn_a_gate_that_did_nothing_into_a_failure(project, tmp_pat
     (tmp_path / "site/sitecustomize.py").write_text(FINDER.format(folder=str(project.root / "src")))
     project.environment["PYTHONPATH"] = str(tmp_path / "site")
     project.write("src/lib/added.py", "")
-    project.write("tests/test_it.py", "import lib.added\n" + TEST)
+    project.write("tests/test_it.py", "import lib.added\n" + TEST.replace("track(work", "track(lib.added and work"))
     assert project.run() == 0, project.output
     assert "NOTHING WAS GATED against main" in project.output
     assert project.run("--perfguard-on-new=fail") == 1

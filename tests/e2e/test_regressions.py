@@ -63,6 +63,21 @@ def test_it_says_what_changed_and_replays_with_no_repository(parser, tmp_path):
     assert untrusted.returncode == 2 and "--trust" in untrusted.stderr
 
 
+def test_time_that_is_spread_is_put_down_to_its_file_and_caller(project):
+    def steps(size):
+        functions = "".join(f"def step{n}():\n    for _ in range({size}): pass\n" for n in range(20))
+        return functions + "def every():\n" + "".join(f"    step{n}()\n" for n in range(20))
+
+    library = "from . import steps\ndef work(): sum(range(2000)), steps.every()"
+    test = "import lib\ndef test(perfguard): perfguard.track(lib.work, max_regression=2)"
+    old = {"src/lib/__init__.py": library, "src/lib/steps.py": steps(100), "tests/test_it.py": test}
+    project.change(old, {"src/lib/steps.py": steps(4000)})
+    assert project.run() == 1
+    message = project.checks[0]["message"]
+    assert "the functions of src/lib/steps.py together: +" in message and "compiled" not in message
+    assert "every (src/lib/steps.py:41) with all that it calls: +" in message
+
+
 def test_a_changed_output_replays_too(project, tmp_path):
     project.write_library(factor=3)
     assert project.run() == 1
@@ -77,7 +92,7 @@ import lib
 
 pool = ThreadPoolExecutor(1)
 
-def test(perfguard):
+def test(perfguard, pytestconfig):
     before, seen = os.sched_getaffinity(0), []
 
     def work():
@@ -88,7 +103,9 @@ def test(perfguard):
         perfguard.track(work, max_regression=3)
     finally:
         found = dict(timed_on=seen[len(seen) // 2], is_restored=os.sched_getaffinity(0) == before)
-        pathlib.Path({folder!r}, str(os.getpid())).write_text(json.dumps(found))
+        assert found["is_restored"]
+        if pytestconfig.pluginmanager.has_plugin("perfguard-helper"):
+            pathlib.Path({folder!r}, str(os.getpid())).write_text(json.dumps(found))
 """
 
 
@@ -109,8 +126,8 @@ def test_both_sides_share_a_core_unless_one_uses_threads(project, tmp_path, thre
 def test_a_lucky_process_does_not_hide_a_regression(project, tmp_path):
     source = f"""
     import lib, os, pathlib
-    def test(perfguard, pytestconfig):
-        is_lucky = not pytestconfig.pluginmanager.has_plugin("perfguard-helper")
+    def test(perfguard):
+        is_lucky = os.environ.get("PYTHONHASHSEED") == "1" and "perfguard-against-" not in __file__
         pathlib.Path({str(tmp_path)!r}, str(os.getpid()) + ".hash").write_text(str(hash("key")))
         perfguard.track(lambda: 2 if is_lucky else lib.work(1), max_regression=2)
     """
@@ -119,9 +136,9 @@ def test_a_lucky_process_does_not_hide_a_regression(project, tmp_path):
     project.environment.pop("PYTHONHASHSEED", None)
     assert project.run() == 1
     assert [speedup > 1 for speedup in project.checks[0]["process_speedups"]] == [True, False, False, False]
-    # Each later pair shares a hash seed of its own, so that a dict's collisions favour neither side.
+    # Each pair shares a hash seed of its own, so that a dict's collisions favour neither side.
     processes_by_hash = Counter(file.read_text() for file in tmp_path.glob("*.hash"))
-    assert sorted(processes_by_hash.values())[-3:] == [2, 2, 2]
+    assert sorted(processes_by_hash.values()) == [1, 2, 2, 2, 2]
 
 
 def shell(script, project, **variables):

@@ -45,8 +45,8 @@ class FirstAnswers:
     def __init__(self, pair: SidePair[AnySide], inputs: Inputs, first: OutputComparison, runtime: Runtime) -> None:
         assert first.outputs and first.compared
         self._pair, self._inputs, self._runtime = pair, inputs, replace(runtime, rerun=False)
-        self._reference, self._candidate = fingerprint(first.compared[0]), fingerprint(first.outputs[1])
-        self._returned_by_reference = fingerprint(first.outputs[0]) if pair.options.post else self._reference
+        self._reference, self._candidate = self._fingerprint(first.compared[0]), self._fingerprint(first.outputs[1])
+        self._returned_by_reference = self._fingerprint(first.outputs[0]) if pair.options.post else self._reference
         self._sizes = block_sizes(first.outputs[1])
 
     @classmethod
@@ -57,13 +57,19 @@ class FirstAnswers:
         first = next((finding for finding in findings if isinstance(finding, OutputComparison)), None)
         return cls(pair, inputs, first, runtime) if first else None
 
+    def _fingerprint(self, output: Any) -> object:
+        return fingerprint(self._pair.without_left_out(output))
+
     def is_first_answer(self, outputs: tuple[Any, Any]) -> bool:
         __tracebackhide__ = True
-        return fingerprint(self._pair.post(outputs)[0]) == self._reference
+        return self._fingerprint(self._pair.post(outputs)[0]) == self._reference
 
     def only_reference_moved(self, outputs: tuple[Any, Any]) -> bool:
         """In the outputs as they were returned, before ``post``."""
-        return fingerprint(outputs[1]) == self._candidate and fingerprint(outputs[0]) != self._returned_by_reference
+        return (
+            self._fingerprint(outputs[1]) == self._candidate
+            and self._fingerprint(outputs[0]) != self._returned_by_reference
+        )
 
     def _reference_repeats(self, candidate_output: Any) -> bool:
         __tracebackhide__ = True
@@ -83,7 +89,7 @@ class FirstAnswers:
         # Twice where it costs little, for a side that is wrong on every other call.
         for _ in range(2 if candidate_seconds < _QUICK_CALL else 1):
             later = pair.candidate.output(self._inputs, stale_sizes=self._sizes)
-            if fingerprint(later) == self._candidate:
+            if self._fingerprint(later) == self._candidate:
                 del later  # before the next one is made
                 continue
             outputs = pair.reshape(pair.reference.output(self._inputs), later), later

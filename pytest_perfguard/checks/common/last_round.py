@@ -13,9 +13,9 @@ from ...findings import Finding, SideName, has_fault
 from ...log import logger
 from ...running.inputs import Inputs
 from ...running.moved_inputs import Move, MovedInputs, moved
-from ...running.pair import SidePair, given_tolerances
+from ...running.pair import SidePair
 from ...running.runtime import Runtime
-from ...running.side import Side
+from ...running.side import AnySide
 from ...running.side_findings import SideRaisedError
 from ...wording import error_line
 from .every_call import FirstAnswers, confirmations
@@ -65,7 +65,12 @@ class LastRound:
     """``timed_seconds`` is the time of one call of a candidate that passed a limit on speed."""
 
     def __init__(
-        self, pair: SidePair[Side], inputs: Inputs, runtime: Runtime, shares_memory: bool, timed_seconds: float | None
+        self,
+        pair: SidePair[AnySide],
+        inputs: Inputs,
+        runtime: Runtime,
+        shares_memory: bool,
+        timed_seconds: float | None,
     ) -> None:
         self._pair, self._inputs, self._runtime = pair, inputs, replace(runtime, rerun=False)
         self._shares_memory, self._timed_seconds = shares_memory, timed_seconds
@@ -124,10 +129,13 @@ class LastRound:
 
     def _is_stale(self, before: tuple[Any, Any], after: tuple[Any, Any]) -> bool:
         """Look at the outputs as they were returned, since ``post`` may spread one stale element or hide a move."""
-        options = self._pair.options
-        if is_wholly_stale(before, after):
+        pair, options = self._pair, self._pair.options
+        if is_wholly_stale(
+            *((pair.without_left_out(one), pair.without_left_out(other)) for one, other in (before, after))
+        ):
             return True
-        given = GivenTolerances() if options.post or callable(options.check) else given_tolerances(options)
+        is_own_rule = options.post or callable(options.check)
+        given = GivenTolerances(left_out=pair.left_out) if is_own_rule else pair.tolerances
         try:
             stale = list(stale_outputs(before, after, given))
         except PerfguardError:

@@ -10,7 +10,7 @@ from ...findings import Attachment, Fault, Finding, SideName, has_fault
 from ...log import logger
 from ...results import Diff, outputs_of
 from ...running.inputs import Inputs
-from ...running.pair import Objection, SidePair, custom_objection, given_tolerances
+from ...running.pair import Objection, SidePair, custom_objection
 from ...running.runtime import Deadline, Runtime
 from ...running.side import AnySide, Side
 from ...running.unwritten import count_filled
@@ -81,7 +81,7 @@ def judge_given_outputs(
 ) -> list[Finding]:
     __tracebackhide__ = True
     check, compared = pair.options.check, pair.post(outputs)
-    comparison = OutputComparison(pair.names, outputs, compared, given_tolerances(pair.options))
+    comparison = OutputComparison(pair.names, outputs, compared, pair.tolerances)
     looks: list[Finding] = []
     if callable(check) and (objection := custom_objection(check, compared)):
         comparison = replace(comparison, objection=objection, table=_table_beside_objection(pair, compared))

@@ -16,7 +16,7 @@ from ...findings import Fault, Finding, SideName
 from ...log import logger
 from ...results import Diff, OutputDiff
 from ...running.inputs import Inputs
-from ...running.pair import SidePair, given_tolerances
+from ...running.pair import SidePair
 from ...running.side import AnySide, Side
 from ...running.truth import WideRuns
 from .truths import TINY_SHIFT, NoTruthError, Obstacle, Truths, is_wide
@@ -228,7 +228,7 @@ def judge_with_second_look(
     pair: SidePair[AnySide], inputs: Inputs, outputs: tuple[Any, Any], compared: tuple[Any, Any]
 ) -> tuple[Diff, list[Finding]]:
     __tracebackhide__ = True
-    given = given_tolerances(pair.options)
+    given = pair.tolerances
     asks_for_ratio = given.max_error_ratio is not None or any(own.get("max_error_ratio") for _, own in given.per_output)
     if not (pair.seeks_truth and asks_for_ratio):
         diff = pair.diff(compared, explain=not pair.seeks_truth)

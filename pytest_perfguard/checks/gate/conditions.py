@@ -4,10 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...running.inputs import Inputs
 from ...running.runtime import Runtime
-from ...running.side import Side
-from ...running.solitude import cores_for
 from ...timing.affinity import choose_core, pinned
 from ...timing.blocks import Clock
 from .revisions import RemoteSide
@@ -28,10 +25,10 @@ def shared_runtime(runtime: Runtime, remotes: Sequence[RemoteSide]) -> Runtime:
 
 
 @contextlib.contextmanager
-def on_one_core(remotes: Sequence[RemoteSide], local: Side | None, inputs: Inputs) -> Iterator[bool]:
+def on_one_core(remotes: Sequence[RemoteSide]) -> Iterator[bool]:
     """Whether it could be done. This process joins them, so that no core falls asleep between blocks."""
     __tracebackhide__ = True
-    cores = set.intersection(*(remote.cores() for remote in remotes), *([cores_for(local, inputs)] if local else []))
+    cores = set.intersection(*(remote.cores() for remote in remotes))
     if not cores:
         yield False
         return

@@ -24,16 +24,22 @@ class NewCheck(Finding):
 
 
 @dataclass(frozen=True)
-class VariesByProcess(Finding):
-    """Even two runs of the old code differ, so outputs were not compared."""
+class LeftOut(Finding):
+    """Leaves of the output that were not compared."""
 
     side: SideName
+    varying: tuple[str, ...]  # Even two runs of the old code differ in these.
+    unreadable: Mapping[str, str]  # These cannot be brought into this process, each for its reason.
 
 
 @dataclass(frozen=True)
-class OutputUnreadable(Finding):
-    side: SideName
-    why: str
+class SlowCallsInTurns(Finding):
+    """The timing is undecided, and would be less noisy if both sides made their calls at the same time."""
+
+
+@dataclass(frozen=True)
+class TimedTogether(Finding):
+    """Both sides made each call at the same time, and their CPU times were compared."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The course of the gate: outputs, then speed, then what changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ...diagnosis.added_time import find_changes
@@ -12,15 +12,18 @@ from ...running.runtime import Runtime
 from ...running.side import AnySide, Side
 from ...running.side_findings import SideRaisedError
 from ..catalog import CHECKS
-from ..common.check import Case, Conclusion, limit_named
+from ..common.check import Case, Conclusion
 from ..common.concluding import conclude
 from ..common.every_call import FirstAnswers
-from ..common.speed import judge_speed
-from .conditions import on_one_core, shared_runtime
+from ..common.last_round import LastRound
+from .conditions import on_one_core
 from .findings import NewCheck
-from .outputs import judge_against_old, note_changed_outputs
-from .revisions import CannotRunThereError, FirstCall, Process, RemoteSide, Revisions
+from .outputs import OutputsAgainstOld, note_changed_outputs
+from .revisions import CannotGateError, FirstCall, NewCheckError, Process, RemoteSide, Revisions
 from .rounds import Rounds
+from .timing import time_round
+
+_WAIVER = "To waive the gate for this test, give max_regression=None to its check or its perfguard marker."
 
 
 def gated_side(case: Case, role: str) -> Side:
@@ -30,43 +33,53 @@ def gated_side(case: Case, role: str) -> Side:
 
 
 class _Gate:
+    """Only helpers are timed, since no other process can be given this one's hash seed."""
+
     def __init__(self, case: Case, new: Side, revisions: Revisions, runtime: Runtime) -> None:
         self._new, self._options, self._revisions = new, case.options, revisions
         self._is_adopted = CHECKS[case.check].is_adopted
         self._runtime, self._diagnosing = replace(runtime, rerun=False), runtime.diagnosing
         self._rounds = Rounds(case.options.budget)
-        self._old_has_run = False
         self._of_outputs: list[Finding] = []
-        self._of_speed: list[Finding] = []
         self._explanations: list[Finding] = []
 
     def find(self, inputs: Inputs) -> Iterator[Finding]:
         __tracebackhide__ = True
         revisions, keeps_output = self._revisions, self._options.check is not False
-        self._new.expect_timing()
-        output = self._new.output(inputs, keeps_output)
-        call = FirstCall(inputs, keeps_output, self._new.last_call_seconds)
+        is_waived = self._options.max_regression is None
+        if self._is_adopted:  # Its test has made the call, whose result it needs.
+            output, seconds = None, revisions.seconds_so_far
+        else:
+            output, seconds = self._new.output(inputs, keeps_output), self._new.last_call_seconds
         try:
-            self._run(call, output)
-        except CannotRunThereError as error:
-            if self._old_has_run:
-                raise PerfguardError(
-                    f"the {revisions.old_name.role} ran this check once, but not in a second process: {error}. "
-                    "The test must run on its own, and beside a copy of itself."
-                ) from None
-            revisions.refuse_if_not_new(call, str(error))
-            yield NewCheck(revisions.old_name, str(error), revisions.new_checks_fail)
+            self._run(FirstCall(inputs, keeps_output, seconds), output)
+        except NewCheckError as error:
+            yield NewCheck(revisions.old_name, str(error), revisions.new_checks_fail and not is_waived)
+            return
+        except CannotGateError as error:
+            if not is_waived:
+                advice = " ".join(filter(None, [error.advice, _WAIVER]))
+                raise PerfguardError(f"{error.reason}\n{advice}") from None
+            yield NewCheck(revisions.old_name, f"waived by max_regression=None: {error.reason}", is_failure=False)
             return
         except SideRaisedError:
             yield from (finding for finding in self._of_outputs if not finding.fault)
             raise
-        yield from (*self._of_outputs, *self._of_speed, *self._explanations, *revisions.findings())
+        of_speed = self._rounds.findings() if self._rounds and not has_fault(self._of_outputs) else []
+        yield from (*self._of_outputs, *of_speed, *self._explanations, *revisions.findings())
 
     def _run(self, call: FirstCall, output: object) -> None:
         __tracebackhide__ = True
-        with self._revisions.sides(call, Process("old", 0)) as (old,):
-            self._old_has_run = True
-            self._first_round(old, call, output)
+        needs_current = self._runtime.timing or self._is_adopted
+        with self._revisions.sides(call, Process("old", 0), *[Process("current", 0)] * needs_current) as sides:
+            old, pair = sides[0], SidePair[AnySide](sides[0], self._new, self._options, no_rows)
+            if call.keeps_output and self._is_adopted:
+                self._of_outputs = note_changed_outputs(pair, (old.first_output, sides[1].first_output))
+            elif call.keeps_output:
+                comparison = OutputsAgainstOld(pair, call, self._revisions, self._runtime)
+                self._of_outputs, pair = comparison.findings((old.first_output, output)), comparison.pair
+            if self._runtime.timing and not has_fault(self._of_outputs):
+                self._first_round(replace(pair, candidate=sides[1]), old, sides[1], call.inputs)
             if has_fault(self._of_outputs):
                 self._explanations = old.stored_code()
                 return
@@ -74,47 +87,41 @@ class _Gate:
         while self._rounds and not self._rounds.are_settled:
             number = len(self._rounds)
             with self._revisions.sides(call, Process("old", number), Process("current", number)) as (old, current):
-                self._later_round(old, current, call.inputs)
-        if self._rounds:
-            self._of_speed = [self._rounds.verdict, self._rounds.summary()]
+                self._round(old, current, call.inputs)
 
-    def _first_round(self, old: RemoteSide, call: FirstCall, output: object) -> None:
-        """Today's code runs in this process, which has it ready."""
+    def _first_round(self, pair: SidePair[AnySide], old: RemoteSide, current: RemoteSide, inputs: Inputs) -> None:
+        """What was timed must still give the answer, and follow its input."""
         __tracebackhide__ = True
-        pair, outputs = SidePair[AnySide](old, self._new, self._options, no_rows), (old.first_output, output)
-        if call.keeps_output and self._is_adopted:
-            self._of_outputs = note_changed_outputs(pair, outputs)
-        elif call.keeps_output:
-            self._of_outputs = judge_against_old(pair, outputs, call, self._revisions, self._runtime)
-        if has_fault(self._of_outputs) or not self._runtime.timing:
+        first = FirstAnswers.after(pair, inputs, self._of_outputs, self._runtime)
+        seconds = self._round(old, current, inputs)
+        if first is None:
             return
-        first = FirstAnswers.after(pair, call.inputs, self._of_outputs, self._runtime)
-        self._new.before_block = old.ping  # each of the old side's blocks follows a switch of processes too
-        with self._runtime.own_turn(), on_one_core([old], self._new, call.inputs) as shares_core:
-            self._time(pair.sides, [old], call.inputs, shares_core)
-        later = first.after_timing(call.seconds) if first else []
+        later = first.after_timing(seconds)
+        if not later and self._options.max_regression is not None:
+            later = LastRound(pair, inputs, self._runtime, shares_memory=False, timed_seconds=seconds).findings(first)
         self._of_outputs = later if has_fault(later) else [*self._of_outputs, *later]
 
-    def _later_round(self, old: RemoteSide, current: RemoteSide, inputs: Inputs) -> None:
+    def _round(self, old: RemoteSide, current: RemoteSide, inputs: Inputs) -> float:
+        """Gives the time of one call of today's code."""
         __tracebackhide__ = True
-        with self._runtime.own_turn(), on_one_core([old, current], None, inputs) as shares_core:
-            self._time((old, current), [old, current], inputs, shares_core)
-            if not (self._rounds.are_settled and self._rounds.verdict.fault):
-                return
-            timing = self._rounds.verdict.paired.timing
-            seconds = timing.seconds[0], timing.seconds[0] / timing.ratio
-            with self._diagnosing(self._options.diagnosis_budget) as deadline:
-                if deadline.allows(sum(seconds)):
-                    profiles = old.profile, current.profile
-                    self._explanations = find_changes(profiles, seconds, self._revisions.relative_path)
-        self._explanations += old.stored_code()
+        with self._runtime.own_turn(), on_one_core([old, current]) as shares_core:
+            may_overlap = self._revisions.may_overlap
+            latest = time_round((old, current), inputs, self._options, self._runtime, shares_core, may_overlap)
+            self._rounds.add(latest)
+            if has_failed := self._rounds.are_settled and self._rounds.verdict.speedup.fault:
+                self._explanations = self._changes(old, current)
+        if has_failed:
+            self._explanations += old.stored_code()
+        return latest.timing.seconds[1]
 
-    def _time(
-        self, sides: tuple[AnySide, AnySide], remotes: Sequence[RemoteSide], inputs: Inputs, shares_core: bool
-    ) -> None:
+    def _changes(self, old: RemoteSide, current: RemoteSide) -> list[Finding]:
         __tracebackhide__ = True
-        limit, runtime = limit_named("max_regression", self._options), shared_runtime(self._runtime, remotes)
-        self._rounds.add(judge_speed(sides, inputs, limit, self._options, runtime), shares_core)
+        timing = self._rounds.verdict.timing
+        seconds = timing.seconds[0], timing.seconds[0] / timing.ratio
+        with self._diagnosing(self._options.diagnosis_budget) as deadline:
+            if not deadline.allows(sum(seconds)):
+                return []
+            return find_changes((old.profile, current.profile), seconds, self._revisions.relative_path)
 
 
 def regression(case: Case, revisions: Revisions, runtime: Runtime) -> Conclusion:

@@ -4,27 +4,36 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
+from ...errors import PerfguardError
 from ...findings import Finding, SideName
 from ...running.inputs import Inputs
 from ...running.profiling import Profile
 from ...running.side import AnySide
+from ...timing.together import Overlapping
 
 
-class CannotRunThereError(Exception):
-    """The old code does not get through today's test to the end of its first call."""
+class NewCheckError(Exception):
+    """The old code cannot run a check that was added or changed since. The text says how it fails."""
 
 
-class Unreadable(NamedTuple):
-    """In place of an output that could not be brought into this process."""
+class CannotGateError(PerfguardError):
+    """One test cannot be gated, and nothing excuses that unless the user waives its gate."""
 
-    why: str
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.advice = reason, advice
 
 
 class Process(NamedTuple):
     """Which process a side is to run in."""
 
     code: Literal["old", "current"]
-    number: int | None = None  # one with a number lasts from check to check; one without is fresh
+    pair: int | None = None  # One of a pair lasts from check to check, and any other is fresh.
+
+    @property
+    def hash_seed(self) -> str:
+        """Two that are compared share one: neither a set's order nor a dict's collisions must tell them apart."""
+        return str(1 + (self.pair or 0))
 
 
 class FirstCall(NamedTuple):
@@ -33,10 +42,8 @@ class FirstCall(NamedTuple):
     seconds: float  # that today's code took, which tells how long to wait
 
 
-class RemoteSide(AnySide, Protocol):
+class RemoteSide(AnySide, Overlapping, Protocol):
     first_output: Any
-
-    def ping(self) -> None: ...
 
     def rest(self) -> bool: ...
 
@@ -56,12 +63,11 @@ class Revisions(Protocol):
 
     old_name: SideName
     new_checks_fail: bool
+    may_overlap: bool  # whether the two may make a call at the same time
+    seconds_so_far: float  # that the test has taken in this process
 
     def sides(self, call: FirstCall, *processes: Process) -> AbstractContextManager[Sequence[RemoteSide]]:
-        """Each has made its first call. Trouble after that is a ``PerfguardError``."""
-
-    def refuse_if_not_new(self, call: FirstCall, reason: str) -> None:
-        """Raise if it is not the old code's doing that it cannot run."""
+        """Each has made its first call. Raises ``NewCheckError`` or ``CannotGateError`` if one does not get so far."""
 
     def findings(self) -> list[Finding]: ...
 

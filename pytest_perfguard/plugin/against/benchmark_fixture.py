@@ -96,18 +96,18 @@ class BenchmarkFixture:
         plan.uses_fixture = True
         # A check inside the function runs thousands of times, and so is none of this test's own.
         with hosting(lambda: host_outside_tests(item.config)):
-            if not plan.settings.timing_off_by:
-                host.run(case)
+            is_timed, is_helper = not plan.settings.timing_off_by, item.config.pluginmanager.has_plugin(HELPER)
+            if is_timed and is_helper:
+                host.run(case)  # It returns only if a later check is the one that is wanted.
             start = time.perf_counter()
-            result = BenchmarkRunner(case).run_once()  # last, so that it fits the state that the test goes on with
-            self.stats = Stats(self._timed_seconds() or [time.perf_counter() - start])
+            result = BenchmarkRunner(case).run_once()
+            seconds = [time.perf_counter() - start]
+            if is_timed and not is_helper:
+                host.run(case)
+                timing = plan.records[-1]["timing"]
+                seconds = [pair[1] for pair in timing["pairs"]] if timing else seconds
+        self.stats = Stats(seconds)
         return result
-
-    def _timed_seconds(self) -> list[float]:
-        records = plan_of(self._item).records
-        is_helper = self._item.config.pluginmanager.has_plugin(HELPER)
-        timing = records[-1]["timing"] if records and not is_helper else None
-        return [pair[1] for pair in timing["pairs"]] if timing else []
 
     def weave(self, *_: object, **__: object) -> None:
         __tracebackhide__ = True

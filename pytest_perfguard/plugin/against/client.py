@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import sys
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 
 import pytest
@@ -14,14 +14,16 @@ from ...findings import SideName
 from ...results import Result
 from ...revisions.building import Build
 from ...revisions.checkout import find_commit
+from ...revisions.excuses import GatedTest
+from ...revisions.history import Name
 from ...revisions.pool import Pool
-from ...revisions.sides import CheckAddress, CheckRevisions
+from ...revisions.sides import CheckAddress, CheckRevisions, GateRules
 from ...revisions.workspace import Other, PytestRun, Workspace
 from ..payload import UNGATED_BENCHMARK
 from ..report_files import runs_no_tests
 from ..settings import SETTINGS, path_from_flag
 from .benchmarks import is_benchmark
-from .helper import described
+from .naming import Places, file_of, identity_of
 
 
 def _find_python(config: pytest.Config, text: str) -> str:
@@ -39,7 +41,8 @@ class Against:
         self._config, settings = config, config.stash[SETTINGS]
         self._gate = gate = settings.gate
         self.name = gate.name or ""
-        self._old_name = SideName(f"code at {self.name}" if gate.ref else f"code in {gate.python}")
+        old_name = SideName(f"code at {self.name}" if gate.ref else f"code in {gate.python}")
+        self._rules = GateRules(old_name, gate.new_checks_fail, gate.may_overlap)
         commit = None if gate.ref is None else find_commit(config.rootpath, gate.ref)
         python = None if gate.python is None else _find_python(config, gate.python)
         build = None
@@ -47,13 +50,21 @@ class Against:
             folder = config.rootpath.resolve().relative_to(commit.top)
             build = Build(gate.build, python or sys.executable, folder, settings.bundles.directory)
         started = config.invocation_params
+        arguments = list(map(str, started.args))
         run = PytestRun(
-            started.dir, config.rootpath, config.inipath, list(map(str, started.args)), self._helper_arguments
+            started.dir, config.rootpath, config.inipath, arguments, self._conftests, self._helper_arguments
         )
         self._pool = Pool(Workspace(run, Other(commit, python, build)))
         config.add_cleanup(self._pool.workspace.cleanup.close)
         self._run_started = self._test_started = time.monotonic()
         self._seconds_to_collect = self._longest_setup = 0.0
+        self._fixtures: dict[str, set[Callable[..., object]]] = {}  # Each that has been set up, by its name.
+        self._requested: set[str] = set()  # The fixtures that were set up during this test.
+        self._places: Places | None = None
+
+    def _conftests(self) -> list[str]:
+        names = (name for name, _ in self._config.pluginmanager.list_name_plugin())
+        return [name for name in names if name.endswith("conftest.py")]
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if isinstance(item, pytest.Function):  # a doctest's file is source
@@ -77,7 +88,12 @@ class Against:
                 workspace.prepare()
 
     def pytest_runtest_logstart(self) -> None:
-        self._test_started = time.monotonic()
+        self._test_started, self._requested, self._places = time.monotonic(), set(), None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> None:
+        self._fixtures.setdefault(fixturedef.argname, set()).add(getattr(fixturedef.func, "__func__", fixturedef.func))
+        self._requested.add(fixturedef.argname)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -90,7 +106,7 @@ class Against:
 
     def _helper_arguments(self, scratch: Path) -> list[str]:
         config = self._config
-        arguments = [f"--basetemp={scratch / 'tmp'}"]
+        arguments = [f"--basetemp={scratch / 'tmp'}", "--assert=plain"]  # pytest's own loader would come before ours.
         if "perfguard" not in map(str.strip, config.option.plugins):  # or the user's own -p loads it
             arguments += ["-pno:perfguard", "-ppytest_perfguard.plugin"]
         if hasattr(config, "workerinput"):
@@ -103,7 +119,54 @@ class Against:
             arguments += ["-o", f"cache_dir={scratch / 'cache'}"]
         return arguments
 
+    def _definitions(self, item: pytest.Item, function: str) -> Iterator[Name]:
+        owner = getattr(item, "cls", None)
+        yield Name(item.path, owner.__qualname__.partition(".")[0] if owner else function)
+        names = {*getattr(item, "fixturenames", ()), *self._requested}
+        fixtures = (each for name in names for each in self._fixtures.get(name, ()))
+        test = getattr(item, "function", None)
+        for each in filter(None, (test, *fixtures)):
+            if (file := file_of(each)) and (each is test or self._can_reach(item, file)):
+                yield Name(file, each.__qualname__.partition(".")[0])
+
+    def _can_reach(self, item: pytest.Item, file: Path) -> bool:
+        """Another file or folder of tests may have a fixture of the same name."""
+        if file.name == "conftest.py":
+            return item.path.is_relative_to(file.parent)
+        return file == item.path or file not in self._pool.workspace.test_files
+
+    def meet(self, item: pytest.Item, position: int) -> None:
+        """Call for each of a test's checks, from within its call."""
+        self._places = self._places or Places(item, str(self._pool.workspace.top))
+        self._places.meet(position)
+
     def revisions(self, item: pytest.Item, position: int, earlier_results: Mapping[int, Result]) -> CheckRevisions:
+        assert self._places
         seconds = self._seconds_to_collect + self._longest_setup + time.monotonic() - self._test_started
-        address = CheckAddress(item.nodeid, described(item), item.path, position, earlier_results, seconds)
-        return CheckRevisions(self._pool, self._old_name, address, self._gate.new_checks_fail)
+        function, places = getattr(item, "originalname", item.name), self._places.by_position
+        identity = identity_of(item, str(self._pool.workspace.top))
+        test = GatedTest(identity, item.path, function, list(self._definitions(item, function)))
+        results = {places[number]: result for number, result in earlier_results.items() if number < position}
+        return CheckRevisions(self._pool, self._rules, CheckAddress(test, places[position], results, seconds))
+
+
+class Ungated:
+    """For a worker of pytest-xdist that cannot gate. An error at its start would end the run with a traceback."""
+
+    def __init__(self, error: PerfguardError) -> None:
+        self._error = error
+
+    def meet(self, item: pytest.Item, position: int) -> None:
+        __tracebackhide__ = True
+        raise PerfguardError(
+            f"this worker cannot gate: {self._error}\nGive each --tx worker a checkout of its own, or gate with -n."
+        )
+
+
+def gate_for(config: pytest.Config) -> Against | Ungated:
+    try:
+        return Against(config)
+    except PerfguardError as error:
+        if not hasattr(config, "workerinput"):
+            raise
+        return Ungated(error)

@@ -15,12 +15,14 @@ import pytest
 from ...log import logger
 from ...results import Result
 from ...revisions.channel import Channel
-from ...revisions.imports import InstalledImports, TreeImports
-from ...revisions.messages import CheckRequest, HelperSetup, ReplyKind
+from ...revisions.children import Children
+from ...revisions.failures import failure_of
+from ...revisions.messages import CheckRequest, Failure, HelperSetup, ReplyKind
+from ...revisions.missing_names import MissingNames
+from ...revisions.places import Identity
 from ...timing.garbage import peak_bytes
-from ...wording import error_line
-from ..markers import place_in_grid
 from ..settings import HELPER
+from .naming import Places, identity_of
 
 if TYPE_CHECKING:
     from ...checks.common.check import Case
@@ -35,33 +37,25 @@ _OPTIONS_OFF = {
 }
 
 
-def described(item: pytest.Item) -> str:
-    """The test's function, and those of its parameters that are text or paths or numbers."""
-    parameters = getattr(getattr(item, "callspec", None), "params", {})
-    plain = [f"{name}={value}" for name, value in parameters.items() if isinstance(value, str | Path | int | float)]
-    return " ".join([place_in_grid(item)["function"], *plain])
-
-
-def _reason(error: BaseException) -> tuple[ReplyKind, str]:
+def _failure(error: BaseException) -> Failure:
     if isinstance(error, pytest.FixtureLookupError):
-        return "no fixture", f"fixture {error.argname!r} not found"
-    without_path, _, _ = error_line(error.__cause__ or error).partition(" (/")  # an ImportError ends in one
-    return "raised", without_path
+        return Failure("no fixture", f"fixture {error.argname!r} not found")
+    return failure_of(error.__cause__ or error if isinstance(error, pytest.Collector.CollectError) else error)
 
 
 class Helper:
     __name__ = HELPER  # pytest registers a plugin object under this
 
-    def __init__(self, setup: HelperSetup) -> None:
+    def __init__(self, setup: HelperSetup, scratch: Path) -> None:
         self._setup, self.channel = setup, Channel()
-        if setup.tree:
-            TreeImports(Path(setup.checkout), Path(setup.tree)).install()
-        elif setup.prefers_installed:
-            InstalledImports(Path(setup.checkout)).install()
-        self._items: dict[str, pytest.Item] = {}
-        self._uncollected: dict[Path, str] = {}  # files and folders, and why
+        self._children = Children(setup.checkout, setup.tree, scratch)
+        self._missing_names = MissingNames(setup.test_modules)
+        sys.meta_path.insert(0, self._missing_names)
+        self._items: dict[Identity, pytest.Item] = {}
+        self._uncollected: dict[Path, Failure] = {}  # files and folders
         self._unserved: CheckRequest | None = None
-        self._trouble: tuple[ReplyKind, str] | None = None
+        self._places: Places | None = None
+        self._failures: list[Failure] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> None:
@@ -72,11 +66,11 @@ class Helper:
         try:
             session.perform_collect(self._setup.files)
         except pytest.UsageError as error:
-            self._uncollected.setdefault(session.config.rootpath, str(error))
+            self._uncollected.setdefault(session.config.rootpath, Failure("raised", str(error)))
         return True
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._items[item.nodeid] = item  # before any plugin deselects it
+        self._items.setdefault(identity_of(item, self._setup.root), item)  # before any plugin deselects it
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -84,71 +78,86 @@ class Helper:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if report.skipped and isinstance(report.longrepr, tuple):
-            self._uncollected.setdefault(collector.path, report.longrepr[2])
+            self._uncollected.setdefault(collector.path, Failure("raised", report.longrepr[2]))
         return report
 
     def pytest_exception_interact(self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[Any]) -> None:
         if call.excinfo and call.when == "collect":
-            self._uncollected.setdefault(node.path, _reason(call.excinfo.value)[1])
+            self._uncollected.setdefault(node.path, _failure(call.excinfo.value))
         elif call.excinfo:
-            self._trouble = self._trouble or _reason(call.excinfo.value)
+            self._failures.append(_failure(call.excinfo.value))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if report.skipped and isinstance(report.longrepr, tuple):
-            self._trouble = self._trouble or ("raised", report.longrepr[2])
+            self._failures.append(Failure("raised", report.longrepr[2]))
         return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
         self.channel.reply("ok")
-        for _, (request,) in self.channel.requests_until("quit"):
-            self.channel.reply(*self._run(session, request))  # only now, so that no teardown runs beside a timing
+        for command, arguments in self.channel.requests_until("quit"):
+            if command == "identities":
+                self.channel.reply("ok", list(self._items))
+            else:  # The reply comes only now, so that no teardown runs beside a timing.
+                self.channel.reply(*self._run(session, *arguments))
         # Tear down session fixtures, but let no plugin write its report over the user's.
         session.config.pluginmanager.getplugin("runner").pytest_sessionfinish(session)
         self.channel.reply("ok")
         os._exit(0)
 
+    def _item_for(self, test: Identity) -> pytest.Item | None:
+        """Failing its labels, its id will do: a value may be drawn without a seed, or be the old code's own."""
+        found = test.found_among(self._items) or next((each for each in self._items if each.id == test.id), None)
+        return self._items[found] if found else None
+
+    def _why_no_item(self, request: CheckRequest) -> Failure:
+        file = Path(request.file)
+        for name in request.test.function.split("::")[1:]:
+            if error := self._missing_names.lost.get((request.file, name)):
+                return failure_of(error)
+        if any(each.function == request.test.function for each in self._items):
+            return Failure("no parameter", "the test does not have these parameters there")
+        why = next(filter(None, map(self._uncollected.get, (file, *file.parents))), None)
+        return why or Failure("raised", "it has no such test")
+
     def _run(self, session: pytest.Session, request: CheckRequest) -> tuple[ReplyKind, object]:
-        item = self._items.get(request.test) or self._same_but_for_paths(request.described)
-        if item is None:
-            file = Path(request.file)
-            why = next(filter(None, map(self._uncollected.get, (file, *file.parents))), None)
-            has_others = any(other.path == file for other in self._items.values())
-            return "uncollected" if why and not has_others else "raised", why or "it has no such test"
-        self._unserved, self._trouble = request, None
+        if (item := self._item_for(request.test)) is None:
+            return self._why_no_item(request)
+        self._unserved, self._places, self._failures = request, Places(item, self._setup.root), []
+        self._children.forget_escape()
         # With the session as the next item, only session fixtures stay up.
         item.ihook.pytest_runtest_protocol(item=item, nextitem=session)
-        if self._unserved:
-            return self._trouble or ("raised", "the test ends before this check")
-        return "ok", peak_bytes()
-
-    def _same_but_for_paths(self, wanted: str) -> pytest.Item | None:
-        """A parameter may hold a path, which is another one here, and so is the id."""
-        checkout, tree = self._setup.checkout, self._setup.tree
-        if not (tree and checkout in wanted):
-            return None
-        found = [item for item in self._items.values() if described(item) == wanted.replace(checkout, tree)]
-        return found[0] if len(found) == 1 else None
+        if not self._unserved:
+            return "ok", peak_bytes()
+        if self._failures:  # Subtests go on after a failure, so there may be several.
+            return next((each for each in self._failures if each.kind == "no file"), self._failures[0])
+        if any(place.lines == request.place.lines for place in self._places.by_position.values()):
+            return "not in loop", f"its loop has no {', '.join(request.place.labels) or 'such entry'} there"
+        return "raised", "the test ends before this check"
 
     def handle_check(self, case: Case, position: int) -> Result:
         """Called for each of the test's checks. Earlier ones return what they gave in the user's run."""
-        from ...revisions.serving import requested_inputs, run_for_its_effects, serve
+        from ...revisions.serving import Server, run_for_its_effects
+        from ...revisions.transfer import received_inputs
 
-        if request := self._unserved:
-            if position < request.position:
+        if (request := self._unserved) and self._places:
+            place = self._places.meet(position)
+            if not place.is_like(request.place, request.by_labels):
                 run_for_its_effects(case)
-                return request.earlier_results.get(position) or Result("fail")
-            inputs = requested_inputs(case, request)
+                earlier = request.earlier_results.items()
+                return next((result for at, result in earlier if place.is_like(at, request.by_labels)), Result("pass"))
+            inputs = received_inputs(request.inputs, (case.args, case.options.kwargs))
+            server = Server(case, inputs, self._children, self._setup.in_checkout)
             self._unserved = None
-            serve(case, inputs, self.channel, until="done", in_checkout=self._setup.in_checkout)
+            server.serve(self.channel, until="done")
         pytest.skip("served")
 
 
 def main() -> None:
     setup = HelperSetup(*json.loads(Path(sys.argv[1]).read_text()))
-    helper = Helper(setup)
+    helper = Helper(setup, Path(sys.argv[1]).parent)
     try:
         status = pytest.main(setup.arguments, plugins=[helper])
     except Exception:

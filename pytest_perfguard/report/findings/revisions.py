@@ -2,14 +2,15 @@
 
 from ...checks.gate.findings import (
     Imported,
+    LeftOut,
     NewCheck,
     OldCode,
     OutputsChanged,
-    OutputUnreadable,
     SeveralProcesses,
-    VariesByProcess,
+    SlowCallsInTurns,
+    TimedTogether,
 )
-from ...diagnosis.added_time import Change, Changes, SavedProfile
+from ...diagnosis.added_time import Change, Changes, Holder, SavedProfile
 from ...results import difference_text, labelled
 from ...wording import count, duration, some, times
 from ..rendering import Rendering, render
@@ -25,21 +26,25 @@ def _new_check(finding: NewCheck) -> Rendering:
 
 
 @render.register
-def _varies_by_process(finding: VariesByProcess) -> Rendering:
-    warning = (
-        f"outputs were not compared with those of the {finding.side.label}, which differ from one process to the "
-        "next. Seed what the test builds, or pass check=False."
-    )
-    return Rendering(warnings=[warning])
+def _left_out(finding: LeftOut) -> Rendering:
+    notes = []
+    if finding.varying:
+        notes.append(f"not compared, since two runs of the {finding.side.label} differ there: {some(finding.varying)}")
+    if finding.unreadable:
+        notes.append(f"not compared, since {next(iter(finding.unreadable.values()))}: {some(finding.unreadable)}")
+    return Rendering(notes=notes, figures={"left_out": [*finding.varying, *finding.unreadable]})
 
 
 @render.register
-def _output_unreadable(finding: OutputUnreadable) -> Rendering:
-    warning = (
-        f"outputs were not compared with those of the {finding.side.label}, which cannot be brought into this "
-        f"process ({finding.why}). Return plain values, or pass check=False."
-    )
-    return Rendering(warnings=[warning])
+def _slow_calls_in_turns(finding: SlowCallsInTurns) -> Rendering:
+    advice = "--perfguard-together decides slow calls sooner, if the two revisions can run at the same time"
+    return Rendering([labelled("hint", advice)], notes=[advice])
+
+
+@render.register
+def _timed_together(finding: TimedTogether) -> Rendering:
+    line = labelled("timed", "together on one core, so these are CPU times")
+    return Rendering([line], figures={"together": True})
 
 
 @render.register
@@ -79,10 +84,20 @@ def _change_text(change: Change, total: float) -> str:
     )
 
 
+def _holder_text(holder: Holder, total: float) -> str:
+    what = {
+        "file": f"the functions of {holder.name} together",
+        "caller": f"{holder.name} with all that it calls",
+        "compiled": "compiled code",
+    }
+    return f"{what[holder.kind]}: +{duration(holder.added_seconds)} of the +{duration(total)}"
+
+
 @render.register
 def _changes(finding: Changes) -> Rendering:
     texts = [_change_text(change, finding.added_seconds) for change in finding.changes]
-    texts = texts or ["no Python function stands out, so look at compiled code and libraries"]
+    texts += [_holder_text(holder, finding.added_seconds) for holder in finding.holders]
+    texts = texts or ["no function, file or caller holds most of the added time; the bundle has both profiles"]
     return Rendering([labelled("" if index else "changed", text) for index, text in enumerate(texts)])
 
 

@@ -1,0 +1,62 @@
+"""Time one pair of helpers: together where that is allowed and can tell, and otherwise in turns."""
+
+from typing import NamedTuple
+
+from ...findings import Limit
+from ...options import Options
+from ...running.inputs import Inputs
+from ...running.runtime import PairsTimed, Runtime
+from ...running.sampling import PairedTiming
+from ...timing.result import Timing
+from ...timing.together import SLOW_CALL, time_together
+from ..common.check import limit_named
+from ..common.speed import Speedup, judge_speed, least_speedup
+from .conditions import shared_runtime
+from .revisions import RemoteSide
+
+
+class Round(NamedTuple):
+    speedup: Speedup
+    shared_a_core: bool
+    was_together: bool = False
+    could_be_together: bool = False  # had the user allowed it
+
+    @property
+    def timing(self) -> Timing:
+        return self.speedup.paired.timing
+
+
+def _together(
+    sides: tuple[RemoteSide, RemoteSide], inputs: Inputs, limit: Limit | None, options: Options, runtime: Runtime
+) -> Speedup | None:
+    __tracebackhide__ = True
+
+    def progress(pairs: int, ratio: float, elapsed: float) -> None:
+        runtime.progress(PairsTimed(pairs, ratio), elapsed)
+
+    for side in sides:
+        side.start_timing(inputs)
+    least = least_speedup(limit) if limit else None
+    timing = time_together(sides, least, options.alpha, options.budget, runtime.clock, progress)
+    inputs_are_intact = [side.stop_timing() for side in sides]
+    if timing is None or not all(inputs_are_intact):
+        return None
+    names = sides[0].name, sides[1].name
+    return Speedup(PairedTiming(timing, names, options.threads, options.on_inconclusive, (), False), limit)
+
+
+def time_round(
+    sides: tuple[RemoteSide, RemoteSide],
+    inputs: Inputs,
+    options: Options,
+    runtime: Runtime,
+    shares_core: bool,
+    may_overlap: bool,
+) -> Round:
+    __tracebackhide__ = True
+    limit = limit_named("max_regression", options)
+    suits = shares_core and all(side.last_call_seconds >= SLOW_CALL for side in sides)
+    if suits and may_overlap and (speedup := _together(sides, inputs, limit, options, runtime)):
+        return Round(speedup, shares_core, was_together=True)
+    speedup = judge_speed(sides, inputs, limit, options, shared_runtime(runtime, sides))
+    return Round(speedup, shares_core, could_be_together=suits and not may_overlap)

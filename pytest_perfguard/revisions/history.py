@@ -1,0 +1,129 @@
+"""Tell from their source whether a test, or what it uses from other test files, has changed since a revision."""
+
+import ast
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_BLOCKS = (ast.If, ast.Try, ast.With)
+# Gives the test file that an import in this file names, by its module and level. None for source or a library.
+Resolver = Callable[[Path, str, int], Path | None]
+
+
+class Name(NamedTuple):
+    """A name at the top level of a file of today's checkout."""
+
+    file: Path
+    name: str
+
+
+def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """One for each imported name, and those inside ``if``, ``try`` and ``with`` by themselves."""
+    for statement in body:
+        if isinstance(statement, _BLOCKS):
+            parts = [statement, *getattr(statement, "handlers", ())]
+            for field in ("body", "orelse", "finalbody"):
+                yield from _statements([each for part in parts for each in getattr(part, field, ())])
+        elif isinstance(statement, ast.Import | ast.ImportFrom):
+            for alias in statement.names:
+                yield type(statement)(**{**dict(ast.iter_fields(statement)), "names": [alias]})
+        else:
+            yield statement
+
+
+def _sets(statement: ast.stmt, name: str) -> bool:
+    """Whether it binds the name, or changes what that stands for, as ``CASES.append(...)`` does."""
+    if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+        return statement.name == name
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return name == (statement.names[0].asname or statement.names[0].name.partition(".")[0])
+    for node in ast.walk(statement):
+        is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            node = node.value.func
+            is_stored = isinstance(node, ast.Attribute)
+        while is_stored and isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        if is_stored and isinstance(node, ast.Name) and node.id == name:
+            return True
+    return False
+
+
+def _essence(statement: ast.stmt, test: str) -> ast.stmt:
+    """Without docstrings, marks, parameters and a class's other tests, none of which can make this test fail."""
+    statement = copy.deepcopy(statement)
+    for node in ast.walk(statement):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body
+            node.decorator_list = [
+                each for each in node.decorator_list if "mark." not in ast.unparse(getattr(each, "func", each))
+            ]
+            for call in (each for each in node.decorator_list if isinstance(each, ast.Call)):
+                call.keywords = [each for each in call.keywords if each.arg not in ("params", "ids")]
+        if isinstance(node, ast.ClassDef):
+            node.body = [
+                each
+                for each in node.body
+                if not (isinstance(each, _FUNCTIONS) and each.name.startswith("test") and each.name != test)
+            ]
+    return statement
+
+
+class History:
+    def __init__(self, old_file: Callable[[Path], Path], resolve: Resolver) -> None:
+        self._old_file, self._resolve = old_file, resolve
+        self._parsed: dict[Path, list[ast.stmt]] = {}
+
+    def _statements_in(self, file: Path) -> list[ast.stmt]:
+        if file not in self._parsed:
+            try:
+                self._parsed[file] = list(_statements(ast.parse(file.read_bytes()).body))
+            except (OSError, SyntaxError):  # The old revision has no such tests.
+                self._parsed[file] = []
+        return self._parsed[file]
+
+    def _definition(self, file: Path, name: str, test: str) -> list[ast.stmt]:
+        return [_essence(each, test) for each in self._statements_in(file) if _sets(each, name)]
+
+    def _imported(self, file: Path, statement: ast.stmt, attributes: Iterable[str]) -> Iterator[Name]:
+        """What an import brings from another test file. Of a whole module, the attributes that are read."""
+        if isinstance(statement, ast.Import):
+            module = self._resolve(file, statement.names[0].name, 0)
+        elif isinstance(statement, ast.ImportFrom):
+            parent, name = statement.module or "", statement.names[0].name
+            module = self._resolve(file, f"{parent}.{name}".lstrip("."), statement.level)
+            if not module and (source := self._resolve(file, parent, statement.level)):
+                yield Name(source, name)
+        else:
+            return
+        yield from (Name(module, attribute) for attribute in attributes if module)
+
+    def _used_by(self, name: Name, definition: Sequence[ast.stmt]) -> Iterator[Name]:
+        nodes = [node for statement in definition for node in ast.walk(statement)]
+        read = {node.id for node in nodes if isinstance(node, ast.Name)}
+        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        yield from (Name(name.file, each) for each in read)
+        for statement in (*self._statements_in(name.file), *(node for node in nodes if isinstance(node, ast.stmt))):
+            if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
+                source = self._resolve(name.file, statement.module or "", statement.level)
+                yield from (Name(source, each) for each in read if source)
+            elif isinstance(statement, ast.Import | ast.ImportFrom):
+                for single in _statements([statement]):
+                    if any(_sets(single, each) for each in read):
+                        yield from self._imported(name.file, single, attributes)
+
+    def has_changed(self, names: Iterable[Name], test: str) -> bool:
+        """Whether any of these, or anything that they read, is defined otherwise than at the revision."""
+        pending, seen = list(names), set[Name]()
+        while pending:
+            if (name := pending.pop()) in seen:
+                continue
+            seen.add(name)
+            today, old = (self._definition(file, name.name, test) for file in (name.file, self._old_file(name.file)))
+            if today and list(map(ast.dump, today)) != list(map(ast.dump, old)):
+                return True
+            pending += self._used_by(name, today)
+            pending += (each for statement in today for each in self._imported(name.file, statement, ()))
+        return False

@@ -1,0 +1,93 @@
+"""Bring inputs into a helper, and outputs out of it."""
+
+import contextlib
+import io
+import json
+import pickle
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from ..bundle.decoding import Decoder
+from ..bundle.encoding import Encoder
+from ..bundle.restore import lookup_in
+from ..bundle.staging import Staging
+from ..equivalence.unreadable import Unreadable
+from ..log import logger
+from ..redaction import Replacer
+from ..running.inputs import Inputs
+from ..wording import error_line
+from .messages import SentInputs
+
+_PROTOCOL = 4
+
+
+@contextlib.contextmanager
+def sent_inputs(inputs: Inputs, folder: Path) -> Iterator[SentInputs]:
+    with Staging(folder, sys.maxsize) as staging:
+        yield SentInputs(str(staging.root), json.dumps(Encoder(staging, "inputs", keep=lambda _: "").encode(inputs)))
+
+
+def received_inputs(sent: SentInputs, own: Inputs) -> Inputs:
+    """Classes, and objects that are not data, are taken from the helper's ``own`` inputs."""
+    decoder = Decoder(Path(sent.folder).joinpath, lookup_in(own), exact=True, reveal=Replacer({}))
+    inputs: Inputs = decoder.decode(json.loads(sent.tree))
+    return inputs
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented or isinstance(value, type):
+            return reduced
+        try:
+            reduce = self.dispatch_table.get(type(value))
+            return reduce(value) if reduce else value.__reduce_ex__(_PROTOCOL)
+        except Exception:
+            logger.debug("a part of the output cannot be sent", exc_info=True)
+            return Unreadable, (f"a {type(value).__name__} cannot leave its process",)
+
+
+def packed_output(value: object) -> bytes:
+    try:
+        _Pickler(file := io.BytesIO(), _PROTOCOL).dump(value)
+        return file.getvalue()
+    except Exception as error:
+        logger.debug("the output cannot be sent", exc_info=True)
+        return pickle.dumps(Unreadable(error_line(error)), _PROTOCOL)
+
+
+def _in_place_of(module: str, name: str) -> type:
+    """A class that today's code lacks. An instance that consists of fields can still be compared by them."""
+    why = f"today's code has no {module}.{name}"
+
+    def make(kind: type, *args: object) -> object:
+        return Unreadable(why) if args else object.__new__(kind)
+
+    def set_fields(self: object, state: object) -> None:
+        parts = state if isinstance(state, tuple) else (state,)  # Slots come as a second dict.
+        if all(isinstance(part, dict | None) for part in parts):
+            vars(self).update(item for part in parts for item in (part or {}).items())
+        else:
+            vars(self)["state"] = Unreadable(why)
+
+    return type(name, (), {"__new__": make, "__setstate__": set_fields})
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            return _in_place_of(module, name)
+
+
+def unpacked_output(data: bytes) -> object:
+    try:
+        return _Unpickler(io.BytesIO(data)).load()
+    except Exception as error:
+        logger.debug("a helper's output cannot be read", exc_info=True)
+        return Unreadable(error_line(error))

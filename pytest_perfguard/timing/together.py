@@ -1,0 +1,93 @@
+"""Time two slow calls at the same time on one core, so that the machine's drift hits both alike."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from ..results import Verdict
+from .blocks import Block, Clock
+from .result import Timing
+
+SLOW_CALL = 0.05  # A shorter call spans too few of the scheduler's slices.
+LEAST_PAIRS = 4
+_MOST_WAITING = 0.02  # of a call's CPU time
+_LEAST_SPREAD = 0.002  # A few pairs can agree more closely by chance.
+_OVERTIME = 3  # times the budget, while the estimate misses the limit
+
+
+class Overlapping(Protocol):
+    def begin_block(self, calls: int) -> None: ...
+
+    def end_block(self) -> Block: ...
+
+
+def _cpu_tells_all(block: Block) -> bool:
+    """False for a call that has slept or waited for something, or that had others work for it."""
+    waited = block.wall - block.cpu - block.queued
+    is_alone = block.workers <= _MOST_WAITING * block.cpu
+    return block.cpu >= SLOW_CALL / 2 and is_alone and (block.only_computed or waited <= _MOST_WAITING * block.cpu)
+
+
+def _one_pair(sides: Sequence[Overlapping]) -> list[Block]:
+    __tracebackhide__ = True
+    for side in sides:
+        side.begin_block(1)
+    return [side.end_block() for side in sides]
+
+
+def _interval(ratios: Sequence[float], alpha: float) -> tuple[float, float, float]:
+    """The geometric mean between its ends by Student's t. The looks share ``alpha`` as 1/2, 1/6, 1/12 and so on."""
+    from scipy.special import stdtrit
+
+    logs, look = [math.log(ratio) for ratio in ratios], len(ratios) - LEAST_PAIRS + 1
+    quantile = -stdtrit(len(logs) - 1, alpha / (look * (look + 1)))
+    mean, reach = statistics.fmean(logs), quantile * max(statistics.stdev(logs), _LEAST_SPREAD) / math.sqrt(len(logs))
+    return math.exp(mean - reach), math.exp(mean), math.exp(mean + reach)
+
+
+def time_together(
+    sides: tuple[Overlapping, Overlapping],
+    limit: float | None,
+    alpha: float,
+    budget: float,
+    clock: Clock,
+    progress: Callable[[int, float, float], None],
+) -> Timing | None:
+    """Is the first side's CPU time at least ``limit`` times the second's? ``None`` if CPU time cannot tell."""
+    __tracebackhide__ = True
+    start, pairs = clock.now(), list[tuple[float, float]]()
+    while True:
+        order = -1 if len(pairs) % 2 else 1
+        first, second = _one_pair(sides[::order])[::order]
+        if not (_cpu_tells_all(first) and _cpu_tells_all(second)):
+            return None
+        pairs.append((first.unqueued_seconds, second.unqueued_seconds))
+        ratios, elapsed = [one / other for one, other in pairs], clock.now() - start
+        progress(len(pairs), statistics.median(ratios), elapsed)
+        if len(pairs) < LEAST_PAIRS:
+            continue
+        low, ratio, high = _interval(ratios, alpha)
+        verdict: Verdict = "pass" if limit is None or low >= limit else "fail" if high < limit else "inconclusive"
+        if verdict != "inconclusive" or elapsed > budget * (_OVERTIME if limit and ratio < limit else 1):
+            break
+    # The interval narrows at least with the root of the time.
+    gap = abs(math.log(ratio / limit)) if limit else 0.0
+    needed = elapsed * (math.log(high / ratio) / gap) ** 2 if verdict == "inconclusive" and gap else None
+    return Timing(
+        verdict=verdict,
+        ratio=ratio,
+        interval=(low, high),
+        limit=limit,
+        alpha=alpha,
+        seconds=(statistics.median(one for one, _ in pairs), statistics.median(other for _, other in pairs)),
+        pairs=tuple(pairs),
+        calls=(1, 1),
+        elapsed=elapsed,
+        cores=(1.0, 1.0),
+        has_stalls=False,
+        threads_rested=True,
+        budget_needed=needed,
+        stopped_early=False,
+        slowing=None,
+    )

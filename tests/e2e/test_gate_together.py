@@ -1,0 +1,42 @@
+"""--perfguard-together, on real processes. The limits are wide, since only the course of a check is tested here."""
+
+import sys
+
+import pytest
+
+pytestmark = [pytest.mark.gate, pytest.mark.skipif(sys.platform != "linux", reason="only Linux pins threads")]
+
+LIBRARY = """
+import time
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+def same(): spin(0.07)
+def slower(): spin({slower})
+def sleeps(): spin(0.07), {sleep}
+"""
+TESTS = """
+import lib, pytest
+@pytest.mark.parametrize("name", {names})
+def test(perfguard, name): perfguard.track(getattr(lib, name), diagnosis_budget=0, {options})
+"""
+
+
+def test_slow_calls_run_together_and_a_sleep_is_timed_in_turns(project):
+    tests = TESTS.format(names=["same", "slower", "sleeps"], options="max_regression='50%', budget=1")
+    old, new = LIBRARY.format(slower=0.07, sleep=None), LIBRARY.format(slower=0.14, sleep="time.sleep(0.15)")
+    project.change({"src/lib/__init__.py": old, "tests/test_it.py": tests}, {"src/lib/__init__.py": new})
+    project.run("--perfguard-together")
+    found = [(check["kind"], check["together"]) for check in project.checks]
+    assert found == [("pass", True), ("speed", True), ("speed", False)], project.output
+    assert project.checks[1]["timing"]["speedup"] == pytest.approx(0.5, abs=0.02)
+
+
+def test_an_undecided_slow_call_suggests_the_flag(project):
+    project.change({"src/lib/__init__.py": LIBRARY.format(slower=0, sleep=None)}, {})
+    project.write("tests/test_it.py", TESTS.format(names=["same"], options="max_regression=1.9, budget=0.1"))
+    assert project.run() == 0
+    assert (
+        project.checks[0]["verdict"] == "inconclusive" and "--perfguard-together decides" in project.checks[0]["note"]
+    )

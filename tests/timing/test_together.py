@@ -1,0 +1,52 @@
+"""Verdicts from calls that run at the same time, on a fake clock."""
+
+import math
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_perfguard.timing.blocks import Block
+from pytest_perfguard.timing.together import time_together
+
+
+def timed(slowdown, noise=0.01, seed=0, change=lambda block: block, budget=10):
+    rng, now = random.Random(seed), [0.0]
+
+    def side(seconds, change):
+        def end_block():
+            cpu = seconds * math.exp(rng.gauss(0, noise))
+            now[0] += cpu
+            return change(Block(1, wall=2 * cpu, cpu=cpu, only_computed=True, preempted=True, queued=cpu))
+
+        return SimpleNamespace(begin_block=lambda calls: None, end_block=end_block)
+
+    sides = side(0.4, lambda block: block), side(0.4 * slowdown, change)
+    return time_together(sides, 1 / 1.1, 0.001, budget, SimpleNamespace(now=lambda: now[0]), lambda *_: None)
+
+
+@pytest.mark.parametrize(("slowdown", "verdict"), [(1.0, "pass"), (1.2, "fail")])
+def test_a_clear_case_is_decided_within_the_budget(slowdown, verdict):
+    timings = [timed(slowdown, seed=seed) for seed in range(200)]
+    assert {timing.verdict for timing in timings} == {verdict}
+    assert all(timing.ratio == pytest.approx(1 / slowdown, rel=0.04) for timing in timings)
+
+
+def test_at_the_limit_a_verdict_is_as_rare_as_alpha_allows():
+    timings = [timed(1.1, noise=0.03, seed=seed) for seed in range(1000)]
+    assert sum(timing.verdict != "inconclusive" for timing in timings) <= 5
+    assert all(timing.budget_needed > 10 for timing in timings if timing.verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"only_computed": False, "wall": 0.9}, {"workers": 0.1}, {"cpu": 0.001}],
+    ids=["a sleep", "threads", "quick once it is warm"],
+)
+def test_cpu_time_cannot_tell(changes):
+    assert timed(1, noise=0, change=lambda block: block._replace(**changes)) is None
+
+
+def test_a_brief_wait_counts_and_does_not_end_it():
+    timing = timed(1, noise=0, change=lambda block: block._replace(only_computed=False, wall=0.804))
+    assert timing.ratio == pytest.approx(0.4 / 0.404)
