@@ -5,7 +5,8 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..arrays.copies import snapshot
+import cloudpickle
+
 from ..backends.runners import Binder, Call, Runner, Setup
 from ..errors import PerfguardError
 from ..log import logger
@@ -15,9 +16,10 @@ from .common.check import Case, Check, Conclusion
 from .track import measure
 
 
-def _comparable(result: object) -> object:
+def _comparable(result: object) -> bytes | None:
+    """A result may be a tree of a million objects, which pickle copies and compares far sooner than we could."""
     try:
-        return snapshot(result)
+        return bytes(cloudpickle.dumps(result, protocol=4))
     except Exception:  # a generator, say: such suites may return anything
         logger.debug("a benchmark's result cannot be compared", exc_info=True)
         return None

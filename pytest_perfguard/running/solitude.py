@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from ..timing.affinity import usable_cores
 from ..timing.blocks import SystemClock
 from ..timing.quiet import undisturbed
-from ..timing.together import SLOW_CALL
 from ..timing.workers import OthersWork
 from .inputs import Inputs
 from .side import Side
 
 _OTHERS_SHARE, _OTHERS_SECONDS = 0.05, 2e-5
+_SLOW_CALL = 0.05
 
 
 def _are_idle(others: OthersWork, seconds: float) -> bool:
@@ -31,7 +31,7 @@ class Solitude:
         others = OthersWork() if usable_cores() else None
         yield
         seconds = self._side.last_call_seconds
-        self._was_slow_alone = bool(others and seconds >= SLOW_CALL and _are_idle(others, seconds))
+        self._was_slow_alone = bool(others and seconds >= _SLOW_CALL and _are_idle(others, seconds))
 
     def _works_alone(self) -> bool:
         __tracebackhide__ = True

@@ -9,7 +9,8 @@ from ..results import Verdict
 from .blocks import Block, Clock
 from .result import Timing
 
-SLOW_CALL = 0.05  # A shorter call spans too few of the scheduler's slices.
+SLOW_CALL = 0.01  # Quicker calls follow each other closely enough in turns.
+_BLOCK = 0.06  # A shorter block spans too few of the scheduler's slices.
 LEAST_PAIRS = 4
 _MOST_WAITING = 0.02  # of a call's CPU time
 _LEAST_SPREAD = 0.002  # A few pairs can agree more closely by chance.
@@ -26,13 +27,13 @@ def _cpu_tells_all(block: Block) -> bool:
     """False for a call that has slept or waited for something, or that had others work for it."""
     waited = block.wall - block.cpu - block.queued
     is_alone = block.workers <= _MOST_WAITING * block.cpu
-    return block.cpu >= SLOW_CALL / 2 and is_alone and (block.only_computed or waited <= _MOST_WAITING * block.cpu)
+    return is_alone and (block.only_computed or waited <= _MOST_WAITING * block.cpu)
 
 
-def _one_pair(sides: Sequence[Overlapping]) -> list[Block]:
+def _one_pair(sides: Sequence[Overlapping], calls: int) -> list[Block]:
     __tracebackhide__ = True
     for side in sides:
-        side.begin_block(1)
+        side.begin_block(calls)
     return [side.end_block() for side in sides]
 
 
@@ -48,21 +49,32 @@ def _interval(ratios: Sequence[float], alpha: float) -> tuple[float, float, floa
 
 def time_together(
     sides: tuple[Overlapping, Overlapping],
+    seconds: float,
     limit: float | None,
     alpha: float,
     budget: float,
     clock: Clock,
     progress: Callable[[int, float, float], None],
 ) -> Timing | None:
-    """Is the first side's CPU time at least ``limit`` times the second's? ``None`` if CPU time cannot tell."""
+    """Is the first side's CPU time at least ``limit`` times the second's? ``None`` if CPU time cannot tell.
+
+    ``seconds`` is what a call of the slower side is expected to take.
+    """
     __tracebackhide__ = True
     start, pairs = clock.now(), list[tuple[float, float]]()
+    calls = math.ceil(_BLOCK / seconds)
     while True:
         order = -1 if len(pairs) % 2 else 1
-        first, second = _one_pair(sides[::order])[::order]
+        first, second = _one_pair(sides[::order], calls)[::order]
         if not (_cpu_tells_all(first) and _cpu_tells_all(second)):
             return None
-        pairs.append((first.unqueued_seconds, second.unqueued_seconds))
+        if not pairs and max(first.cpu, second.cpu) < _BLOCK / 2:  # The expected time held some warming up.
+            seconds = max(first.cpu / first.calls, second.cpu / second.calls)
+            if seconds < SLOW_CALL or min(first.calls, second.calls) < calls:
+                return None
+            calls = math.ceil(_BLOCK / seconds)
+            continue
+        pairs.append((first.unqueued_seconds / first.calls, second.unqueued_seconds / second.calls))
         ratios, elapsed = [one / other for one, other in pairs], clock.now() - start
         progress(len(pairs), statistics.median(ratios), elapsed)
         if len(pairs) < LEAST_PAIRS:
@@ -82,7 +94,7 @@ def time_together(
         alpha=alpha,
         seconds=(statistics.median(one for one, _ in pairs), statistics.median(other for _, other in pairs)),
         pairs=tuple(pairs),
-        calls=(1, 1),
+        calls=(calls, calls),
         elapsed=elapsed,
         cores=(1.0, 1.0),
         has_stalls=False,

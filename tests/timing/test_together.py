@@ -22,7 +22,7 @@ def timed(slowdown, noise=0.01, seed=0, change=lambda block: block, budget=10):
         return SimpleNamespace(begin_block=lambda calls: None, end_block=end_block)
 
     sides = side(0.4, lambda block: block), side(0.4 * slowdown, change)
-    return time_together(sides, 1 / 1.1, 0.001, budget, SimpleNamespace(now=lambda: now[0]), lambda *_: None)
+    return time_together(sides, 0.4, 1 / 1.1, 0.001, budget, SimpleNamespace(now=lambda: now[0]), lambda *_: None)
 
 
 @pytest.mark.parametrize(("slowdown", "verdict"), [(1.0, "pass"), (1.2, "fail")])
@@ -40,8 +40,8 @@ def test_at_the_limit_a_verdict_is_as_rare_as_alpha_allows():
 
 @pytest.mark.parametrize(
     "changes",
-    [{"only_computed": False, "wall": 0.9}, {"workers": 0.1}, {"cpu": 0.001}],
-    ids=["a sleep", "threads", "quick once it is warm"],
+    [{"only_computed": False, "wall": 0.9}, {"workers": 0.1}],
+    ids=["a sleep", "threads"],
 )
 def test_cpu_time_cannot_tell(changes):
     assert timed(1, noise=0, change=lambda block: block._replace(**changes)) is None
@@ -50,3 +50,14 @@ def test_cpu_time_cannot_tell(changes):
 def test_a_brief_wait_counts_and_does_not_end_it():
     timing = timed(1, noise=0, change=lambda block: block._replace(only_computed=False, wall=0.804))
     assert timing.ratio == pytest.approx(0.4 / 0.404)
+
+
+@pytest.mark.parametrize(("seconds", "calls"), [(0.02, (3, 3)), (0.001, None)])
+def test_calls_that_are_quicker_once_they_are_warm(seconds, calls):
+    asked = []
+    side = SimpleNamespace(
+        begin_block=asked.append,
+        end_block=lambda: Block(asked[-1], asked[-1] * seconds, asked[-1] * seconds, only_computed=True),
+    )
+    timing = time_together((side, side), 0.4, 1 / 1.1, 0.001, 10, SimpleNamespace(now=float), lambda *_: None)
+    assert (timing and timing.calls) == calls

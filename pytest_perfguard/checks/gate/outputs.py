@@ -1,10 +1,13 @@
 """Compare today's output with that of the old code, leaf by leaf."""
 
+import itertools
+import pickle
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ...equivalence.align import WHOLE, align
+from ...equivalence.api import diff_of
 from ...equivalence.leaves import compare_values
 from ...equivalence.unreadable import Unreadable
 from ...errors import PerfguardError
@@ -18,15 +21,18 @@ from ..common.outputs import judge_given_outputs
 from .findings import LeftOut, OutputsChanged
 from .revisions import FirstCall, Process, Revisions
 
+_MOST_NOTED_LEAVES = 1000
 _REPEATS = 2  # of the old code in fresh processes. A random leaf may come out the same once.
 
 
-def note_changed_outputs(pair: SidePair[AnySide], outputs: tuple[Any, Any]) -> list[Finding]:
-    if any(output is None or isinstance(output, Unreadable) for output in outputs):
+def note_changed_outputs(pair: SidePair[AnySide], pickles: tuple[bytes | None, bytes | None]) -> list[Finding]:
+    """For a benchmark, whose result is no part of the verdict."""
+    if pickles[0] is None or pickles[1] is None or pickles[0] == pickles[1]:
         return []
     try:
-        diff = pair.diff(outputs)
-    except PerfguardError:
+        compared = compare_values(pickle.loads(pickles[0]), pickle.loads(pickles[1]), pair.tolerances)
+        diff = diff_of(itertools.islice(compared, _MOST_NOTED_LEAVES), explain=False)
+    except Exception:
         logger.debug("a benchmark's results cannot be compared", exc_info=True)
         return []
     return [] if diff.ok else [OutputsChanged(pair.reference.name, diff)]

@@ -37,7 +37,8 @@ def _together(
     for side in sides:
         side.start_timing(inputs)
     least = least_speedup(limit) if limit else None
-    timing = time_together(sides, least, options.alpha, options.budget, runtime.clock, progress)
+    seconds = max(side.last_call_seconds for side in sides)
+    timing = time_together(sides, seconds, least, options.alpha, options.budget, runtime.clock, progress)
     inputs_are_intact = [side.stop_timing() for side in sides]
     if timing is None or not all(inputs_are_intact):
         return None
