@@ -99,6 +99,15 @@ class HelperSide:
         __tracebackhide__ = True
         return Block(*self._answer())
 
+    def forget_touched(self) -> None:
+        __tracebackhide__ = True
+        self._ask("forget_touched")
+
+    def touched_bytes(self) -> int | None:
+        __tracebackhide__ = True
+        touched: int | None = self._ask("touched_bytes")
+        return touched
+
     def rest(self) -> bool:
         return bool(self._ask("rest"))
 

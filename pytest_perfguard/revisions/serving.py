@@ -20,6 +20,7 @@ from ..running.side_findings import SideRaisedError
 from ..running.solitude import Solitude
 from ..timing.affinity import pinned
 from ..timing.blocks import SystemClock
+from ..timing.footprint import forget_touched, touched_bytes
 from ..timing.quiet import undisturbed
 from .channel import Channel
 from .children import Children, loaded_modules
@@ -75,6 +76,8 @@ class Server:
             "wait_every": side.wait_every,
             "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
             "stop_timing": side.stop_timing,
+            "forget_touched": forget_touched,
+            "touched_bytes": touched_bytes,
             "rest": SystemClock().rest,
             "cores": self._solitude.cores,
             "pin": lambda core: pinning.enter_context(pinned(core)),

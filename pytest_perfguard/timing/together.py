@@ -13,6 +13,7 @@ SLOW_CALL = 0.01  # Quicker calls follow each other closely enough in turns.
 _BLOCK = 0.06  # A shorter block spans too few of the scheduler's slices.
 LEAST_PAIRS = 4
 _MOST_WAITING = 0.02  # of a call's CPU time
+_MORE_MEMORY, _MORE_BYTES = 1.1, 2**20
 _LEAST_SPREAD = 0.002  # A few pairs can agree more closely by chance.
 _OVERTIME = 3  # times the budget, while the estimate misses the limit
 
@@ -22,12 +23,25 @@ class Overlapping(Protocol):
 
     def end_block(self) -> Block: ...
 
+    def forget_touched(self) -> None: ...
+
+    def touched_bytes(self) -> int | None: ...
+
 
 def _cpu_tells_all(block: Block) -> bool:
     """False for a call that has slept or waited for something, or that had others work for it."""
     waited = block.wall - block.cpu - block.queued
     is_alone = block.workers <= _MOST_WAITING * block.cpu
     return is_alone and (block.only_computed or waited <= _MOST_WAITING * block.cpu)
+
+
+def _touch_alike(sides: Sequence[Overlapping]) -> bool:
+    """Sharing a cache costs most to the side that would fit into it alone, which hides part of a regression."""
+    __tracebackhide__ = True
+    first, second = (side.touched_bytes() for side in sides)
+    if first is None or second is None:
+        return False
+    return max(first, second) <= _MORE_MEMORY * min(first, second) + _MORE_BYTES
 
 
 def _one_pair(sides: Sequence[Overlapping], calls: int) -> list[Block]:
@@ -64,9 +78,11 @@ def time_together(
     start, pairs = clock.now(), list[tuple[float, float]]()
     calls = math.ceil(_BLOCK / seconds)
     while True:
+        for side in () if pairs else sides:
+            side.forget_touched()
         order = -1 if len(pairs) % 2 else 1
         first, second = _one_pair(sides[::order], calls)[::order]
-        if not (_cpu_tells_all(first) and _cpu_tells_all(second)):
+        if not (_cpu_tells_all(first) and _cpu_tells_all(second) and (pairs or _touch_alike(sides))):
             return None
         if not pairs and max(first.cpu, second.cpu) < _BLOCK / 2:  # The expected time held some warming up.
             seconds = max(first.cpu / first.calls, second.cpu / second.calls)

@@ -14,6 +14,8 @@ def spin(seconds):
         pass
 def same(): spin(0.07)
 def slower(): spin({slower})
+table = bytearray(b'x' * 2**25)
+def reads_more(): spin(0.07), table.count(0, 0, {size})
 def sleeps(): spin(0.07), {sleep}
 """
 TESTS = """
@@ -23,18 +25,21 @@ def test(perfguard, name): perfguard.track(getattr(lib, name), diagnosis_budget=
 """
 
 
-def test_slow_calls_run_together_and_a_sleep_is_timed_in_turns(project):
-    tests = TESTS.format(names=["same", "slower", "sleeps"], options="max_regression='50%', budget=1")
-    old, new = LIBRARY.format(slower=0.07, sleep=None), LIBRARY.format(slower=0.14, sleep="time.sleep(0.15)")
+def test_slow_calls_run_together_unless_a_side_sleeps_or_needs_more_of_the_cache(project):
+    tests = TESTS.format(names=["same", "slower", "sleeps", "reads_more"], options="max_regression='50%', budget=1")
+    old, new = (
+        LIBRARY.format(slower=0.07, sleep=None, size=1),
+        LIBRARY.format(slower=0.14, sleep="time.sleep(0.15)", size=2**24),
+    )
     project.change({"src/lib/__init__.py": old, "tests/test_it.py": tests}, {"src/lib/__init__.py": new})
     project.run("--perfguard-together")
     found = [(check["kind"], check["together"]) for check in project.checks]
-    assert found == [("pass", True), ("speed", True), ("speed", False)], project.output
+    assert found == [("pass", True), ("speed", True), ("speed", False), ("pass", False)], project.output
     assert project.checks[1]["timing"]["speedup"] == pytest.approx(0.5, abs=0.02)
 
 
 def test_an_undecided_slow_call_suggests_the_flag(project):
-    project.change({"src/lib/__init__.py": LIBRARY.format(slower=0, sleep=None)}, {})
+    project.change({"src/lib/__init__.py": LIBRARY.format(slower=0, sleep=None, size=0)}, {})
     project.write("tests/test_it.py", TESTS.format(names=["same"], options="max_regression=1.9, budget=0.1"))
     assert project.run() == 0
     assert (

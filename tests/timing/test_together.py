@@ -10,18 +10,22 @@ from pytest_perfguard.timing.blocks import Block
 from pytest_perfguard.timing.together import time_together
 
 
-def timed(slowdown, noise=0.01, seed=0, change=lambda block: block, budget=10):
+def touching(size):
+    return {"forget_touched": lambda: None, "touched_bytes": lambda: size}
+
+
+def timed(slowdown, noise=0.01, seed=0, change=lambda block: block, budget=10, touched=20e6):
     rng, now = random.Random(seed), [0.0]
 
-    def side(seconds, change):
+    def side(seconds, change, touched):
         def end_block():
             cpu = seconds * math.exp(rng.gauss(0, noise))
             now[0] += cpu
             return change(Block(1, wall=2 * cpu, cpu=cpu, only_computed=True, preempted=True, queued=cpu))
 
-        return SimpleNamespace(begin_block=lambda calls: None, end_block=end_block)
+        return SimpleNamespace(begin_block=lambda calls: None, end_block=end_block, **touching(touched))
 
-    sides = side(0.4, lambda block: block), side(0.4 * slowdown, change)
+    sides = side(0.4, lambda block: block, 20e6), side(0.4 * slowdown, change, touched)
     return time_together(sides, 0.4, 1 / 1.1, 0.001, budget, SimpleNamespace(now=lambda: now[0]), lambda *_: None)
 
 
@@ -47,6 +51,11 @@ def test_cpu_time_cannot_tell(changes):
     assert timed(1, noise=0, change=lambda block: block._replace(**changes)) is None
 
 
+@pytest.mark.parametrize(("touched", "can_tell"), [(22e6, True), (24e6, False), (16e6, False), (None, False)])
+def test_sides_that_need_more_and_less_of_the_cache(touched, can_tell):
+    assert (timed(1, touched=touched) is not None) == can_tell
+
+
 def test_a_brief_wait_counts_and_does_not_end_it():
     timing = timed(1, noise=0, change=lambda block: block._replace(only_computed=False, wall=0.804))
     assert timing.ratio == pytest.approx(0.4 / 0.404)
@@ -57,6 +66,7 @@ def test_calls_that_are_quicker_once_they_are_warm(seconds, calls):
     asked = []
     side = SimpleNamespace(
         begin_block=asked.append,
+        **touching(1),
         end_block=lambda: Block(asked[-1], asked[-1] * seconds, asked[-1] * seconds, only_computed=True),
     )
     timing = time_together((side, side), 0.4, 1 / 1.1, 0.001, 10, SimpleNamespace(now=float), lambda *_: None)
