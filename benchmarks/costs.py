@@ -35,7 +35,7 @@ def extra_memory(ours: bool) -> str:
     x = np.random.default_rng(0).random(12_500_000)
     before = peak_bytes()
     if ours:
-        compare(np.negative, np.negative, x, measure=True, budget=1)
+        compare(np.negative, np.negative, x, max_slowdown=10, budget=1)
     else:
         np.testing.assert_allclose(np.negative(x), np.negative(x))
     return f"{(peak_bytes() - before) / x.nbytes:.1f} times the input"
@@ -98,7 +98,10 @@ def many_checks(ours: bool) -> str:
 
 
 CASES: dict[Callable[[bool], str], tuple[str, str]] = {
-    extra_memory: ("extra memory of a timed `compare`, with 100 MB in and out", "`assert_allclose`, untimed"),
+    extra_memory: (
+        "extra memory of a `compare` with a limit on speed, with 100 MB in and out",
+        "`assert_allclose`, untimed",
+    ),
     many_ffts: ("a timed `batch_vs_loop` over 100,000 FFTs of 1,024 complex64 (781 MiB)", "one batch and one loop"),
     slow_calls: ("a call of 1 s against one of 0.1 s, `min_speedup=2`", "`timeit`, best of 5"),
     cyclic_garbage: ("peak while timing a call that makes 1 GB of cyclic garbage", "untimed"),
