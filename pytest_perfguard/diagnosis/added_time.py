@@ -156,15 +156,16 @@ def _changes(slices: Sequence[Sequence[dict[_Place, _Cost]]], added_seconds: flo
     }
     typical = {place: statistics.median(each) for place, each in gains.items()}
     # Profiling slows calls down, so the gains are scaled to what was timed without it.
-    if (total := sum(typical.values())) <= 0:
+    if sum(typical.values()) <= 0:
         return
+    total = sum(gain for gain in typical.values() if gain > 0)  # So the shares add up, even if some place got faster.
     for place in sorted(typical, key=lambda place: -typical[place])[:_MOST_CHANGES]:
         is_steady = sum(gain <= 0 for gain in gains[place]) <= len(slices) // _SLICES
         if is_steady and typical[place] >= _LEAST_SHARE * total:
             source = next(pair[1][place].source for pair in slices if place in pair[1])
             line = _line_of_call(source, place.callee) if place.callee else source[1]
             calls = statistics.fmean(figures(place, 0, "calls")), statistics.fmean(figures(place, 1, "calls"))
-            share = min(typical[place] / total, 1)
+            share = typical[place] / total
             yield Change(place.callee or place.function, place.file, line, calls, share * added_seconds)
 
 

@@ -78,7 +78,7 @@ class ItemHost:
             case = replaying.substitute(case, origin.position)
         check, against = CHECKS[case.check], plugins.get_plugin(AGAINST)
         if against:
-            against.meet(self._item, origin.position)
+            against.meet(origin.position)
         with self._runtime() as runtime:
             if not (against and check.only_gates):
                 self._settle(case, check.run(case, runtime), origin)

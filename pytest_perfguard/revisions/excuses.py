@@ -35,7 +35,9 @@ def _has_new_parameters(workspace: Workspace, test: GatedTest, patience: float) 
 
 def _is_new_since_commit(workspace: Workspace, test: GatedTest, patience: float) -> bool:
     definitions = [each for each in test.definitions if workspace.provenance.is_test_file(str(each.file))]
-    return workspace.history.has_changed(definitions, test.function) or _has_new_parameters(workspace, test, patience)
+    # Values without a name cannot be told apart, so there any change to their list has to count.
+    is_changed = workspace.history.has_changed(definitions, test.function, with_parameters=test.identity.is_unnamed)
+    return is_changed or _has_new_parameters(workspace, test, patience)
 
 
 def refuse_unless_excused(
@@ -54,6 +56,11 @@ def refuse_unless_excused(
         advice = "In another environment, only a missing name or a changed signature makes a check new."
     elif _is_new_since_commit(workspace, test, patience):
         return
+    elif kind == "stopped":
+        advice = (
+            "pytest has to start there with today's conftest.py files, plugins and settings. Make them work on both "
+            "revisions, or waive the whole run with -o perfguard_max_regression=None."
+        )
     else:
         advice = "The test, its parameters and its fixtures are as they were at that revision, so it is not new."
     raise CannotGateError(f"the {side.label} cannot run this check: {reason}", advice)

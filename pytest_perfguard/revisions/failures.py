@@ -20,7 +20,7 @@ _NO_FILE = re.compile(r"NO_SUCHFILE|No such file or directory|\bfile\b.* does(n'
 class Missing:
     """Stands for a value that the old code could not make. Any use of it raises the reason."""
 
-    def __init__(self, error: Exception, name: str) -> None:
+    def __init__(self, error: BaseException, name: str) -> None:
         self._error, self.__name__ = error, name
 
     def _raise(self, *_: object, **__: object) -> NoReturn:
@@ -28,13 +28,19 @@ class Missing:
 
     __call__ = __getitem__ = __bool__ = __iter__ = __int__ = __float__ = __fspath__ = __mro_entries__ = _raise
 
+    def __add__(self, other: object) -> object:
+        """The other entries of a list of parameters are still of use."""
+        return type(other)([*other, self]) if isinstance(other, list | tuple) else self._raise()
+
+    __radd__ = __add__
+
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") or name == "pytestmark":  # pytest looks for these on every global.
             raise AttributeError(name)
         self._raise()
 
 
-def _why_missing(error: BaseException) -> Exception | None:
+def _why_missing(error: BaseException) -> BaseException | None:
     """A library that is given a ``Missing`` raises an error of its own, which says nothing about the cause."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         for value in (*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)):

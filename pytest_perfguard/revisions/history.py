@@ -51,16 +51,19 @@ def _sets(statement: ast.stmt, name: str) -> bool:
     return False
 
 
-def _essence(statement: ast.stmt, test: str) -> ast.stmt:
+def _essence(statement: ast.stmt, test: str, with_parameters: bool) -> ast.stmt:
     """Without docstrings, marks, parameters and a class's other tests, none of which can make this test fail."""
     statement = copy.deepcopy(statement)
     for node in ast.walk(statement):
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
             node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body
             node.decorator_list = [
-                each for each in node.decorator_list if "mark." not in ast.unparse(getattr(each, "func", each))
+                each
+                for each in node.decorator_list
+                if "mark." not in (name := ast.unparse(getattr(each, "func", each)))
+                or (with_parameters and name.endswith("parametrize"))
             ]
-            for call in (each for each in node.decorator_list if isinstance(each, ast.Call)):
+            for call in (each for each in node.decorator_list if isinstance(each, ast.Call) and not with_parameters):
                 call.keywords = [each for each in call.keywords if each.arg not in ("params", "ids")]
         if isinstance(node, ast.ClassDef):
             node.body = [
@@ -84,8 +87,8 @@ class History:
                 self._parsed[file] = []
         return self._parsed[file]
 
-    def _definition(self, file: Path, name: str, test: str) -> list[ast.stmt]:
-        return [_essence(each, test) for each in self._statements_in(file) if _sets(each, name)]
+    def _definition(self, file: Path, name: str) -> list[ast.stmt]:
+        return [each for each in self._statements_in(file) if _sets(each, name)]
 
     def _imported(self, file: Path, statement: ast.stmt, attributes: Iterable[str]) -> Iterator[Name]:
         """What an import brings from another test file. Of a whole module, the attributes that are read."""
@@ -114,14 +117,17 @@ class History:
                     if any(_sets(single, each) for each in read):
                         yield from self._imported(name.file, single, attributes)
 
-    def has_changed(self, names: Iterable[Name], test: str) -> bool:
+    def has_changed(self, names: Iterable[Name], test: str, with_parameters: bool = False) -> bool:
         """Whether any of these, or anything that they read, is defined otherwise than at the revision."""
         pending, seen = list(names), set[Name]()
         while pending:
             if (name := pending.pop()) in seen:
                 continue
             seen.add(name)
-            today, old = (self._definition(file, name.name, test) for file in (name.file, self._old_file(name.file)))
+            today, old = (
+                [_essence(each, test, with_parameters) for each in self._definition(file, name.name)]
+                for file in (name.file, self._old_file(name.file))
+            )
             if today and list(map(ast.dump, today)) != list(map(ast.dump, old)):
                 return True
             pending += self._used_by(name, today)

@@ -1,7 +1,7 @@
 """Import the project from the old tree or from the other environment, in a helper and in all that it starts.
 
 A copy of this file is the ``sitecustomize`` of those processes. Their start may be what is timed, so it imports only
-what Python has loaded by then, and nothing of ours.
+what Python has loaded by then.
 """
 # ruff: noqa: PTH100, PTH118, PTH120, PTH123
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 TEST_FOLDERS = frozenset({"test", "tests", "testing", "benchmark", "benchmarks"})
 # The checkout, the tree that stands for it, and the file that children note their imports in, on a line each.
 VARIABLE = "PERFGUARD_IMPORTS"
+MENDED = "PERFGUARD_MENDED"  # The test files in which the helper met a name that the old code lacks.
 OUR_PACKAGE = "pytest_perfguard"
 
 
@@ -41,6 +42,15 @@ def in_checkout(path: str, top: str) -> bool:
 def _location(spec: ModuleSpec | None) -> str | None:
     found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None)
     return os.path.realpath(found) if found else None
+
+
+def _mended(spec: ModuleSpec | None) -> ModuleSpec | None:
+    """A worker of multiprocessing imports the test's file again, if the function that it is to run lies there."""
+    if spec is None or spec.origin not in os.environ.get(MENDED, "").split(os.pathsep):
+        return None
+    __import__(name := f"{OUR_PACKAGE}.revisions.missing_names")  # This file may run outside its package.
+    mended: ModuleSpec = sys.modules[name].MissingNames([spec.origin]).mended(spec)
+    return mended
 
 
 class Redirection:
@@ -108,7 +118,7 @@ class Redirection:
         if self._log and path is None and (spec := found or usual) and spec.has_location:
             with open(self._log, "ab") as log:
                 log.write(os.fsencode(f"{name}\0{spec.origin}\0"))
-        return found
+        return _mended(found or usual) or found
 
 
 def _start_child() -> None:

@@ -30,6 +30,7 @@ class HelperSetup(NamedTuple):
     arguments: list[str]  # for pytest
     files: list[str]  # the tests to collect
     test_modules: list[str]  # the files in which a name may be missing
+    test_parts: list[str]  # the files and folders that are today's in every tree, relative to its top
     checkout: str  # the top of the user's own
     tree: str  # to import the project from, or "" for the environment's own copy
 

@@ -1,6 +1,7 @@
 """In the helper: import today's tests on the old code, so that a name that it lacks fails only what uses it."""
 
 import ast
+import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -9,6 +10,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .failures import Missing, lacks_a_file
+from .imports import MENDED
 
 _RECOVERY = "__perfguard_recovery__"  # Its name among a module's globals.
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -22,7 +24,7 @@ def _template(source: str, at: ast.stmt | ast.expr) -> Any:
 
 
 def _guarded(statement: ast.stmt, on_error: str) -> ast.stmt:
-    guard: ast.Try = _template(f"try: pass\nexcept Exception: {_RECOVERY}.{on_error}", statement)
+    guard: ast.Try = _template(f"try: pass\nexcept BaseException: {_RECOVERY}.{on_error}", statement)
     guard.body = [statement]
     return guard
 
@@ -30,6 +32,12 @@ def _guarded(statement: ast.stmt, on_error: str) -> ast.stmt:
 def _is_preamble(statement: ast.stmt) -> bool:
     is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     return is_docstring or (isinstance(statement, ast.ImportFrom) and statement.module == "__future__")
+
+
+def _is_plain_mark(decorator: ast.expr) -> bool:
+    """Such as a ``skipif``. Today's code has run the test, so the old code can do without it."""
+    name = ast.unparse(getattr(decorator, "func", decorator))
+    return "mark." in name and not name.endswith("parametrize")
 
 
 def _stored_names(node: ast.AST) -> Iterator[str]:
@@ -73,7 +81,12 @@ class _PartByPart(ast.NodeTransformer):
         if not (isinstance(node, ast.stmt) and isinstance(body, list)):
             return self._attempted(self.generic_visit(node))
         vars(node)["body"] = []
+        marks = [_is_plain_mark(each) for each in getattr(node, "decorator_list", ())]
         self.generic_visit(node)
+        for position in (position for position, is_mark in enumerate(marks) if is_mark):
+            decorators = vars(node)["decorator_list"]
+            mark: ast.Call = _template(f"{_RECOVERY}.unless_missing()", decorators[position]).value
+            mark.args, decorators[position] = [decorators[position]], mark
         if isinstance(node, ast.ClassDef):
             self._of_class = {name for each in body for name in _stored_names(each)}
         is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
@@ -98,20 +111,25 @@ class _PartByPart(ast.NodeTransformer):
 class _Recovery:
     """Runs a top-level statement that has failed once more, part by part."""
 
-    def __init__(self, file: str, source: bytes, lost: dict[tuple[str, str], Exception]) -> None:
+    def __init__(self, file: str, source: bytes, lost: dict[tuple[str, str], BaseException]) -> None:
         self._file, self._source, self._lost = file, source, lost
 
     @staticmethod
-    def _tolerated() -> Exception:
-        """The error that is being handled. A missing file is no missing name, and fails the whole module."""
+    def _tolerated() -> BaseException:
+        """The error that is being handled, which may be pytest's skip. A missing file fails the whole module."""
         error = sys.exc_info()[1]
-        assert isinstance(error, Exception)
-        if lacks_a_file(error):
+        assert error
+        if isinstance(error, KeyboardInterrupt | SystemExit) or lacks_a_file(error):
             raise error
         return error
 
+    @staticmethod
+    def unless_missing(mark: object) -> object:
+        return (lambda test: test) if type(mark) is Missing else mark
+
     def retry(self, position: int, namespace: dict[str, Any]) -> None:
         self._tolerated()
+        os.environ[MENDED] = os.pathsep.join({self._file, *filter(None, os.getenv(MENDED, "").split(os.pathsep))})
         body = ast.parse(self._source, self._file).body
         # Python compiles `name.function()` otherwise if it sees that the name is imported.
         never: ast.If = _template("if False: pass", body[position])
@@ -125,7 +143,7 @@ class _Recovery:
     def attempt(self, make: Callable[[], object], name: str) -> object:
         try:
             return make()
-        except Exception:
+        except BaseException:
             return Missing(self._tolerated(), name)
 
     def give_up(self, namespace: dict[str, Any], names: Sequence[str], definition: str) -> None:
@@ -144,7 +162,7 @@ class MissingNames:
     def __init__(self, files: Collection[str]) -> None:
         self._files = set(map(Path, files))
         self._stems = {file.parent.name if file.stem == "__init__" else file.stem for file in self._files}
-        self.lost: dict[tuple[str, str], Exception] = {}  # Why a function or class is not defined, by file and name.
+        self.lost: dict[tuple[str, str], BaseException] = {}  # Why a definition failed, by its file and name.
         lost = self.lost
 
         class Loader(SourceFileLoader):
@@ -162,6 +180,9 @@ class MissingNames:
                     super().exec_module(module)
                 finally:
                     del vars(module)[_RECOVERY]
+                if "pytestmark" in vars(module):
+                    marks = module.pytestmark if isinstance(module.pytestmark, list) else [module.pytestmark]
+                    vars(module)["pytestmark"] = [mark for mark in marks if type(mark) is not Missing]
 
         self._loader = Loader
 
@@ -171,11 +192,9 @@ class MissingNames:
         if name.rpartition(".")[2] not in self._stems:
             return None
         spec = next(filter(None, (each.find_spec(name, path) for each in sys.meta_path if each is not self)), None)
-        if (
-            spec
-            and spec.origin
-            and type(spec.loader) is SourceFileLoader
-            and Path(spec.origin).resolve() in self._files
-        ):
-            spec.loader = self._loader(name, spec.origin)
+        return self.mended(spec) if spec else None
+
+    def mended(self, spec: ModuleSpec) -> ModuleSpec:
+        if spec.origin and type(spec.loader) is SourceFileLoader and Path(spec.origin).resolve() in self._files:
+            spec.loader = self._loader(spec.name, spec.origin)
         return spec

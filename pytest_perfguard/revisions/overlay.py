@@ -71,6 +71,10 @@ class Overlay:
         self._filled_up = set(filter(None, (_support_folder(top, test) for test in tests & self._replaced)))
         self._carried: set[Path] = set()
 
+    @property
+    def replaced(self) -> list[str]:
+        return sorted(map(str, self._replaced))
+
     def holds(self, path: Path) -> bool:
         """Whether both revisions run today's version of this file."""
         return path in self._carried or not self._replaced.isdisjoint((path, *path.parents))

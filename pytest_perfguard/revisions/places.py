@@ -5,14 +5,16 @@ import contextlib
 import inspect
 import linecache
 import re
-from collections.abc import Collection, Iterator, Mapping
+import traceback
+from collections.abc import Collection, Iterator, Sequence
 from enum import Enum
-from pathlib import PurePath
-from types import FrameType
-from typing import NamedTuple
+from pathlib import Path, PurePath
+from typing import NamedTuple, TypeVar
 
 from ..caches import cached
+from .imports import is_installed
 
+Entry = TypeVar("Entry")
 _DEEPEST, _MOST_ITEMS = 3, 20
 _UNNAMED = "<a "
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -46,18 +48,21 @@ class Identity(NamedTuple):
     function: str  # its id without the parameters
     parameters: str  # their labels
 
+    @property
+    def is_unnamed(self) -> bool:
+        """Whether its labels do not tell its values from others."""
+        return _UNNAMED in self.parameters
+
     def found_among(self, tests: Collection["Identity"]) -> "Identity | None":
         """Labels go before ids, since pytest numbers some values, and an entry that is added shifts those numbers."""
         if self in tests:
             return self
-        same_labels = [each for each in tests if each[1:] == self[1:] and _UNNAMED not in self.parameters]
+        same_labels = [each for each in tests if each[1:] == self[1:] and not self.is_unnamed]
         return same_labels[0] if len(same_labels) == 1 else None
 
 
 def _loop_variables(target: ast.expr, values: ast.expr) -> Iterator[str]:
     """An index from ``enumerate`` is left out, since an entry that is added shifts it."""
-    if isinstance(values, ast.List | ast.Tuple) and not any(isinstance(each, ast.Starred) for each in values.elts):
-        return iter(())  # Both revisions run the same list, even if a function in it has another name now.
     if isinstance(target, ast.Tuple) and re.match(r"enumerate\(", ast.unparse(values)):
         target = target.elts[-1]
     return (each.id for each in ast.walk(target) if isinstance(each, ast.Name))
@@ -89,17 +94,37 @@ class Place(NamedTuple):
         return (self.lines, self.number_on_lines) == (other.lines, other.number_on_lines)
 
 
-def current_place(test_files: Collection[str], earlier: Mapping[int, Place], position: int, root: str) -> Place:
-    """``root`` is left out of the labels, since each revision has its own."""
-    lines: list[tuple[str, int]] = []
-    labels: list[str] = []
-    frame: FrameType | None = inspect.currentframe()
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if file in test_files or PurePath(file).name == "conftest.py":
-            lines.append((PurePath(file).name, frame.f_lineno))
-            names = _variables_of_loops_around(file, frame.f_lineno)
-            labels += [label_of(frame.f_locals[name]).replace(root, "") for name in names if name in frame.f_locals]
-        frame = frame.f_back
-    before = [place for number, place in earlier.items() if number < position and place.lines == tuple(lines)]
-    return Place(tuple(lines), tuple(labels), sum(place.labels == tuple(labels) for place in before), len(before))
+class Places:
+    """Those of one run of a test, by the position of each check. ``test_parts`` are relative to ``root``."""
+
+    def __init__(self, root: str, test_parts: Collection[str]) -> None:
+        self._root, self._parts = root, set(map(Path, test_parts))
+        self.by_position: dict[int, Place] = {}
+
+    def _is_test_file(self, file: str) -> bool:
+        if is_installed(file) or not (path := Path(file).resolve()).is_relative_to(self._root):
+            return False
+        relative = path.relative_to(self._root)
+        return file.endswith(".py") and not self._parts.isdisjoint((relative, *relative.parents))
+
+    def meet(self, position: int) -> Place:
+        """Call from within the check."""
+        lines: list[tuple[str, int]] = []
+        labels: list[str] = []
+        for frame, line in traceback.walk_stack(inspect.currentframe()):
+            if self._is_test_file(file := frame.f_code.co_filename):
+                lines.append((PurePath(file).name, line))
+                names = (name for name in _variables_of_loops_around(file, line) if name in frame.f_locals)
+                labels += [label_of(frame.f_locals[name]).replace(self._root, "") for name in names]
+        before = [each for number, each in self.by_position.items() if number < position and each.lines == tuple(lines)]
+        place = Place(tuple(lines), tuple(labels), sum(each.labels == tuple(labels) for each in before), len(before))
+        self.by_position[position] = place
+        return place
+
+
+def renamed_from(today: Entry, todays: Sequence[Entry], olds: Sequence[Entry]) -> Entry | None:
+    """If the old list is as long, and has in this entry's place one that is gone, then they are the same entry."""
+    if len(olds) != len(todays) or today not in todays:
+        return None
+    old = olds[todays.index(today)]
+    return None if old in todays else old

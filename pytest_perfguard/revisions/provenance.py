@@ -1,5 +1,6 @@
 """Prove, from the files of the modules that each side has loaded, that it ran its own revision."""
 
+import filecmp
 import importlib.metadata
 import json
 import os
@@ -18,6 +19,7 @@ from .overlay import COMPILED_SUFFIXES, Overlay
 
 Modules = Mapping[str, str]  # the file of each
 _NATIVE_SOURCES = frozenset({".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90", ".zig"})
+_NATIVE_HEADERS = frozenset({".h", ".hpp", ".cuh", ".pxd", ".pxi"})
 _NO_SOURCE = frozenset({"conftest", "setup", "sitecustomize", *TEST_FOLDERS, *sys.stdlib_module_names})
 _BUILD_ADVICE = 'Give the command that builds it in place, as in --perfguard-build="python setup.py build_ext -i".'
 
@@ -123,11 +125,43 @@ class Provenance:
             if not any(path.suffix in COMPILED_SUFFIXES for path in beside_source):
                 yield f"--perfguard-build did not make {ours[missing[0]].as_posix()}. {_BUILD_ADVICE}"
 
+    @cached_property
+    def _changed_native_sources(self) -> list[Path]:
+        """Today's files that a compiler reads, and that the old tree has with other content."""
+        assert self._old
+        olds = (path for path in self._old.rglob("*") if path.suffix in _NATIVE_SOURCES | _NATIVE_HEADERS)
+        todays = {path: self._top / path.relative_to(self._old) for path in olds if path.is_file()}
+        return [
+            today for old, today in todays.items() if today.is_file() and not filecmp.cmp(old, today, shallow=False)
+        ]
+
+    def _extensions(self, modules: Modules) -> list[Path]:
+        return [
+            Path(file) for file in modules.values() if file.endswith(COMPILED_SUFFIXES) and self._place(file).is_source
+        ]
+
+    def _stale_extensions(self, current: Modules) -> Iterator[str]:
+        """A build from before the change would run the old code on both sides."""
+        if extensions := self._extensions(current):
+            built = (
+                each for loaded in extensions for each in loaded.parent.iterdir() if each.suffix in COMPILED_SUFFIXES
+            )
+            last_build = max(each.stat().st_mtime for each in built)
+            for source in (each for each in self._changed_native_sources if each.stat().st_mtime > last_build):
+                yield (
+                    f"{source.relative_to(self._top).as_posix()} has changed since today's {extensions[0].name} was "
+                    "built. Build your checkout again; --perfguard-build builds only the old revision."
+                )
+
     def refuse_wrong_source(self, old: Modules, current: Modules) -> None:
         __tracebackhide__ = True
         if self._old is None:  # the other environment may well run today's source
             return
-        objections = self._wrong_imports(old, current), self._missing_extensions(old, current)
+        objections = (
+            self._wrong_imports(old, current),
+            self._missing_extensions(old, current),
+            self._stale_extensions(current),
+        )
         if objection := next((text for texts in objections for text in texts), None):
             raise PerfguardError(f"the two sides are not the two revisions: {objection}")
 
@@ -144,4 +178,4 @@ class Provenance:
 
     def imported(self, old: Modules, current: Modules) -> Imported:
         todays = self._project_files(current, self._project_names(current))
-        return Imported(self._project_files(old, {*todays}), todays)
+        return Imported(self._project_files(old, {*todays}), todays, self._is_built and bool(self._extensions(current)))

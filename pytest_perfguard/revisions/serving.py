@@ -25,8 +25,8 @@ from ..timing.quiet import undisturbed
 from .channel import Channel
 from .children import Children, loaded_modules
 from .failures import failure_of
-from .messages import SentInputs
-from .transfer import packed_output, received_inputs
+from .messages import HelperSetup, SentInputs
+from .transfer import packed_output, received_inputs, with_paths_in
 
 _told_modules: dict[str, str] = {}
 
@@ -46,10 +46,12 @@ def _new_modules(children: Children | None) -> dict[str, str]:
 
 
 class Server:
+    """A replay's helper has no ``setup`` and does not watch its ``children``."""
+
     def __init__(
-        self, case: Case, inputs: Inputs, children: Children | None = None, in_checkout: Callable[[Path], Path] = Path
+        self, case: Case, inputs: Inputs, setup: HelperSetup | None = None, children: Children | None = None
     ) -> None:
-        self._case, self._inputs, self._children, self._in_checkout = case, inputs, children, in_checkout
+        self._case, self._inputs, self._setup, self._children = case, inputs, setup, children
         self._side: Side = gated_side(case, "helper")
         self._solitude = Solitude(self._side, inputs)
         self._error: BaseException | None = None
@@ -60,6 +62,8 @@ class Server:
         inputs = received_inputs(other, self._inputs) if other else self._inputs
         with self._solitude.watching():
             value = self._side.output(inputs, keep, stale_sizes)
+        if self._setup:
+            value = with_paths_in(self._setup.checkout, self._setup.tree, value)
         return packed_output(value), self._side.last_call_seconds
 
     def _last_error(self) -> tuple[bytes, str]:
@@ -69,6 +73,7 @@ class Server:
 
     def _commands(self, pinning: contextlib.ExitStack) -> dict[str, Callable[..., object]]:
         side, inputs, children = self._side, self._inputs, self._children
+        in_checkout = self._setup.in_checkout if self._setup else Path
         return {
             "output": self._output,
             "start_timing": lambda: side.start_timing(inputs),
@@ -83,7 +88,7 @@ class Server:
             "pin": lambda core: pinning.enter_context(pinned(core)),
             "unpin": pinning.close,
             "profile": lambda seconds: tuple(take_profile(side, inputs, seconds)),
-            "store": lambda folder: store_old_code(self._case, inputs, Path(folder), self._in_checkout),
+            "store": lambda folder: store_old_code(self._case, inputs, Path(folder), in_checkout),
             "error": self._last_error,
             "provenance": lambda: (_new_modules(children), children.escape() if children else None),
         }

@@ -11,7 +11,7 @@ from ..results import Result
 from .children import loaded_modules
 from .excuses import GatedTest, refuse_unless_excused
 from .messages import CheckRequest
-from .places import Place
+from .places import Place, renamed_from
 from .pool import Pool
 from .process import HelperError, HelperProcess
 from .remote_side import CURRENT, HelperSide, patience_for
@@ -45,20 +45,24 @@ class CheckRevisions:
         self._old_modules: dict[str, str] = {}
         self._old_has_run = False
         self._by_labels = bool(address.place.labels)
+        self._old_identity = address.test.identity
 
-    @contextlib.contextmanager
-    def _at_check(self, helper: HelperProcess, code: Code, call: FirstCall) -> Iterator[HelperSide]:
+    def _run_test(self, helper: HelperProcess, code: Code, call: FirstCall, place: Place) -> None:
         """The helper gets this run's very inputs, since its own may be drawn without a seed."""
         __tracebackhide__ = True
         workspace, address = self._workspace, self._address
+        test, file = self._old_identity if code == "old" else address.test.identity, workspace.located(self._file, code)
         with contextlib.ExitStack() as stack:
             with needing_room():
                 inputs = stack.enter_context(sent_inputs(call.inputs, workspace.prepare() / "data"))
-            file = str(workspace.located(self._file, code))
-            request = CheckRequest(
-                address.test.identity, file, address.place, self._by_labels, address.earlier_results, inputs
-            )
+            request = CheckRequest(test, str(file), place, self._by_labels, address.earlier_results, inputs)
             helper.ask("run", request, patience=self._patience)
+
+    @contextlib.contextmanager
+    def _at_check(self, helper: HelperProcess, code: Code, call: FirstCall) -> Iterator[HelperSide]:
+        __tracebackhide__ = True
+        workspace = self._workspace
+        self._run_test(helper, code, call, self._address.place)
         # Only a tree of ours can be carried in a bundle, and not another environment.
         can_store = code == "old" and not workspace.other.python
         try:
@@ -76,8 +80,7 @@ class CheckRevisions:
             return stack.enter_context(self._at_check(helper, process.code, call))
         except HelperError as error:
             trouble = error
-        if trouble.kind == "not in loop" and self._by_labels and not self._labels_repeat(call):
-            self._by_labels = False
+        if process.code == "old" and self._goes_by_position_now(helper, trouble, call):
             return self._reach(stack, helper, process, call)
         if process.pair is not None and trouble.kind not in _FINAL:
             # The cause may be what other tests have left behind in this one. Its partner has the same hash seed.
@@ -98,11 +101,34 @@ class CheckRevisions:
             except HelperError as error:
                 return error
 
-    def _labels_repeat(self, call: FirstCall) -> bool:
-        """False for a loop over values that differ from process to process, which leaves only their order."""
+    def _goes_by_position_now(self, old: HelperProcess, trouble: HelperError, call: FirstCall) -> bool:
+        """The old side lacks an entry of a loop or of the parameters. Has it only another label there?"""
         __tracebackhide__ = True
-        trouble = self._trouble_of_control(call)
-        return trouble is None or trouble.kind != "not in loop"
+        test, place = self._address.test.identity, self._address.place
+        is_loop = trouble.kind == "not in loop" and self._by_labels
+        if not (is_loop or (trouble.kind == "no parameter" and self._old_identity == test)):
+            return False
+        with contextlib.closing(self._workspace.start_helper("current", [self._file])) as current:
+            if is_loop:
+                with contextlib.suppress(HelperError):  # No check has this number, so the test runs to its end.
+                    self._run_test(current, "current", call, place._replace(number=-1))
+            try:
+                todays, olds = (
+                    each.ask("places" if is_loop else "identities", patience=self._patience) for each in (current, old)
+                )
+            except HelperError:
+                return False
+        if is_loop:
+            todays, olds = (
+                [(each.labels, each.number) for each in met if each.lines == place.lines] for met in (todays, olds)
+            )
+            # A value that even today's code does not repeat was drawn without a seed.
+            entry = place.labels, place.number
+            self._by_labels = entry in todays and not renamed_from(entry, todays, olds)
+            return not self._by_labels
+        todays, olds = ([each for each in tests if each.function == test.function] for tests in (todays, olds))
+        self._old_identity = renamed_from(test, todays, olds) or test
+        return self._old_identity != test
 
     def _as_new_check(self, trouble: HelperError, call: FirstCall) -> NewCheckError:
         """Raises another error if the old side's failure has no excuse."""

@@ -6,11 +6,13 @@ import json
 import pickle
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
+from ..arrays.nested import map_leaves
 from ..bundle.decoding import Decoder
 from ..bundle.encoding import Encoder
 from ..bundle.restore import lookup_in
@@ -41,7 +43,7 @@ def received_inputs(sent: SentInputs, own: Inputs) -> Inputs:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
-        if reduced is not NotImplemented or isinstance(value, type):
+        if reduced is not NotImplemented or isinstance(value, type | FunctionType):  # pickle stores these by name.
             return reduced
         try:
             reduce = self.dispatch_table.get(type(value))
@@ -49,6 +51,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         except Exception:
             logger.debug("a part of the output cannot be sent", exc_info=True)
             return Unreadable, (f"a {type(value).__name__} cannot leave its process",)
+
+
+def with_paths_in(checkout: str, tree: str, output: object) -> object:
+    """A path that the old code makes from ``__file__`` names its temporary tree."""
+
+    def moved(leaf: object) -> object:
+        if type(leaf) is list and leaf and type(leaf[0]) is str:
+            return list(map(moved, leaf))
+        if (type(leaf) is str or isinstance(leaf, PurePath)) and tree in str(leaf):
+            return type(leaf)(str(leaf).replace(tree, checkout))
+        return leaf
+
+    return map_leaves(moved, output) if tree not in ("", checkout) else output
 
 
 def packed_output(value: object) -> bytes:
@@ -61,11 +76,15 @@ def packed_output(value: object) -> bytes:
 
 
 def _in_place_of(module: str, name: str) -> type:
-    """A class that today's code lacks. An instance that consists of fields can still be compared by them."""
+    """A class that today's code lacks. An instance that consists of fields or items can still be compared by them."""
     why = f"today's code has no {module}.{name}"
 
-    def make(kind: type, *args: object) -> object:
-        return Unreadable(why) if args else object.__new__(kind)
+    class Uncallable(type):
+        def __call__(cls, *_: object) -> Unreadable:
+            return Unreadable(why)
+
+    def make(kind: type, *items: object) -> object:
+        return object.__new__(kind) if not items else items[0] if len(items) == 1 else items
 
     def set_fields(self: object, state: object) -> None:
         parts = state if isinstance(state, tuple) else (state,)  # Slots come as a second dict.
@@ -74,15 +93,17 @@ def _in_place_of(module: str, name: str) -> type:
         else:
             vars(self)["state"] = Unreadable(why)
 
-    return type(name, (), {"__new__": make, "__setstate__": set_fields})
+    return Uncallable(name, (), {"__new__": make, "__setstate__": set_fields})
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         try:
             return super().find_class(module, name)
-        except (ImportError, AttributeError):
-            return _in_place_of(module, name)
+        except (ImportError, AttributeError):  # It may have moved within its package.
+            package = (each for key, each in list(sys.modules.items()) if key.split(".")[0] == module.split(".")[0])
+            moved = (getattr(each, "__dict__", {}).get(name) for each in package)
+            return next(filter(callable, moved), None) or _in_place_of(module, name)
 
 
 def unpacked_output(data: bytes) -> object:

@@ -89,6 +89,10 @@ class Workspace:
         return Overlay(self.top, self.test_files, self._run.ini)
 
     @cached_property
+    def test_parts(self) -> list[str]:
+        return self._overlay.replaced
+
+    @cached_property
     def _filled(self) -> Path:
         folder, _, package = self._folder, self._janitor, Path(__file__).parents[1]
         shutil.copytree(package, folder / "plugin" / package.name)
@@ -203,6 +207,7 @@ class Workspace:
                 arguments=self._arguments(code, scratch),
                 files=sorted(str(self.located(file, code)) for file in files),
                 test_modules=self._test_modules(code),
+                test_parts=self.test_parts,
                 checkout=str(self.top),
                 tree=str(tree or ("" if other_python else self.top)),
             )

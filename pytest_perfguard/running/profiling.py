@@ -4,6 +4,9 @@ import cProfile
 import os
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 from ..timing.quiet import undisturbed
@@ -30,6 +33,30 @@ class Profile(NamedTuple):
         return any(file == BUILT_IN and f"{package}." in name for file, _, name in self.stats)
 
 
+def _key(code: CodeType | str) -> FunctionKey:
+    return (BUILT_IN, 0, code) if isinstance(code, str) else (code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def _added(figures: Sequence[float], more: Sequence[float]) -> tuple[float, ...]:
+    return tuple(one + other for one, other in zip(figures, more, strict=True))
+
+
+def _stats_of(profiler: cProfile.Profile) -> dict[FunctionKey, Any]:
+    """Generated functions may share a file, a line and a name. We add them up, where cProfile keeps the last."""
+    nothing = (0, 0, 0, 0)
+    totals: dict[FunctionKey, tuple[float, ...]] = {}
+    callers = defaultdict[FunctionKey, dict[FunctionKey, tuple[float, ...]]](dict)
+    for entry in profiler.getstats():
+        key = _key(entry.code)
+        figures = entry.callcount - entry.reccallcount, entry.callcount, entry.inlinetime, entry.totaltime
+        totals[key] = _added(totals.get(key, nothing), figures)
+        for call in entry.calls or ():
+            figures = call.callcount, call.callcount - call.reccallcount, call.inlinetime, call.totaltime
+            of_callee = callers[_key(call.code)]
+            of_callee[key] = _added(of_callee.get(key, nothing), figures)
+    return {key: (*figures, callers[key]) for key, figures in totals.items()}
+
+
 def take_profile(side: Side, inputs: Inputs, seconds: float = 0) -> Profile:
     __tracebackhide__ = True
     profiler, runs, deadline = cProfile.Profile(), 0, time.perf_counter() + seconds
@@ -37,5 +64,4 @@ def take_profile(side: Side, inputs: Inputs, seconds: float = 0) -> Profile:
         with side.ready(inputs) as run:
             undisturbed(lambda: profiler.runcall(run))
         runs += 1
-    profiler.create_stats()
-    return Profile(profiler.stats, runs)
+    return Profile(_stats_of(profiler), runs)

@@ -227,6 +227,7 @@ def test_a_compiled_extension_is_built_once_for_each_commit(project, tmp_path):
 
     assert project.run(FLAG, LOOSE, f"--perfguard-build={build}") == 1
     assert "slower than the code at main" in project.output and "compiled code: +" in project.output
+    assert "built as --perfguard-build does it" in project.output
     project.write("pytest.ini", f"[pytest]\nperfguard_build = {build}")
     assert project.run(FLAG, LOOSE) == 1
     assert project.checks[0]["kind"] == "speed"
@@ -235,3 +236,6 @@ def test_a_compiled_extension_is_built_once_for_each_commit(project, tmp_path):
     assert project.run(FLAG, LOOSE) == 0, project.output
     assert (tmp_path / "builds").read_text() == "built built "
     assert ".perfguard" not in project.git("status", "--porcelain")
+    project.write("fast.c", EXTENSION % 4_000_000)
+    assert project.run(FLAG, LOOSE) == 1
+    assert "fast.c has changed since today's _fast" in project.output

@@ -25,10 +25,12 @@ def test_only_the_tests_that_use_a_missing_name_are_new(project):
     import lib, lib.extra, pytest
     from lib import Base, added, work
     SIZE = lib.added(3) + 1
+    pytest.importorskip("lib.extra")
+    pytestmark = pytest.mark.skipif(not lib.added(), reason="")
 
     class Mine(Base): pass
 
-    @pytest.mark.parametrize("fn", [pytest.param(lib.added, id="first"), work])
+    @pytest.mark.parametrize("fn", [pytest.param(lib.added, id="first"), work] + lib.added([]))
     def test_each(perfguard, fn): perfguard.track(fn)
 
     def test_old(perfguard): perfguard.track(work)
@@ -36,6 +38,8 @@ def test_only_the_tests_that_use_a_missing_name_are_new(project):
     def test_class(perfguard): perfguard.track(lambda: bool(Mine()))
 
     class TestGroup:
+        @lib.added
+        def test_decorated(self, perfguard): perfguard.track(work)
         @pytest.mark.skipif(not lib.added(), reason="")
         def test_marked(self, perfguard): perfguard.track(work)
         def test_plain(self, perfguard): perfguard.track(lib.work)
@@ -46,7 +50,7 @@ def test_only_the_tests_that_use_a_missing_name_are_new(project):
     )
     project.run(UNTIMED, "-Werror")
     gated = {name for name, outcome in project.outcomes.items() if outcome == "mismatch"}
-    assert gated == {"test_each[work]", "test_old", "TestGroup::test_plain"}, project.output
+    assert gated == {"test_each[work]", "test_old", "TestGroup::test_marked", "TestGroup::test_plain"}, project.output
     assert list(project.outcomes.values()).count("new") == 4, project.output
 
 
@@ -113,6 +117,41 @@ def test_entries_that_the_source_adds_to_a_loop_or_to_parameters(project):
         "test_loop": "new",
         "test_loop #2": "mismatch",
         "test_unseeded": "mismatch",
+    }, project.output
+
+
+def test_an_entry_with_another_label_or_none_is_still_gated(project):
+    test = """
+    import functools, lib, pytest, support
+    EACH = [lib.work]
+
+    @pytest.mark.parametrize("fn", EACH)
+    def test_alias(perfguard, fn): perfguard.track(fn)
+
+    def test_loop(perfguard):
+        for fn in EACH:
+            perfguard.track(fn)
+
+    def test_support(perfguard): support.track_all(perfguard)
+
+    @pytest.mark.parametrize("fn", [FIRST functools.partial(lib.work, 2)])
+    def test_unnamed(perfguard, fn): perfguard.track(fn)
+
+    def test_path(perfguard): perfguard.track(lambda: {"file": lib.__file__})
+    """
+    support = "import lib\ndef track_all(guard):\n    for name in lib.NAMES:\n        guard.track(getattr(lib, name))"
+    old = {LIB: OLD + "NAMES = ['work']", TESTS: test.replace("FIRST", ""), "tests/support.py": support}
+    library = NEW + "NAMES = ['added', 'work']\nwork.__name__ = 'renamed'"
+    project.change(old, {LIB: library, TESTS: test.replace("FIRST", "functools.partial(lambda x: x(), lib.added),")})
+    project.run(UNTIMED)
+    assert project.outcomes == {
+        "test_alias[renamed]": "mismatch",
+        "test_loop": "mismatch",
+        "test_support": "new",
+        "test_support #2": "mismatch",
+        "test_unnamed[fn0]": "new",
+        "test_unnamed[fn1]": "mismatch",
+        "test_path": "pass",
     }, project.output
 
 

@@ -12,12 +12,14 @@ pytestmark = pytest.mark.gate
 UNTIMED = "--perfguard-no-timing"
 POOLS = """
 import multiprocessing, pytest
-from lib import work
+from lib import added, work
+
+def in_worker(): return work(1)
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test(perfguard, method):
     with multiprocessing.get_context(method).Pool(1) as pool:
-        perfguard.track(lambda: pool.apply(work, (1,)))
+        perfguard.track(lambda: pool.apply(in_worker))
 """
 CHILD = """
 import os, subprocess, sys
@@ -33,7 +35,7 @@ def editable(project, tmp_path):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(FINDER.format(folder=str(project.root / "src")))
     project.environment["PYTHONPATH"] = str(tmp_path / "site")
-    project.write_library(factor=3)
+    project.write_library(factor=3, more="added = 1")
     return project
 
 

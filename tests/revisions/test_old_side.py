@@ -1,9 +1,11 @@
 """Inside a helper: missing names, kinds of failure, labels, and outputs on their way out."""
 
+import collections
 import dataclasses
 import enum
 import importlib
 import json
+import re
 import sys
 import textwrap
 import threading
@@ -24,6 +26,7 @@ def imported(tmp_path, monkeypatch):
     def run(source):
         (tmp_path / "todays_module.py").write_text(textwrap.dedent(source))
         monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("PERFGUARD_MENDED", "")
         monkeypatch.setattr(sys, "meta_path", [MissingNames([str(tmp_path / "todays_module.py")]), *sys.meta_path])
         return importlib.import_module("todays_module")
 
@@ -108,6 +111,31 @@ def test_a_test_is_found_by_its_labels_only_if_they_tell():
 @dataclasses.dataclass
 class Renamed:
     score: float
+
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+class Status(enum.Enum):
+    OK = "ok"
+
+
+def test_a_class_that_was_renamed_or_moved_is_still_compared(monkeypatch):
+    data = packed_output([Pair(1, 2), Status.OK])
+    monkeypatch.setitem(sys.modules, f"{__name__}.moved", SimpleNamespace(Status=(status := Status)))
+    for name in ("Pair", "Status"):
+        monkeypatch.delattr(sys.modules[__name__], name)
+    assert unpacked_output(data) == [(1, 2), status.OK]
+
+
+@pytest.mark.full_install
+def test_outputs_that_pickle_rebuilds_through_a_function():
+    import pandas as pd
+
+    output = [pd.DataFrame({"a": [1.0], "b": ["x"]}), np.ma.array([1.0, 2.0], mask=[0, 1]), re.compile("a")]
+    frame, masked, pattern = unpacked_output(packed_output(output))
+    assert frame.equals(output[0]) and masked.tolist() == [1, None] and pattern == output[2]
+    assert unpacked_output(packed_output(json.loads)) is json.loads
 
 
 def test_only_the_part_of_an_output_that_cannot_cross_is_unreadable(monkeypatch):

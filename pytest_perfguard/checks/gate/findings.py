@@ -56,6 +56,7 @@ class Imported(Finding):
 
     old: Mapping[str, str]
     current: Mapping[str, str]
+    is_built_apart: bool  # whether each side has a compiled extension of its own
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ...revisions.building import Build
 from ...revisions.checkout import find_commit
 from ...revisions.excuses import GatedTest
 from ...revisions.history import Name
+from ...revisions.places import Places
 from ...revisions.pool import Pool
 from ...revisions.sides import CheckAddress, CheckRevisions, GateRules
 from ...revisions.workspace import Other, PytestRun, Workspace
@@ -23,7 +24,7 @@ from ..payload import UNGATED_BENCHMARK
 from ..report_files import runs_no_tests
 from ..settings import SETTINGS, path_from_flag
 from .benchmarks import is_benchmark
-from .naming import Places, file_of, identity_of
+from .naming import file_of, identity_of
 
 
 def _find_python(config: pytest.Config, text: str) -> str:
@@ -135,9 +136,9 @@ class Against:
             return item.path.is_relative_to(file.parent)
         return file == item.path or file not in self._pool.workspace.test_files
 
-    def meet(self, item: pytest.Item, position: int) -> None:
+    def meet(self, position: int) -> None:
         """Call for each of a test's checks, from within its call."""
-        self._places = self._places or Places(item, str(self._pool.workspace.top))
+        self._places = self._places or Places(str(self._pool.workspace.top), self._pool.workspace.test_parts)
         self._places.meet(position)
 
     def revisions(self, item: pytest.Item, position: int, earlier_results: Mapping[int, Result]) -> CheckRevisions:
@@ -156,7 +157,7 @@ class Ungated:
     def __init__(self, error: PerfguardError) -> None:
         self._error = error
 
-    def meet(self, item: pytest.Item, position: int) -> None:
+    def meet(self, position: int) -> None:
         __tracebackhide__ = True
         raise PerfguardError(
             f"this worker cannot gate: {self._error}\nGive each --tx worker a checkout of its own, or gate with -n."

@@ -19,10 +19,10 @@ from ...revisions.children import Children
 from ...revisions.failures import failure_of
 from ...revisions.messages import CheckRequest, Failure, HelperSetup, ReplyKind
 from ...revisions.missing_names import MissingNames
-from ...revisions.places import Identity
+from ...revisions.places import Identity, Places
 from ...timing.garbage import peak_bytes
 from ..settings import HELPER
-from .naming import Places, identity_of
+from .naming import identity_of
 
 if TYPE_CHECKING:
     from ...checks.common.check import Case
@@ -100,6 +100,8 @@ class Helper:
         for command, arguments in self.channel.requests_until("quit"):
             if command == "identities":
                 self.channel.reply("ok", list(self._items))
+            elif command == "places":  # Those of the last run.
+                self.channel.reply("ok", list(self._places.by_position.values()) if self._places else [])
             else:  # The reply comes only now, so that no teardown runs beside a timing.
                 self.channel.reply(*self._run(session, *arguments))
         # Tear down session fixtures, but let no plugin write its report over the user's.
@@ -125,7 +127,7 @@ class Helper:
     def _run(self, session: pytest.Session, request: CheckRequest) -> tuple[ReplyKind, object]:
         if (item := self._item_for(request.test)) is None:
             return self._why_no_item(request)
-        self._unserved, self._places, self._failures = request, Places(item, self._setup.root), []
+        self._unserved, self._places, self._failures = request, Places(self._setup.root, self._setup.test_parts), []
         self._children.forget_escape()
         # With the session as the next item, only session fixtures stay up.
         item.ihook.pytest_runtest_protocol(item=item, nextitem=session)
@@ -149,7 +151,7 @@ class Helper:
                 earlier = request.earlier_results.items()
                 return next((result for at, result in earlier if place.is_like(at, request.by_labels)), Result("pass"))
             inputs = received_inputs(request.inputs, (case.args, case.options.kwargs))
-            server = Server(case, inputs, self._children, self._setup.in_checkout)
+            server = Server(case, inputs, self._setup, self._children)
             self._unserved = None
             server.serve(self.channel, until="done")
         pytest.skip("served")

@@ -1,4 +1,4 @@
-"""Name a test and its checks in the same way in the user's run and in each helper."""
+"""Name a test in the same way in the user's run and in each helper."""
 
 import inspect
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ...revisions.places import Identity, Place, current_place, label_of
+from ...revisions.places import Identity, label_of
 from ..markers import place_in_grid
 
 
@@ -27,16 +27,3 @@ def identity_of(item: pytest.Item, root: str) -> Identity:
 def file_of(function: Callable[..., object] | None) -> Path | None:
     code = getattr(inspect.unwrap(function), "__code__", None) if function else None
     return Path(code.co_filename) if code else None
-
-
-class Places:
-    """Those of one run of a test, by the position of each check."""
-
-    def __init__(self, item: pytest.Item, root: str) -> None:
-        self._root = root
-        self._files = {str(item.path), str(file_of(getattr(item, "function", None)))}
-        self.by_position: dict[int, Place] = {}
-
-    def meet(self, position: int) -> Place:
-        self.by_position[position] = place = current_place(self._files, self.by_position, position, self._root)
-        return place

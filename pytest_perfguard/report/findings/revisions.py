@@ -44,7 +44,7 @@ def _slow_calls_in_turns(finding: SlowCallsInTurns) -> Rendering:
 @render.register
 def _timed_together(finding: TimedTogether) -> Rendering:
     line = labelled("timed", "together on one core, so these are CPU times")
-    return Rendering([line], figures={"together": True})
+    return Rendering([line], measured=["together"], figures={"together": True})
 
 
 @render.register
@@ -60,7 +60,12 @@ def _imported(finding: Imported) -> Rendering:
         notes.append("no module of the project was imported, so both revisions ran the same Python code")
     elif finding.old.items() <= finding.current.items():
         notes.append(f"both sides imported the same files for {some(finding.old)}, so only their environments differ")
-    return Rendering(notes=notes, figures={"imported": {"old": dict(finding.old), "current": dict(finding.current)}})
+    alike = "make sure that your checkout was built as --perfguard-build does it, since a debug build is slower"
+    return Rendering(
+        hints=[alike] if finding.is_built_apart else [],
+        notes=notes,
+        figures={"imported": {"old": dict(finding.old), "current": dict(finding.current)}},
+    )
 
 
 @render.register
