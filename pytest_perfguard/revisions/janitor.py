@@ -20,33 +20,34 @@ _MARK = "PERFGUARD_STARTED_BY"
 _START = f"import sys; sys.path[:0] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
 
 
-def _family(pid: int, mark: str) -> set[psutil.Process]:
-    """One whose parent has ended is still known by its environment, and one with another environment by its parent."""
-    found = set()
-    for each in psutil.pids():
+def _end(mark: str, child: int | None = None) -> None:
+    """End each process that has the mark in its environment, with its descendants and the group that it leads.
+
+    ``child`` has not been waited for. The number of any other process may be a stranger's by now.
+    """
+    found, leaders = set[psutil.Process](), {child} if child else set()
+    for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(each)
-            if each == pid or process.environ().get(_MARK) == mark:
+            process = psutil.Process(pid)
+            if pid == child or process.environ().get(_MARK) == mark:
+                leaders.add(pid)
                 found |= {process, *process.children(recursive=True)}
-    return found
-
-
-def _end(pid: int, mark: str) -> None:
-    for process in _family(pid, mark):
+    if sys.platform != "win32":
+        for pid in leaders:
+            with contextlib.suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
+    for process in found:
         with contextlib.suppress(psutil.Error):
             process.kill()
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):
-            os.killpg(pid, signal.SIGKILL)
 
 
 def main(folder: str) -> None:
     running: set[str] = set()
     for line in sys.stdin:  # it ends when the run does, however that happens
-        running ^= {line}
+        running ^= {line.strip()}
     shutil.rmtree(folder, ignore_errors=True)
-    for pid, mark in map(str.split, running):
-        _end(int(pid), mark)
+    for mark in running:
+        _end(mark)
     shutil.rmtree(folder, ignore_errors=True)  # what they wrote meanwhile
 
 
@@ -66,11 +67,11 @@ class Janitor:
         )
         OUR_PROCESSES.add(self._process.pid)
 
-    def _tell(self, pid: int, mark: str) -> None:
+    def _tell(self, mark: str) -> None:
         """The second time takes it back."""
         assert self._process.stdin
         with contextlib.suppress(OSError):
-            self._process.stdin.write(f"{pid} {mark}\n".encode())
+            self._process.stdin.write(f"{mark}\n".encode())
 
     def start(
         self, command: str | Sequence[str | Path], environment: Mapping[str, str], **options: Any
@@ -80,15 +81,15 @@ class Janitor:
         process = subprocess.Popen(command, env={**environment, _MARK: mark}, **options)
         self._marks[process.pid] = mark
         OUR_PROCESSES.add(process.pid)
-        self._tell(process.pid, mark)
+        self._tell(mark)
         return process
 
     def end(self, process: subprocess.Popen[bytes]) -> None:
         if (mark := self._marks.pop(process.pid, None)) is not None:
-            _end(process.pid, mark)
+            _end(mark, process.pid if process.returncode is None else None)
             process.wait()
             OUR_PROCESSES.discard(process.pid)
-            self._tell(process.pid, mark)
+            self._tell(mark)
 
     def close(self) -> None:
         self._process.kill()

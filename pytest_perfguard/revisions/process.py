@@ -46,7 +46,8 @@ class HelperProcess:
     def __init__(self, launch: Launch, janitor: Janitor) -> None:
         ours_alone = ("PYTEST_XDIST", "PYTEST_CURRENT_TEST", "COV_CORE", "PERFGUARD_HAS_TURN")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours_alone)}
-        inherited = {**SHARED_DEVICE, **inherited}
+        if not inherited.get("PYTHONHASHSEED", "").isdigit():
+            inherited["PYTHONHASHSEED"] = launch.hash_seed
         self._log, self._janitor = launch.log, janitor
         self._has_started = self._is_waiting = self._is_closed = False
         self.peak_bytes = 0  # as far as it has told
@@ -56,7 +57,7 @@ class HelperProcess:
         with launch.log.open("wb") as file:
             self._process = janitor.start(
                 [launch.python, "-c", _START.format(launch.module), setup, json.dumps(launch.path)],
-                {"PYTHONHASHSEED": launch.hash_seed, **inherited},
+                {**SHARED_DEVICE, **inherited},
                 cwd=launch.folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

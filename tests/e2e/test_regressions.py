@@ -133,7 +133,7 @@ def test_a_lucky_process_does_not_hide_a_regression(project, tmp_path):
     """
     project.write("tests/test_it.py", source)
     project.write_library(seconds=0.012)
-    project.environment.pop("PYTHONHASHSEED", None)
+    project.environment["PYTHONHASHSEED"] = "random"
     assert project.run() == 1
     assert [speedup > 1 for speedup in project.checks[0]["process_speedups"]] == [True, False, False, False]
     # Each pair shares a hash seed of its own, so that a dict's collisions favour neither side.
