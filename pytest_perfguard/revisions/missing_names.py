@@ -9,6 +9,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from ..log import logger
 from .failures import Missing, lacks_a_file
 from .imports import MENDED
 
@@ -144,6 +145,7 @@ class _Recovery:
         try:
             return make()
         except BaseException:
+            logger.debug("the old code cannot make %s", name, exc_info=True)
             return Missing(self._tolerated(), name)
 
     def give_up(self, namespace: dict[str, Any], names: Sequence[str], definition: str) -> None:

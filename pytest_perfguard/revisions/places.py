@@ -1,7 +1,6 @@
 """Name a test's parameters and checks so that the same one has the same name in every revision."""
 
 import ast
-import contextlib
 import inspect
 import linecache
 import re
@@ -12,6 +11,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple, TypeVar
 
 from ..caches import cached
+from ..log import logger
 from .imports import is_installed
 
 Entry = TypeVar("Entry")
@@ -34,9 +34,11 @@ def label_of(value: object, depth: int = 0) -> str:
         return f"lambda {value.__code__.co_names} {constants}"
     if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
         return str(value)
-    with contextlib.suppress(Exception):  # A proxy may raise anything.
+    try:
         if callable(value) and isinstance(name := getattr(value, "__name__", None), str):
             return name
+    except Exception:  # A proxy may raise anything.
+        logger.debug("a value does not tell its name", exc_info=True)
     names = (inspect.getattr_static(value, name, None) for name in ("__name__", "name", "id"))
     return next((name for name in names if isinstance(name, str)), f"{_UNNAMED}{type(value).__name__}>")
 
