@@ -40,6 +40,7 @@ class Launch(NamedTuple):
     folder: Path
     log: Path
     hash_seed: str  # unless the user has set one
+    writes_bytecode: bool = True
 
 
 class HelperProcess:
@@ -56,7 +57,13 @@ class HelperProcess:
         setup.write_text(json.dumps(launch.setup))
         with launch.log.open("wb") as file:
             self._process = janitor.start(
-                [launch.python, "-c", _START.format(launch.module), setup, json.dumps(launch.path)],
+                [
+                    launch.python,
+                    "-c" if launch.writes_bytecode else "-Bc",
+                    _START.format(launch.module),
+                    setup,
+                    json.dumps(launch.path),
+                ],
                 {**SHARED_DEVICE, **inherited},
                 cwd=launch.folder,
                 stdin=subprocess.PIPE,

@@ -216,4 +216,6 @@ class Workspace:
             if str(self._run.folder) in sys.path or "" in sys.path:
                 path.append(str(folder))
             launch = Launch(other_python or sys.executable, _HELPER, setup, path, folder, scratch / "log", hash_seed)
+            # Under `python -B`, the user wants none in the checkout.
+            launch = launch._replace(writes_bytecode=bool(tree) or not sys.dont_write_bytecode)
             return HelperProcess(launch, self._janitor)

@@ -40,7 +40,6 @@ OF_0_3_0 = {
     "test_batch_vs_loop-aa1dd512": "rows depend on their batch-mates",
     "test_cold_start-73571992": "callable raised IndexError",
     "test_error_ratio-49a19ad0": "max_error_ratio=3",
-    "test_gate_benchmark-c8e9f47b": "slower than the code at main",
     "test_gate_outputs-99520b4a": "current code differs from code at main",
     "test_gate_speed-afadb68b": "slower than the code at main",
     "test_memory-96c4ff88": "max_memory_ratio=2 allowed",
@@ -55,6 +54,7 @@ OF_0_3_0 = {
     "test_vary-88b6b514": "candidate differs from reference",
 }
 OF_0_3_0_WITH_FRAMEWORKS = {
+    "test_gate_benchmark-c8e9f47b": "slower than the code at main",  # Its pickle holds numpy 2's arrays.
     "test_export-b216dc72": "candidate (onnxruntime) differs from reference (torch)",
     "test_gradients-9cec16e3": "grad of x",
     "test_table-af9a3ab2": "candidate differs from reference",

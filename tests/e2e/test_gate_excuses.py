@@ -176,9 +176,9 @@ def test_one_odd_leaf_leaves_out_no_other(project):
     @dataclasses.dataclass
     class {name}:
         score: float
-        at: float
+        at: int
         lock: object
-    def work(score): return {name}(score * {factor}, time.time(), threading.Lock()), {{uuid.uuid4().hex: 1, "k": 1}}
+    def work(score): return {name}(score * {factor}, time.time_ns(), threading.Lock()), {{uuid.uuid4().hex: 1, "k": 1}}
     """
     test = """
     import lib, pytest

@@ -5,6 +5,7 @@ import pytest
 from pytest_perfguard import PerfguardError
 from pytest_perfguard.options import checked_value, value_from_text
 
+OWN_TABLE = "tool.pytest" if pytest.version_tuple >= (9,) else "tool.pytest.ini_options"
 CHECK = "def test(perfguard): perfguard.compare(abs, abs, 1)\ndef test_other(): pass"
 
 
@@ -14,7 +15,7 @@ CHECK = "def test(perfguard): perfguard.compare(abs, abs, 1)\ndef test_other(): 
         ("pyproject.toml", "[tool.perfguard]\nmax_slowdown = 1.2", "tool.pytest.ini_options"),
         ("pyproject.toml", "[tool.pytest-perfguard]\nmax-slowdown = 1.2", "tool.pytest.ini_options"),
         ("pyproject.toml", "[tool.pytest.perfguard]\nperfguard_max_slowdown = 1.2", "tool.pytest.ini_options"),
-        ("pyproject.toml", "[tool.pytest]\nminversion = '8'\n[perfguard]\nmax_slowdown = 1.2", "tool.pytest"),
+        ("pyproject.toml", "[tool.pytest]\nminversion = '8'\n[perfguard]\nmax_slowdown = 1.2", OWN_TABLE),
         ("pytest.ini", "[pytest]\n[perfguard]\nmax_slowdown = 1.2", "pytest"),
         ("tox.ini", "[perfguard]\nmax_slowdown = 1.2", "pytest"),
         ("setup.cfg", "[tool:perfguard]\nmax_slowdown = 1.2", "tool:pytest"),
