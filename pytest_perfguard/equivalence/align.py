@@ -48,7 +48,7 @@ def has_own_equality(value: Any) -> bool:
     return any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
-def _node(value: Any) -> Node | None:
+def _node(value: Any, trusts_equality: bool = True) -> Node | None:
     if type(value) is list:
         return Node(value)
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
@@ -68,7 +68,7 @@ def _node(value: Any) -> Node | None:
     fields.update(getattr(value, "__dict__", {}))
     if not fields:
         return None
-    has_equality = has_own_equality(value)
+    has_equality = trusts_equality and has_own_equality(value)
     if has_equality and not any(isinstance(leaf, float) or hasattr(leaf, "shape") for leaf in leaves(fields)):
         return None
     return Node(list(fields.values()), list(fields))
@@ -265,7 +265,10 @@ def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Ite
     if arrays := _as_arrays(reference, candidate):
         yield Pair(path, *arrays)
         return
-    ones, others = _node(reference), _node(candidate)
+    # A class that a function defines comes from another process as a copy, whose instances never equal its own.
+    kinds = type(reference), type(candidate)
+    are_copies = kinds[0] is not kinds[1] and len({(kind.__module__, kind.__name__) for kind in kinds}) == 1
+    ones, others = _node(reference, not are_copies), _node(candidate, not are_copies)
     for value, other in ((reference, candidate), (candidate, reference)):
         # A model's only output may itself be a list, such as a ZipMap.
         if (

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from pytest_perfguard import diff
 from pytest_perfguard.equivalence.unreadable import Unreadable
 from pytest_perfguard.revisions.failures import failure_of
 from pytest_perfguard.revisions.missing_names import MissingNames
@@ -145,3 +146,16 @@ def test_only_the_part_of_an_output_that_cannot_cross_is_unreadable(monkeypatch)
     lock, function, renamed = output["more"]
     assert output["x"].tolist() == [1, 1] and function is len and vars(renamed) == {"score": 2.0}
     assert isinstance(lock, Unreadable) and "lock" in lock.why
+
+
+def test_copies_of_a_local_class_are_compared_by_their_fields():
+    def made(count):
+        class Local:
+            def __eq__(self, other):
+                return type(other) is type(self) and other.count == self.count
+
+        made = Local()
+        made.count = count
+        return made
+
+    assert diff(made(1), made(1)).ok and not diff(made(1), made(2)).ok
