@@ -19,6 +19,14 @@ class Name(NamedTuple):
     name: str
 
 
+def one_name_each(statement: ast.stmt) -> list[ast.stmt]:
+    """An import as one statement for each of its names. Any other statement stays as it is."""
+    if not isinstance(statement, ast.Import | ast.ImportFrom):
+        return [statement]
+    fields = dict(ast.iter_fields(statement))
+    return [ast.copy_location(type(statement)(**{**fields, "names": [name]}), statement) for name in statement.names]
+
+
 def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     """One for each imported name, and those inside ``if``, ``try`` and ``with`` by themselves."""
     for statement in body:
@@ -26,11 +34,8 @@ def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
             parts = [statement, *getattr(statement, "handlers", ())]
             for field in ("body", "orelse", "finalbody"):
                 yield from _statements([each for part in parts for each in getattr(part, field, ())])
-        elif isinstance(statement, ast.Import | ast.ImportFrom):
-            for alias in statement.names:
-                yield type(statement)(**{**dict(ast.iter_fields(statement)), "names": [alias]})
         else:
-            yield statement
+            yield from one_name_each(statement)
 
 
 def _sets(statement: ast.stmt, name: str) -> bool:
@@ -113,7 +118,7 @@ class History:
                 source = self._resolve(name.file, statement.module or "", statement.level)
                 yield from (Name(source, each) for each in read if source)
             elif isinstance(statement, ast.Import | ast.ImportFrom):
-                for single in _statements([statement]):
+                for single in one_name_each(statement):
                     if any(_sets(single, each) for each in read):
                         yield from self._imported(name.file, single, attributes)
 

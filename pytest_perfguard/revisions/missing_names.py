@@ -11,6 +11,7 @@ from typing import Any
 
 from ..log import logger
 from .failures import Missing, lacks_a_file
+from .history import one_name_each
 from .imports import MENDED
 
 _RECOVERY = "__perfguard_recovery__"  # Its name among a module's globals.
@@ -60,13 +61,7 @@ class _PartByPart(ast.NodeTransformer):
         self._of_class: set[str] = set()  # A lambda cannot see these.
 
     def statements(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
-        single: list[ast.stmt] = []
-        for each in body:
-            if isinstance(each, ast.Import | ast.ImportFrom):
-                copies = [type(each)(**{**dict(ast.iter_fields(each)), "names": [name]}) for name in each.names]
-                single += [ast.copy_location(copy, each) for copy in copies]
-            else:
-                single.append(each)
+        single = (each for statement in body for each in one_name_each(statement))
         return [each if _is_preamble(each) else self._alone(each) for each in single]
 
     def _alone(self, statement: ast.stmt) -> ast.stmt:

@@ -158,11 +158,11 @@ class Workspace:
         return History(lambda file: self.located(file, "past"), self._test_file_imported)
 
     def _test_file_imported(self, importer: Path, name: str, level: int) -> Path | None:
-        files = loaded_modules()
         if level:
             folder = importer.parents[level - 1].joinpath(*name.split("."))
             found = next(filter(Path.is_file, (folder / "__init__.py", folder.with_suffix(".py"))), None)
         else:
+            files = loaded_modules()
             found = Path(files[name]) if name in files else None
         return found if found and self.provenance.is_test_file(str(found)) else None
 

@@ -58,8 +58,7 @@ class _Gate:
             return
         except CannotGateError as error:
             if not is_waived:
-                advice = " ".join(filter(None, [error.advice, _WAIVER]))
-                raise PerfguardError(f"{error.reason}\n{advice}") from None
+                raise PerfguardError(f"{error.reason}\n{error.advice} {_WAIVER}") from None
             yield NewCheck(revisions.old_name, f"waived by max_regression=None: {error.reason}", is_failure=False)
             return
         except SideRaisedError:

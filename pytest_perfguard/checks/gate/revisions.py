@@ -19,7 +19,7 @@ class NewCheckError(Exception):
 class CannotGateError(PerfguardError):
     """One test cannot be gated, and nothing excuses that unless the user waives its gate."""
 
-    def __init__(self, reason: str, advice: str = "") -> None:
+    def __init__(self, reason: str, advice: str) -> None:
         super().__init__(reason)
         self.reason, self.advice = reason, advice
 
