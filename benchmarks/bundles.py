@@ -16,7 +16,7 @@ from pytest_perfguard.bundle.origin import Origin
 from pytest_perfguard.bundle.run_room import RunRoom
 from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.catalog import CHECKS
-from pytest_perfguard.checks.common.check import Case
+from pytest_perfguard.checks.check import Assertion
 from pytest_perfguard.options import Options
 from pytest_perfguard.report.account import account_of
 from pytest_perfguard.running.runtime import Runtime
@@ -43,7 +43,7 @@ def our_times(values: dict[str, Any], folder: Path) -> list[str]:
         with contextlib.suppress(PerfguardFailure):
             compare(dict, shifted, values)
 
-    case = Case("compare", {"reference": dict, "candidate": shifted}, (values,), Options())
+    case = Assertion("compare", {"reference": dict, "candidate": shifted}, (values,), Options())
     conclusion, origin = CHECKS["compare"].run(case, Runtime()), Origin("benchmark", 1, None)
     account = account_of(conclusion)
 

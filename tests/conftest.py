@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import bundle_of, compare_case, import_everything
+from helpers import bundle_of, compare_assertion, import_everything
 from projects import OTHER_PLUGINS, Project
 
 from pytest_perfguard import load_bundle
@@ -69,7 +69,7 @@ def round_trip(tmp_path):
     """Store a value as a bundle's input, and read it back."""
 
     def run(value):
-        written = bundle_of(compare_case(id, abs, value), tmp_path)
+        written = bundle_of(compare_assertion(id, abs, value), tmp_path)
         assert written.manifest["not_captured"] == []
         assert written.manifest["inputs_need_code"] is False
         return load_bundle(written.path).args[0]

@@ -26,8 +26,8 @@ from pytest_perfguard.bundle.origin import Origin
 from pytest_perfguard.bundle.run_room import RunRoom
 from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.catalog import CHECKS
-from pytest_perfguard.checks.common.check import Case
-from pytest_perfguard.checks.common.speed import TimedFinding
+from pytest_perfguard.checks.check import Assertion
+from pytest_perfguard.comparison.speed import TimedFinding
 from pytest_perfguard.diagnosis.shrinking import FewestRows
 from pytest_perfguard.options import Options
 from pytest_perfguard.running.runtime import Runtime
@@ -61,8 +61,8 @@ def load(backend, *args, **kwargs):
     return get_backend(backend).load(*args, **kwargs)
 
 
-def compare_case(reference, candidate, *args, **options):
-    return Case("compare", {"reference": reference, "candidate": candidate}, args, Options(**options))
+def compare_assertion(reference, candidate, *args, **options):
+    return Assertion("compare", {"reference": reference, "candidate": candidate}, args, Options(**options))
 
 
 class Outcome:
@@ -76,7 +76,7 @@ class Outcome:
         raised, timed, fewest = map(self.conclusion.find, (Raised, TimedFinding, FewestRows))
         self.error = raised and raised.error
         self.timing = timed and timed.paired.timing
-        self.smallest = fewest and (list(fewest.rows), fewest.inputs)
+        self.smallest = fewest and (list(fewest.rows), fewest.case)
 
     def result(self):
         return self.account.result

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..bundle.origin import Origin
-from ..checks.common.check import Conclusion
-from ..checks.common.speed import TimedFinding
+from ..checks.check import Conclusion
+from ..comparison.speed import TimedFinding
 from ..errors import PerfguardFailure, PerfguardWarning, add_note
 from ..log import logger
 from ..own_code import nearest_users_frame
@@ -18,6 +18,8 @@ from ..results import Result
 from ..running.side_findings import Raised
 from .examples import is_searching
 from .host import BundlePlace
+
+__tracebackhide__ = True
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,6 @@ def finish(conclusion: Conclusion, origin: Origin, place: BundlePlace | None) ->
 
 
 def _warn(text: str, has_failed: bool) -> None:
-    __tracebackhide__ = True
     try:
         warnings.warn(text, PerfguardWarning, stacklevel=nearest_users_frame()[1])
     except PerfguardWarning:
@@ -59,7 +60,6 @@ def _warn(text: str, has_failed: bool) -> None:
 
 def deliver(finished: Finished, skip: Callable[[str], NoReturn]) -> Result:
     """Warn, and then raise, skip or return."""
-    __tracebackhide__ = True
     conclusion, account = finished.conclusion, finished.account
     for text in account.warnings:
         _warn(text, has_failed=conclusion.fault is not None)

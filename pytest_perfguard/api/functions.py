@@ -14,9 +14,10 @@ from .standalone import StandaloneHost
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+__tracebackhide__ = True
+
 
 def _guard() -> Perfguard:
-    __tracebackhide__ = True
     return Perfguard(current_host() or StandaloneHost())
 
 
@@ -42,7 +43,6 @@ def compare(reference: object, candidate: object, /, *args: object, **options: U
         >>> compare(sum, np.sum, np.ones(10_000), min_speedup=2).verdict
         'pass'
     """
-    __tracebackhide__ = True
     return _guard().compare(reference, candidate, *args, **options)
 
 
@@ -73,5 +73,4 @@ def batch_vs_loop(
         >>> batch_vs_loop(lambda x: x.max(axis=1), np.eye(4), loop=max).verdict
         'pass'
     """
-    __tracebackhide__ = True
     return _guard().batch_vs_loop(fn, *args, loop=loop, in_axes=in_axes, out_axis=out_axis, **options)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ..backends.base import Backend
 from ..backends.registry import get_backend
 from ..checks.batch_vs_loop import BATCH_VS_LOOP
+from ..checks.check import Assertion, Check
 from ..checks.cold_start import COLD_START, checked_calls
-from ..checks.common.check import Case, Check
 from ..checks.compare import COMPARE
 from ..checks.scaling import SCALING, checked_sizes
 from ..checks.track import TRACK
@@ -23,6 +23,8 @@ from .host import Host
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+__tracebackhide__ = True
 
 
 class Perfguard:
@@ -66,7 +68,6 @@ class Perfguard:
             >>> perfguard.compare(sum, np.sum, np.ones(10_000), min_speedup=2).verdict
             'pass'
         """
-        __tracebackhide__ = True
         return self._run(COMPARE, {"reference": reference, "candidate": candidate}, args, options)
 
     def batch_vs_loop(
@@ -93,7 +94,6 @@ class Perfguard:
             >>> perfguard.batch_vs_loop(np.matmul, np.ones((8, 3)), np.eye(3), in_axes=(0, None)).verdict
             'pass'
         """
-        __tracebackhide__ = True
         callables = {"fn": fn} if loop is None else {"fn": fn, "loop": loop}
         return self._run(BATCH_VS_LOOP, callables, args, options, in_axes=in_axes, out_axis=out_axis)
 
@@ -117,7 +117,6 @@ class Perfguard:
             >>> perfguard.scaling(sum, lambda n: (range(n),), [1_000, 10_000], max_exponent=1.8).verdict
             'pass'
         """
-        __tracebackhide__ = True
         return self._run(SCALING, {"fn": fn, "make_args": make_args}, (), options, sizes=checked_sizes(sizes))
 
     def cold_start(
@@ -134,7 +133,6 @@ class Perfguard:
             >>> perfguard.cold_start(np.sort, [(np.ones(10),), (np.ones(99),)]).verdict
             'pass'
         """
-        __tracebackhide__ = True
         return self._run(COLD_START, {"fn": fn}, checked_calls(calls), options)
 
     def track(self, fn: object, /, *args: object, **options: Unpack[TrackOptions]) -> Result:
@@ -149,7 +147,6 @@ class Perfguard:
             >>> perfguard.track(np.sort, np.ones(1_000)).verdict
             'pass'
         """
-        __tracebackhide__ = True
         return self._run(TRACK, {"fn": fn}, args, options)
 
     def tune(
@@ -174,7 +171,6 @@ class Perfguard:
             >>> perfguard.tune(lambda way: way, {"way": [sum, np.sum]}, np.ones(10_000)).best == {"way": np.sum}
             True
         """
-        __tracebackhide__ = True
         return self._run(TUNE, {"build": build, "space": Space(space).values, "chosen": chosen}, args, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -189,5 +185,6 @@ class Perfguard:
         options: Mapping[str, object],
         **parameters: object,
     ) -> Result:
-        __tracebackhide__ = True
-        return self._host.run(Case(check.name, callables, args, self._host.options_for(check, options), parameters))
+        return self._host.run(
+            Assertion(check.name, callables, args, self._host.options_for(check, options), parameters)
+        )

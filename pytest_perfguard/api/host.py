@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from ..bundle.run_room import RunRoom
 
 if TYPE_CHECKING:
-    from ..checks.common.check import Case, Check
+    from ..checks.check import Assertion, Check
     from ..options import Options
     from ..results import Result
 
@@ -26,7 +26,7 @@ class Host(Protocol):
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         """The options of a call, merged with those from around it."""
 
-    def run(self, case: Case) -> Result:
+    def run(self, assertion: Assertion) -> Result:
         """Run the case, and raise if it fails."""
 
 

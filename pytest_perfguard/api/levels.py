@@ -17,6 +17,8 @@ from ..options import (
     refuse_both_ways,
 )
 
+__tracebackhide__ = True
+
 
 def _by_backend(name: str, values: Mapping[Any, Any], where: str) -> dict[str, Any]:
     if not values:
@@ -48,7 +50,6 @@ def is_by_backend(name: str, value: object) -> bool:
 
 def call_level(given: Mapping[str, object], check: str, limits: Sequence[str], has_reference: bool) -> Level:
     """The options in a call of ``check``, which takes ``limits``."""
-    __tracebackhide__ = True
     if "backends" in given:
         raise PerfguardError("backends= belongs on the marker: @pytest.mark.perfguard(backends=[...]).")
     level = checked_level(given, f"in {check}()")
@@ -62,7 +63,6 @@ def call_level(given: Mapping[str, object], check: str, limits: Sequence[str], h
 
 def refuse_values_by_backend(level: Level, why_and_fix: str) -> None:
     """Where no backend is current, a dict by backend would silently not apply."""
-    __tracebackhide__ = True
     for name, value in level.items():
         if is_by_backend(name, value):
             raise PerfguardError(f"{name} is given by backend, but {why_and_fix}")
@@ -89,7 +89,6 @@ def _how_specific(value: object, backend: str | None) -> int:
 
 def _with_one_way_to_judge(level: Level, backend: str | None) -> Level:
     """The way that is given for this very backend wins over one for all backends."""
-    __tracebackhide__ = True
     ranks = {way: max(_how_specific(level.get(name), backend) for name in way) for way in WAYS_TO_JUDGE}
     best, second = sorted(ranks, key=ranks.__getitem__, reverse=True)[:2]
     if not ranks[second]:
@@ -104,5 +103,4 @@ def _with_one_way_to_judge(level: Level, backend: str | None) -> Level:
 
 
 def merge_for_backend(levels: Iterable[Level], backend: str | None) -> Options:
-    __tracebackhide__ = True
     return merge([_with_cuda_spelled_out(_with_one_way_to_judge(level, backend)) for level in levels], backend)

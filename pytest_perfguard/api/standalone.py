@@ -10,7 +10,7 @@ from typing import NoReturn
 from ..bundle.origin import Origin
 from ..bundle.run_room import RunRoom
 from ..checks.catalog import CHECKS
-from ..checks.common.check import Case, Check
+from ..checks.check import Assertion, Check
 from ..errors import NoValuesError
 from ..options import Level, Options
 from ..own_code import nearest_users_frame
@@ -20,6 +20,8 @@ from .examples import Positions, in_example, is_searching
 from .finishing import deliver, finish
 from .host import DEFAULT_BUNDLE_SIZE, DEFAULT_DIRECTORY, BundlePlace
 from .levels import call_level, merge_for_backend, refuse_values_by_backend
+
+__tracebackhide__ = True
 
 _positions = defaultdict[str, Positions](Positions)
 _room = RunRoom(DEFAULT_BUNDLE_SIZE)  # Outside pytest, the process is the run.
@@ -41,7 +43,6 @@ def _next_origin() -> Origin:
 
 
 def _skip(reason: str) -> NoReturn:
-    __tracebackhide__ = True
     import unittest
 
     raise unittest.SkipTest(reason)
@@ -63,16 +64,14 @@ class StandaloneHost:
     backend: str | None = None
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
-        __tracebackhide__ = True
         level = call_level(given, check.name, check.limits, check.is_comparison)  # no other revision is at hand
         refuse_values_by_backend(level, "outside a test no backend is the current one. Give one value.")
         return merge_for_backend([self.overrides, level, self.defaults], self.backend)
 
-    def run(self, case: Case) -> Result:
-        __tracebackhide__ = True
+    def run(self, assertion: Assertion) -> Result:
         origin = _next_origin()
         try:
-            conclusion = CHECKS[case.check].run(case, Runtime(timing=self.timing, rerun=not is_searching()))
+            conclusion = CHECKS[assertion.check].run(assertion, Runtime(timing=self.timing, rerun=not is_searching()))
         except NoValuesError:
             if not in_example():
                 raise

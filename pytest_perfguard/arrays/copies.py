@@ -9,9 +9,9 @@ import numpy as np
 
 from ..errors import NestingError, PerfguardError
 from ..log import logger
-from .host import leaf_to_host
 from .libraries import Array, library_of
 from .nested import SCALARS, is_flat_list, map_leaves
+from .to_numpy import leaf_to_host
 
 _CACHE_LINE = 64
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .host import has_floats
 from .libraries import Array, library_of
 from .nested import map_leaves
+from .to_numpy import has_floats
 
 
 def _is_list_of_numbers(leaf: object) -> bool:

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays.host import leaf_to_host, to_host
 from ..arrays.nested import map_leaves, unwrap_single
+from ..arrays.to_numpy import leaf_to_host, to_host
 from ..errors import PerfguardError, UnsupportedModelError
 from ..wording import brief
 from .conversion import convert_arrays, with_transfers
 from .models import FUNCTION, ONNX_MODEL, TORCH_MODULE, ModelKind, classify
 from .names import CUDA_BACKENDS, library_behind, split_names
 from .runners import Binder, Call, Dynamic, Runner, RuntimeOptions, Setup, picking, unchanged
+
+__tracebackhide__ = True
 
 
 def _checked_dynamic(dynamic: object) -> Dynamic | None:
@@ -89,7 +91,6 @@ class Backend:
             >>> get_backend("numpy").load(np.modf, outputs=[1])(np.array([2.5]))
             array([2.])
         """
-        __tracebackhide__ = True
         if (model is None) == (not implementations):
             raise PerfguardError("load() takes one model, or one for each backend: load(numpy=f, torch=g).")
         if outputs is not None and not (
@@ -191,7 +192,6 @@ class Loaded:
         self._opened: tuple[object, Binder] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
         stamp = self._runner.stamp()
         if self._opened is None or self._opened[0] != stamp:
             self._opened = stamp, self._runner.open(Setup())

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.host import is_dense_array
 from ..arrays.nested import map_leaves
+from ..arrays.to_numpy import is_dense_array
 
 
 def convert_arrays(asarray: Callable[[Any], Any], value: Any) -> Any:

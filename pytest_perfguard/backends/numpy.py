@@ -5,8 +5,8 @@ from typing import Any
 
 import array_api_compat.numpy
 
-from ..arrays.host import leaf_to_host
 from ..arrays.libraries import sparse_library_of
+from ..arrays.to_numpy import leaf_to_host
 from .base import Backend, FunctionRunner
 from .exporting import onnx_runner
 from .models import ONNX_MODEL, TORCH_MODULE, ModelKind

@@ -16,6 +16,8 @@ from .telemetry import decline_telemetry
 if TYPE_CHECKING:
     from .base import Backend
 
+__tracebackhide__ = True
+
 
 def _class_of(name: str) -> Callable[..., object] | str:
     """The backend's class or its engine's, or the reason why there is none."""
@@ -74,7 +76,6 @@ def get_backend(name: str) -> Backend:
         >>> get_backend("numpy").load(np.negative)(np.ones(2))
         array([-1., -1.])
     """
-    __tracebackhide__ = True
     names = expand_cuda(backend_list([name], "in get_backend()"))
     if len(names) > 1:
         raise PerfguardError(f"get_backend() takes one name, and {name!r} stands for {', '.join(names)}. Give one.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from ..arrays.cases import Case
 from ..arrays.copies import copy_inputs
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import Outputs, split
@@ -16,8 +17,9 @@ from ..own_code import watched_call
 from ..wording import suggest
 from .onnx_model import OnnxModel
 
+__tracebackhide__ = True
+
 Dynamic = Mapping[str | int, Sequence[int]]  # the axes of each argument, by name or position
-Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 
 class RuntimeOptions(NamedTuple):
@@ -59,7 +61,6 @@ class Call:
     select: Callable[[Any], Any] = unchanged  # the part of the raw result that ``finish`` keeps
 
     def run(self) -> Any:
-        __tracebackhide__ = True
         with self.scope(), self.around():
             return self.finish(self.fn(*self.args, **self.kwargs))
 
@@ -78,12 +79,12 @@ class Stage(NamedTuple):
     """One form that a model takes on its way to being run. ``open`` makes it ready for watching."""
 
     name: StageName
-    open: Callable[[], AbstractContextManager[Callable[[Arguments], Watched]]]
+    open: Callable[[], AbstractContextManager[Callable[[Case], Watched]]]
 
 
 def code_stage(name: StageName, runner: "Runner", setup: Setup) -> Stage:
-    def watched(bind: Binder, arguments: Arguments, watcher: Watcher) -> Any:
-        call = bind(*copy_inputs(arguments))
+    def watched(bind: Binder, case: Case, watcher: Watcher) -> Any:
+        call = bind(*copy_inputs(case))
         with call.scope(), call.around():
             with ExitStack() as stack:
                 for library in imported_libraries():
@@ -91,9 +92,9 @@ def code_stage(name: StageName, runner: "Runner", setup: Setup) -> Stage:
                 raw = watched_call(partial(call.fn, *call.args, **call.kwargs))
             return call.finish(raw)
 
-    def prepare() -> AbstractContextManager[Callable[[Arguments], Watched]]:
+    def prepare() -> AbstractContextManager[Callable[[Case], Watched]]:
         bind = runner.open(setup._replace(transfers=False))
-        return nullcontext(lambda arguments: partial(watched, bind, arguments))
+        return nullcontext(lambda case: partial(watched, bind, case))
 
     return Stage(name, prepare)
 
@@ -106,7 +107,7 @@ class Runner:
     runs_graph = False  # a file with fixed types and no gradients, as opposed to code
     dynamic: Dynamic | None = None  # as load() was given it
     runtime_options = RuntimeOptions()  # those that apply to it, as plain values
-    traced_on: Arguments | None = None  # what the one export for all sizes was made from
+    traced_on: Case | None = None  # what the one export for all sizes was made from
     is_opaque = False  # its result is the caller's business: it is not awaited, waited for or refused
     is_a_model = False  # as opposed to a function, which may or may not have layers
     requires: tuple[str, ...] = ()  # modules that a replay needs and no pickle names
@@ -160,15 +161,15 @@ class Runner:
         """An array like those that its model should return."""
         return None
 
-    def stages(self, setup: Setup, arguments: Arguments) -> Iterator[Stage]:
+    def stages(self, setup: Setup, case: Case) -> Iterator[Stage]:
         """From the first to the one that runs. Each takes other arguments too, if they have the same shapes."""
         yield code_stage(StageName("code"), self, setup)
 
-    def operator_seconds(self, setup: Setup, arguments: Arguments, runs: int) -> OperatorSeconds | None:
+    def operator_seconds(self, setup: Setup, case: Case, runs: int) -> OperatorSeconds | None:
         """From its runtime's own profiler. None for code, whose libraries have theirs."""
         return None
 
-    def peak_bytes(self, setup: Setup, arguments: Arguments) -> int | None:
+    def peak_bytes(self, setup: Setup, case: Case) -> int | None:
         """What its runtime allocates in one call, or None if that cannot be told. Code has no runtime of its own."""
         return 0
 

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
+from ..arrays.cases import Case
 from ..arrays.fingerprints import fingerprint
-from ..arrays.host import leaf_to_host
 from ..arrays.libraries import Array, frame_library_of, sparse_library_of
 from ..arrays.nested import Outputs, leaves
 from ..arrays.rows import take_rows
+from ..arrays.to_numpy import leaf_to_host
 from ..caches import PerModel
 from ..errors import PerfguardError
 from ..wording import error_line, suggest
@@ -20,7 +21,9 @@ from .onnx.runners import Export, Exporting
 from .onnx.shelf import making_an_export
 from .onnx.zipmap import is_zipmap, zipmap_matrix
 from .onnx_model import OnnxModel
-from .runners import Arguments, Dynamic, Runner
+from .runners import Dynamic, Runner
+
+__tracebackhide__ = True
 
 TAKES_DYNAMIC = False
 CAN_BE_WATCHED = False
@@ -52,8 +55,8 @@ def randomness(model: Any) -> str | None:
     return None
 
 
-def free_axes(model: Any, dynamic: Dynamic | None, arguments: Arguments) -> set[tuple[int, int]]:
-    return {(id(leaf), 0) for leaf in leaves(arguments)}
+def free_axes(model: Any, dynamic: Dynamic | None, case: Case) -> set[tuple[int, int]]:
+    return {(id(leaf), 0) for leaf in leaves(case)}
 
 
 def original(model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
@@ -96,7 +99,6 @@ def _convert(estimator: Any, method: str, sample: Any) -> Any:
 
 
 def _make_export(model: Any, sample: Any, fed: Any) -> Export:
-    __tracebackhide__ = True
     estimator, method = model.__self__, model.__name__
     expected = model(sample)  # also raises the estimator's own errors, such as "not fitted"
     label = f"{type(estimator).__name__}.{method}"
@@ -161,7 +163,6 @@ def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
     exports = _EXPORTS.entry(estimator, fingerprint(estimator))
 
     def export_for(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Export, tuple[Any, ...]]:
-        __tracebackhide__ = True
         given = [*args, *kwargs.values()]
         if len(given) != 1:
             raise PerfguardError(f"on onnxruntime, {method} takes X alone; got {len(given)} arguments.")

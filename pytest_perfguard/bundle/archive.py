@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import BundleError
 from ..wording import error_line, size_in_bytes
-from .layout import is_inside
+from .file_names import is_inside
 
 LARGEST_UNPACKED = 2**30 + 2**24  # the default cap, and room for the reports
 _MOST_FILES = 100_000

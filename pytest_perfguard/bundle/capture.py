@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..arrays.cases import Case, by_name
 from ..backends.base import Loaded, parts_of
 from ..backends.models import is_session
 from ..backends.onnx_model import OnnxModel
 from ..backends.runners import RuntimeOptions
-from ..checks.common.check import Case
+from ..checks.check import Assertion
 from ..errors import NotCapturedError
 from ..log import logger
 from ..options import HOOKS
 from ..report.records import Omission
-from ..running.inputs import Inputs, by_name
 from ..wording import error_line
 from .encoding import Encoder
+from .file_names import MODELS, MODULES, PICKLE
 from .ignored import is_version_file, why_private
-from .layout import MODELS, MODULES, PICKLE
-from .manifest import CallableEntry, CodeEntry, StoredCase
+from .manifest import CallableEntry, CodeEntry, StoredAssertion
 from .onnx_files import write_model
 from .pickling import Capture
 from .project import changed_globals, in_source_folder, needed_files
@@ -122,11 +122,11 @@ class Contents:
             return {"key": self._keep(what, value)}
         return None
 
-    def add_case(self, case: Case, inputs: Inputs) -> StoredCase:
+    def add_assertion(self, assertion: Assertion, inputs: Case) -> StoredAssertion:
         with self.trying("the inputs", needed=True):
             self.add_values("inputs", by_name(inputs), is_input=True)
-        hooks = {name: hook for name in HOOKS if not isinstance(hook := getattr(case.options, name), bool | None)}
-        callables = {name: self.add_callable(name, value) for name, value in {**case.callables, **hooks}.items()}
+        hooks = {name: hook for name in HOOKS if not isinstance(hook := getattr(assertion.options, name), bool | None)}
+        callables = {name: self.add_callable(name, value) for name, value in {**assertion.callables, **hooks}.items()}
         code = self.add_code()
         self.marks = self._staging.secrets.marks_used()
         return {"callables": callables, "code": code, "inputs_need_code": self.inputs_need_code}

@@ -10,8 +10,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from .layout import MODELS
+from .file_names import MODELS
 from .reader import Bundle, open_bundle
+
+__tracebackhide__ = True
 
 
 def _model_names(bundle: Bundle) -> dict[str, str]:
@@ -80,7 +82,6 @@ def load_bundle(path: str | os.PathLike[str]) -> BundleData:
         >>> data.args, data.reference, data.candidate
         ((-2.0,), 2.0, -2.0)
     """
-    __tracebackhide__ = True
     with open_bundle(path) as bundle:
         allowance = bundle.allowance()
         inputs, outputs, smallest = (bundle.read(part, allowance) or {} for part in ("inputs", "outputs", "smallest"))

@@ -32,13 +32,13 @@ class CodeEntry(TypedDict):
     python: str | None  # the version that it needs, if any
 
 
-class StoredCase(TypedDict):
+class StoredAssertion(TypedDict):
     callables: Mapping[str, CallableEntry | None]
     code: CodeEntry | None
     inputs_need_code: bool
 
 
-class Manifest(StoredCase):
+class Manifest(StoredAssertion):
     format: int
     test: str
     position: int
@@ -47,7 +47,7 @@ class Manifest(StoredCase):
     check: str
     parameters: Mapping[str, object]
     options: Mapping[str, object]
-    old: StoredCase | None  # as another revision has it, with its files under old/; 0.2.0 lacks this key
+    old: StoredAssertion | None  # as another revision has it, with its files under old/; 0.2.0 lacks this key
     libraries: list[str]
     not_captured: list[Omission]
     secrets: Mapping[str, str]  # The variable behind each mark. Bundles before 0.4.0 lack this key.

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypedDict
 
-from ..checks.common.check import Case
+from ..arrays.cases import Case
+from ..checks.check import Assertion
 from ..checks.gate.findings import OldCode
 from ..errors import NotCapturedError
 from ..redaction import Secrets
 from ..report.records import Omission
-from ..running.inputs import Inputs
 from .capture import Contents
-from .layout import OLD
-from .manifest import StoredCase
+from .file_names import OLD
+from .manifest import StoredAssertion
 from .reader import Bundle
 from .staging import Staging
 
@@ -23,23 +23,23 @@ _CAP = 2**32  # the bundle's own cap applies in the second step
 
 
 class _Description(TypedDict):
-    case: StoredCase
+    assertion: StoredAssertion
     files: list[str]
     libraries: list[str]
     not_captured: list[Omission]
     marks: dict[str, str]
 
 
-def store_old_code(case: Case, inputs: Inputs, folder: Path, in_checkout: Callable[[Path], Path]) -> str:
+def store_old_code(assertion: Assertion, inputs: Case, folder: Path, in_checkout: Callable[[Path], Path]) -> str:
     """In the helper. Whatever was in ``folder`` goes."""
     shutil.rmtree(folder, ignore_errors=True)
     with Staging(folder.parent / "data", _CAP, Secrets()) as staging, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         contents = Contents(staging, in_checkout)
-        stored = contents.add_case(case, inputs)
+        stored = contents.add_assertion(assertion, inputs)
         staging.root.rename(folder)
         description = _Description(
-            case=stored,
+            assertion=stored,
             files=list(staging.files),
             libraries=list(contents.libraries),
             not_captured=contents.not_captured,
@@ -48,7 +48,7 @@ def store_old_code(case: Case, inputs: Inputs, folder: Path, in_checkout: Callab
     return json.dumps(description, default=int)
 
 
-def add_old_code(contents: Contents, staging: Staging, old: OldCode | None, against: str) -> StoredCase | None:
+def add_old_code(contents: Contents, staging: Staging, old: OldCode | None, against: str) -> StoredAssertion | None:
     with contents.trying("the other revision", needed=True):
         advice = f"repeat the test against {against} with --perfguard-replay"
         if old is None:
@@ -60,7 +60,7 @@ def add_old_code(contents: Contents, staging: Staging, old: OldCode | None, agai
             staging.copy(f"{OLD}/{name}", old.folder / name)
         contents.libraries.update(description["libraries"])
         contents.marks.update(description["marks"])
-        return description["case"]
+        return description["assertion"]
     return None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..backends.onnx_model import OnnxModel, embed, external_tensors, messages_in
 from ..errors import NotCapturedError
-from .layout import MODELS, WORTH_SHARING
+from .file_names import MODELS, WORTH_SHARING
 from .staging import Staging
 
 

@@ -23,8 +23,8 @@ from ..backends.models import is_session
 from ..backends.onnx_model import OnnxModel
 from ..errors import NotCapturedError
 from .code_objects import address_of, syntax_of
+from .file_names import WORTH_SHARING
 from .hiding import EnvironmentCopy, replaced_in
-from .layout import WORTH_SHARING
 from .manifest import CallableEntry
 from .our_objects import is_our_module, lasting_name
 from .project import file_of, imports_in, is_project_file, is_test_module
@@ -173,7 +173,8 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Loaded):
             backend, runner, outputs = parts_of(value)
             self.modules.update(runner.requires)
-            return "loaded", backend, runner.model, outputs, runner.dynamic, runner.traced_on, *runner.runtime_options
+            traced_on = runner.traced_on and tuple(runner.traced_on)  # A stored pickle must not name our classes.
+            return "loaded", backend, runner.model, outputs, runner.dynamic, traced_on, *runner.runtime_options
         if isinstance(value, OnnxModel) or is_session(value):
             return "model", self._describe(value)
         return None

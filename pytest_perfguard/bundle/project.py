@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..caches import cached
-from .layout import is_inside
+from .file_names import is_inside
 from .our_objects import PACKAGE
 
 

@@ -17,8 +17,8 @@ from .allowance import Allowance, Names
 from .archive import unpack
 from .decoding import Decoder, Lookup
 from .expecting import exactly
+from .file_names import FORMAT, MANIFEST, MODULES, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
 from .hiding import LookedUp
-from .layout import FORMAT, MANIFEST, MODULES, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
 from .manifest import FileEntry, Manifest
 from .manifest_form import check_form
 from .refusals import refusing

@@ -8,8 +8,8 @@ from ..backends import registry
 from ..backends.state import use_settings
 from ..backends.telemetry import decline_telemetry
 from ..checks.catalog import CHECKS
-from ..checks.common.check import Case, Conclusion
-from ..checks.common.outputs import OutputComparison
+from ..checks.check import Assertion, Conclusion
+from ..comparison.outputs import OutputComparison
 from ..equivalence.api import judge
 from ..equivalence.tolerance import GivenTolerances
 from ..errors import BundleError, PerfguardError
@@ -22,14 +22,14 @@ from ..running.side_findings import Raised
 from ..wording import brief
 from .carried_modules import importable
 from .environment import describe_environment
-from .layout import MANIFEST, MODULES
+from .file_names import MANIFEST, MODULES
 from .manifest import Manifest, needs_trust
 from .reader import Bundle
 from .refusals import refusing
-from .restore import restore_case
+from .restore import restore_assertion
 
 _MOST_THREADS = 4096
-GateRunner = Callable[[Bundle, Case], Conclusion]  # for a bundle that holds another revision too
+GateRunner = Callable[[Bundle, Assertion], Conclusion]  # for a bundle that holds another revision too
 
 
 def _thread_counts(manifest: Manifest) -> Iterator[object]:
@@ -94,7 +94,7 @@ def _ending(recorded: ResultRecord, conclusion: Conclusion, has_its_secrets: boo
 
 
 @contextlib.contextmanager
-def restored(bundle: Bundle, trusted: bool) -> Iterator[Case]:
+def restored(bundle: Bundle, trusted: bool) -> Iterator[Assertion]:
     """The case, with the recorded settings in force."""
     manifest = bundle.manifest
     decline_telemetry()  # Unpickling imports whatever the bundle's code uses.
@@ -104,15 +104,17 @@ def restored(bundle: Bundle, trusted: bool) -> Iterator[Case]:
             import_module(library)
     modules = importable(bundle.root / MODULES, bundle.secrets(trusted).reveal) if trusted else contextlib.nullcontext()
     with modules, use_settings(manifest["environment"]["settings"]):
-        case = restore_case(bundle, trusted)
+        assertion = restore_assertion(bundle, trusted)
         with use_settings(manifest["environment"]["settings"]):  # for thread pools that loaded with the case
-            yield case
+            yield assertion
 
 
 def _replayed(bundle: Bundle, trusted: bool, run_gate: GateRunner) -> Replayed:
     manifest, unset = bundle.manifest, bundle.secrets(trusted).unset
-    with restored(bundle, trusted) as case:
-        conclusion = run_gate(bundle, case) if manifest.get("old") else CHECKS[case.check].run(case, Runtime())
+    with restored(bundle, trusted) as assertion:
+        conclusion = (
+            run_gate(bundle, assertion) if manifest.get("old") else CHECKS[assertion.check].run(assertion, Runtime())
+        )
         environment = describe_environment(manifest["libraries"])
     return Replayed(
         test=manifest["test"],

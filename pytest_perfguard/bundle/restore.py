@@ -10,20 +10,20 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
+from ..arrays.cases import Case
 from ..arrays.nested import refuse_endless, split
 from ..backends import registry
 from ..backends.base import parts_of
 from ..backends.onnx_model import OnnxModel
-from ..checks.common.check import Case
+from ..checks.check import Assertion
 from ..errors import BundleError, PerfguardWarning
 from ..options import HOOKS, Options, checked_value
 from ..report.bundle_text import unset_secrets_text
-from ..running.inputs import Inputs
 from .code_objects import code_at
 from .decoding import Lookup
+from .file_names import MANIFEST, PICKLE, is_inside
 from .forms import class_name
 from .hiding import EnvironmentCopy, replaced_in
-from .layout import MANIFEST, PICKLE, is_inside
 from .manifest import CallableEntry, CodeEntry, Tree, needs_trust
 from .our_objects import PACKAGE, import_stored_module, our_object, was_in_0_2_0
 from .reader import Bundle
@@ -82,7 +82,7 @@ class _Unpickler(pickle.Unpickler):
             case ("loaded", backend, model, outputs, dynamic, traced_on, providers, session_options):
                 options = {"dynamic": dynamic, "providers": providers, "session_options": session_options}
                 loaded = backend.load(**{backend.name: model}, outputs=outputs, **options)
-                parts_of(loaded).runner.traced_on = traced_on
+                parts_of(loaded).runner.traced_on = traced_on and Case(*traced_on)
                 return loaded
             case ("model", entry):
                 if entry["onnx"] not in self._models:
@@ -113,7 +113,7 @@ def _saved_inputs(bundle: Bundle, trusted: bool, lookup: Lookup) -> dict[str, An
     return inputs
 
 
-def restore_case(bundle: Bundle, trusted: bool) -> Case:
+def restore_assertion(bundle: Bundle, trusted: bool) -> Assertion:
     """Runs the bundle's code, if it needs any; the caller has made sure that this is allowed."""
     manifest = bundle.manifest
     objects = _objects(bundle, manifest["code"]) if trusted and needs_trust(manifest) and manifest["code"] else {}
@@ -130,7 +130,7 @@ def restore_case(bundle: Bundle, trusted: bool) -> Case:
     options = {name: checked_value(name, value, f"in {MANIFEST}") for name, value in stored.items()}
     hooks = {name: callables.pop(name) for name in HOOKS if name in callables}
     merged = Options(**options, **hooks, kwargs=inputs["kwargs"])
-    return Case(manifest["check"], callables, inputs["args"], merged, manifest["parameters"])
+    return Assertion(manifest["check"], callables, inputs["args"], merged, manifest["parameters"])
 
 
 def _everything_in(value: Any) -> Iterator[Any]:
@@ -139,7 +139,7 @@ def _everything_in(value: Any) -> Iterator[Any]:
         yield from _everything_in(child)
 
 
-def lookup_in(today: Inputs) -> Lookup:
+def lookup_in(today: Case) -> Lookup:
     """Takes classes, and objects that are not data, from ``today``'s inputs, so that no saved code runs."""
     refuse_endless(today)
     by_class: dict[str, deque[Any]] = {}
@@ -155,9 +155,9 @@ def lookup_in(today: Inputs) -> Lookup:
     return lookup
 
 
-def inputs_like(bundle: Bundle, today: Inputs) -> Inputs:
+def inputs_like(bundle: Bundle, today: Case) -> Case:
     if unset := bundle.secrets(trusted=True).unset:
         warnings.warn(unset_secrets_text(unset), PerfguardWarning, stacklevel=1)
     # No limit: there is no --trust to lift it, and the test will do as it likes with these inputs.
     inputs = _saved_inputs(bundle, trusted=True, lookup=lookup_in(today))
-    return inputs["args"], inputs["kwargs"]
+    return Case(inputs["args"], inputs["kwargs"])

@@ -15,8 +15,8 @@ from typing import IO, Any, cast
 from ..errors import BundleError, NotCapturedError
 from ..redaction import Secrets
 from ..wording import size_in_bytes
+from .file_names import GIT_ATTRIBUTES, MANIFEST, MODELS, TENSORS, TEXT_SUFFIXES, WORTH_SHARING, file_digest
 from .hiding import RefusingSecrets
-from .layout import GIT_ATTRIBUTES, MANIFEST, MODELS, TENSORS, TEXT_SUFFIXES, WORTH_SHARING, file_digest
 from .manifest import FileEntry
 from .reader import Bundle, read_manifest
 from .run_room import Claim

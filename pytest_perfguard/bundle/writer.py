@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from ..backends.onnx_model import OnnxModel
 from ..caches import cached
-from ..checks.common.check import Conclusion
-from ..checks.common.outputs import OutputComparison
+from ..checks.check import Conclusion
 from ..checks.gate.findings import OldCode
+from ..comparison.outputs import OutputComparison
 from ..diagnosis.shrinking import FewestRows
 from ..findings import Files
 from ..options import PLAIN_OPTIONS
@@ -24,7 +24,7 @@ from ..report.failure_page import failure_page
 from ..running.side_findings import ExportedModel
 from .capture import Contents
 from .environment import describe_environment, requirements
-from .layout import CORE, FORMAT, MANIFEST, manifest_digest
+from .file_names import CORE, FORMAT, MANIFEST, manifest_digest
 from .manifest import Manifest, needs_trust
 from .old_code import add_old_code
 from .onnx_files import write_model
@@ -103,22 +103,22 @@ def _add_attachments(contents: Contents, staging: Staging, conclusion: Conclusio
 
 def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin: Origin) -> Manifest:
     """What a replay needs comes first, in case the cap is reached. The manifest lists no files yet."""
-    contents, case = Contents(staging), conclusion.case
-    stored = contents.add_case(case, conclusion.inputs)
+    contents, assertion = Contents(staging), conclusion.assertion
+    stored = contents.add_assertion(assertion, conclusion.case)
     old = None
     if origin.against and conclusion.fault != "error":  # today's code raises without any help from the old
         old = add_old_code(contents, staging, conclusion.find(OldCode), origin.against)
     _add_attachments(contents, staging, conclusion)
     fewest, secrets = conclusion.find(FewestRows), staging.secrets
-    options = {name: getattr(case.options, name) for name in (*PLAIN_OPTIONS, "per_output")}
+    options = {name: getattr(assertion.options, name) for name in (*PLAIN_OPTIONS, "per_output")}
     manifest: Manifest = {
         "format": FORMAT,
         "test": origin.test,
         "position": origin.position,
         "backend": origin.backend,
         "against": origin.against,
-        "check": case.check,
-        "parameters": secrets.hide_in(dict(case.parameters)),
+        "check": assertion.check,
+        "parameters": secrets.hide_in(dict(assertion.parameters)),
         "options": secrets.hide_in({name: value for name, value in options.items() if not callable(value)}),
         **stored,
         "old": old,

@@ -12,8 +12,10 @@ from ..errors import PerfguardError
 from ..log import logger
 from ..options import Options
 from ..running.runtime import Runtime
-from .common.check import Case, Check, Conclusion
+from .check import Assertion, Check, Conclusion
 from .track import measure
+
+__tracebackhide__ = True
 
 
 def _comparable(result: object) -> bytes | None:
@@ -30,15 +32,14 @@ class BenchmarkRunner(Runner):
 
     is_opaque = True
 
-    def __init__(self, case: Case) -> None:
-        super().__init__(case.callables["fn"])
-        self._args, self._kwargs = case.callables["arguments"]
-        self._setup, self._teardown = case.callables.get("setup"), case.callables.get("teardown")
+    def __init__(self, assertion: Assertion) -> None:
+        super().__init__(assertion.callables["fn"])
+        self._args, self._kwargs = assertion.callables["arguments"]
+        self._setup, self._teardown = assertion.callables.get("setup"), assertion.callables.get("teardown")
         self._has_arguments = bool(self._args or self._kwargs)
 
     @contextlib.contextmanager
     def _set_up(self) -> Iterator[None]:
-        __tracebackhide__ = True
         if self._setup and (made := self._setup()):
             if self._has_arguments:
                 raise PerfguardError("setup= returns the arguments, yet args= or kwargs= is given too. Keep one.")
@@ -57,25 +58,23 @@ class BenchmarkRunner(Runner):
         return lambda args, kwargs: self.call()
 
     def run_once(self) -> Any:
-        __tracebackhide__ = True
         with self._set_up():
             return self.model(*self._args, **self._kwargs)
 
 
-def benchmark_case(
+def benchmark_assertion(
     fn: Callable[..., object],
     arguments: tuple[tuple[object, ...], Mapping[str, object]],
     options: Options,
     **hooks: Callable[..., object] | None,
-) -> Case:
+) -> Assertion:
     """The arguments are not the case's inputs, because each revision has to build its own."""
     given = {name: hook for name, hook in hooks.items() if hook}
-    return Case(BENCHMARK.name, {"fn": fn, "arguments": arguments, **given}, (), options)
+    return Assertion(BENCHMARK.name, {"fn": fn, "arguments": arguments, **given}, (), options)
 
 
-def _run(case: Case, runtime: Runtime) -> Conclusion:
-    __tracebackhide__ = True
-    return measure(BENCHMARK, case, runtime)
+def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
+    return measure(BENCHMARK, assertion, runtime)
 
 
 BENCHMARK = Check(

@@ -6,20 +6,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..arrays.cases import Case
 from ..backends.compilation import Compilation, CompilerActivity
 from ..backends.compilers import COMPILER_PACKAGES, watching
 from ..errors import PerfguardError
 from ..findings import Fault, Finding
 from ..options import Options
-from ..running.inputs import Inputs
 from ..running.profiling import take_profile
 from ..running.runtime import Runtime
 from ..running.side import Side
 from ..timing.quiet import undisturbed
 from ..timing.stopwatch import time_work
 from ..wording import brief
-from .common.check import Case, Check, Conclusion
-from .common.concluding import conclude
+from .check import Assertion, Check, Conclusion, conclude
+
+__tracebackhide__ = True
 
 _WARM_PASSES = 5
 
@@ -91,35 +92,32 @@ class _Pass(NamedTuple):
     activities: list[CompilerActivity]  # one for each call
 
 
-def _one_pass(side: Side, calls: Sequence[Inputs]) -> _Pass:
-    __tracebackhide__ = True
+def _one_pass(side: Side, calls: Sequence[Case]) -> _Pass:
     seconds, activities = 0.0, []
-    for inputs in calls:
+    for case in calls:
         # Converting an input may compile too, so that comes first.
-        with side.ready(inputs) as run, watching() as activity:
+        with side.ready(case) as run, watching() as activity:
             block = undisturbed(functools.partial(time_work, run, 1, ()))
         seconds += block.own_seconds if side.is_local else block.wall
         activities.append(activity)
     return _Pass(seconds, activities)
 
 
-def _has_compiler(side: Side, cold: _Pass, inputs: Inputs) -> bool:
+def _has_compiler(side: Side, cold: _Pass, case: Case) -> bool:
     """A count of 0 means something only if a compiler that we can watch is in play."""
     if side.is_asynchronous or any(activity.compilations or activity.gave_up for activity in cold.activities):
         return True
-    return take_profile(side, inputs).mentions(*COMPILER_PACKAGES)
+    return take_profile(side, case).mentions(*COMPILER_PACKAGES)
 
 
-def _warm_seconds(side: Side, calls: Sequence[Inputs], options: Options) -> float:
-    __tracebackhide__ = True
+def _warm_seconds(side: Side, calls: Sequence[Case], options: Options) -> float:
     passes: list[float] = []
     while len(passes) < _WARM_PASSES and sum(passes) < options.budget:
         passes.append(_one_pass(side, calls).seconds)
     return max(statistics.median(passes), 1e-9)
 
 
-def _first_pass(side: Side, calls: Sequence[Inputs], options: Options, runtime: Runtime) -> FirstPass:
-    __tracebackhide__ = True
+def _first_pass(side: Side, calls: Sequence[Case], options: Options, runtime: Runtime) -> FirstPass:
     with runtime.own_turn():
         cold = _one_pass(side, calls)
         warm = _warm_seconds(side, calls, options) if runtime.timing else None
@@ -145,16 +143,14 @@ def _first_pass(side: Side, calls: Sequence[Inputs], options: Options, runtime: 
     )
 
 
-def _run(case: Case, runtime: Runtime) -> Conclusion:
-    __tracebackhide__ = True
-    side = Side("callable", case.callables["fn"], case.options)
+def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
+    side = Side("callable", assertion.callables["fn"], assertion.options)
 
-    def find(inputs: Inputs) -> Iterator[Finding]:
-        __tracebackhide__ = True
-        calls, kwargs = inputs
-        yield _first_pass(side, [(args, kwargs) for args in calls], case.options, runtime)
+    def find(case: Case) -> Iterator[Finding]:
+        calls, kwargs = case
+        yield _first_pass(side, [Case(args, kwargs) for args in calls], assertion.options, runtime)
 
-    return conclude(COLD_START, case, [side], find)
+    return conclude(COLD_START, assertion, [side], find)
 
 
 COLD_START = Check(

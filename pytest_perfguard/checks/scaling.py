@@ -7,19 +7,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..arrays.cases import Case, SharedBuffers
+from ..comparison.speed import TimedFinding
 from ..diagnosis.hot_spots import find_hot_spots
 from ..diagnosis.operators import find_operator_times
 from ..errors import PerfguardError
 from ..findings import Finding
 from ..options import Options
-from ..running.inputs import Inputs, SharedBuffers
 from ..running.runtime import Runtime
 from ..running.sampling import time_in_pairs
 from ..running.side import Side
 from ..wording import brief
-from .common.check import Case, Check, Conclusion, limit_named
-from .common.concluding import conclude
-from .common.speed import TimedFinding
+from .check import Assertion, Check, Conclusion, conclude, limit_named
+
+__tracebackhide__ = True
 
 _LEAST_STEP = 2
 _MOST_OVERHEAD = 0.9  # with more, what is left of the middle size's time is mostly noise
@@ -72,16 +73,15 @@ class _Curve:
 class _AtSize(Side):
     """A side with inputs of its own."""
 
-    def __init__(self, case: Case, size: float) -> None:
-        __tracebackhide__ = True
-        super().__init__(f"call at size {size:,}", case.callables["fn"], case.options)
-        args = case.callables["make_args"](size)
+    def __init__(self, assertion: Assertion, size: float) -> None:
+        super().__init__(f"call at size {size:,}", assertion.callables["fn"], assertion.options)
+        args = assertion.callables["make_args"](size)
         if type(args) is not tuple:
             raise PerfguardError(f"make_args must return a tuple of arguments, such as (x,); got {brief(args, 30)}.")
-        self.inputs: Inputs = args, dict(case.options.kwargs)
+        self.case = Case(args, dict(assertion.options.kwargs))
 
-    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None:
-        super().start_timing(self.inputs)
+    def start_timing(self, case: Case, shared: SharedBuffers | None = None) -> None:
+        super().start_timing(self.case)
 
 
 @dataclass(frozen=True)
@@ -100,14 +100,13 @@ class Growth(TimedFinding):
         return self.exponent > math.log(1 / self.paired.timing.ratio, largest / self.middle) + 0.1
 
 
-def _measure(sides: dict[float, _AtSize], inputs: Inputs, options: Options, runtime: Runtime) -> Growth:
-    __tracebackhide__ = True
+def _measure(sides: dict[float, _AtSize], case: Case, options: Options, runtime: Runtime) -> Growth:
     smallest, largest, limit = min(sides), max(sides), limit_named("max_exponent", options)
     middle = max(size for size in sides if size * _LEAST_STEP <= largest)
     # Every size is paired with the middle one, so that drift cancels.
     briefly = replace(options, budget=options.budget / (10 * len(sides)))
     others = {
-        size: time_in_pairs((side, sides[middle]), inputs, None, briefly, runtime).timing
+        size: time_in_pairs((side, sides[middle]), case, None, briefly, runtime).timing
         for size, side in sides.items()
         if size not in (middle, largest)
     }
@@ -117,7 +116,7 @@ def _measure(sides: dict[float, _AtSize], inputs: Inputs, options: Options, runt
         overhead = min(timing.interval[0] or min(one / other for one, other in timing.pairs), _MOST_OVERHEAD)
     curve = _Curve(smallest, middle, largest, overhead)
     least_ratio = 1 / curve.factor(limit.value) if limit else None
-    paired = time_in_pairs((sides[middle], sides[largest]), inputs, least_ratio, options, runtime)
+    paired = time_in_pairs((sides[middle], sides[largest]), case, least_ratio, options, runtime)
     timing = paired.timing
     exponent, high, low = (
         curve.exponent(1 / ratio if ratio else math.inf) for ratio in (timing.ratio, *timing.interval)
@@ -127,28 +126,26 @@ def _measure(sides: dict[float, _AtSize], inputs: Inputs, options: Options, runt
     return Growth(paired, limit, exponent, (low, high), middle, tuple(sorted(seconds.items())))
 
 
-def _run(case: Case, runtime: Runtime) -> Conclusion:
-    __tracebackhide__ = True
-    if not callable(make_args := case.callables["make_args"]):
+def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
+    if not callable(make_args := assertion.callables["make_args"]):
         raise PerfguardError(f"make_args is not callable: got {brief(make_args, 30)}. Pass lambda size: (x[:size],).")
-    sides = {size: _AtSize(case, size) for size in checked_sizes(case.parameters["sizes"])}
+    sides = {size: _AtSize(assertion, size) for size in checked_sizes(assertion.parameters["sizes"])}
 
-    def find(inputs: Inputs) -> Iterator[Finding]:
-        __tracebackhide__ = True
+    def find(case: Case) -> Iterator[Finding]:
         for side in sides.values():
             side.expect_timing()
-            side.output(side.inputs, keep=False)
+            side.output(side.case, keep=False)
         if not runtime.timing:
             return
-        growth = _measure(sides, inputs, case.options, runtime)
+        growth = _measure(sides, case, assertion.options, runtime)
         yield growth
         if growth.fault:
             largest, seconds = sides[max(sides)], growth.paired.timing.seconds[1]
-            with runtime.diagnosing(case.options.diagnosis_budget) as deadline:
-                yield from find_hot_spots(largest, largest.inputs, seconds, deadline)
-                yield from find_operator_times([largest], largest.inputs, [seconds], deadline)
+            with runtime.diagnosing(assertion.options.diagnosis_budget) as deadline:
+                yield from find_hot_spots(largest, largest.case, seconds, deadline)
+                yield from find_operator_times([largest], largest.case, [seconds], deadline)
 
-    return conclude(SCALING, case, list(sides.values()), find)
+    return conclude(SCALING, assertion, list(sides.values()), find)
 
 
 SCALING = Check(

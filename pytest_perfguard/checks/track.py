@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ..arrays.cases import Case
 from ..findings import Finding
-from ..running.inputs import Inputs
 from ..running.runtime import Runtime
 from ..running.sampling import time_in_pairs
 from ..running.side import Side
 from ..timing.result import Timing
-from .common.check import Case, Check, Conclusion
-from .common.concluding import conclude
-from .common.two_sides import SAME_AND_FAST
+from .check import Assertion, Check, Conclusion, conclude
+from .two_sides import SAME_AND_FAST
+
+__tracebackhide__ = True
 
 _LONGEST_BUDGET = 1.0
 
@@ -21,25 +22,22 @@ class Duration(Finding):
     timing: Timing  # of the side against itself, so that it stops on the usual rule of precision
 
 
-def measure(check: Check, case: Case, runtime: Runtime) -> Conclusion:
-    __tracebackhide__ = True
+def measure(check: Check, assertion: Assertion, runtime: Runtime) -> Conclusion:
     assert check.candidate
-    side = Side("tracked call", check.candidate(case), case.options)
+    side = Side("tracked call", check.candidate(assertion), assertion.options)
 
-    def find(inputs: Inputs) -> Iterator[Finding]:
-        __tracebackhide__ = True
+    def find(case: Case) -> Iterator[Finding]:
         side.expect_timing()
-        side.output(inputs, keep=False)
+        side.output(case, keep=False)
         if runtime.timing:
-            briefly = replace(case.options, budget=min(case.options.budget, _LONGEST_BUDGET))
-            yield Duration(time_in_pairs((side, side), inputs, None, briefly, runtime).timing)
+            briefly = replace(assertion.options, budget=min(assertion.options.budget, _LONGEST_BUDGET))
+            yield Duration(time_in_pairs((side, side), case, None, briefly, runtime).timing)
 
-    return conclude(check, case, [side], find)
+    return conclude(check, assertion, [side], find)
 
 
-def _run(case: Case, runtime: Runtime) -> Conclusion:
-    __tracebackhide__ = True
-    return measure(TRACK, case, runtime)
+def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
+    return measure(TRACK, assertion, runtime)
 
 
 TRACK = Check(
@@ -47,6 +45,6 @@ TRACK = Check(
     run=_run,
     purpose=SAME_AND_FAST,
     always_times=True,
-    candidate=lambda case: case.callables["fn"],
+    candidate=lambda assertion: assertion.callables["fn"],
     only_gates=True,
 )

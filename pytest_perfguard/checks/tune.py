@@ -4,20 +4,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from ..arrays.cases import Case
 from ..backends.state import current_settings, limit_threads, use_settings
+from ..comparison.speed import Speedup, TimedFinding
 from ..errors import PerfguardError
 from ..findings import Finding
-from ..running.inputs import Inputs
 from ..running.runtime import Runtime
-from ..running.search import Search
 from ..running.side_findings import Raised, SideRaisedError
 from ..running.space import Point, Space
+from ..running.tournament import Tournament
 from ..wording import brief, error_line
-from .common.check import Case, Check, Conclusion, limit_named
-from .common.concluding import conclude
-from .common.speed import Speedup, TimedFinding
-from .common.two_sides import SAME_AND_FAST
+from .check import Assertion, Check, Conclusion, conclude, limit_named
 from .compare import COMPARE
+from .two_sides import SAME_AND_FAST
+
+__tracebackhide__ = True
 
 
 class RankedSetting(NamedTuple):
@@ -62,50 +63,51 @@ class Regret(TimedFinding):
     chosen: str
 
 
-def _checked(case: Case) -> tuple[Space, Point | None]:
-    __tracebackhide__ = True
-    space, build, chosen = Space(case.callables["space"]), case.callables["build"], case.callables["chosen"]
+def _checked(assertion: Assertion) -> tuple[Space, Point | None]:
+    space, build, chosen = (
+        Space(assertion.callables["space"]),
+        assertion.callables["build"],
+        assertion.callables["chosen"],
+    )
     if not callable(build):
         raise PerfguardError(f"build is not callable: got {brief(build)}. It takes a setting by keyword.")
-    if chosen is None and case.options.max_regret is not None:
+    if chosen is None and assertion.options.max_regret is not None:
         raise PerfguardError("max_regret needs chosen={...}, the setting that you ship. Give it, or max_regret=None.")
     return space, None if chosen is None else space.point_of(chosen)
 
 
-def _ranking(search: Search, space: Space, chosen: Point | None) -> Ranking:
-    __tracebackhide__ = True
-    points = search.ranked()
+def _ranking(tournament: Tournament, space: Space, chosen: Point | None) -> Ranking:
+    points = tournament.ranked()
     if not points:
-        error = next(iter(search.disqualified.values()))
+        error = next(iter(tournament.disqualified.values()))
         why = f"it raised {error_line(error)}" if error else "its outputs differ"
         raise PerfguardError(f"no setting could run. For the first, {why}")
     return Ranking(
         best=space.setting(points[0]),
-        ranked=tuple(RankedSetting(space.text(point), search.seconds[point], point == chosen) for point in points),
-        disqualified=tuple(DisqualifiedSetting(space.text(at), error) for at, error in search.disqualified.items()),
+        ranked=tuple(RankedSetting(space.text(point), tournament.seconds[point], point == chosen) for point in points),
+        disqualified=tuple(DisqualifiedSetting(space.text(at), error) for at, error in tournament.disqualified.items()),
         space_size=space.size,
     )
 
 
-def _rematch(searched: Conclusion, search: Search, space: Space, chosen: Point, runtime: Runtime) -> Conclusion:
+def _rematch(searched: Conclusion, tournament: Tournament, space: Space, chosen: Point, runtime: Runtime) -> Conclusion:
     """On new builds and new samples, so that luck in the search cannot fail a test."""
-    __tracebackhide__ = True
-    case, best = searched.case, search.ranked()[0]
+    assertion, best = searched.assertion, tournament.ranked()[0]
     try:
-        callables = {"reference": search.build(best), "candidate": search.build(chosen)}
+        callables = {"reference": tournament.build(best), "candidate": tournament.build(chosen)}
     except SideRaisedError as raised:
         return replace(searched, findings=(Raised(raised.side, raised.error),))
-    limit = limit_named("max_regret", case.options)
+    limit = limit_named("max_regret", assertion.options)
     options = replace(
-        case.options,
+        assertion.options,
         min_speedup=None,
         max_memory_ratio=None,
         strict=(),
         vary=False,
-        max_slowdown=case.options.max_regret,
+        max_slowdown=assertion.options.max_regret,
         measure=True,
     )
-    compared = COMPARE.run(Case(COMPARE.name, callables, case.args, options, {"seeks_truth": False}), runtime)
+    compared = COMPARE.run(Assertion(COMPARE.name, callables, assertion.args, options, {"seeks_truth": False}), runtime)
     findings = [
         Regret(each.paired, limit, space.text(best), space.text(chosen)) if isinstance(each, Speedup) else each
         for each in compared.findings
@@ -121,27 +123,25 @@ def _rematch(searched: Conclusion, search: Search, space: Space, chosen: Point, 
     return replace(compared, limits=searched.limits, findings=(*findings, *searched.findings))
 
 
-def _run(case: Case, runtime: Runtime) -> Conclusion:
-    __tracebackhide__ = True
-    space, chosen = _checked(case)
-    search = Search(case.callables["build"], space, case.options, runtime)
+def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
+    space, chosen = _checked(assertion)
+    tournament = Tournament(assertion.callables["build"], space, assertion.options, runtime)
 
-    def find(inputs: Inputs) -> Iterator[Finding]:
-        __tracebackhide__ = True
-        search.run(inputs, chosen)
-        ranking = _ranking(search, space, chosen)
+    def find(case: Case) -> Iterator[Finding]:
+        tournament.run(case, chosen)
+        ranking = _ranking(tournament, space, chosen)
         if runtime.timing:
             yield ranking
 
     with use_settings(current_settings()):
-        searched = replace(conclude(TUNE, case, [], find), backends=tuple(search.backends))
+        searched = replace(conclude(TUNE, assertion, [], find), backends=tuple(tournament.backends))
         if not searched.find(Ranking):
             return searched
-        best = search.ranked()[0]
+        best = tournament.ranked()[0]
         if chosen is None or chosen == best:
             return replace(searched, findings=(Unchallenged(space.text(best)), *searched.findings))
-        with limit_threads(case.options.threads):
-            return _rematch(searched, search, space, chosen, runtime)
+        with limit_threads(assertion.options.threads):
+            return _rematch(searched, tournament, space, chosen, runtime)
 
 
 TUNE = Check(

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..arrays.cases import Case
 from ..arrays.libraries import imported_libraries
 from ..errors import PerfguardError
 from ..findings import Finding, SideName
 from ..log import logger
 from ..results import Diff, OutputDiff, outputs_of
-from ..running.inputs import Inputs
 from ..running.pair import SidePair
 from ..running.runtime import Deadline
 from ..running.side import AnySide, Side
 from .changes import NEGLIGIBLE, Change, change_between, has_rows, rows_of
-from .layout import layout_cause
+from .memory_layout import layout_cause
 from .shrinking import BatchFailure, shrink_rows
 from .training_mode import training_advice
 
@@ -60,21 +60,21 @@ def _low_precision(pair: SidePair[AnySide], diff: Diff) -> list[Finding]:
     return [LowPrecision(each) for each in dict.fromkeys(advice) if each]
 
 
-def _unstable_sides(pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs) -> list[Finding]:
+def _unstable_sides(pair: SidePair[AnySide], first: tuple[Any, Any], case: Case) -> list[Finding]:
     def is_unstable(side: Side) -> bool:
-        return change_between(pair, side.output(inputs), side.output(inputs)).shows
+        return change_between(pair, side.output(case), side.output(case)).shows
 
     return [
         Unstable(side.name, training_advice(side, pair.options, is_unstable))
-        for side, before, again in zip(pair.sides, first, pair.post(pair.run(inputs)), strict=True)
+        for side, before, again in zip(pair.sides, first, pair.post(pair.run(case)), strict=True)
         if change_between(pair, before, again).shows
     ]
 
 
-def _among_mates_and_copies(failure: BatchFailure, row: int) -> list[Inputs]:
+def _among_mates_and_copies(failure: BatchFailure, row: int) -> list[Case]:
     """The batch, and copies of one row in its place. Both are taken alike, so that they have the same layout."""
     size = failure.batch.size
-    return [failure.batch.take(failure.inputs, rows) for rows in (list(range(size)), [row] * size)]
+    return [failure.batch.take(failure.case, rows) for rows in (list(range(size)), [row] * size)]
 
 
 def _change_in_row(pair: SidePair[AnySide], row: int, before: Any, now: Any) -> Change:
@@ -86,7 +86,7 @@ def _changes_without_mates(pair: SidePair[AnySide], failure: BatchFailure, row: 
     if not has_rows(failure.outputs, pair.out_axis, failure.batch.size):
         return None
     try:
-        among, alone = (pair.post(pair.run(inputs)) for inputs in _among_mates_and_copies(failure, row))
+        among, alone = (pair.post(pair.run(case)) for case in _among_mates_and_copies(failure, row))
         if not has_rows((among, alone), pair.out_axis, failure.batch.size):
             return None
         return [_change_in_row(pair, row, before, now) for before, now in zip(among, alone, strict=True)]
@@ -109,16 +109,16 @@ def _batch_mates(pair: SidePair[AnySide], failure: BatchFailure, row: int, chang
 
 
 def _causes_in_rows(
-    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, diff: Diff, deadline: Deadline
+    pair: SidePair[AnySide], first: tuple[Any, Any], case: Case, diff: Diff, deadline: Deadline
 ) -> list[Finding]:
     try:
-        batch = pair.batch(inputs)
+        batch = pair.batch(case)
     except PerfguardError:  # these inputs have no rows
         return []
     worst_row = next(output.worst_row for output in outputs_of(diff) if not output.ok)
     if pair.out_axis or (worst_row or 0) >= batch.size:
         worst_row = None
-    failure, row = BatchFailure(batch, inputs, first, diff, worst_row), worst_row or 0
+    failure, row = BatchFailure(batch, case, first, diff, worst_row), worst_row or 0
     changes = _changes_without_mates(pair, failure, row)
     rows_stand_alone = changes is not None and not any(change.shows for change in changes)
     found = (
@@ -129,7 +129,7 @@ def _causes_in_rows(
 
 
 def find_causes(
-    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, diff: Diff, seconds: float, deadline: Deadline
+    pair: SidePair[AnySide], first: tuple[Any, Any], case: Case, diff: Diff, seconds: float, deadline: Deadline
 ) -> list[Finding]:
     """Causes that were checked. ``first`` holds the outputs that ``diff`` is of, which took ``seconds``."""
     causes: list[Finding] = []
@@ -141,13 +141,13 @@ def find_causes(
             and len(outputs_of(diff)) <= _MOST_OUTPUTS
             and not any(output.problem for output in outputs_of(diff))
         ):
-            unstable = _unstable_sides(pair, first, inputs)
+            unstable = _unstable_sides(pair, first, case)
             # Layout comes first: a side that reads the gaps of a strided input is unstable too.
-            if layout := layout_cause(pair, first, inputs, deadline):
+            if layout := layout_cause(pair, first, case, deadline):
                 return [layout]
             if unstable:
                 return unstable
-            in_rows = _causes_in_rows(pair, first, inputs, diff, deadline)
+            in_rows = _causes_in_rows(pair, first, case, diff, deadline)
             if any(isinstance(cause, DependsOnBatchMates) for cause in in_rows):
                 return in_rows  # the setting was only a suspect
             causes += in_rows

@@ -4,10 +4,10 @@ import marshal
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..arrays.cases import Case
 from ..findings import Attachment, Finding
 from ..log import logger
 from ..own_code import is_our_file
-from ..running.inputs import Inputs
 from ..running.profiling import BUILT_IN, Profile, take_profile
 from ..running.runtime import Deadline
 from ..running.side import Side
@@ -47,11 +47,11 @@ def _hottest(profile: Profile) -> tuple[HotSpot, ...]:
     return tuple(sorted(spots, key=lambda spot: -spot.share)[:_MOST_SPOTS])
 
 
-def find_hot_spots(side: Side, inputs: Inputs, seconds_per_call: float, deadline: Deadline) -> list[Finding]:
+def find_hot_spots(side: Side, case: Case, seconds_per_call: float, deadline: Deadline) -> list[Finding]:
     if seconds_per_call > _SLOWEST_CALL or not deadline.allows(seconds_per_call):
         return []
     try:
-        profile = take_profile(side, inputs, min(_SECONDS, deadline.seconds))
+        profile = take_profile(side, case, min(_SECONDS, deadline.seconds))
         return [HotSpots(_hottest(profile), marshal.dumps(profile.stats))]
     except Exception:
         logger.warning("the %s could not be profiled", side.name.label, exc_info=True)

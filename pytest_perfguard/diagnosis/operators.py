@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..arrays.cases import Case
 from ..arrays.libraries import imported_libraries
 from ..backends.runners import OperatorSeconds
 from ..findings import Finding, SideName
 from ..log import logger
-from ..running.inputs import Inputs
 from ..running.runtime import Deadline
 from ..running.side import Side
 
@@ -32,20 +32,20 @@ class OperatorTimes(Finding):
     operators: tuple[tuple[OperatorTime, ...], ...]  # for each side, the slowest first
 
 
-def _in_libraries(side: Side, inputs: Inputs) -> OperatorSeconds:
+def _in_libraries(side: Side, case: Case) -> OperatorSeconds:
     found: OperatorSeconds = {}
     for profiler in filter(None, (library.operator_profiler() for library in imported_libraries())):
-        with side.ready(inputs) as run:
+        with side.ready(case) as run:
             found.update(profiler(run))
     return found
 
 
-def _operators_of(side: Side, inputs: Inputs, seconds: float) -> tuple[OperatorTime, ...]:
-    calls, runs = side.calls_for(inputs), max(1, min(_MOST_RUNS, int(_SECONDS / max(seconds, 1e-9))))
+def _operators_of(side: Side, case: Case, seconds: float) -> tuple[OperatorTime, ...]:
+    calls, runs = side.calls_for(case), max(1, min(_MOST_RUNS, int(_SECONDS / max(seconds, 1e-9))))
     if (in_runtime := side.runner.operator_seconds(side.setup, calls[0], runs)) is not None:
         profiles, factor = [in_runtime], len(calls) / runs
     else:
-        profiles, factor = [_in_libraries(side, inputs) for _ in range(runs * (len(calls) <= _MOST_CALLS))], 1 / runs
+        profiles, factor = [_in_libraries(side, case) for _ in range(runs * (len(calls) <= _MOST_CALLS))], 1 / runs
     times, counts = dict[str, float](), Counter[str]()
     for name, (spent, number) in (item for profile in profiles for item in profile.items()):
         times[name] = times.get(name, 0.0) + spent
@@ -55,7 +55,7 @@ def _operators_of(side: Side, inputs: Inputs, seconds: float) -> tuple[OperatorT
 
 
 def find_operator_times(
-    sides: Sequence[Side], inputs: Inputs, seconds: Sequence[float], deadline: Deadline
+    sides: Sequence[Side], case: Case, seconds: Sequence[float], deadline: Deadline
 ) -> list[Finding]:
     """``seconds`` is the time of one run of each side."""
     found = {}
@@ -63,7 +63,7 @@ def find_operator_times(
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                if deadline.allows(2 * each) and (operators := _operators_of(side, inputs, each)):
+                if deadline.allows(2 * each) and (operators := _operators_of(side, case, each)):
                     found[side.name] = operators
         except Exception:
             logger.warning("the operators of the %s could not be profiled", side.name.label, exc_info=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..arrays.cases import Case, by_name
 from ..findings import Attachment, Finding
 from ..log import logger
 from ..results import Diff, OutputDiff, outputs_of
 from ..running.batching import Batch
-from ..running.inputs import Inputs, by_name
 from ..running.pair import SidePair
 from ..running.runtime import Deadline
 from ..running.side import AnySide
@@ -22,7 +22,7 @@ class BatchFailure(NamedTuple):
     """A mismatch on inputs that have rows."""
 
     batch: Batch
-    inputs: Inputs
+    case: Case
     outputs: tuple[Any, Any]
     diff: Diff
     worst_row: int | None
@@ -32,11 +32,11 @@ class BatchFailure(NamedTuple):
 class FewestRows(Finding):
     rows: tuple[int, ...]
     batch_size: int
-    inputs: Inputs
+    case: Case
 
     @property
     def attachment(self) -> Attachment:
-        return Attachment("the fewest failing rows", "smallest", by_name(self.inputs))
+        return Attachment("the fewest failing rows", "smallest", by_name(self.case))
 
 
 def _fails_alike(before: OutputDiff, now: OutputDiff, any_size: bool) -> bool:
@@ -63,7 +63,7 @@ def shrink_rows(
     pair: SidePair[AnySide], failure: BatchFailure, rows_stand_alone: bool, deadline: Deadline
 ) -> FewestRows | None:
     """Fewer rows may fail for a reason of their own, as one row does in a variance. That does not count."""
-    batch, inputs = failure.batch, failure.inputs
+    batch, case = failure.batch, failure.case
 
     def gives_the_same_rows(outputs: tuple[Any, Any], rows: list[int], mismatch: float) -> bool:
         changes = (
@@ -74,7 +74,7 @@ def shrink_rows(
 
     def fails(rows: list[int]) -> bool:
         try:
-            outputs = pair.post(pair.run(batch.take(inputs, rows)))
+            outputs = pair.post(pair.run(batch.take(case, rows)))
             diff = pair.diff(outputs)
         except Exception:
             logger.debug("%d rows alone are not a valid input", len(rows), exc_info=True)
@@ -85,4 +85,4 @@ def shrink_rows(
 
     deadline = deadline.at_most(_SECONDS)
     rows = fewest(batch.size, failure.worst_row or 0, fails, lambda: not deadline.has_passed())
-    return FewestRows(tuple(rows), batch.size, batch.take(inputs, rows)) if len(rows) < batch.size else None
+    return FewestRows(tuple(rows), batch.size, batch.take(case, rows)) if len(rows) < batch.size else None

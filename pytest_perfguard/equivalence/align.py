@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.gradients import PREFIX, Differentiated
-from ..arrays.host import densified, leaf_to_host
 from ..arrays.libraries import library_of, table_library_of
 from ..arrays.nested import SCALARS, Node, Outputs, check_depth, is_flat_list, leaves, refuse_endless, split
+from ..arrays.to_numpy import densified, leaf_to_host
 from ..backends.onnx.zipmap import is_zipmap, labels_of, zipmap_matrix
 from ..errors import PerfguardError
 from ..wording import brief, count, some

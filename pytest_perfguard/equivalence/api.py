@@ -21,6 +21,8 @@ from .advice import Need, advice_for
 from .leaves import Compared, compare_values
 from .tolerance import GivenTolerances, is_float
 
+__tracebackhide__ = True
+
 _OUTPUTS_WITH_HINTS = 3
 _DIFF_OPTIONS = tuple(ToleranceOptions.__annotations__)
 
@@ -87,7 +89,6 @@ def diff(reference: Any, candidate: Any, **tolerances: Unpack[ToleranceOptions])
         >>> diff({"y": [1.0, 2.0]}, {"y": [1.0, 2.5]}, atol=0.1)
         Diff(ok=False, max_abs=0.5)
     """
-    __tracebackhide__ = True
     for name in tolerances:
         if name not in _DIFF_OPTIONS:
             raise PerfguardError(f"diff() has no option {name!r}. {suggest(name, _DIFF_OPTIONS)}")

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays.host import densified
 from ..arrays.libraries import Array, SparseLibrary, imported_libraries, sparse_library_of
 from ..arrays.nested import SCALARS
+from ..arrays.to_numpy import densified
 from ..errors import PerfguardError
 from ..results import OutputDiff
 from ..wording import brief, count

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ..api.guard import Perfguard
     from ..backends.base import Backend
 
+__tracebackhide__ = True
+
 
 @pytest.fixture
 def perfguard(request: pytest.FixtureRequest) -> Perfguard:
@@ -29,7 +31,6 @@ def perfguard(request: pytest.FixtureRequest) -> Perfguard:
 @pytest.fixture(scope="session")
 def perfguard_backend(request: pytest.FixtureRequest) -> Backend:
     """Runs the test once for each backend. Its load(model) gives a callable on that backend."""
-    __tracebackhide__ = True
     if not hasattr(request, "param"):
         raise PerfguardError(
             "perfguard_backend was asked for after the tests were collected, too late to run once for each "

@@ -29,6 +29,8 @@ from .summary import Summary
 if TYPE_CHECKING:
     from ..report.records import SkipRecord
 
+__tracebackhide__ = True
+
 _FILTERED_OUT = "none of its backends is in --perfguard-backends"
 
 
@@ -135,7 +137,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
 
 def _skip_if_optional(item: pytest.Item, error: UnsupportedModelError) -> None:
     """A backend that cannot take the model skips, unless a marker asked for it by name."""
-    __tracebackhide__ = True
     plan = plan_of(item)
     if error.backend == plan.backend and not plan.names_its_backend:
         plan.cannot_take_model = True
@@ -156,7 +157,6 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 @pytest.hookimpl(wrapper=True)
 def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, object, object]:
     """Which test a shared fixture runs in depends on their order, so its checks belong to no test."""
-    __tracebackhide__ = True
     if request.scope == "function":
         return (yield)
     # Finalizers run in reverse, so these two enclose the fixture's own teardown.
@@ -171,7 +171,6 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, obje
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
-    __tracebackhide__ = True
     if PLAN in item.stash:
         del item.stash[PLAN]  # the test is being run again
         item.user_properties[:] = [each for each in item.user_properties if not each[0].startswith("perfguard.")]
@@ -209,7 +208,6 @@ def _checks_examples(item: pytest.Item) -> bool:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    __tracebackhide__ = True
     if _checks_examples(item):
         from ..api import functions  # noqa: F401
         from .hosts import ItemHost

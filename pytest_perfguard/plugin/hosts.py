@@ -12,7 +12,7 @@ from ..api.standalone import StandaloneHost
 from ..arrays.libraries import imported_libraries
 from ..bundle.origin import Origin
 from ..checks.catalog import CHECKS
-from ..checks.common.check import Case, Check, Conclusion
+from ..checks.check import Assertion, Check, Conclusion
 from ..checks.gate.findings import NewCheck
 from ..checks.gate.regression import regression
 from ..errors import NoValuesError, PerfguardWarning
@@ -24,6 +24,8 @@ from .misplaced import refuse_misplaced_options
 from .progress import Progress
 from .recording import environment_for_reports, record_check
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS
+
+__tracebackhide__ = True
 
 _DIAGNOSIS_SECONDS = pytest.StashKey[float]()
 
@@ -44,7 +46,6 @@ def host_outside_tests(config: pytest.Config) -> Host:
 
 class ItemHost:
     def __init__(self, item: pytest.Item) -> None:
-        __tracebackhide__ = True
         self._item, self._plan = item, plan_of(item)
         self.backend = self._plan.backend
 
@@ -54,40 +55,37 @@ class ItemHost:
         environment_for_reports(self._plan)
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
-        __tracebackhide__ = True
         refuse_misplaced_options(self._item.config)
         return self._plan.options_for(check, given)
 
-    def run(self, case: Case) -> Result:
-        __tracebackhide__ = True
+    def run(self, assertion: Assertion) -> Result:
         try:
-            return self._run(case, Origin(self._item.nodeid, self._plan.positions.next(), self.backend))
+            return self._run(assertion, Origin(self._item.nodeid, self._plan.positions.next(), self.backend))
         except NoValuesError as error:
             if not in_example():
                 raise
             self._plan.uncompared = error
             return Result("pass")
 
-    def _run(self, case: Case, origin: Origin) -> Result:
-        __tracebackhide__ = True
+    def _run(self, assertion: Assertion, origin: Origin) -> Result:
         plan, plugins = self._plan, self._item.config.pluginmanager
         if helper := plugins.get_plugin(HELPER):
-            served: Result = helper.handle_check(case, origin.position)
+            served: Result = helper.handle_check(assertion, origin.position)
             return served
         if replaying := plugins.get_plugin(REPLAY):
-            case = replaying.substitute(case, origin.position)
-        check, against = CHECKS[case.check], plugins.get_plugin(AGAINST)
+            assertion = replaying.substitute(assertion, origin.position)
+        check, against = CHECKS[assertion.check], plugins.get_plugin(AGAINST)
         if against:
             against.meet(origin.position)
         with self._runtime() as runtime:
             if not (against and check.only_gates):
-                self._settle(case, check.run(case, runtime), origin)
+                self._settle(assertion, check.run(assertion, runtime), origin)
             if against and check.candidate:
                 revisions = against.revisions(self._item, origin.position, plan.results)
-                conclusion = regression(case, revisions, runtime)
+                conclusion = regression(assertion, revisions, runtime)
                 if check.only_gates and (new := conclusion.find(NewCheck)) and not new.fault:
                     plan.skip_after = f"new: {new.reason}"
-                self._settle(case, conclusion, origin._replace(against=against.name))
+                self._settle(assertion, conclusion, origin._replace(against=against.name))
         return plan.results[origin.position]
 
     @contextlib.contextmanager
@@ -102,16 +100,15 @@ class ItemHost:
             finally:
                 stash[_DIAGNOSIS_SECONDS] = diagnosis.earlier + diagnosis.spent
 
-    def _settle(self, case: Case, conclusion: Conclusion, origin: Origin) -> None:
-        __tracebackhide__ = True
+    def _settle(self, assertion: Assertion, conclusion: Conclusion, origin: Origin) -> None:
         plan = self._plan
         is_replay = self._item.config.pluginmanager.has_plugin(REPLAY)  # which leaves its bundle as it is
         finished = finish(conclusion, origin, None if is_replay else plan.settings.bundles)
-        record_check(self._item, plan, case.check, finished, origin)
-        if not origin.against or CHECKS[case.check].only_gates:  # a check's own result, if it has two
+        record_check(self._item, plan, assertion.check, finished, origin)
+        if not origin.against or CHECKS[assertion.check].only_gates:  # a check's own result, if it has two
             plan.results[origin.position] = finished.result
         has_own_limit = bool(conclusion.limits) and not origin.against
-        would_time = CHECKS[case.check].always_times or case.options.measure or has_own_limit
+        would_time = CHECKS[assertion.check].always_times or assertion.options.measure or has_own_limit
         if plan.settings.skips_timed_tests and would_time:
             plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
         try:

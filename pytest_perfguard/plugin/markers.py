@@ -16,9 +16,11 @@ from ..wording import brief, suggest
 from .settings import SETTINGS
 
 if TYPE_CHECKING:
-    from ..checks.common.check import Check
+    from ..checks.check import Check
     from ..report.records import CheckRecord, PlaceInGrid
     from ..results import Result
+
+__tracebackhide__ = True
 
 BACKEND_FIXTURE = "perfguard_backend"
 
@@ -61,7 +63,6 @@ class Plan:
     """One test's options by level, and what its checks have used of them."""
 
     def __init__(self, item: pytest.Item) -> None:
-        __tracebackhide__ = True
         self.settings = item.config.stash[SETTINGS]
         self.backend, self.named = backend_of(item), named_backends(item)
         self.positions = Positions()
@@ -91,7 +92,6 @@ class Plan:
             self._refuse_idle_keys(level)
 
     def _refuse_idle_keys(self, level: Level) -> None:
-        __tracebackhide__ = True
         if self.backend is None:
             refuse_values_by_backend(
                 level,
@@ -113,7 +113,6 @@ class Plan:
         return self.backend in (self.named or ()) or any(self.backend in values for values in keyed)
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
-        __tracebackhide__ = True
         level = call_level(given, check.name, check.accepted_limits, check.is_comparison)
         self._refuse_idle_keys(level)
         self._used.update(check.accepted_limits)
@@ -122,7 +121,6 @@ class Plan:
 
     def refuse_unused(self) -> None:
         """Call once the test's body has passed."""
-        __tracebackhide__ = True
         if self.uncompared and not self.results:
             raise PerfguardError(f"in every example, {self.uncompared}")
         if self._own and not (self.uses_fixture or self.positions.last):
@@ -150,7 +148,6 @@ PLAN = pytest.StashKey[Plan]()
 
 
 def plan_of(item: pytest.Item) -> Plan:
-    __tracebackhide__ = True
     if PLAN not in item.stash:
         item.stash[PLAN] = Plan(item)
     return item.stash[PLAN]

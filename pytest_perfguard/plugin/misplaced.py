@@ -12,6 +12,8 @@ from ..errors import PerfguardError
 from ..log import logger
 from .settings import HELPER, INI_NAMES
 
+__tracebackhide__ = True
+
 _PYTESTS_FILES = ("pyproject.toml", "pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg")
 _OUR_KEY = re.compile(r"perfguard[-_][\w-]+", re.IGNORECASE)
 Table = Mapping[str, object]
@@ -94,7 +96,6 @@ def _first_complaint(folders: tuple[Path, ...], ini: Path | None) -> str | None:
 
 
 def refuse_misplaced_options(config: pytest.Config) -> None:
-    __tracebackhide__ = True
     if config.pluginmanager.has_plugin(HELPER):  # Its tree may hold the old revision's files.
         return
     root, started_in = config.rootpath, config.invocation_params.dir

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Generator
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,8 +9,10 @@ import pytest
 from ..bundle.reader import open_bundle
 from ..bundle.restore import inputs_like
 from ..checks.catalog import CHECKS
-from ..checks.common.check import Case
+from ..checks.check import Assertion
 from ..redaction import Secrets
+
+__tracebackhide__ = True
 
 
 class Replaying:
@@ -36,15 +37,13 @@ class Replaying:
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = chosen
 
-    def substitute(self, case: Case, position: int) -> Case:
+    def substitute(self, assertion: Assertion, position: int) -> Assertion:
         """The case with the saved inputs, if it is the test's check that wrote the bundle."""
-        __tracebackhide__ = True
-        kinds = (case.check, CHECKS[case.check].bundled_as)
+        kinds = (assertion.check, CHECKS[assertion.check].bundled_as)
         if position != self._manifest["position"] or self._manifest["check"] not in kinds:
-            return case
+            return assertion
         self._was_reached = True
-        args, kwargs = inputs_like(self._bundle, (case.args, case.options.kwargs))
-        return replace(case, args=args, options=replace(case.options, kwargs=kwargs))
+        return assertion.with_case(inputs_like(self._bundle, assertion.case))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..checks.catalog import CHECKS
-from ..checks.common.check import Conclusion
+from ..checks.check import Conclusion
 from ..redaction import Secrets
 from ..results import Result, labelled, with_hints
 from . import findings as _renderings  # noqa: F401 (registers them)
@@ -47,7 +47,7 @@ def account_of(conclusion: Conclusion) -> Account:
     if conclusion.fault:
         lines += [labelled("note", note) for note in notes]
     warnings = [text for rendering in renderings for text in rendering.warnings]
-    if CHECKS[conclusion.case.check].is_adopted:  # most such suites turn warnings into errors
+    if CHECKS[conclusion.assertion.check].is_adopted:  # most such suites turn warnings into errors
         notes, warnings = (*notes, *(text.splitlines()[-1].strip() for text in warnings)), []  # the advice comes last
     record: ResultRecord = {
         "verdict": conclusion.verdict,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..checks.common.check import Conclusion
+from ..checks.check import Conclusion
 from ..results import labelled
 from ..running.side_findings import Raised
 from ..wording import error_line

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..arrays.libraries import Array
 from ..checks.catalog import CHECKS
-from ..checks.common.check import Conclusion
-from ..checks.common.outputs import OutputComparison
-from ..checks.common.speed import TimedFinding
+from ..checks.check import Conclusion
 from ..checks.scaling import Growth
+from ..comparison.outputs import OutputComparison
+from ..comparison.speed import TimedFinding
 from ..diagnosis.layers.findings import ErrorByLayer
 from ..equivalence.leaves import compare_values
 from ..equivalence.overview import overview
@@ -148,7 +148,7 @@ def failure_page(
         "failure.html",
         test=test,
         title=title,
-        purpose=CHECKS[conclusion.case.check].purpose,
+        purpose=CHECKS[conclusion.assertion.check].purpose,
         details=[line for line in details if line not in shown_below],
         sections=[*sections, Section("Reproduce it", lines=how_to_run)],
         environment=environment,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..checks.common.check import Conclusion
+from ..checks.check import Conclusion
 from ..findings import SideName
 from ..results import diff_lines, difference_text
 from ..running.side_findings import Raised

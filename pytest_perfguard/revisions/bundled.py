@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..bundle.layout import MODULES, OLD
+from ..bundle.file_names import MODULES, OLD
 from ..bundle.old_code import old_side_of
 from ..bundle.reader import Bundle, read_manifest
 from ..bundle.replay import restored
-from ..checks.common.check import Case, Conclusion
+from ..checks.check import Assertion, Conclusion
 from ..checks.gate.regression import regression
 from ..checks.gate.revisions import FirstCall, Process
 from ..errors import BundleError
@@ -70,18 +70,18 @@ class _BundledRevisions:
         return None
 
 
-def replay_gate(bundle: Bundle, case: Case) -> Conclusion:
+def replay_gate(bundle: Bundle, assertion: Assertion) -> Conclusion:
     with (
         tempfile.TemporaryDirectory(prefix="perfguard-", ignore_cleanup_errors=True) as scratch,
         contextlib.closing(Janitor(Path(scratch))) as janitor,
     ):
-        return regression(case, _BundledRevisions(bundle, Path(scratch), janitor), Runtime())
+        return regression(assertion, _BundledRevisions(bundle, Path(scratch), janitor), Runtime())
 
 
 def main() -> None:
     """In the helper. The replay that started it has checked the bundle, and was told to trust it."""
     channel, (root, code) = Channel(), json.loads(Path(sys.argv[1]).read_text())
     bundle = Bundle(Path(root), read_manifest(Path(root)))
-    with restored(old_side_of(bundle) if code == "old" else bundle, trusted=True) as case:
-        Server(case, (case.args, case.options.kwargs)).serve(channel, until="quit")
+    with restored(old_side_of(bundle) if code == "old" else bundle, trusted=True) as assertion:
+        Server(assertion, assertion.case).serve(channel, until="quit")
     channel.reply("ok")

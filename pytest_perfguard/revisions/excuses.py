@@ -13,6 +13,8 @@ from .places import Identity
 from .process import HelperError
 from .workspace import Workspace
 
+__tracebackhide__ = True
+
 
 class GatedTest(NamedTuple):
     identity: Identity
@@ -43,7 +45,6 @@ def _is_new_since_commit(workspace: Workspace, test: GatedTest, patience: float)
 def refuse_unless_excused(
     workspace: Workspace, test: GatedTest, side: SideName, kind: Trouble, reason: str, patience: float
 ) -> None:
-    __tracebackhide__ = True
     if kind == "killed":
         advice = "A process that was killed says nothing about the code, so the check does not count as new."
     elif kind == "no file":

@@ -7,6 +7,8 @@ from ..checks.gate.revisions import Process
 from .process import HelperProcess
 from .workspace import Workspace
 
+__tracebackhide__ = True
+
 _MOST_KEPT_PAIRS = 4
 _LARGEST_KEPT = 512 * 2**20
 
@@ -23,7 +25,6 @@ class Pool:
         self._files.update(files)
 
     def get(self, process: Process, file: Path) -> HelperProcess:
-        __tracebackhide__ = True
         self._files.add(file)
         if process in self._kept:
             helper, files = self._kept[process]

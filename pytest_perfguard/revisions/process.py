@@ -18,6 +18,8 @@ from ..wording import duration
 from .janitor import Janitor
 from .messages import Trouble
 
+__tracebackhide__ = True
+
 SHARED_DEVICE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or jax takes 75% of a GPU in each process
 # Our own copy goes first, so that another environment needs no perfguard, or may have another version.
 _START = "import json, sys; sys.path[:1] = json.loads(sys.argv.pop()); from {} import main; main()"
@@ -129,7 +131,6 @@ class HelperProcess:
 
     def answer(self, patience: float) -> Any:
         """``patience`` is the seconds after which it counts as hung."""
-        __tracebackhide__ = True
         assert self._process.stdout
         self._is_waiting = True
         try:
@@ -145,13 +146,11 @@ class HelperProcess:
         return value
 
     def wait_until_started(self, patience: float) -> None:
-        __tracebackhide__ = True
         if not self._has_started:
             self.answer(patience)
             self._has_started = True
 
     def ask(self, *request: object, patience: float) -> Any:
-        __tracebackhide__ = True
         self.wait_until_started(patience)
         self.tell(*request)
         return self.answer(patience)

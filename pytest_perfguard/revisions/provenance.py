@@ -17,6 +17,8 @@ from ..errors import PerfguardError
 from .imports import TEST_FOLDERS, in_checkout, is_installed
 from .overlay import COMPILED_SUFFIXES, Overlay
 
+__tracebackhide__ = True
+
 Modules = Mapping[str, str]  # the file of each
 _NATIVE_SOURCES = frozenset({".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90", ".zig"})
 _NATIVE_HEADERS = frozenset({".h", ".hpp", ".cuh", ".pxd", ".pxi"})
@@ -154,7 +156,6 @@ class Provenance:
                 )
 
     def refuse_wrong_source(self, old: Modules, current: Modules) -> None:
-        __tracebackhide__ = True
         if self._old is None:  # the other environment may well run today's source
             return
         objections = (

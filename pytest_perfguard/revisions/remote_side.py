@@ -5,17 +5,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..arrays.cases import Case, SharedBuffers
 from ..checks.gate.findings import OldCode
 from ..checks.gate.revisions import CannotGateError, FirstCall
 from ..errors import PerfguardError, add_note
 from ..findings import Finding, SideName
 from ..log import logger
-from ..running.inputs import Inputs, SharedBuffers
 from ..running.profiling import Profile
 from ..running.side_findings import SideRaisedError
 from ..timing.blocks import Block
 from .process import HelperError, HelperProcess
 from .transfer import sent_inputs, unpacked_output
+
+__tracebackhide__ = True
 
 CURRENT = SideName("current code")
 _MANY_CALLS = "The callable must work when it is called many times."
@@ -31,8 +33,7 @@ class HelperSide:
     """The helper has its own copy of the call's inputs already. Making this makes its first call."""
 
     def __init__(self, process: HelperProcess, name: SideName, call: FirstCall, scratch: Path, can_store: bool) -> None:
-        __tracebackhide__ = True
-        self._process, self.name, self._inputs, self._scratch = process, name, call.inputs, scratch
+        self._process, self.name, self._case, self._scratch = process, name, call.case, scratch
         self._can_store = can_store
         data, self.last_call_seconds = process.ask(
             "output", None, call.keeps_output, None, patience=patience_for(call.seconds)
@@ -42,7 +43,6 @@ class HelperSide:
         self.first_output = unpacked_output(data)
 
     def _answer(self) -> Any:
-        __tracebackhide__ = True
         try:
             return self._process.answer(self._patience)
         except HelperError as error:
@@ -60,51 +60,39 @@ class HelperSide:
         raise PerfguardError(f"{reason}\n{_MANY_CALLS}")
 
     def _ask(self, *request: object) -> Any:
-        __tracebackhide__ = True
         self._process.tell(*request)
         return self._answer()
 
-    def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
-        __tracebackhide__ = True
-        with (
-            contextlib.nullcontext() if inputs is self._inputs else sent_inputs(inputs, self._scratch / "data") as sent
-        ):
+    def output(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
+        with contextlib.nullcontext() if case is self._case else sent_inputs(case, self._scratch / "data") as sent:
             data, self.last_call_seconds = self._ask("output", sent, keep, stale_sizes)
         return unpacked_output(data)
 
-    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None:
-        __tracebackhide__ = True
+    def start_timing(self, case: Case, shared: SharedBuffers | None = None) -> None:
         self._ask("start_timing")
 
     def most_queued(self) -> float:
-        __tracebackhide__ = True
         return float(self._ask("most_queued"))
 
     def wait_every(self, runs: float) -> None:
-        __tracebackhide__ = True
         self._ask("wait_every", runs)
 
     def time_block(self, calls: int) -> Block:
-        __tracebackhide__ = True
         return Block(*self._ask("time_block", calls))
 
     def stop_timing(self) -> bool:
-        __tracebackhide__ = True
         return bool(self._ask("stop_timing"))
 
     def begin_block(self, calls: int) -> None:
         self._process.tell("time_block", calls)
 
     def end_block(self) -> Block:
-        __tracebackhide__ = True
         return Block(*self._answer())
 
     def forget_touched(self) -> None:
-        __tracebackhide__ = True
         self._ask("forget_touched")
 
     def touched_bytes(self) -> int | None:
-        __tracebackhide__ = True
         touched: int | None = self._ask("touched_bytes")
         return touched
 
@@ -112,12 +100,10 @@ class HelperSide:
         return bool(self._ask("rest"))
 
     def cores(self) -> set[int]:
-        __tracebackhide__ = True
         return set(self._ask("cores"))
 
     @contextlib.contextmanager
     def pinned(self, core: int) -> Iterator[None]:
-        __tracebackhide__ = True
         self._ask("pin", core)
         try:
             yield
@@ -140,7 +126,6 @@ class HelperSide:
 
     def imported_modules(self) -> Mapping[str, str]:
         """Those of its child processes too."""
-        __tracebackhide__ = True
         modules, escape = self._ask("provenance")
         if escape:
             why, _, fix = escape.partition(". ")

@@ -5,19 +5,19 @@ import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ..arrays.cases import Case
 from ..backends.state import limit_threads
 from ..bundle.old_code import store_old_code
 from ..checks.catalog import CHECKS
-from ..checks.common.check import Case
+from ..checks.check import Assertion
 from ..checks.gate.regression import gated_side
 from ..log import logger
 from ..own_code import is_our_file
-from ..running.inputs import Inputs
 from ..running.profiling import take_profile
 from ..running.runtime import Runtime
 from ..running.side import Side
 from ..running.side_findings import SideRaisedError
-from ..running.solitude import Solitude
+from ..running.single_thread import SingleThreadProbe
 from ..timing.affinity import pinned
 from ..timing.blocks import SystemClock
 from ..timing.footprint import forget_touched, touched_bytes
@@ -31,10 +31,10 @@ from .transfer import packed_output, received_inputs, with_paths_in
 _told_modules: dict[str, str] = {}
 
 
-def run_for_its_effects(case: Case) -> None:
+def run_for_its_effects(assertion: Assertion) -> None:
     """An earlier check of the test may do what a later one needs, such as fitting a model."""
     try:
-        CHECKS[case.check].run(case, Runtime(timing=False, rerun=False))
+        CHECKS[assertion.check].run(assertion, Runtime(timing=False, rerun=False))
     except Exception:
         logger.debug("an earlier check of the test raised", exc_info=True)
 
@@ -49,19 +49,19 @@ class Server:
     """A replay's helper has no ``setup`` and does not watch its ``children``."""
 
     def __init__(
-        self, case: Case, inputs: Inputs, setup: HelperSetup | None = None, children: Children | None = None
+        self, assertion: Assertion, case: Case, setup: HelperSetup | None = None, children: Children | None = None
     ) -> None:
-        self._case, self._inputs, self._setup, self._children = case, inputs, setup, children
-        self._side: Side = gated_side(case, "helper")
-        self._solitude = Solitude(self._side, inputs)
+        self._assertion, self._case, self._setup, self._children = assertion, case, setup, children
+        self._side: Side = gated_side(assertion, "helper")
+        self._probe = SingleThreadProbe(self._side, case)
         self._error: BaseException | None = None
 
     def _output(
         self, other: SentInputs | None, keep: bool, stale_sizes: Mapping[int, int] | None
     ) -> tuple[bytes, float]:
-        inputs = received_inputs(other, self._inputs) if other else self._inputs
-        with self._solitude.watching():
-            value = self._side.output(inputs, keep, stale_sizes)
+        case = received_inputs(other, self._case) if other else self._case
+        with self._probe.watching():
+            value = self._side.output(case, keep, stale_sizes)
         if self._setup:
             value = with_paths_in(self._setup.checkout, self._setup.tree, value)
         return packed_output(value), self._side.last_call_seconds
@@ -72,11 +72,11 @@ class Server:
         return packed_output(self._error), "".join(traceback.format_list(users))
 
     def _commands(self, pinning: contextlib.ExitStack) -> dict[str, Callable[..., object]]:
-        side, inputs, children = self._side, self._inputs, self._children
+        side, case, children = self._side, self._case, self._children
         in_checkout = self._setup.in_checkout if self._setup else Path
         return {
             "output": self._output,
-            "start_timing": lambda: side.start_timing(inputs),
+            "start_timing": lambda: side.start_timing(case),
             "most_queued": side.most_queued,
             "wait_every": side.wait_every,
             "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
@@ -84,18 +84,22 @@ class Server:
             "forget_touched": forget_touched,
             "touched_bytes": touched_bytes,
             "rest": SystemClock().rest,
-            "cores": self._solitude.cores,
+            "cores": self._probe.cores,
             "pin": lambda core: pinning.enter_context(pinned(core)),
             "unpin": pinning.close,
-            "profile": lambda seconds: tuple(take_profile(side, inputs, seconds)),
-            "store": lambda folder: store_old_code(self._case, inputs, Path(folder), in_checkout),
+            "profile": lambda seconds: tuple(take_profile(side, case, seconds)),
+            "store": lambda folder: store_old_code(self._assertion, case, Path(folder), in_checkout),
             "error": self._last_error,
             "provenance": lambda: (_new_modules(children), children.escape() if children else None),
         }
 
     def serve(self, channel: Channel, until: str) -> None:
         self._side.expect_timing()
-        with limit_threads(self._case.options.threads), contextlib.closing(self._side), contextlib.ExitStack() as pins:
+        with (
+            limit_threads(self._assertion.options.threads),
+            contextlib.closing(self._side),
+            contextlib.ExitStack() as pins,
+        ):
             commands = self._commands(pins)
             channel.reply("ok")
             for command, arguments in channel.requests_until(until):

@@ -18,6 +18,8 @@ from .remote_side import CURRENT, HelperSide, patience_for
 from .transfer import sent_inputs
 from .workspace import Code, needing_room
 
+__tracebackhide__ = True
+
 _OWN_RUN = "The test must run on its own, with the same id in every process."
 # A fresh helper would only repeat these.
 _FINAL = ("hung", "stopped", "no parameter")
@@ -49,18 +51,16 @@ class CheckRevisions:
 
     def _run_test(self, helper: HelperProcess, code: Code, call: FirstCall, place: Place) -> None:
         """The helper gets this run's very inputs, since its own may be drawn without a seed."""
-        __tracebackhide__ = True
         workspace, address = self._workspace, self._address
         test, file = self._old_identity if code == "old" else address.test.identity, workspace.located(self._file, code)
         with contextlib.ExitStack() as stack:
             with needing_room():
-                inputs = stack.enter_context(sent_inputs(call.inputs, workspace.prepare() / "data"))
+                inputs = stack.enter_context(sent_inputs(call.case, workspace.prepare() / "data"))
             request = CheckRequest(test, str(file), place, self._by_labels, address.earlier_results, inputs)
             helper.ask("run", request, patience=self._patience)
 
     @contextlib.contextmanager
     def _at_check(self, helper: HelperProcess, code: Code, call: FirstCall) -> Iterator[HelperSide]:
-        __tracebackhide__ = True
         workspace = self._workspace
         self._run_test(helper, code, call, self._address.place)
         # Only a tree of ours can be carried in a bundle, and not another environment.
@@ -75,7 +75,6 @@ class CheckRevisions:
     def _reach(
         self, stack: contextlib.ExitStack, helper: HelperProcess, process: Process, call: FirstCall
     ) -> HelperSide:
-        __tracebackhide__ = True
         try:
             return stack.enter_context(self._at_check(helper, process.code, call))
         except HelperError as error:
@@ -93,7 +92,6 @@ class CheckRevisions:
         raise self._as_new_check(trouble, call)
 
     def _trouble_of_control(self, call: FirstCall) -> HelperError | None:
-        __tracebackhide__ = True
         with contextlib.closing(self._workspace.start_helper("control", [self._file])) as helper:
             try:
                 with self._at_check(helper, "control", call):
@@ -103,7 +101,6 @@ class CheckRevisions:
 
     def _goes_by_position_now(self, old: HelperProcess, trouble: HelperError, call: FirstCall) -> bool:
         """The old side lacks an entry of a loop or of the parameters. Has it only another label there?"""
-        __tracebackhide__ = True
         test, place = self._address.test.identity, self._address.place
         is_loop = trouble.kind == "not in loop" and self._by_labels
         if not (is_loop or (trouble.kind == "no parameter" and self._old_identity == test)):
@@ -132,7 +129,6 @@ class CheckRevisions:
 
     def _as_new_check(self, trouble: HelperError, call: FirstCall) -> NewCheckError:
         """Raises another error if the old side's failure has no excuse."""
-        __tracebackhide__ = True
         workspace, reason = self._workspace, str(trouble).replace(str(self._workspace.prepare()), "...")
         if self._old_has_run:
             raise CannotGateError(
@@ -157,13 +153,11 @@ class CheckRevisions:
         return NewCheckError(reason)
 
     def _prove_source(self, old: HelperSide) -> None:
-        __tracebackhide__ = True
         self._old_modules.update(old.imported_modules())
         self._workspace.provenance.refuse_wrong_source(self._old_modules, loaded_modules())
 
     @contextlib.contextmanager
     def sides(self, call: FirstCall, *processes: Process) -> Iterator[Sequence[HelperSide]]:
-        __tracebackhide__ = True
         with contextlib.ExitStack() as stack:
             self._pool.make_room_for(processes)
             helpers = {process: self._pool.get(process, self._file) for process in processes}  # They start together.

@@ -12,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 
+from ..arrays.cases import Case
 from ..arrays.nested import map_leaves
 from ..bundle.decoding import Decoder
 from ..bundle.encoding import Encoder
@@ -20,7 +21,6 @@ from ..bundle.staging import Staging
 from ..equivalence.unreadable import Unreadable
 from ..log import logger
 from ..redaction import Replacer
-from ..running.inputs import Inputs
 from ..wording import error_line
 from .messages import SentInputs
 
@@ -28,16 +28,17 @@ _PROTOCOL = 4
 
 
 @contextlib.contextmanager
-def sent_inputs(inputs: Inputs, folder: Path) -> Iterator[SentInputs]:
+def sent_inputs(case: Case, folder: Path) -> Iterator[SentInputs]:
     with Staging(folder, sys.maxsize) as staging:
-        yield SentInputs(str(staging.root), json.dumps(Encoder(staging, "inputs", keep=lambda _: "").encode(inputs)))
+        yield SentInputs(
+            str(staging.root), json.dumps(Encoder(staging, "inputs", keep=lambda _: "").encode(tuple(case)))
+        )
 
 
-def received_inputs(sent: SentInputs, own: Inputs) -> Inputs:
+def received_inputs(sent: SentInputs, own: Case) -> Case:
     """Classes, and objects that are not data, are taken from the helper's ``own`` inputs."""
     decoder = Decoder(Path(sent.folder).joinpath, lookup_in(own), exact=True, reveal=Replacer({}))
-    inputs: Inputs = decoder.decode(json.loads(sent.tree))
-    return inputs
+    return Case(*decoder.decode(json.loads(sent.tree)))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -22,6 +22,8 @@ from .overlay import Overlay
 from .process import HelperProcess, Launch
 from .provenance import Provenance
 
+__tracebackhide__ = True
+
 # The control is today's code, run as the old code is. What fails there too is our doing, not the old code's.
 # The past is the revision with its own tests, which is only asked what parameters they had.
 Code = Literal["old", "current", "control", "past"]
@@ -57,7 +59,6 @@ def _no_room(cause: str) -> PerfguardError:
 
 @contextlib.contextmanager
 def needing_room() -> Iterator[None]:
-    __tracebackhide__ = True
     try:
         yield
     except shutil.Error as error:
@@ -113,7 +114,6 @@ class Workspace:
 
     def prepare(self) -> Path:
         """Its folder. What fails once is not tried again."""
-        __tracebackhide__ = True
         if self._refusal is None:
             try:
                 with needing_room():
@@ -123,7 +123,6 @@ class Workspace:
         raise PerfguardError(str(self._refusal))
 
     def refuse_if_full(self) -> None:
-        __tracebackhide__ = True
         if shutil.disk_usage(self.prepare()).free < _LEAST_ROOM:
             raise _no_room("no space is left")
 
@@ -196,7 +195,6 @@ class Workspace:
         return [*arguments[:end], *added, *arguments[end:]]
 
     def start_helper(self, code: Code, files: Collection[Path], hash_seed: str = "1") -> HelperProcess:
-        __tracebackhide__ = True
         with needing_room():
             scratch = self.prepare() / f"helper-{next(self._numbers)}"
             scratch.mkdir()

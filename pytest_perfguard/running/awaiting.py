@@ -6,6 +6,8 @@ from typing import Any
 from ..timing.blocks import Block
 from ..timing.stopwatch import time_work
 
+__tracebackhide__ = True
+
 
 class Awaiter:
     """One event loop for all calls of a side."""
@@ -22,15 +24,12 @@ class Awaiter:
         self._thread = ThreadPoolExecutor(1)  # the test is async itself, and loops do not nest
 
     def _outside_running_loop(self, fn: Callable[[], Any]) -> Any:
-        __tracebackhide__ = True
         return self._thread.submit(fn).result() if self._thread else fn()
 
     def run(self, awaitable: Awaitable[Any]) -> Any:
-        __tracebackhide__ = True
         return self._outside_running_loop(lambda: self._loop.run_until_complete(awaitable))
 
     def time(self, start: Callable[[], Awaitable[Any]], calls: int, devices: Sequence[Callable[[], object]]) -> Block:
-        __tracebackhide__ = True
         block: Block = self._outside_running_loop(
             lambda: time_work(lambda: self._loop.run_until_complete(start()), calls, devices)
         )

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.host import is_array
+from ..arrays.cases import Case
 from ..arrays.nested import Node, map_leaves, rebuild, split
 from ..arrays.rows import join_rows, take_rows
+from ..arrays.to_numpy import is_array
 from ..errors import PerfguardError
 from ..wording import brief, count
-from .inputs import Inputs
 
 
 def _is_list(value: Any) -> bool:
@@ -51,7 +51,7 @@ class Axis(int):
 class Batch:
     """Which parts of the inputs are batched, and along which axis."""
 
-    def __init__(self, inputs: Inputs, axes: Sequence[int | None]) -> None:
+    def __init__(self, case: Case, axes: Sequence[int | None]) -> None:
         self._axes = axes
         lengths: dict[str, set[int]] = {}
 
@@ -62,7 +62,7 @@ class Batch:
             lengths.setdefault(name, set()).add(shape[axis])
             return value
 
-        self._map(inputs, measure)
+        self._map(case, measure)
         sizes = set().union(*lengths.values())
         if not sizes:
             raise PerfguardError("no argument is batched. Pass an array or a list, with an in_axes other than None.")
@@ -76,7 +76,7 @@ class Batch:
         if not self.size:
             raise PerfguardError("the batch has length 0, so there is nothing to check. Pass at least one item.")
 
-    def _map(self, inputs: Inputs, fn: Callable[[str, Any, int], Any]) -> Inputs:
+    def _map(self, case: Case, fn: Callable[[str, Any, int], Any]) -> Case:
         def each(name: str, value: Any, axis: int | None, lists_too: bool) -> Any:
             def visit(leaf: Any) -> Any:
                 is_batch = _has_axes(leaf) or (lists_too and _is_list(leaf))
@@ -84,22 +84,20 @@ class Batch:
 
             return value if axis is None else map_leaves(visit, value, _is_list if lists_too else None)
 
-        args, kwargs = inputs
-        return (
+        args, kwargs = case
+        return Case(
             tuple(each(f"argument {at + 1}", arg, self._axes[at], True) for at, arg in enumerate(args)),
             # A list among the keywords is a setting, such as sizes=[2, 3].
             {key: each(f"kwargs[{key!r}]", value, 0, False) for key, value in kwargs.items()},
         )
 
-    def axes(self, inputs: Inputs) -> Inputs:
+    def axes(self, case: Case) -> Case:
         """The inputs with an ``Axis`` in place of each array that is batched."""
-        return self._map(inputs, lambda _, value, axis: value if _is_list(value) else Axis(axis % len(value.shape)))
+        return self._map(case, lambda _, value, axis: value if _is_list(value) else Axis(axis % len(value.shape)))
 
-    def take(self, inputs: Inputs, index: int | slice | list[int]) -> Inputs:
+    def take(self, case: Case, index: int | slice | list[int]) -> Case:
         """An int drops the batch axis; a slice or a list keeps it."""
-        return self._map(
-            inputs, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0])))
-        )
+        return self._map(case, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0]))))
 
 
 def _is_list_of_results(outputs: list[Any], like: list[Any], stack: bool) -> bool:

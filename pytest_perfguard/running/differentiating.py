@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.cases import Case
 from ..arrays.gradients import Backward, Differentiated, Differentiator
-from ..arrays.host import dtype_name, has_floats, is_dense_array, leaf_to_host
 from ..arrays.libraries import Array, Library, library_named, library_of
 from ..arrays.nested import leaves, map_leaves, split
+from ..arrays.to_numpy import dtype_name, has_floats, is_dense_array, leaf_to_host
 from ..backends.conversion import convert_arrays
 from ..backends.runners import Call, Runner
 from ..errors import PerfguardError
 from ..wording import error_line
-from .inputs import Inputs
+
+__tracebackhide__ = True
 
 Shape = tuple[int, ...]
 _LIBRARIES = ("torch", "jax")
@@ -45,9 +47,9 @@ def _named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _named_leaves(f"{name}.{key}" if isinstance(key, str) else f"{name}[{key!r}]", child)
 
 
-def named_inputs(inputs: Inputs, names: Sequence[str]) -> list[tuple[str, Any]]:
+def named_inputs(case: Case, names: Sequence[str]) -> list[tuple[str, Any]]:
     """Every leaf, in the order of ``leaves``."""
-    args, kwargs = inputs
+    args, kwargs = case
     by_position = ((names[at] if at < len(names) else f"argument {at + 1}", arg) for at, arg in enumerate(args))
     return [leaf for name, value in (*by_position, *kwargs.items()) for leaf in _named_leaves(name, value)]
 
@@ -89,7 +91,6 @@ class Differentiation:
         self.shapes: list[Shape] = []  # of the outputs that took part in the first call
 
     def _find_library(self, call: Call) -> Library:
-        __tracebackhide__ = True
         if self._runner.runs_graph:
             raise _cannot("an ONNX model has no gradients. Compare them in a check of its own, on torch or jax.")
         if (name := (self._runner.backend_name or "").removesuffix("-cuda")) in _LIBRARIES:
@@ -124,7 +125,6 @@ class Differentiation:
         return {name: own[own_name] for name, own_name in self._plan.parameters.items()}
 
     def of(self, call: Call, item: Item | None) -> Call:
-        __tracebackhide__ = True
         with call.scope():
             if self._found is None:
                 library = self._find_library(call)
@@ -132,18 +132,17 @@ class Differentiation:
                 assert differentiator
                 self._found = library, differentiator
             library, differentiator = self._found
-            inputs = convert_arrays(differentiator.convert, (call.args, call.kwargs))
-        named = named_inputs(inputs, self._plan.argument_names)
+            case = convert_arrays(differentiator.convert, (call.args, call.kwargs))
+        named = named_inputs(case, self._plan.argument_names)
         places = [at for at, (_, leaf) in enumerate(named) if is_dense_array(leaf) and has_floats(leaf)]
         parameters = self._parameters()
         if not (places or parameters):
             raise _cannot("it has no float input, and no parameters that both sides have as torch modules.")
 
         def forward(variables: Sequence[Any]) -> Any:
-            __tracebackhide__ = True
             given = dict(zip(places, variables, strict=True))
             values = (given.get(at, leaf) for at, (_, leaf) in enumerate(named))
-            args, kwargs = map_leaves(lambda _: next(values), inputs)
+            args, kwargs = map_leaves(lambda _: next(values), case)
             return call.fn(*args, **kwargs)
 
         def pick(output: Any) -> list[Any]:
@@ -170,13 +169,12 @@ class Differentiation:
         names += [f"parameter {name}" if name in names else name for name in parameters]
 
         def differentiate(*_: object, **__: object) -> tuple[Any, list[Any]]:
-            __tracebackhide__ = True
             try:
                 return run()
             except PerfguardError:
                 raise
             except Exception as error:
-                call.fn(*inputs[0], **inputs[1])  # an error of its own comes first
+                call.fn(*case[0], **case[1])  # an error of its own comes first
                 raise _cannot(error_line(error)) from error
 
         def finish(raw: tuple[Any, list[Any]]) -> Differentiated:
@@ -185,4 +183,4 @@ class Differentiation:
             )
             return Differentiated(call.finish(raw[0]), dict(zip(names, gradients, strict=True)))
 
-        return replace(call, fn=differentiate, args=inputs[0], kwargs=inputs[1], finish=finish)
+        return replace(call, fn=differentiate, args=case[0], kwargs=case[1], finish=finish)

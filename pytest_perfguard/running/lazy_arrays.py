@@ -9,6 +9,8 @@ import numpy as np
 from ..arrays.libraries import library_of
 from ..arrays.nested import SCALARS, leaves
 
+__tracebackhide__ = True
+
 _FEWEST_TRIALS = 2  # one pause can spoil a single one
 _MOST_TRIALS, _LONGEST_TRIALS = 3, 0.05
 _CLEARLY_MORE, _FAR_MORE = 1.5, 4
@@ -69,19 +71,16 @@ class _Trial(NamedTuple):
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    __tracebackhide__ = True
     start = time.perf_counter()
     return work(), time.perf_counter() - start
 
 
 def _first_and_later_read(arrays: list[Any]) -> tuple[float, float]:
-    __tracebackhide__ = True
     first, *later = (_timed(lambda: [_read(each) for each in arrays])[1] for _ in range(3))
     return first, min(later)
 
 
 def _trial(call: Callable[[], Any]) -> _Trial:
-    __tracebackhide__ = True
     output, call_seconds = _timed(call)
     reads = _first_and_later_read(arrays := unknown_arrays(output))
     values = [_read(each) for each in arrays]
@@ -104,7 +103,6 @@ def _is_evaluated_at_each_read(best: _Trial) -> bool:
 
 def defers_its_work(prepare: Callable[[], Callable[[], Any]]) -> bool:
     """Whether reading the output is where the work is done. ``prepare`` gives a call that is ready to be made."""
-    __tracebackhide__ = True
     trials = [_trial(prepare()) for _ in range(_FEWEST_TRIALS)]
     while len(trials) < _MOST_TRIALS and sum(map(sum, trials)) < _LONGEST_TRIALS:
         trials.append(_trial(prepare()))

@@ -4,19 +4,20 @@ import gc
 import tracemalloc
 from collections.abc import Callable
 
-from ..arrays.host import size_of
+from ..arrays.cases import Case
 from ..arrays.libraries import imported_libraries
+from ..arrays.to_numpy import size_of
 from ..errors import PerfguardError
-from .inputs import Inputs
 from .profiling import take_profile
 from .side import Side
+
+__tracebackhide__ = True
 
 _UNSEEN = ("onnxruntime", "jax", "tensorflow", "polars", "pyarrow")  # these allocate out of our sight
 
 
 def _python_peak(run: Callable[[], object]) -> int:
     """numpy reports its arrays to tracemalloc too."""
-    __tracebackhide__ = True
     was_tracing = tracemalloc.is_tracing()
     gc.collect()
     tracemalloc.start()
@@ -30,17 +31,17 @@ def _python_peak(run: Callable[[], object]) -> int:
             tracemalloc.stop()
 
 
-def _in_runtime(side: Side, inputs: Inputs) -> int | None:
+def _in_runtime(side: Side, case: Case) -> int | None:
     """A loop keeps the results of its earlier calls."""
-    calls = side.calls_for(inputs)
+    calls = side.calls_for(case)
     peak = side.runner.peak_bytes(side.setup, max(calls, key=size_of))
-    return peak + size_of(side.output(inputs)[:-1]) if peak and side.is_loop else peak
+    return peak + size_of(side.output(case)[:-1]) if peak and side.is_loop else peak
 
 
-def _unseen_allocator(side: Side, inputs: Inputs) -> str | None:
+def _unseen_allocator(side: Side, case: Case) -> str | None:
     if side.runner.runs_graph:
         return None
-    profile, backend = take_profile(side, inputs), side.runner.backend_name
+    profile, backend = take_profile(side, case), side.runner.backend_name
     in_use = (
         each
         for each in imported_libraries()
@@ -55,10 +56,9 @@ def _unseen_allocator(side: Side, inputs: Inputs) -> str | None:
     return next(filter(None, unseen), None)
 
 
-def peak_memory(side: Side, inputs: Inputs) -> int:
-    __tracebackhide__ = True
-    side.look_for_laziness(inputs)
-    if (unseen := _unseen_allocator(side, inputs)) or (total := _in_runtime(side, inputs)) is None:
+def peak_memory(side: Side, case: Case) -> int:
+    side.look_for_laziness(case)
+    if (unseen := _unseen_allocator(side, case)) or (total := _in_runtime(side, case)) is None:
         where = unseen or ("a device" if side.runner.on_device else side.runner.backend_name)
         fix = "Pass the session itself, or switch" if unseen == "onnxruntime" else "Switch"
         raise PerfguardError(
@@ -67,6 +67,6 @@ def peak_memory(side: Side, inputs: Inputs) -> int:
         )
     # One run for each allocator, as one's bookkeeping would count as another's memory.
     for meter in (_python_peak, *(meter for library in imported_libraries() for meter in library.memory_meters())):
-        with side.ready(inputs) as run:
+        with side.ready(case) as run:
             total += meter(run)
     return total

@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from ..arrays.cases import Case
 from ..arrays.copies import snapshot
 from ..arrays.gradients import Differentiated
 from ..arrays.nested import Outputs, split, unwrap_single
@@ -21,9 +22,10 @@ from ..results import Diff
 from ..wording import brief
 from .batching import Batch
 from .differentiating import GradientPlan
-from .inputs import Inputs
 from .side import AnySide, Side
 from .unwritten import block_sizes
+
+__tracebackhide__ = True
 
 SideType = TypeVar("SideType", bound=AnySide, covariant=True)
 
@@ -32,7 +34,7 @@ def given_tolerances(options: Options) -> GivenTolerances:
     return GivenTolerances(**{name: getattr(options, name) for name in (*TOLERANCES, "per_output")})
 
 
-def no_rows(_: Inputs) -> Batch:
+def no_rows(_: Case) -> Batch:
     raise PerfguardError("these inputs are not taken apart by rows")
 
 
@@ -49,7 +51,7 @@ class SidePair(Generic[SideType]):
     reference: SideType
     candidate: SideType
     options: Options
-    batch: Callable[[Inputs], Batch]  # raises PerfguardError for inputs that have no rows
+    batch: Callable[[Case], Batch]  # raises PerfguardError for inputs that have no rows
     # Gives the reference's output the form of the candidate's.
     reshape: Callable[[Any, Any], Any] = lambda reference, _: reference
     out_axis: int = 0
@@ -75,21 +77,18 @@ class SidePair(Generic[SideType]):
     def names(self) -> tuple[SideName, SideName]:
         return self.reference.name, self.candidate.name
 
-    def run(self, inputs: Inputs) -> tuple[Any, Any]:
-        __tracebackhide__ = True
-        reference = self.reference.output(inputs)
-        candidate = self.candidate_output(inputs, reference)
+    def run(self, case: Case) -> tuple[Any, Any]:
+        reference = self.reference.output(case)
+        candidate = self.candidate_output(case, reference)
         return self.reshape(reference, candidate), candidate
 
-    def candidate_output(self, inputs: Inputs, reference: Any) -> Any:
-        __tracebackhide__ = True
+    def candidate_output(self, case: Case, reference: Any) -> Any:
         is_loop = isinstance(self.reference, Side) and self.reference.is_loop
         sizes = block_sizes(reference[0], repeats=len(reference)) if is_loop else block_sizes(reference)
-        return self.candidate.output(inputs, stale_sizes=sizes)
+        return self.candidate.output(case, stale_sizes=sizes)
 
     def posted(self, side: int, output: Any, other: Any) -> Any:
         """One side's output as it is compared with ``other``."""
-        __tracebackhide__ = True
         if isinstance(output, Differentiated) and isinstance(other, Differentiated):
             return output._replace(output=self.posted(side, output.output, other.output))
         output = _presented(output, other)
@@ -102,11 +101,9 @@ class SidePair(Generic[SideType]):
             raise
 
     def post(self, outputs: tuple[Any, Any]) -> tuple[Any, Any]:
-        __tracebackhide__ = True
         return self.posted(0, *outputs), self.posted(1, outputs[1], outputs[0])
 
     def diff(self, compared: tuple[Any, Any], explain: bool = False) -> Diff:
-        __tracebackhide__ = True
         return judge(*compared, self.tolerances, explain)
 
 
@@ -135,7 +132,6 @@ def _without_gradients(value: Any) -> Any:
 
 
 def custom_objection(check: Callable[[Any, Any], Any], compared: tuple[Any, Any]) -> Objection | None:
-    __tracebackhide__ = True
     compared = _without_gradients(compared[0]), _without_gradients(compared[1])
     outputs = snapshot(compared)
     try:

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from ..arrays.cases import Case
 from ..timing.quiet import undisturbed
-from .inputs import Inputs
 from .side import Side
+
+__tracebackhide__ = True
 
 _MOST_RUNS = 1000
 BUILT_IN = "~"  # in place of a file
@@ -57,11 +59,10 @@ def _stats_of(profiler: cProfile.Profile) -> dict[FunctionKey, Any]:
     return {key: (*figures, callers[key]) for key, figures in totals.items()}
 
 
-def take_profile(side: Side, inputs: Inputs, seconds: float = 0) -> Profile:
-    __tracebackhide__ = True
+def take_profile(side: Side, case: Case, seconds: float = 0) -> Profile:
     profiler, runs, deadline = cProfile.Profile(), 0, time.perf_counter() + seconds
     while not runs or (time.perf_counter() < deadline and runs < _MOST_RUNS):
-        with side.ready(inputs) as run:
+        with side.ready(case) as run:
             undisturbed(lambda: profiler.runcall(run))
         runs += 1
     return Profile(_stats_of(profiler), runs)

@@ -5,6 +5,7 @@ import random
 import tracemalloc
 from dataclasses import dataclass
 
+from ..arrays.cases import Case, SharedBuffers
 from ..errors import PerfguardError
 from ..findings import SideName
 from ..options import Options
@@ -12,11 +13,12 @@ from ..timing.quiet import undisturbed
 from ..timing.result import Timing
 from ..timing.sampler import Sampler
 from ..timing.series import Series
-from .inputs import Inputs, SharedBuffers
 from .runtime import PairsTimed, Runtime
 from .side import AnySide, Side
 from .side_findings import Recompiling
 from .waiting import wait_alike
+
+__tracebackhide__ = True
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,9 @@ class PairedTiming:
 
 
 def time_in_pairs(
-    sides: tuple[AnySide, AnySide], inputs: Inputs, limit: float | None, options: Options, runtime: Runtime
+    sides: tuple[AnySide, AnySide], case: Case, limit: float | None, options: Options, runtime: Runtime
 ) -> PairedTiming:
     """Is the first side's time at least ``limit`` times the second's?"""
-    __tracebackhide__ = True
 
     def progress(elapsed: float, series: Series) -> None:
         runtime.progress(PairsTimed(len(series), series.median), elapsed)
@@ -62,7 +63,7 @@ def time_in_pairs(
     for _ in range(3):  # each side can be caught changing its inputs once
         shared = SharedBuffers()
         for side in sides:
-            side.start_timing(inputs, shared)
+            side.start_timing(case, shared)
         wait_alike(sides)
         # Its own coin: a test that seeds `random` must not fix the order, nor see its stream move.
         sampler = Sampler(sides, runtime.clock, random.Random(), progress)

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
+from ..arrays.cases import Case, SharedBuffers
 from ..arrays.copies import copy_inputs, snapshot
-from ..arrays.host import kinds_of_arrays, refuse_lazy, size_of
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
+from ..arrays.to_numpy import kinds_of_arrays, refuse_lazy, size_of
 from ..backends.runners import Call, Setup, Stage
 from ..backends.sides import runner_for
 from ..errors import PerfguardError, add_note
@@ -23,13 +24,14 @@ from ..timing.leftovers import Leftovers
 from ..timing.quiet import undisturbed
 from .awaiting import Awaiter
 from .differentiating import Differentiation, GradientPlan, Item
-from .inputs import Inputs, SharedBuffers
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .output_memory import OutputMemory
 from .side_findings import DeferredWork, NarrowedInput, Recompiling, SideRaisedError
-from .timed_calls import Habits, TimedCalls, argument_fingerprints, arguments_of
+from .timed_calls import CallTraits, TimedCalls, argument_fingerprints, arguments_of
 from .unwritten import fill_free_memory
 from .waiting import Waited, devices_of, waits_for
+
+__tracebackhide__ = True
 
 
 class AnySide(Waited, Protocol):
@@ -38,9 +40,9 @@ class AnySide(Waited, Protocol):
     name: SideName
     last_call_seconds: float
 
-    def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any: ...
+    def output(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any: ...
 
-    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None: ...
+    def start_timing(self, case: Case, shared: SharedBuffers | None = None) -> None: ...
 
     def time_block(self, calls: int) -> Block: ...
 
@@ -61,7 +63,7 @@ class Side:
         role: str,
         target: Any,
         options: Options,
-        spread: Callable[[Inputs], Sequence[Inputs]] | None = None,
+        spread: Callable[[Case], Sequence[Case]] | None = None,
         gradients: GradientPlan | None = None,
     ) -> None:
         self.runner = runner_for(target, role)
@@ -77,7 +79,7 @@ class Side:
         self.differentiation = Differentiation(self.runner, gradients or GradientPlan()) if options.grad else None
         self.output_kinds: set[str] = set()  # of the last run, if it is to be strict about them
         self._bind: Callable[..., Call] | None = None
-        self._habits = Habits()
+        self._traits = CallTraits()
         self._is_known = False  # how to wait for it; finding that out must not show in a profile
         self._narrowed: NarrowedInput | None = None
         self._has_unknown_arrays = False  # that have not been tried for laziness yet
@@ -92,38 +94,38 @@ class Side:
     def forward_only(self) -> "Side":
         return Side(self.name.role, self.runner, replace(self._options, grad=False), self._spread)
 
-    def calls_for(self, inputs: Inputs) -> Sequence[Inputs]:
-        return self._spread(inputs) if self._spread else [inputs]
+    def calls_for(self, case: Case) -> Sequence[Case]:
+        return self._spread(case) if self._spread else [case]
 
-    def stages(self, inputs: Inputs) -> Iterator[Stage]:
-        return self.runner.stages(self.setup, self.calls_for(inputs)[0])
+    def stages(self, case: Case) -> Iterator[Stage]:
+        return self.runner.stages(self.setup, self.calls_for(case)[0])
 
     def close(self) -> None:
         self._timed, self.output_memory = None, OutputMemory()
-        if self._habits.awaiter:
-            self._habits.awaiter.close()
+        if self._traits.awaiter:
+            self._traits.awaiter.close()
 
     @property
     def _is_lazy(self) -> bool:
-        return self._habits.wait is read_unknown_arrays
+        return self._traits.wait is read_unknown_arrays
 
     @property
     def is_asynchronous(self) -> bool:
         """Whether each result has to be waited for, as jax's do."""
-        return self._habits.wait is not None and not self._is_lazy
+        return self._traits.wait is not None and not self._is_lazy
 
     @property
     def is_local(self) -> bool:
         """Whether nothing works for it while its thread waits for a core."""
-        return not (self._habits.wait or self.runner.on_device)
+        return not (self._traits.wait or self.runner.on_device)
 
     @property
     def uses_device(self) -> bool:
-        return self.runner.on_device or bool(self._habits.devices.waits)
+        return self.runner.on_device or bool(self._traits.devices.waits)
 
     @property
     def queues_work(self) -> bool:
-        return self._habits.queues_work
+        return self._traits.queues_work
 
     def findings(self) -> Iterator[Finding]:
         if self._narrowed:
@@ -135,7 +137,6 @@ class Side:
 
     @contextlib.contextmanager
     def _blamed(self, call: Call | None = None) -> Iterator[None]:
-        __tracebackhide__ = True
         try:
             yield
         except SideRaisedError:
@@ -151,10 +152,9 @@ class Side:
             add_note(error, f"perfguard: the {self.name.label} raised this")
             raise SideRaisedError(self.name, error) from None
 
-    def _prepare(self, inputs: Inputs, shared: SharedBuffers | None = None) -> list[Call]:
-        __tracebackhide__ = True
+    def _prepare(self, case: Case, shared: SharedBuffers | None = None) -> list[Call]:
         self._bind = self._bind or self.runner.open(self.setup)
-        own = copy_inputs(inputs, shared.copy_of) if shared else copy_inputs(inputs)
+        own = copy_inputs(case, shared.copy_of) if shared else copy_inputs(case)
         calls = [self._bind(*each) for each in self.calls_for(own)]
         if self.differentiation is None:
             return calls
@@ -162,33 +162,30 @@ class Side:
         return list(map(self.differentiation.of, calls, items))
 
     def _call_and_wait(self, call: Call) -> Any:
-        __tracebackhide__ = True
-        habits, raw = self._habits, call.fn(*call.args, **call.kwargs)
+        traits, raw = self._traits, call.fn(*call.args, **call.kwargs)
         if self.runner.is_opaque:
             return raw
         if inspect.isawaitable(raw):
-            habits.awaiter = habits.awaiter or Awaiter()
-            raw = habits.awaiter.run(raw)
+            traits.awaiter = traits.awaiter or Awaiter()
+            raw = traits.awaiter.run(raw)
         if not self._is_known:
             for library in imported_libraries():
-                habits.wait = habits.wait or library.waiter(raw)
-        if habits.wait:
-            habits.wait(raw)
-        for synchronize in habits.devices.waits if self._is_known else waits_for(self.runner):
+                traits.wait = traits.wait or library.waiter(raw)
+        if traits.wait:
+            traits.wait(raw)
+        for synchronize in traits.devices.waits if self._is_known else waits_for(self.runner):
             synchronize()
         return raw
 
     @contextlib.contextmanager
-    def ready(self, inputs: Inputs) -> Iterator[Callable[[], object]]:
+    def ready(self, case: Case) -> Iterator[Callable[[], object]]:
         """One run on a copy of ``inputs``, with nothing left in it but the calls and the waiting."""
-        __tracebackhide__ = True
         with self._blamed():
-            calls = self._prepare(inputs)
+            calls = self._prepare(case)
         results: list[Any] = []
 
         def run() -> None:
-            __tracebackhide__ = True
-            if self._habits.needs_collector:
+            if self._traits.needs_collector:
                 with collector_on():
                     results.extend(map(self._call_and_wait, calls))
             else:
@@ -198,13 +195,12 @@ class Side:
         with self._blamed(calls[0]), calls[0].scope(), calls[0].around():
             yield run
             if results and not (self._is_known or self.runner.is_opaque):
-                self._habits.devices = devices_of(self.runner, calls[0], results[0])
+                self._traits.devices = devices_of(self.runner, calls[0], results[0])
             self._is_known = True
             for leaf in () if self.runner.is_opaque else leaves(results):
                 refuse_lazy(leaf)
 
     def _call_and_look(self, call: Call, is_first: bool) -> Any:
-        __tracebackhide__ = True
         leftovers = self._leftovers if is_first else None
         if leftovers:
             leftovers.before_calls()
@@ -212,23 +208,22 @@ class Side:
             start = time.perf_counter()
             raw = self._call_and_wait(call)
             self.last_call_seconds = time.perf_counter() - start
-        self._habits.needs_collector |= collector.fruitful_runs >= 2  # one may be for earlier garbage
+        self._traits.needs_collector |= collector.fruitful_runs >= 2  # one may be for earlier garbage
         if self.runner.is_opaque:
             return raw
         if is_first:
-            self._habits.devices = devices_of(self.runner, call, raw)
+            self._traits.devices = devices_of(self.runner, call, raw)
         if is_first and "array" in self._options.strict:
             self.output_kinds = kinds_of_arrays(call.select(raw[0] if self.differentiation else raw))
         for library in imported_libraries():
             if not self._narrowed and (advice := library.narrowing((call.args, call.kwargs), raw)):
                 self._narrowed = NarrowedInput(self.name, advice)
-        if is_first and not (self._habits.wait or self.runner.on_device):
+        if is_first and not (self._traits.wait or self.runner.on_device):
             self._has_unknown_arrays = bool(unknown_arrays(raw))
         return raw
 
     def _run(self, pending: list[Call], keep: bool, is_first: bool) -> _Run:
         """Make the last of the pending calls, and let go of its inputs before its output is copied."""
-        __tracebackhide__ = True
         call = pending.pop()
         before = argument_fingerprints(call)
         with self._blamed(), call.scope(), call.around():
@@ -244,14 +239,13 @@ class Side:
                 refuse_lazy(leaf)
             return _Run(None, changed, None)
 
-    def output(self, inputs: Inputs, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
+    def output(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
         """Run once on a copy of ``inputs``. The output is a copy too, in host values.
 
         Free blocks of ``stale_sizes`` may hold the right answer, and are overwritten first.
         """
-        __tracebackhide__ = True
         with self._blamed():
-            pending = self._prepare(inputs)[::-1]
+            pending = self._prepare(case)[::-1]
         if stale_sizes:
             fill_free_memory(stale_sizes)
         self._is_known, self.output_memory = False, OutputMemory()
@@ -262,7 +256,7 @@ class Side:
         self.runner.verify()
         # Over all items of a loop, since sorting, say, leaves some as they were.
         self.changed = sorted(set().union(*(run.changed for run in runs)))
-        self._habits.changes_inputs |= bool(self.changed)
+        self._traits.changes_inputs |= bool(self.changed)
         outputs = [run.output for run in runs]
         if keep and self.changed and all(run.call for run in runs):
             outputs = [self._changed_arguments(run.call) for run in runs if run.call]
@@ -280,29 +274,27 @@ class Side:
         self._leftovers = self._leftovers or Leftovers()
         self._leftovers.let_children_rest()
 
-    def look_for_laziness(self, inputs: Inputs) -> None:
+    def look_for_laziness(self, case: Case) -> None:
         """Call after ``output``. If reading the output is what does the work, that is from now on part of a call."""
-        __tracebackhide__ = True
         if not self._has_unknown_arrays:
             return
         self._has_unknown_arrays = False
 
         def prepare() -> Callable[[], Any]:
-            call = self._prepare(inputs)[0]
+            call = self._prepare(case)[0]
             return lambda: self._call_and_wait(call)
 
-        with self._blamed(), self._prepare(inputs)[0].scope():
+        with self._blamed(), self._prepare(case)[0].scope():
             if undisturbed(lambda: defers_its_work(prepare)):
-                self._habits.wait = read_unknown_arrays
+                self._traits.wait = read_unknown_arrays
 
-    def start_timing(self, inputs: Inputs, shared: SharedBuffers | None = None) -> None:
+    def start_timing(self, case: Case, shared: SharedBuffers | None = None) -> None:
         """Call after ``output``, which finds out how the callable behaves."""
-        __tracebackhide__ = True
         self.expect_timing()
-        self.look_for_laziness(inputs)
-        prepare = functools.partial(self._prepare, inputs, None if self._habits.changes_inputs else shared)
+        self.look_for_laziness(case)
+        prepare = functools.partial(self._prepare, case, None if self._traits.changes_inputs else shared)
         self._timed, self.output_memory = None, OutputMemory()  # they go before the next inputs are made
-        self._timed = TimedCalls(prepare, self._habits, size_of(inputs))
+        self._timed = TimedCalls(prepare, self._traits, size_of(case))
 
     def most_queued(self) -> float:
         return self._timed.most_queued() if self._timed else 1
@@ -312,7 +304,6 @@ class Side:
             self._timed.wait_every(runs)
 
     def time_block(self, calls: int) -> Block:
-        __tracebackhide__ = True
         assert self._timed and self._leftovers
         with self._blamed():
             return self._timed.time_block(calls, self.is_local, self._leftovers)
@@ -326,5 +317,5 @@ class Side:
         if len(timed.compiled) >= 3:  # once or twice is only warm-up
             self.recompiling = Recompiling(self.name, sum(map(len, timed.compiled)), timed.compiled[-1][-1])
         is_intact = timed.inputs_are_intact()
-        self._habits.changes_inputs |= not is_intact
+        self._traits.changes_inputs |= not is_intact
         return is_intact

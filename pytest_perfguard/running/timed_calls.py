@@ -19,6 +19,8 @@ from ..timing.stopwatch import make_loop, time_work
 from .awaiting import Awaiter
 from .waiting import Devices
 
+__tracebackhide__ = True
+
 _FRESH_BYTES = 2**18  # fresh inputs are made a few at a time, so that they are still in the cache
 _FRESH_DEVICE_BYTES = 2**24
 _MOST_FRESH = 256
@@ -26,7 +28,7 @@ _LONGEST_SET_UP_BLOCK = 0.01
 
 
 @dataclass
-class Habits:
+class CallTraits:
     """What a side's untimed calls have shown about how to call it."""
 
     awaiter: Awaiter | None = None
@@ -57,36 +59,35 @@ def _portions(runs: int, most: float) -> list[int]:
 class TimedCalls:
     """``prepare`` gives the calls of one run. It is asked once, or for every run if they change their inputs."""
 
-    def __init__(self, prepare: Callable[[], list[Call]], habits: Habits, input_bytes: int) -> None:
-        __tracebackhide__ = True
+    def __init__(self, prepare: Callable[[], list[Call]], traits: CallTraits, input_bytes: int) -> None:
         calls = prepare()
-        self._prepare, self._habits = prepare, habits
-        self._repeated = None if habits.changes_inputs else calls
+        self._prepare, self._traits = prepare, traits
+        self._repeated = None if traits.changes_inputs else calls
         self._before = self._fingerprints()
-        room = _FRESH_DEVICE_BYTES if habits.queues_work else _FRESH_BYTES
+        room = _FRESH_DEVICE_BYTES if traits.queues_work else _FRESH_BYTES
         self._most_fresh = max(1, min(_MOST_FRESH // len(calls), room // max(1, input_bytes)))
         self._scope, self._sweeper = calls[0].scope, Sweeper()
         self._make_loop = functools.partial(
             make_loop,
             arity=len(calls[0].args),
             has_kwargs=bool(calls[0].kwargs),
-            awaits=habits.awaiter is not None,
-            repeats=len(calls) == 1 and not habits.changes_inputs,
+            awaits=traits.awaiter is not None,
+            repeats=len(calls) == 1 and not traits.changes_inputs,
         )
         self.compiled: list[list[Compilation]] = []  # by each block that compiled
         self.wait_every(math.inf)
 
     def most_queued(self) -> float:
-        if not self._habits.queues_work or self._habits.devices.ending == "unknown" or self._is_set_up_each_time:
+        if not self._traits.queues_work or self._traits.devices.ending == "unknown" or self._is_set_up_each_time:
             return 1
         return math.inf if self._repeated else self._most_fresh
 
     def wait_every(self, runs: float) -> None:
-        habits = self._habits
-        self._wait, self._most_at_once = habits.wait, math.inf
-        if habits.queues_work and runs == 1:
-            self._wait = lambda _: [wait() for wait in habits.devices.waits]
-        elif habits.queues_work:
+        traits = self._traits
+        self._wait, self._most_at_once = traits.wait, math.inf
+        if traits.queues_work and runs == 1:
+            self._wait = lambda _: [wait() for wait in traits.devices.waits]
+        elif traits.queues_work:
             self._most_at_once = runs
         self._loop = self._make_loop(waits=self._wait is not None)
 
@@ -101,16 +102,15 @@ class TimedCalls:
         return self._fingerprints() == self._before
 
     def _time(self, calls: Sequence[Call], times: int, runs: int, leftovers: Leftovers) -> Block:
-        __tracebackhide__ = True
-        habits, jobs = self._habits, [(call.fn, *call.args, dict(call.kwargs)) for call in calls]
-        timer = habits.awaiter.time if habits.awaiter else time_work
+        traits, jobs = self._traits, [(call.fn, *call.args, dict(call.kwargs)) for call in calls]
+        timer = traits.awaiter.time if traits.awaiter else time_work
         leftovers.before_calls()
         with watching() as activity, contextlib.ExitStack() as stack:
             collector = CollectorWatch()
-            if habits.needs_collector:
+            if traits.needs_collector:
                 stack.enter_context(collector)
                 stack.enter_context(collector_on())
-            block = timer(functools.partial(self._loop, jobs, times, self._wait), runs, habits.devices.waits)
+            block = timer(functools.partial(self._loop, jobs, times, self._wait), runs, traits.devices.waits)
             block = block._replace(wall=max(block.wall - collector.wall, 0.0), cpu=max(block.cpu - collector.cpu, 0.0))
             block = leftovers.after_calls(block)
         if activity.compilations:
@@ -118,11 +118,9 @@ class TimedCalls:
         return block
 
     def _time_fresh_runs(self, runs: int, leftovers: Leftovers) -> Block:
-        __tracebackhide__ = True
         return self._time([call for _ in range(runs) for call in self._prepare()], 1, runs, leftovers)
 
     def _time_one_by_one(self, call: Call, most: int, leftovers: Leftovers) -> list[Block]:
-        __tracebackhide__ = True
         deadline = time.perf_counter() + _LONGEST_SET_UP_BLOCK
         parts: list[Block] = []
         while not parts or (len(parts) < most and time.perf_counter() < deadline):
@@ -131,7 +129,6 @@ class TimedCalls:
         return parts
 
     def time_block(self, runs: int, is_local: bool, leftovers: Leftovers) -> Block:
-        __tracebackhide__ = True
         with self._scope():
             if self._repeated and self._is_set_up_each_time:
                 parts = self._time_one_by_one(self._repeated[0], runs, leftovers)

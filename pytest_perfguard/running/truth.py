@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.cases import Case
 from ..arrays.floats import map_floats
-from ..arrays.host import has_floats
 from ..arrays.libraries import Array, imported_libraries
 from ..arrays.nested import map_leaves
+from ..arrays.to_numpy import has_floats
 from ..equivalence.tolerance import widened
-from .inputs import Inputs
 from .side import Side
+
+__tracebackhide__ = True
 
 
 def _at_least_float64(array: Array) -> Array:
     return array if array.dtype.char in "dDgG" else widened(array)
 
 
-def _widened_inputs(inputs: Inputs, shift: float, seed: int) -> Inputs:
+def _widened_inputs(case: Case, shift: float, seed: int) -> Case:
     rng = np.random.default_rng(seed)
 
     def change(array: Array) -> Array:
@@ -33,7 +35,7 @@ def _widened_inputs(inputs: Inputs, shift: float, seed: int) -> Inputs:
     def scalar(leaf: Any) -> Any:
         return change(np.asarray(leaf))[()] if isinstance(leaf, np.generic) and has_floats(leaf) else leaf
 
-    changed: Inputs = map_leaves(scalar, map_floats(change, inputs))
+    changed: Case = map_leaves(scalar, map_floats(change, case))
     return changed
 
 
@@ -51,15 +53,14 @@ def _in_float64() -> Iterator[None]:
 class WideRuns:
     """``present`` gives an output the form in which it is compared."""
 
-    def __init__(self, side: Side, inputs: Inputs, present: Callable[[Any], Any]) -> None:
-        self._side, self._inputs, self._present = side, inputs, present
+    def __init__(self, side: Side, case: Case, present: Callable[[Any], Any]) -> None:
+        self._side, self._case, self._present = side, case, present
 
     def output(self, shift: float = 0.0, seed: int = 0) -> Any:
         """Each input is moved by up to ``shift`` of itself, in a direction that ``seed`` picks."""
-        __tracebackhide__ = True
-        inputs = _widened_inputs(self._inputs, shift, seed)
+        case = _widened_inputs(self._case, shift, seed)
         with _in_float64():
-            output = self._side.output(inputs)
+            output = self._side.output(case)
         return self._present(output)
 
     def close(self) -> None:

@@ -7,6 +7,8 @@ from ..errors import PerfguardError
 from .blocks import Block, worker_time
 from .workers import Reading, Worker, cpu_seconds, descendants, python_threads, read
 
+__tracebackhide__ = True
+
 _WINDOW = 0.0003
 _BUSY_SHARE = 0.2
 _LEAST_SECONDS, _LEAST_SHARE = 0.0005, 0.1  # a pool's own bookkeeping stays below these
@@ -69,7 +71,6 @@ class Leftovers:
 
     def after_calls(self, block: Block) -> Block:
         """Wait for what the block's calls left behind, and add its time to theirs."""
-        __tracebackhide__ = True
         if not self._is_looking:
             return block
         cpu, wall = self._wait()
@@ -114,7 +115,6 @@ class Leftovers:
 
     def _wait(self) -> tuple[float, float]:
         """The CPU time of what was left, and how long it took."""
-        __tracebackhide__ = True
         # Threads first, as they go on as soon as we let go of the GIL.
         start, process_cpu = time.perf_counter(), worker_time()
         going = self._set_going({thread: cpu_seconds(thread) for thread in python_threads()})

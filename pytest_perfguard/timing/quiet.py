@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+__tracebackhide__ = True
+
 T = TypeVar("T")
 _MONITORING_TOOLS = 6
 
@@ -28,7 +30,6 @@ def _pause_monitoring(stack: contextlib.ExitStack, monitoring: Any) -> None:
 
 def undisturbed(work: Callable[[], T]) -> T:
     """Run ``work`` with coverage, debuggers, profilers and automatic garbage collection paused."""
-    __tracebackhide__ = True
     with contextlib.ExitStack() as stack:
         if gc.isenabled():
             stack.callback(gc.enable)

@@ -15,6 +15,8 @@ from .series import ENOUGH_CALLS, ENOUGH_SECONDS, Series
 from .stalls import PERIOD, SLOWEST_WATCHED, hides_stalls
 from .trend import find_slowing
 
+__tracebackhide__ = True
+
 MIN_PAIRS = 3
 _BLOCK = 0.001  # long against the clock's cost, short against a scheduler's time slice
 _THREADED_BLOCK = 0.02
@@ -61,7 +63,6 @@ class Sampler:
 
     def run(self, limit: float | None, alpha: float, budget: float, may_stop_early: bool = False) -> Timing:
         """Is the ratio at least ``limit``? With no limit, measure it."""
-        __tracebackhide__ = True
         task = _Task(limit, alpha, budget, may_stop_early, start=self._clock.now())
         for side in (0, 1):
             self._warm_up(side)
@@ -82,7 +83,6 @@ class Sampler:
         return self._series
 
     def _settle(self, task: _Task, duration: float) -> tuple[Timing, Series]:
-        __tracebackhide__ = True
         series, began = self._new_series(duration, task.alpha), self._clock.now()
         while True:
             self._time_pair(series)
@@ -110,7 +110,6 @@ class Sampler:
             series, began = self._new_series(duration, task.alpha), self._clock.now()
 
     def _hides_stalls(self, series: Series, limit: float, task: _Task) -> bool:
-        __tracebackhide__ = True
         calls = series.calls[1]
 
         def has_time(has_stalled: bool) -> bool:
@@ -125,7 +124,6 @@ class Sampler:
 
     def race(self, most_pairs: int, expects_workers: bool) -> Race:
         """A quick estimate with no guarantee, which ends as soon as one side is clearly slower."""
-        __tracebackhide__ = True
         for side in (0, 1):
             self._warm_up(side)
         self._found_workers(expects_workers)
@@ -141,14 +139,12 @@ class Sampler:
         return Race(series.median, statistics.median(first for first, _ in series.pairs), any(self._threaded))
 
     def _time(self, side: int, calls: int) -> Block:
-        __tracebackhide__ = True
         block = self._sides[side].time_block(calls)
         self._recent = [self._recent[0] + block.wall, self._recent[1] + block.workers]
         self._last = side
         return block
 
     def _warm_up(self, side: int) -> None:
-        __tracebackhide__ = True
         calls, fastest = 1, math.inf
         while True:
             block = self._time(side, calls)
@@ -192,7 +188,6 @@ class Sampler:
         return True
 
     def _time_pair(self, series: Series) -> None:
-        __tracebackhide__ = True
         blocks = {}
         for side in (0, 1) if self._coin.random() < 0.5 else (1, 0):
             if any(self._threaded) and self._last != side:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from .blocks import Block
 from .series import Series
 
+__tracebackhide__ = True
+
 PERIOD = 50
 SLOWEST_WATCHED = 0.0125  # calls of 10 ms, with room for a sleep's overshoot
 _LEAST_STALL = 3  # times a usual block
@@ -18,7 +20,6 @@ def hides_stalls(
 
     ``seen`` calls in a row have been timed already. ``has_time`` is told whether there has been a stall.
     """
-    __tracebackhide__ = True
     calls = series.calls[1]
     usual = statistics.median(second for _, second in series.unqueued)
     if usual > SLOWEST_WATCHED:

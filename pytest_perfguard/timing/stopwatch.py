@@ -9,6 +9,8 @@ from typing import Any
 from ..caches import cached
 from .blocks import Block, cpu_tick, worker_time
 
+__tracebackhide__ = True
+
 _UNROLLED = 20
 _COARSE = 1e-4  # such a CPU clock cannot stand in for the time of a block
 
@@ -38,7 +40,6 @@ else:
 
 def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Callable[[], object]]) -> Block:
     """Time ``work``, which makes ``calls`` calls, from idle devices to idle devices."""
-    __tracebackhide__ = True
     for wait in synchronize:
         wait()
     queued = _queued_seconds()

@@ -9,6 +9,8 @@ from ..results import Verdict
 from .blocks import Block, Clock
 from .result import Timing
 
+__tracebackhide__ = True
+
 SLOW_CALL = 0.01  # Quicker calls follow each other closely enough in turns.
 _BLOCK = 0.06  # A shorter block spans too few of the scheduler's slices.
 LEAST_PAIRS = 4
@@ -37,7 +39,6 @@ def _cpu_tells_all(block: Block) -> bool:
 
 def _touch_alike(sides: Sequence[Overlapping]) -> bool:
     """Sharing a cache costs most to the side that would fit into it alone, which hides part of a regression."""
-    __tracebackhide__ = True
     first, second = (side.touched_bytes() for side in sides)
     if first is None or second is None:
         return False
@@ -45,7 +46,6 @@ def _touch_alike(sides: Sequence[Overlapping]) -> bool:
 
 
 def _one_pair(sides: Sequence[Overlapping], calls: int) -> list[Block]:
-    __tracebackhide__ = True
     for side in sides:
         side.begin_block(calls)
     return [side.end_block() for side in sides]
@@ -74,7 +74,6 @@ def time_together(
 
     ``seconds`` is what a call of the slower side is expected to take.
     """
-    __tracebackhide__ = True
     start, pairs = clock.now(), list[tuple[float, float]]()
     calls = math.ceil(_BLOCK / seconds)
     while True:

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from helpers import bundle_of, command, compare, compare_case, passes
+from helpers import bundle_of, command, compare, compare_assertion, passes
 
 from pytest_perfguard import PerfguardError, diff
 from pytest_perfguard.arrays.fingerprints import fingerprint
@@ -79,5 +79,5 @@ def test_an_output_that_unfolds_to_a_trillion_parts_is_refused(make):
 
 def test_such_an_output_is_left_out_of_a_bundle(tmp_path):
     value = doubled(Link, 30)
-    written = bundle_of(compare_case(lambda: value, lambda: value, check=lambda *_: False), tmp_path)
+    written = bundle_of(compare_assertion(lambda: value, lambda: value, check=lambda *_: False), tmp_path)
     assert "more than 100,000,000 parts" in written.manifest["not_captured"][-1]["why"]

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import QuietHost, bundle_of, compare, compare_case, matmul_model, normal
+from helpers import QuietHost, bundle_of, compare, compare_assertion, matmul_model, normal
 
 from pytest_perfguard import Perfguard, PerfguardError, get_backend
 from pytest_perfguard.arrays.libraries import library_named, library_of
@@ -149,7 +149,7 @@ def test_a_callable_that_mentions_torchs_backends_is_bundled(tmp_path):
     def flagged(x):
         return x + torch.backends.cudnn.enabled + torch.backends.mkldnn.enabled
 
-    written = bundle_of(compare_case(abs, flagged, X), tmp_path)
+    written = bundle_of(compare_assertion(abs, flagged, X), tmp_path)
     assert written.manifest["not_captured"] == []
     assert main(["replay", "--trust", str(written.path)]) == 1
 

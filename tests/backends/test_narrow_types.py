@@ -6,7 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from helpers import bundle_of, compare, compare_case, load
+from helpers import bundle_of, compare, compare_assertion, load
 
 from pytest_perfguard import PerfguardError, load_bundle
 from pytest_perfguard.backends.onnxruntime.calls import bound_call
@@ -55,7 +55,7 @@ def test_a_tensor_into_a_bare_session_with_its_profile_and_bundle(tmp_path):
     session = onnxruntime.InferenceSession(cast("bfloat16", "float8e4m3fn").SerializeToString())
     x = torch.from_numpy(X).bfloat16()
     assert "Cast" in compare(lambda x: x.to(torch.float8_e4m3fn), session, x, min_speedup=1000, budget=0.1).message
-    path = bundle_of(compare_case(lambda x: 2 * x, session, x), tmp_path).path
+    path = bundle_of(compare_assertion(lambda x: 2 * x, session, x), tmp_path).path
     assert load_bundle(path).candidate[0].dtype == ml_dtypes.float8_e4m3fn
     assert main(["replay", "--trust", str(path)]) == 1
 

@@ -8,7 +8,16 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from helpers import bundle_of, compare, compare_case, load, matmul_model, normal, onnx_model, save_with_external_data
+from helpers import (
+    bundle_of,
+    compare,
+    compare_assertion,
+    load,
+    matmul_model,
+    normal,
+    onnx_model,
+    save_with_external_data,
+)
 
 from pytest_perfguard import Engine, PerfguardError
 from pytest_perfguard.backends.engine_backend import EngineBackend
@@ -43,7 +52,7 @@ def unoptimised():
 )
 def test_session_options_reach_the_session_and_the_replay(make, tmp_path, monkeypatch):
     loaded = load("onnxruntime", MODEL, session_options=(given := make()), providers=[(CPU, {})])
-    path = bundle_of(compare_case(lambda x: 2 * x @ WEIGHTS, loaded, X, threads=1), tmp_path).path
+    path = bundle_of(compare_assertion(lambda x: 2 * x @ WEIGHTS, loaded, X, threads=1), tmp_path).path
     assert getattr(given, "intra_op_num_threads", 2) == 2
     made, real = [], onnxruntime.InferenceSession.__init__
     monkeypatch.setattr(
@@ -57,7 +66,7 @@ def test_session_options_reach_the_session_and_the_replay(make, tmp_path, monkey
 
 def test_a_bundle_with_a_runtimes_options_needs_trust(tmp_path):
     sides = load("onnxruntime", matmul_model(2 * WEIGHTS)), load("openvino", MODEL, session_options={"NUM_STREAMS": 1})
-    path = str(bundle_of(compare_case(*sides, X), tmp_path).path)
+    path = str(bundle_of(compare_assertion(*sides, X), tmp_path).path)
     assert (main(["replay", path]), main(["replay", "--trust", path])) == (2, 1)
 
 
@@ -166,7 +175,7 @@ def test_an_openvino_failure_is_located_and_replays_without_trust(tmp_path):
         )
 
     written = bundle_of(
-        compare_case(load("onnxruntime", net("Tanh")), load("openvino", net("Sigmoid")), X, X[0, :1]), tmp_path
+        compare_assertion(load("onnxruntime", net("Tanh")), load("openvino", net("Sigmoid")), X, X[0, :1]), tmp_path
     )
     assert written.manifest["result"]["layer"] == "a"
     assert "openvino==" in (written.path / "requirements.txt").read_text()
@@ -217,7 +226,7 @@ def test_a_newer_or_an_ort_file_is_not_called_damaged(tmp_path):
     with pytest.raises(PerfguardError, match=r"in the \.ort format, which only onnxruntime reads"):
         load("numpy", tmp_path / "m.ort")
     sides = load("numpy", matmul_model(normal(4, 5000, seed=1))), load("onnxruntime", tmp_path / "m.ort")
-    assert main(["replay", str(bundle_of(compare_case(*sides, X), tmp_path).path)]) == 1
+    assert main(["replay", str(bundle_of(compare_assertion(*sides, X), tmp_path).path)]) == 1
 
 
 def test_a_module_too_large_for_one_message_keeps_its_weights_beside_it(monkeypatch, tmp_path):
@@ -228,7 +237,7 @@ def test_a_module_too_large_for_one_message_keeps_its_weights_beside_it(monkeypa
     assert not compare(module, load("numpy", module), X).failed
     path = loaded._runner.exported().path
     assert path.stat().st_size < module.weight.nbytes
-    written = bundle_of(compare_case(lambda x: np.zeros((6, 5000), np.float32), loaded, X), tmp_path)
+    written = bundle_of(compare_assertion(lambda x: np.zeros((6, 5000), np.float32), loaded, X), tmp_path)
     assert written.manifest["not_captured"] == []
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from pytest_perfguard.bundle.layout import file_digest, manifest_digest
+from pytest_perfguard.bundle.file_names import file_digest, manifest_digest
 
 
 def edit_manifest(bundle, change, sign=True):

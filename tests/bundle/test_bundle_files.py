@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from forging import edit_manifest, forge
-from helpers import Page, bundle_of, compare_case, load, matmul_model, normal, save_with_external_data
+from helpers import Page, bundle_of, compare_assertion, load, matmul_model, normal, save_with_external_data
 from samples import FAILING
 
 from pytest_perfguard import PerfguardError, load_bundle
@@ -20,14 +20,14 @@ X = normal(6, 4)
 
 
 def mismatch(x=X):
-    return compare_case(np.sin, np.cos, x)
+    return compare_assertion(np.sin, np.cos, x)
 
 
 @pytest.fixture
 def bundle(tmp_path):
     model = save_with_external_data(matmul_model(normal(4, 5000)), tmp_path / "m.onnx")
     sides = load("onnxruntime", model), load("numpy", matmul_model(normal(4, 5000, seed=1)))
-    return bundle_of(compare_case(*sides, X), tmp_path).path
+    return bundle_of(compare_assertion(*sides, X), tmp_path).path
 
 
 def link_outside(bundle):
@@ -117,7 +117,7 @@ class Tripwire:
 
 def test_code_runs_only_with_trust(tmp_path, capsys):
     wire = Tripwire(tmp_path / "ran")
-    path = str(bundle_of(compare_case(wire, lambda _: 2, wire), tmp_path).path)
+    path = str(bundle_of(compare_assertion(wire, lambda _: 2, wire), tmp_path).path)
     assert main(["replay", path]) == 2
     assert "add --trust" in capsys.readouterr().err
     assert main(["show", path]) == 0
@@ -193,7 +193,7 @@ def test_text_stays_text_and_secrets_stay_out(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("API_TOKEN", "hunter2")
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     nasty = '"""</title><script src=//x>\x1b[2J'
-    written = bundle_of(compare_case(lambda: {nasty: X}, lambda: {nasty: -X}), tmp_path, f"t.py::{nasty}")
+    written = bundle_of(compare_assertion(lambda: {nasty: X}, lambda: {nasty: -X}), tmp_path, f"t.py::{nasty}")
     page = Page((written.path / "report.html").read_text())
     assert nasty in page.text
     assert page.tags.count("svg") == 2

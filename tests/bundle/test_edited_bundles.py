@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from forging import edit_manifest, put
-from helpers import bundle_of, compare_case, load, matmul_model, normal
+from helpers import bundle_of, compare_assertion, load, matmul_model, normal
 from samples import Moments
 
 from pytest_perfguard import load_bundle
@@ -161,7 +161,7 @@ def needing_libraries(cases):
 
 @pytest.fixture(scope="module")
 def plain_bundle(tmp_path_factory):
-    bundle = bundle_of(compare_case(np.sin, np.cos, X), tmp_path_factory.mktemp("edited")).path
+    bundle = bundle_of(compare_assertion(np.sin, np.cos, X), tmp_path_factory.mktemp("edited")).path
     for name, data in FILES.items():
         put(bundle, f"inputs/{name}.npy", data)
     return bundle
@@ -207,7 +207,7 @@ def test_huge_shapes_of_libraries_stay_cheap(holding):
 
 
 def test_one_file_under_many_spellings(tmp_path):
-    bundle = bundle_of(compare_case(np.sin, np.cos, X), tmp_path).path
+    bundle = bundle_of(compare_assertion(np.sin, np.cos, X), tmp_path).path
     put(bundle, "inputs/block.npy", FILES["block"])
     names = ["./" * number + "block" for number in range(400)]
     edit_manifest(
@@ -285,7 +285,7 @@ def library_values():
 @pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
 @pytest.mark.parametrize("values", [plain_values, pytest.param(library_values, marks=pytest.mark.full_install)])
 def test_mutated_values_load_or_are_refused(tmp_path, everything_imported, values):
-    bundle = bundle_of(compare_case(id, abs, *values()), tmp_path).path
+    bundle = bundle_of(compare_assertion(id, abs, *values()), tmp_path).path
     for name in ("hollow", "block", "one"):
         put(bundle, f"inputs/{name}.npy", FILES[name])
     load_bundle(bundle)
@@ -309,7 +309,7 @@ def onnx_bundle(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     session = onnxruntime.InferenceSession(matmul_model(normal(3, 2)).SerializeToString())
     sides = session, load("numpy", matmul_model(normal(3, 2, seed=1)))
-    bundle = bundle_of(compare_case(*sides, X), tmp_path).path
+    bundle = bundle_of(compare_assertion(*sides, X), tmp_path).path
     for name in ("hollow", "block", "one"):
         put(bundle, f"inputs/{name}.npy", FILES[name])
     return bundle

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from helpers import bundle_of, compare_case
+from helpers import bundle_of, compare_assertion
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.cli import main
@@ -15,7 +15,11 @@ def test_a_failure_that_does_not_reproduce(tmp_path, monkeypatch, capsys):
         return int(os.environ["OMP_NUM_THREADS"])
 
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    arguments = ["replay", "--trust", str(bundle_of(compare_case(lambda: 1, depends_on_environment), tmp_path).path)]
+    arguments = [
+        "replay",
+        "--trust",
+        str(bundle_of(compare_assertion(lambda: 1, depends_on_environment), tmp_path).path),
+    ]
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert main(arguments) == 0
     output = capsys.readouterr().out
@@ -36,7 +40,7 @@ def test_replay_restores_threads_and_settings(tmp_path, capsys):
 
     before = settings()
     with use_settings({"torch": {"threads": 3, "default_dtype": "float64"}}):
-        path = bundle_of(compare_case(settings, lambda: (0, "")), tmp_path).path
+        path = bundle_of(compare_assertion(settings, lambda: (0, "")), tmp_path).path
     assert main(["replay", "--trust", str(path)]) == 1
     assert capsys.readouterr().out.count("equals the saved one") == 2
     assert settings() == before

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from helpers import bundle_of, command, compare_case, normal
+from helpers import bundle_of, command, compare_assertion, normal
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.bundle.run_room import Claim, RunRoom
@@ -48,13 +48,13 @@ def test_workers_agree_on_who_gets_the_last_room(tmp_path):
 
 def test_a_later_bundle_does_not_go_through_the_store(tmp_path, monkeypatch):
     for seed in range(3):
-        bundle_of(compare_case(np.sin, np.cos, normal(20_000, seed=seed)), tmp_path, str(seed))
+        bundle_of(compare_assertion(np.sin, np.cos, normal(20_000, seed=seed)), tmp_path, str(seed))
     others = {path.name for path in (tmp_path / STORE).iterdir() if path.stat().st_nlink == 2}
     touched = []
     for name in ("stat", "listdir", "scandir"):
         real = getattr(os, name)
         monkeypatch.setattr(os, name, lambda path, real=real, **how: touched.append(str(path)) or real(path, **how))
-    bundle_of(compare_case(np.sin, np.cos, normal(20_000, seed=3)), tmp_path, "next")
+    bundle_of(compare_assertion(np.sin, np.cos, normal(20_000, seed=3)), tmp_path, "next")
     assert others and touched and not any(name in path for name in others for path in touched)
 
 

@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import bundle_of, command, compare_case
+from helpers import bundle_of, command, compare_assertion
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.cli import main
@@ -68,9 +68,9 @@ def test_a_secret_is_left_out_and_looked_up_again(holder, place, tmp_path, capsy
     held = holder(secret())
     size = len(repr(held))
     if place == "closure":
-        case = compare_case(lambda x: x, lambda x: x + (len(repr(held)) == size), X)
+        case = compare_assertion(lambda x: x, lambda x: x + (len(repr(held)) == size), X)
     else:
-        case = compare_case(lambda x, value: x, lambda x, value: x + (len(repr(value)) == size), X, held)
+        case = compare_assertion(lambda x, value: x, lambda x, value: x + (len(repr(value)) == size), X, held)
     written = bundle_of(case, tmp_path)
     assert not leaks(tmp_path) and written.manifest["secrets"] == {"__HIDDEN_DEPLOY_TOKEN__": "DEPLOY_TOKEN"}
     status, text = replay(written.path, capsys)
@@ -79,8 +79,8 @@ def test_a_secret_is_left_out_and_looked_up_again(holder, place, tmp_path, capsy
 
 def test_a_replay_without_the_variable_says_so_and_never_passes(tmp_path, capsys, monkeypatch):
     key = secret()
-    ignoring = bundle_of(compare_case(lambda x: x, lambda x: x + bool(key), X), tmp_path, "ignores")
-    needing = bundle_of(compare_case(lambda x: x, lambda x: x + key.startswith("made"), X), tmp_path, "needs")
+    ignoring = bundle_of(compare_assertion(lambda x: x, lambda x: x + bool(key), X), tmp_path, "ignores")
+    needing = bundle_of(compare_assertion(lambda x: x, lambda x: x + key.startswith("made"), X), tmp_path, "needs")
     monkeypatch.delenv("DEPLOY_TOKEN")
     for written, expected in ((ignoring, 1), (needing, 2)):
         status, text = replay(written.path, capsys)
@@ -88,7 +88,7 @@ def test_a_replay_without_the_variable_says_so_and_never_passes(tmp_path, capsys
 
 
 def test_a_bundle_that_is_not_trusted_gets_no_secret(tmp_path):
-    written = bundle_of(compare_case(lambda *_: 1, lambda *_: 2, secret(), os.environ), tmp_path)
+    written = bundle_of(compare_assertion(lambda *_: 1, lambda *_: 2, secret(), os.environ), tmp_path)
     assert load_bundle(written.path).args == ("__HIDDEN_DEPLOY_TOKEN__", {})
 
 
@@ -102,21 +102,21 @@ def raising(x):
     ids=["an error", "an output", "the name of an output", "an array"],
 )
 def test_messages_and_outputs(candidate, tmp_path):
-    written = bundle_of(compare_case(lambda x: "other", candidate, X), tmp_path)
+    written = bundle_of(compare_assertion(lambda x: "other", candidate, X), tmp_path)
     assert not leaks(tmp_path) and not written.manifest["not_captured"]
 
 
 @pytest.mark.parametrize("size", [1, 100_000])
 def test_a_secret_in_a_format_that_cannot_be_edited_is_not_captured(size, tmp_path):
     raw = np.frombuffer(bytes(size) + secret().encode(), np.uint8)
-    for case in (compare_case(len, lambda x: 0, raw), compare_case(len, lambda x: raw[0], X)):
+    for case in (compare_assertion(len, lambda x: 0, raw), compare_assertion(len, lambda x: raw[0], X)):
         reasons = {each["why"] for each in bundle_of(case, tmp_path).manifest["not_captured"]}
         assert reasons == {"it holds the secret in $DEPLOY_TOKEN"} and not leaks(tmp_path)
 
 
 def test_a_secret_in_binary_bytes_is_not_replaced(tmp_path):
     packed = pickle.dumps({"token": secret()})
-    for case in (compare_case(len, lambda x: 0, packed), compare_case(len, lambda x: packed[0], X)):
+    for case in (compare_assertion(len, lambda x: 0, packed), compare_assertion(len, lambda x: packed[0], X)):
         reasons = {each["why"] for each in bundle_of(case, tmp_path).manifest["not_captured"]}
         assert reasons == {"it holds the secret in $DEPLOY_TOKEN"} and not leaks(tmp_path)
 
@@ -137,19 +137,19 @@ ENVIRONMENTS = {
 @pytest.mark.parametrize("make", ENVIRONMENTS.values(), ids=ENVIRONMENTS)
 def test_the_environment_is_never_stored(make, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PLAIN_SETTING", private := os.urandom(12).hex())
-    written = bundle_of(compare_case(lambda x: x, make(), X), tmp_path)
+    written = bundle_of(compare_assertion(lambda x: x, make(), X), tmp_path)
     assert not leaks(tmp_path, private) and replay(written.path, capsys)[0] == 1
 
 
 def test_the_environment_as_an_argument(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PLAIN_SETTING", private := os.urandom(12).hex())
-    written = bundle_of(compare_case(lambda env: False, lambda env: "PLAIN_SETTING" in env, os.environ), tmp_path)
+    written = bundle_of(compare_assertion(lambda env: False, lambda env: "PLAIN_SETTING" in env, os.environ), tmp_path)
     assert not leaks(tmp_path, private) and replay(written.path, capsys)[0] == 1
 
 
 def test_a_setting_that_was_read_from_the_environment_is_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("SCALE", "3")
-    written = bundle_of(compare_case(len, lambda config: 0, {"SCALE": os.environ["SCALE"]}), tmp_path)
+    written = bundle_of(compare_assertion(len, lambda config: 0, {"SCALE": os.environ["SCALE"]}), tmp_path)
     assert load_bundle(written.path).args == ({"SCALE": "3"},)
 
 
@@ -183,7 +183,7 @@ def test_what_counts_as_a_secret(name, value, text, expected):
 
 def test_a_short_password_is_hidden_as_a_whole_value(tmp_path, monkeypatch):
     monkeypatch.setenv("DATABASE_URL", "postgres://me:pass@host/db")
-    written = bundle_of(compare_case(lambda *_: 1, lambda *_: 2, "pass", "passage"), tmp_path)
+    written = bundle_of(compare_assertion(lambda *_: 1, lambda *_: 2, "pass", "passage"), tmp_path)
     assert load_bundle(written.path).args == ("__HIDDEN_DATABASE_URL__", "passage")
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import bundle_of, compare_case, load, normal, onnx_model
+from helpers import bundle_of, compare_assertion, load, normal, onnx_model
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.bundle.reader import open_bundle
-from pytest_perfguard.bundle.restore import restore_case
+from pytest_perfguard.bundle.restore import restore_assertion
 from pytest_perfguard.cli import main
 
 X, WEIGHTS = normal(2, 1000), normal(1000, 1000, seed=1) / 30
@@ -33,13 +33,15 @@ def zipped(bundle, tmp_path):
 
 def restored(path):
     with open_bundle(path) as bundle:
-        return restore_case(bundle, trusted=True).callables
+        return restore_assertion(bundle, trusted=True).callables
 
 
 def test_onnx_models_and_arrays_share_their_weights_and_a_zip_replays_alone(tmp_path):
     tanh, weights = load("onnxruntime", net("Tanh")), WEIGHTS.copy()
     others = load("numpy", net("Relu")), load("onnxruntime", net("Sigmoid")), lambda x: x @ weights
-    paths = [bundle_of(compare_case(tanh, each, X), tmp_path / "run", str(at)).path for at, each in enumerate(others)]
+    paths = [
+        bundle_of(compare_assertion(tanh, each, X), tmp_path / "run", str(at)).path for at, each in enumerate(others)
+    ]
     assert on_disk(tmp_path / "run") < 1.3 * WEIGHTS.nbytes
     assert [len(list(path.glob("models/tensors/*"))) for path in paths] == [1, 1, 1]
     for path in paths:
@@ -50,7 +52,7 @@ def test_equal_arrays_come_back_apart_and_as_they_were(tmp_path):
     fixed = WEIGHTS.copy()
     fixed.flags.writeable = False
     held = [WEIGHTS.copy(), WEIGHTS.copy(), WEIGHTS.T.copy().T, fixed]
-    path = bundle_of(compare_case(lambda: held, list), tmp_path).path
+    path = bundle_of(compare_assertion(lambda: held, list), tmp_path).path
     first, second, fortran, read_only = restored(path)["reference"]()
     assert all(np.array_equal(each, WEIGHTS) for each in (first, second, fortran, read_only))
     assert not np.shares_memory(first, second)
@@ -65,7 +67,7 @@ def test_two_modules_that_differ_in_an_activation_cost_one_set_of_weights(tmp_pa
     for activation in (torch.nn.ReLU(), torch.nn.Sigmoid()):
         other = copy.deepcopy(one)
         other[1] = activation
-        path = bundle_of(compare_case(one, other, X), tmp_path / "run", str(activation)).path
+        path = bundle_of(compare_assertion(one, other, X), tmp_path / "run", str(activation)).path
     assert on_disk(tmp_path / "run") < 1.3 * WEIGHTS.nbytes
     assert main(["replay", "--trust", zipped(path, tmp_path)]) == 1
 
@@ -86,7 +88,7 @@ def test_tensors_come_back_as_they_were(tmp_path):
         torch.nn.Parameter(large.clone()),
     ]
     held += [held[0], large[:, 0, 0, 0]]
-    back = restored(bundle_of(compare_case(lambda: held, list), tmp_path).path)["reference"]()
+    back = restored(bundle_of(compare_assertion(lambda: held, list), tmp_path).path)["reference"]()
     for before, after in zip(held[:-1], back, strict=False):
         assert torch.equal(before, after)
         assert (type(after), after.dtype, after.stride()) == (type(before), before.dtype, before.stride())
@@ -102,7 +104,7 @@ def test_load_bundle_gives_models_that_onnx_and_onnxruntime_open(tmp_path, weigh
         load("onnxruntime", net("Tanh", weights)),
         onnxruntime.InferenceSession(net("Relu", weights).SerializeToString()),
     )
-    path = bundle_of(compare_case(*sides, X), tmp_path / "run").path
+    path = bundle_of(compare_assertion(*sides, X), tmp_path / "run").path
     data = load_bundle(zipped(path, tmp_path) if is_zipped else path)
     assert set(data.models) == {"reference", "candidate"}
     assert np.array_equal(onnx.numpy_helper.to_array(onnx.load(data.models["reference"]).graph.initializer[0]), weights)

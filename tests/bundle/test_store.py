@@ -7,7 +7,7 @@ import sys
 import filelock
 import numpy as np
 import pytest
-from helpers import bundle_of, command, compare_case
+from helpers import bundle_of, command, compare_assertion
 
 from pytest_perfguard.bundle import store
 from pytest_perfguard.bundle.store import STORE, partial_folder, remove_abandoned, remove_abandoned_once
@@ -35,7 +35,7 @@ def make_old(folder):
 
 def first_bundle_of_a_process(place):
     remove_abandoned_once.cache_clear()
-    bundle_of(compare_case(np.sin, np.cos, 1), place)
+    bundle_of(compare_assertion(np.sin, np.cos, 1), place)
 
 
 @pytest.mark.parametrize("sweep", [remove_abandoned, first_bundle_of_a_process])

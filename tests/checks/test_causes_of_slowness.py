@@ -10,20 +10,33 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import batch_vs_loop, bundle_of, compare, compare_case, load, matmul_model, normal, onnx_model, run, spin
+from helpers import (
+    batch_vs_loop,
+    bundle_of,
+    compare,
+    compare_assertion,
+    load,
+    matmul_model,
+    normal,
+    onnx_model,
+    run,
+    spin,
+)
 
 from pytest_perfguard import PerfguardError
-from pytest_perfguard.checks.common.check import Case
-from pytest_perfguard.checks.common.memory import MemoryPeaks
+from pytest_perfguard.checks.check import Assertion
+from pytest_perfguard.comparison.memory import MemoryPeaks
 from pytest_perfguard.options import Options
 
 
 def scaling(fn, sizes, **options):
-    return run(Case("scaling", {"fn": fn, "make_args": lambda size: (size,)}, (), Options(**options), {"sizes": sizes}))
+    return run(
+        Assertion("scaling", {"fn": fn, "make_args": lambda size: (size,)}, (), Options(**options), {"sizes": sizes})
+    )
 
 
 def cold_start(fn, calls, **options):
-    return run(Case("cold_start", {"fn": fn}, tuple(calls), Options(**options)))
+    return run(Assertion("cold_start", {"fn": fn}, tuple(calls), Options(**options)))
 
 
 @pytest.mark.parametrize("sizes", [[10, 100, 1000], [10, 30, 200, 900, 1000]])
@@ -158,7 +171,7 @@ def test_a_hidden_loop_shows_in_the_profile(tmp_path):
     def one_item(value):
         return value * 2
 
-    case = compare_case(lambda x: x * 2, np.vectorize(one_item, otypes=[float]), np.ones(10_000), max_slowdown=2)
+    case = compare_assertion(lambda x: x * 2, np.vectorize(one_item, otypes=[float]), np.ones(10_000), max_slowdown=2)
     written = bundle_of(case, tmp_path)
     assert "in one_item (test_causes_of_slowness.py:" in written.manifest["result"]["message"]
     assert "called 10,000 times" in written.manifest["result"]["message"]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from helpers import batch_vs_loop, bundle_of, compare, compare_case, load, matmul_model, normal, passes
+from helpers import batch_vs_loop, bundle_of, compare, compare_assertion, load, matmul_model, normal, passes
 
 from pytest_perfguard import PerfguardError, load_bundle
 from pytest_perfguard.cli import main
@@ -188,7 +188,7 @@ def test_a_batch_against_its_loop():
 )
 def test_a_bundle_replays(tmp_path, capsys, options):
     checked = {name: checked_value(name, value, "here") for name, value in options.items()}
-    written = bundle_of(compare_case(softmax, drops_term, T, **checked), tmp_path)
+    written = bundle_of(compare_assertion(softmax, drops_term, T, **checked), tmp_path)
     assert load_bundle(written.path).reference.gradients["x"].shape == X.shape
     assert main(["replay", "--trust", str(written.path)]) == 1
     output = capsys.readouterr().out

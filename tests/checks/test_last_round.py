@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import compare, normal, passes
 
-from pytest_perfguard.running.moved_inputs import moved
+from pytest_perfguard.inputs.moved import moved
 
 X = normal(20_000, dtype=np.float64)
 IDS = np.random.default_rng(0).integers(0, 1000, 20_000)

@@ -9,13 +9,13 @@ import pytest
 from helpers import run
 
 from pytest_perfguard import PerfguardError
-from pytest_perfguard.checks.common.check import Case
+from pytest_perfguard.checks.check import Assertion
 from pytest_perfguard.options import Options
 from pytest_perfguard.running.space import Space
 
 
 def tune(build, space, chosen=None, **options):
-    return run(Case("tune", {"build": build, "space": space, "chosen": chosen}, (), Options(**options)))
+    return run(Assertion("tune", {"build": build, "space": space, "chosen": chosen}, (), Options(**options)))
 
 
 SPACE = {"cost": [8, 1.05, 1, 1.5]}

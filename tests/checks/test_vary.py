@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import batch_vs_loop, bundle_of, compare, compare_case, load, matmul_model, normal, passes
+from helpers import batch_vs_loop, bundle_of, compare, compare_assertion, load, matmul_model, normal, passes
 
 from pytest_perfguard import PerfguardError, load_bundle
 from pytest_perfguard.cli import main
@@ -168,7 +168,7 @@ def test_memory_stays_in_proportion():
 
 
 def test_the_bundle_replays_the_failing_input(tmp_path, capsys):
-    path = bundle_of(compare_case(lambda x: x.sum(0), lambda x: x[:16].sum(0), X, vary=True), tmp_path).path
+    path = bundle_of(compare_assertion(lambda x: x.sum(0), lambda x: x[:16].sum(0), X, vary=True), tmp_path).path
     assert load_bundle(path).args[0].shape == (17, 8)
     assert main(["replay", "--trust", str(path)]) == 1
     assert capsys.readouterr().out.count("equals the saved one") == 2

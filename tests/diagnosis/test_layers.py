@@ -8,7 +8,7 @@ import tracemalloc
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import Page, batch_vs_loop, bundle_of, command, compare, compare_case, load, normal, onnx_model
+from helpers import Page, batch_vs_loop, bundle_of, command, compare, compare_assertion, load, normal, onnx_model
 
 from pytest_perfguard.diagnosis.layers import locate, traces
 from pytest_perfguard.diagnosis.layers.findings import BuildsUp, ErrorByLayer, InStage, SearchEnded
@@ -90,7 +90,7 @@ def gelu_model():
 
 def test_a_fault_of_the_optimiser_has_its_lowest_level_and_shows_alone(tmp_path):
     sides = session(gelu_model()), session(gelu_model(), **{"optimization.enable_gelu_approximation": "1"})
-    case = compare_case(*sides, X.reshape(2, 3, 8), rtol=0, atol=1e-5)
+    case = compare_assertion(*sides, X.reshape(2, 3, 8), rtol=0, atol=1e-5)
     bundle = bundle_of(case, tmp_path)
     text = (bundle.path / "report.txt").read_text()
     assert "onnxruntime's optimiser, from ORT_ENABLE_EXTENDED on: at ORT_ENABLE_BASIC the candidate agrees" in text
@@ -103,7 +103,7 @@ def test_a_fault_of_the_optimiser_has_its_lowest_level_and_shows_alone(tmp_path)
 def test_the_bundle_shows_the_place_alone_in_its_page_and_in_a_replay(tmp_path):
     import onnx
 
-    bundle = bundle_of(compare_case(*chains(), X), tmp_path).path
+    bundle = bundle_of(compare_assertion(*chains(), X), tmp_path).path
     assert [node.op_type for node in onnx.load(bundle / "where/candidate.onnx").graph.node] == ["Softsign"]
     before = np.tanh(X @ (normal(8, 8) / 2)) @ (normal(8, 8, seed=1) / 2)
     expected = np.abs(np.tanh(before) - before / (1 + np.abs(before))).max()
@@ -264,7 +264,7 @@ class TestFrameworks:
 
         nn = torch.nn
         net = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), Scale(), nn.Sigmoid(), nn.Linear(8, 2)).eval()
-        bundle = bundle_of(compare_case(net, load("onnxruntime", net), X), tmp_path).path
+        bundle = bundle_of(compare_assertion(net, load("onnxruntime", net), X), tmp_path).path
         text, line = (bundle / "report.txt").read_text(), Scale.forward.__code__.co_firstlineno + 1
         assert f"where     2 (Scale, test_layers.py:{line}), ONNX node node_mul" in text
         assert "stage     the export: the candidate's module agrees" in text

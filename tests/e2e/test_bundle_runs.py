@@ -11,7 +11,7 @@ import pytest
 from helpers import (
     bundle_of,
     command,
-    compare_case,
+    compare_assertion,
     environment_with,
     load,
     matmul_model,
@@ -30,7 +30,7 @@ X = normal(6, 4)
 def bundle(tmp_path):
     model = save_with_external_data(matmul_model(normal(4, 3)), tmp_path / "m.onnx")
     sides = load("onnxruntime", model), load("numpy", matmul_model(normal(4, 3, seed=1)))
-    return bundle_of(compare_case(*sides, X), tmp_path).path
+    return bundle_of(compare_assertion(*sides, X), tmp_path).path
 
 
 def test_a_kill_leaves_no_half_bundle(run_tests, pytester):
@@ -81,7 +81,7 @@ def test_new_bundles_name_no_private_module_and_replay_without_pytest(released_b
 
 @pytest.fixture
 def small_bundle(tmp_path):
-    return bundle_of(compare_case(np.sin, np.cos, np.ones(3)), tmp_path).path
+    return bundle_of(compare_assertion(np.sin, np.cos, np.ones(3)), tmp_path).path
 
 
 @pytest.mark.parametrize("start", [["-m", "pytest_perfguard"], ["-Bmpytest_perfguard"]])

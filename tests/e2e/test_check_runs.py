@@ -4,16 +4,18 @@ import json
 
 from helpers import command, run
 
-from pytest_perfguard.checks.common.check import Case
+from pytest_perfguard.checks.check import Assertion
 from pytest_perfguard.options import Options
 
 
 def scaling(fn, sizes, **options):
-    return run(Case("scaling", {"fn": fn, "make_args": lambda size: (size,)}, (), Options(**options), {"sizes": sizes}))
+    return run(
+        Assertion("scaling", {"fn": fn, "make_args": lambda size: (size,)}, (), Options(**options), {"sizes": sizes})
+    )
 
 
 def cold_start(fn, calls, **options):
-    return run(Case("cold_start", {"fn": fn}, tuple(calls), Options(**options)))
+    return run(Assertion("cold_start", {"fn": fn}, tuple(calls), Options(**options)))
 
 
 SOURCE = """
@@ -48,7 +50,7 @@ def test_each_has_a_row_reports_and_a_bundle_that_replays(run_tests, pytester):
 
 
 def tune(build, space, chosen=None, **options):
-    return run(Case("tune", {"build": build, "space": space, "chosen": chosen}, (), Options(**options)))
+    return run(Assertion("tune", {"build": build, "space": space, "chosen": chosen}, (), Options(**options)))
 
 
 def test_a_failure_ranks_the_settings_and_bundles_the_two(run_tests, pytester):

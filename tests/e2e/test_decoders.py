@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import batch_vs_loop, bundle_of, compare, compare_case, load
+from helpers import batch_vs_loop, bundle_of, compare, compare_assertion, load
 
 from pytest_perfguard import diff, load_bundle
 from pytest_perfguard.cli import main
@@ -53,7 +53,7 @@ def test_a_fault_that_shows_only_in_the_cache_is_found_and_replays(tmp_path):
         return output
 
     step = {"input_ids": NEXT, "cache": cache_after(model, PROMPT)}
-    written = bundle_of(compare_case(model, forgetful, kwargs=step), tmp_path)
+    written = bundle_of(compare_assertion(model, forgetful, kwargs=step), tmp_path)
     assert "cache.layers[1].values" in written.manifest["result"]["message"]
     assert load_bundle(written.path).kwargs["cache"].layers[0].keys.shape == (2, 2, 4, 4)
     assert main(["replay", "--trust", str(written.path)]) == 1
@@ -100,7 +100,7 @@ def test_a_model_that_once_gave_its_hidden_states_gives_them_in_a_replay_too(tmp
     other = copy.deepcopy(one)
     other.transformer.h[0].ln_2.eps = 1
     one(PROMPT, output_hidden_states=True)
-    written = bundle_of(compare_case(one, other, PROMPT, kwargs={"output_hidden_states": True}), tmp_path)
+    written = bundle_of(compare_assertion(one, other, PROMPT, kwargs={"output_hidden_states": True}), tmp_path)
     assert written.manifest["not_captured"] == []
     assert main(["replay", "--trust", str(written.path)]) == 1
     assert capsys.readouterr().out.count("equals the saved one") == 2

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from helpers import bundle_of, compare, compare_case, load, normal, passes
+from helpers import bundle_of, compare, compare_assertion, load, normal, passes
 
 from pytest_perfguard import PerfguardError
 from pytest_perfguard.backends.base import parts_of
@@ -41,7 +41,7 @@ def test_one_export_serves_every_size(key, x):
 def test_a_frozen_branch_is_found_and_replays_from_the_same_export(tmp_path, capsys):
     module = Pooling(longest=16).eval()
     loaded = load("onnxruntime", module, dynamic={"tokens": [1]})
-    written = bundle_of(compare_case(module, loaded, X, vary=True), tmp_path)
+    written = bundle_of(compare_assertion(module, loaded, X, vary=True), tmp_path)
     assert "on a varied input: axis 1 of length 17, not 12" in written.manifest["result"]["message"]
     assert main(["replay", "--trust", str(written.path)]) == 1
     assert capsys.readouterr().out.count("equals the saved one") == 2

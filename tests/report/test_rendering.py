@@ -1,7 +1,7 @@
 """Every kind of finding can be put into words."""
 
-from pytest_perfguard.checks.common.speed import TimedFinding
-from pytest_perfguard.checks.common.strict import Breach
+from pytest_perfguard.comparison.speed import TimedFinding
+from pytest_perfguard.comparison.strict import Breach
 from pytest_perfguard.diagnosis.layers.findings import Where
 from pytest_perfguard.findings import Finding
 from pytest_perfguard.report.rendering import render

@@ -4,7 +4,7 @@ from typing import Any
 
 import cupy
 
-from ...arrays.host import leaf_to_host
+from ...arrays.to_numpy import leaf_to_host
 from ..base import Backend
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...arrays.host import leaf_to_host
+from ...arrays.to_numpy import leaf_to_host
 from ...errors import PerfguardError
 from ..base import Backend
 from .library import needs_x64, wait_for_all, x64_is_on, x64_scope

@@ -6,9 +6,11 @@ from typing import Any
 import jax
 
 from ...arrays.gradients import Backward
-from ...arrays.host import leaf_to_host
 from ...arrays.libraries import Array
 from ...arrays.nested import leaves, map_leaves
+from ...arrays.to_numpy import leaf_to_host
+
+__tracebackhide__ = True
 
 
 class JaxDifferentiator:
@@ -22,12 +24,10 @@ class JaxDifferentiator:
         self, backward: Backward, inputs: Sequence[Any], parameters: Sequence[Any]
     ) -> Callable[[], tuple[Any, list[Any]]]:
         def run() -> tuple[Any, list[Any]]:
-            __tracebackhide__ = True
             traced: list[Any] = []
 
             # jax takes only containers that it knows, so the arrays travel in lists.
             def flat(*variables: Any) -> tuple[list[Any], list[Any]]:
-                __tracebackhide__ = True
                 traced.append(output := backward.forward(variables))
                 return backward.pick(output), [leaf for leaf in leaves(output) if isinstance(leaf, jax.Array)]
 

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...arrays.host import dtype_name
 from ...arrays.libraries import Array, Library
 from ...arrays.nested import SCALARS, leaves, split
+from ...arrays.to_numpy import dtype_name
 from ...arrays.tracing import Watcher
 from .gradients import JaxDifferentiator
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays.host import to_host
 from ...arrays.libraries import frame_library_of
+from ...arrays.to_numpy import to_host
 from ...errors import PerfguardError
 from ...wording import count, suggest
 

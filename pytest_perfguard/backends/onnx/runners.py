@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
+from ...arrays.cases import Case
 from ...arrays.nested import Outputs, leaves
 from ...errors import PerfguardError
 from ...log import logger
 from ..onnx_model import OnnxModel
 from ..runners import (
-    Arguments,
     Binder,
     Call,
     Dynamic,
@@ -40,7 +40,7 @@ class Export:
 
     model: OnnxModel
     restore: Callable[[Outputs], Any] = unchanged
-    traced_on: Arguments | None = None  # if it is to serve every size
+    traced_on: Case | None = None  # if it is to serve every size
     executors: WeakKeyDictionary[Launcher, dict[int | None, Executor]] = field(default_factory=WeakKeyDictionary)
 
 
@@ -73,31 +73,31 @@ class GraphRunner(Runner, ABC):
         prepare = self._preparer(setup)
         return lambda args, kwargs: prepare(args, kwargs).call(setup)
 
-    def stages(self, setup: Setup, arguments: Arguments) -> Iterator[Stage]:
+    def stages(self, setup: Setup, case: Case) -> Iterator[Stage]:
         from .stepping import Stepper
 
         prepare = self._preparer(setup)
 
         @contextlib.contextmanager
-        def stepping(form: Form) -> Iterator[Callable[[Arguments], Watched]]:
-            def for_arguments(arguments: Arguments) -> Watched:
-                prepared = prepare(*arguments)
+        def stepping(form: Form) -> Iterator[Callable[[Case], Watched]]:
+            def for_arguments(case: Case) -> Watched:
+                prepared = prepare(*case)
                 return lambda watcher: prepared.call(setup, functools.partial(stepper.run, watcher=watcher)).run()
 
             with contextlib.closing(Stepper(form)) as stepper:
                 yield for_arguments
 
-        prepared = prepare(*arguments)
+        prepared = prepare(*case)
         for form in prepared.executor.forms(prepared.model()):
             name = StageName("optimiser", form.optimisation.level) if form.optimisation else self._stage_as_written
             yield Stage(name, functools.partial(stepping, form))
 
-    def operator_seconds(self, setup: Setup, arguments: Arguments, runs: int) -> OperatorSeconds:
-        prepared = self._preparer(setup)(*arguments)
+    def operator_seconds(self, setup: Setup, case: Case, runs: int) -> OperatorSeconds:
+        prepared = self._preparer(setup)(*case)
         return prepared.executor.operator_seconds(prepared.model(), prepared.feed, runs)
 
-    def peak_bytes(self, setup: Setup, arguments: Arguments) -> int | None:
-        prepared = self._preparer(setup)(*arguments)
+    def peak_bytes(self, setup: Setup, case: Case) -> int | None:
+        prepared = self._preparer(setup)(*case)
         return prepared.executor.peak_bytes(prepared.model(), prepared.feed)
 
 
@@ -135,9 +135,7 @@ class OnnxRunner(ExecutorRunner):
     def _preparer(self, setup: Setup) -> Preparer:
         self.model.refuse_overwritten_weights()
         executor, model = self._use(self._export, setup.threads), self.model
-        return lambda *arguments: Prepared(
-            executor, lambda: model, bind_inputs(executor.inputs, *arguments), self._outputs
-        )
+        return lambda *case: Prepared(executor, lambda: model, bind_inputs(executor.inputs, *case), self._outputs)
 
     def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
         return declared_axes(self._use(self._export, None).inputs, args, kwargs)
@@ -170,7 +168,7 @@ class Exporter(Protocol):
     def exporting(self, model: Any, dynamic: Dynamic | None) -> Exporting:
         """For the model as it is now: from arguments to the export that fits them, and its arguments."""
 
-    def free_axes(self, model: Any, dynamic: Dynamic | None, arguments: Arguments) -> set[tuple[int, int]]:
+    def free_axes(self, model: Any, dynamic: Dynamic | None, case: Case) -> set[tuple[int, int]]:
         """Those that one export serves at any length, each as the id of its array and its number."""
 
     def stamp(self, model: Any) -> object: ...
@@ -220,7 +218,7 @@ class ExportRunner(ExecutorRunner):
 
     def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
         every = {(id(leaf), axis) for leaf in leaves((args, kwargs)) for axis in range(len(getattr(leaf, "shape", ())))}
-        return every - self._exporter.free_axes(self.model, self.dynamic, (args, kwargs))
+        return every - self._exporter.free_axes(self.model, self.dynamic, Case(args, kwargs))
 
     @property
     def has_only_a_batch_axis(self) -> bool:
@@ -231,10 +229,10 @@ class ExportRunner(ExecutorRunner):
         original = self._exporter.original(self.model, self._outputs)
         return original and original.widened()
 
-    def stages(self, setup: Setup, arguments: Arguments) -> Iterator[Stage]:
+    def stages(self, setup: Setup, case: Case) -> Iterator[Stage]:
         if self._exporter.CAN_BE_WATCHED and (original := self._exporter.original(self.model, self._outputs)):
             yield code_stage(StageName("module"), original, setup)
-        yield from super().stages(setup, arguments)
+        yield from super().stages(setup, case)
 
     def exported(self) -> OnnxModel | None:
         return self._first.model if self._first else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ...arrays.host import leaf_to_host
+from ...arrays.to_numpy import leaf_to_host
 from ..base import Backend
 from ..exporting import onnx_runner
 from ..models import FUNCTION, ModelKind

@@ -2,11 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from ...arrays.host import is_dense_array
+from ...arrays.cases import Case
 from ...arrays.nested import leaves
+from ...arrays.to_numpy import is_dense_array
 from ...errors import PerfguardError
 from ...wording import suggest
-from ..runners import Arguments, Dynamic, argument_names
+from ..runners import Dynamic, argument_names
+
+__tracebackhide__ = True
 
 
 class ArrayAxes(NamedTuple):
@@ -15,10 +18,9 @@ class ArrayAxes(NamedTuple):
     axes: tuple[int, ...]
 
 
-def dynamic_axes(module: Any, dynamic: Dynamic | None, arguments: Arguments) -> list[ArrayAxes]:
+def dynamic_axes(module: Any, dynamic: Dynamic | None, case: Case) -> list[ArrayAxes]:
     """For every array among the arguments, in order. By default its first axis is dynamic."""
-    __tracebackhide__ = True
-    args, kwargs = arguments
+    args, kwargs = case
     names = argument_names(module)
     names += [f"argument {at}" for at in range(len(names), len(args))]
     given = {**dict(zip(names, args, strict=False)), **kwargs}

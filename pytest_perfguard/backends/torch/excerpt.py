@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...arrays.host import leaf_to_host
 from ...arrays.libraries import Array
 from ...arrays.nested import map_leaves
+from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Program
 from .tensors import to_tensor
 

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...arrays.cases import Case
 from ...arrays.copies import copy_inputs
 from ...arrays.fingerprints import fingerprint
-from ...arrays.host import leaf_to_host
 from ...arrays.nested import SCALARS, Outputs, is_flat_list, leaves, map_leaves
+from ...arrays.to_numpy import leaf_to_host
 from ...caches import PerModel
 from ...errors import PerfguardError
 from ...log import logger
@@ -26,10 +27,12 @@ from ..conversion import convert_arrays
 from ..onnx.runners import Export, Exporting
 from ..onnx.shelf import Shelved, making_an_export
 from ..onnx_model import LARGEST_MESSAGE, WRAPPED, OnnxModel
-from ..runners import Arguments, Dynamic, Runner
+from ..runners import Dynamic, Runner
 from .dynamic_axes import ArrayAxes, dynamic_axes
 from .module import ModuleRunner, device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
 from .settings import readable_tf32_flags
+
+__tracebackhide__ = True
 
 __all__ = ["CAN_BE_WATCHED", "TAKES_DYNAMIC", "exporting", "free_axes", "original", "randomness", "requires", "stamp"]
 
@@ -139,7 +142,7 @@ class _Request(NamedTuple):
     template: Any
     signature: object
     arrays: Sequence[ArrayAxes]
-    traced_on: Arguments | None  # None unless the user has named the axes
+    traced_on: Case | None  # None unless the user has named the axes
 
 
 def _only_length(size: Any) -> int | None:
@@ -151,7 +154,6 @@ def _only_length(size: Any) -> int | None:
 
 
 def _refuse_frozen_axes(request: _Request, program: Any) -> None:
-    __tracebackhide__ = True
     nodes = {node.name: node for node in program.graph.nodes}
     for (_, argument, axes), name in zip(request.arrays, program.graph_signature.user_inputs, strict=True):
         for axis in axes:
@@ -164,7 +166,6 @@ def _refuse_frozen_axes(request: _Request, program: Any) -> None:
 
 
 def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
-    __tracebackhide__ = True
     module, flat = request.module, _FlatModule(request.module, request.template)
     shapes = tuple(dict.fromkeys(each.axes, torch.export.Dim.AUTO) or None for each in request.arrays)
     with _quiet(), inference(module), readable_tf32_flags():
@@ -204,7 +205,6 @@ def _with_no_single_rows(tensor: Any, axes: Sequence[int]) -> Any:
 
 
 def _make_export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
-    __tracebackhide__ = True
     module = request.module
     try:  # The module's own errors come first, with their own traceback.
         with inference(module):
@@ -237,7 +237,7 @@ def requires(model: Any) -> tuple[str, ...]:
     return "torch", "onnx", "onnxscript"
 
 
-def free_axes(model: Any, dynamic: Dynamic | None, arguments: Arguments) -> set[tuple[int, int]]:
+def free_axes(model: Any, dynamic: Dynamic | None, arguments: Case) -> set[tuple[int, int]]:
     return {(id(each.array), axis) for each in dynamic_axes(model, dynamic, arguments) for axis in each.axes}
 
 
@@ -245,10 +245,11 @@ def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
     exports, device = _EXPORTS.entry(model, state_of(model)), device_of(model)
 
     def export_for(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Export, tuple[Any, ...]]:
-        __tracebackhide__ = True
         arguments = convert_arrays(lambda value: on_device(value, device), (args, kwargs))
         template, tensors = _take_out_tensors(arguments)
-        arrays = [each for each in dynamic_axes(model, dynamic, arguments) if isinstance(each.array, torch.Tensor)]
+        arrays = [
+            each for each in dynamic_axes(model, dynamic, Case(*arguments)) if isinstance(each.array, torch.Tensor)
+        ]
         constants = [fingerprint(leaf) for leaf in leaves(template) if leaf is not _TENSOR_PLACE]
         layout = repr(map_leaves(lambda leaf: leaf is _TENSOR_PLACE, template))
         shapes = [[None if at in each.axes else size for at, size in enumerate(each.array.shape)] for each in arrays]
@@ -256,7 +257,7 @@ def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
         alike = (each for each in exports if each.signature == signature)
         found = next((each for each in alike if dynamic is not None or each.fits(tensors)), None)
         if found is None:
-            traced_on = None if dynamic is None else copy_inputs(arguments)
+            traced_on = None if dynamic is None else Case(*copy_inputs(arguments))
             with making_an_export():
                 found = _make_export(_Request(model, template, signature, arrays, traced_on), tensors)
                 gc.collect()  # the exporter's graphs hold copies of the weights, in cycles

@@ -8,6 +8,8 @@ import torch
 from ...arrays.gradients import Backward
 from ...arrays.libraries import Array
 
+__tracebackhide__ = True
+
 
 class TorchDifferentiator:
     def __init__(self, convert: Callable[[Any], Any]) -> None:
@@ -21,7 +23,6 @@ class TorchDifferentiator:
         return torch.from_numpy(values).to(output.device, output.dtype)
 
     def _forward(self, backward: Backward, variables: list[Any]) -> Any:
-        __tracebackhide__ = True
         if not self._works_in_place:
             try:
                 return backward.forward(variables)
@@ -40,7 +41,6 @@ class TorchDifferentiator:
         trainable = [each for each in wanted if each.requires_grad]
 
         def run() -> tuple[Any, list[Any]]:
-            __tracebackhide__ = True
             with torch.inference_mode(False), torch.enable_grad():
                 output = self._forward(backward, variables)
                 picked = backward.pick(output)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...arrays.host import leaf_to_host
 from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, Span
+from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
 from . import devices

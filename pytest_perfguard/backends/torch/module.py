@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ...arrays.fingerprints import fingerprint
-from ...arrays.host import leaf_to_host
 from ...arrays.nested import leaves
+from ...arrays.to_numpy import leaf_to_host
 from ..conversion import convert_arrays, with_transfers
 from ..runners import Binder, Call, Runner, Setup, picking
 from .surroundings import surroundings

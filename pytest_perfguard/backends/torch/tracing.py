@@ -11,9 +11,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ...arrays.host import leaf_to_host
 from ...arrays.libraries import Array
 from ...arrays.nested import leaves, map_leaves
+from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Place, Step, Watcher
 from ...own_code import frames_of_the_call, source_line
 from .excerpt import Operation, Source

@@ -9,6 +9,8 @@ from ...timing.affinity import choose_core, pinned
 from ...timing.blocks import Clock
 from .revisions import RemoteSide
 
+__tracebackhide__ = True
+
 
 class _SharedClock:
     """Threads have to rest in every process that takes part."""
@@ -27,7 +29,6 @@ def shared_runtime(runtime: Runtime, remotes: Sequence[RemoteSide]) -> Runtime:
 @contextlib.contextmanager
 def on_one_core(remotes: Sequence[RemoteSide]) -> Iterator[bool]:
     """Whether it could be done. This process joins them, so that no core falls asleep between blocks."""
-    __tracebackhide__ = True
     cores = set.intersection(*(remote.cores() for remote in remotes))
     if not cores:
         yield False

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...comparison.outputs import judge_given_outputs
 from ...equivalence.align import WHOLE, align
 from ...equivalence.api import diff_of
 from ...equivalence.leaves import compare_values
@@ -17,9 +18,10 @@ from ...running.pair import SidePair, custom_objection
 from ...running.runtime import Runtime
 from ...running.side import AnySide
 from ...wording import some
-from ..common.outputs import judge_given_outputs
 from .findings import LeftOut, OutputsChanged
 from .revisions import FirstCall, Process, Revisions
+
+__tracebackhide__ = True
 
 _MOST_NOTED_LEAVES = 1000
 _REPEATS = 2  # of the old code in fresh processes. A random leaf may come out the same once.
@@ -45,7 +47,6 @@ class OutputsAgainstOld:
         self.pair, self._call, self._revisions, self._runtime = pair, call, revisions, runtime
 
     def findings(self, outputs: tuple[Any, Any]) -> list[Finding]:
-        __tracebackhide__ = True
         options = self.pair.options
         if all(output is None for output in outputs) and options.check is True and not options.post:
             return []  # neither returns anything, nor changes an argument
@@ -64,7 +65,6 @@ class OutputsAgainstOld:
         return self._judge(outputs, options.diagnosis_budget)
 
     def _varying_leaves(self, outputs: tuple[Any, Any]) -> set[str]:
-        __tracebackhide__ = True
         pair, compared = self.pair, self.pair.post(outputs)
         if callable(pair.options.check):  # It sees the output only as a whole.
             return {WHOLE} if custom_objection(pair.options.check, compared) else set()
@@ -73,7 +73,6 @@ class OutputsAgainstOld:
 
     def _left_out(self, outputs: tuple[Any, Any]) -> list[LeftOut]:
         """Raises if nothing else remains."""
-        __tracebackhide__ = True
         pair, varying = self.pair, tuple(sorted(self.pair.left_out))
         if isinstance(outputs[0], Unreadable):
             unreadable, has_rest = {WHOLE: outputs[0].why}, False
@@ -91,10 +90,9 @@ class OutputsAgainstOld:
         return [LeftOut(pair.reference.name, varying, unreadable)] if varying or unreadable else []
 
     def _judge(self, outputs: tuple[Any, Any], diagnosis_budget: float) -> list[Finding]:
-        __tracebackhide__ = True
         left_out = self._left_out(outputs)
         pair = replace(self.pair, options=replace(self.pair.options, diagnosis_budget=diagnosis_budget))
-        return [*judge_given_outputs(pair, outputs, self._call.inputs, self._runtime), *left_out]
+        return [*judge_given_outputs(pair, outputs, self._call.case, self._runtime), *left_out]
 
 
 def _nothing_remains(side: str, varying: Sequence[str], reasons: Sequence[str]) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
+from ...arrays.cases import Case
 from ...errors import PerfguardError
 from ...findings import Finding, SideName
-from ...running.inputs import Inputs
 from ...running.profiling import Profile
 from ...running.side import AnySide
 from ...timing.together import Overlapping
@@ -37,7 +37,7 @@ class Process(NamedTuple):
 
 
 class FirstCall(NamedTuple):
-    inputs: Inputs
+    case: Case
     keeps_output: bool
     seconds: float  # that today's code took, which tells how long to wait
 

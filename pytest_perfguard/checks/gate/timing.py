@@ -2,17 +2,19 @@
 
 from typing import NamedTuple
 
+from ...arrays.cases import Case
+from ...comparison.speed import Speedup, judge_speed, least_speedup
 from ...findings import Limit
 from ...options import Options
-from ...running.inputs import Inputs
 from ...running.runtime import PairsTimed, Runtime
 from ...running.sampling import PairedTiming
 from ...timing.result import Timing
 from ...timing.together import SLOW_CALL, time_together
-from ..common.check import limit_named
-from ..common.speed import Speedup, judge_speed, least_speedup
+from ..check import limit_named
 from .conditions import shared_runtime
 from .revisions import RemoteSide
+
+__tracebackhide__ = True
 
 
 class Round(NamedTuple):
@@ -27,15 +29,14 @@ class Round(NamedTuple):
 
 
 def _together(
-    sides: tuple[RemoteSide, RemoteSide], inputs: Inputs, limit: Limit | None, options: Options, runtime: Runtime
+    sides: tuple[RemoteSide, RemoteSide], case: Case, limit: Limit | None, options: Options, runtime: Runtime
 ) -> Speedup | None:
-    __tracebackhide__ = True
 
     def progress(pairs: int, ratio: float, elapsed: float) -> None:
         runtime.progress(PairsTimed(pairs, ratio), elapsed)
 
     for side in sides:
-        side.start_timing(inputs)
+        side.start_timing(case)
     least = least_speedup(limit) if limit else None
     seconds = max(side.last_call_seconds for side in sides)
     timing = time_together(sides, seconds, least, options.alpha, options.budget, runtime.clock, progress)
@@ -48,16 +49,15 @@ def _together(
 
 def time_round(
     sides: tuple[RemoteSide, RemoteSide],
-    inputs: Inputs,
+    case: Case,
     options: Options,
     runtime: Runtime,
     shares_core: bool,
     may_overlap: bool,
 ) -> Round:
-    __tracebackhide__ = True
     limit = limit_named("max_regression", options)
     suits = shares_core and all(side.last_call_seconds >= SLOW_CALL for side in sides)
-    if suits and may_overlap and (speedup := _together(sides, inputs, limit, options, runtime)):
+    if suits and may_overlap and (speedup := _together(sides, case, limit, options, runtime)):
         return Round(speedup, shares_core, was_together=True)
-    speedup = judge_speed(sides, inputs, limit, options, shared_runtime(runtime, sides))
+    speedup = judge_speed(sides, case, limit, options, shared_runtime(runtime, sides))
     return Round(speedup, shares_core, could_be_together=suits and not may_overlap)

@@ -8,7 +8,7 @@ from ...arrays.tracing import Place
 from ...backends.runners import StageName
 from ...findings import Attachment, Files, Finding, SideName
 
-Limit = Literal["time", "memory", "steps", "opaque"]
+SearchLimit = Literal["time", "memory", "steps", "opaque"]
 
 
 class Spot(NamedTuple):
@@ -94,7 +94,7 @@ class InStage(Finding):
 
 @dataclass(frozen=True)
 class SearchEnded(Finding):
-    limit: Limit
+    limit: SearchLimit
     side: SideName | None  # the one that was being followed; None once both had been
     values: int  # how many of its values had been
     last: Place | None

@@ -6,17 +6,17 @@ from typing import Any
 
 import threadpoolctl
 
-from ...backends.runners import Arguments, StageName, Watched
+from ...arrays.cases import Case
+from ...backends.runners import StageName, Watched
 from ...errors import PerfguardError
 from ...findings import Finding
 from ...log import logger
-from ...running.inputs import Inputs
 from ...running.pair import SidePair
 from ...running.runtime import Deadline
 from ...running.side import Side
 from .buildup import Added, added_errors
 from .excerpts import excerpt_of
-from .findings import Excerpt, InStage, Limit, RowsMix, SearchEnded, Where
+from .findings import Excerpt, InStage, RowsMix, SearchEnded, SearchLimit, Where
 from .matching import CANDIDATE, REFERENCE, Matching, output_steps
 from .mismatch import Mismatch
 from .mixing import first_mixing_step
@@ -38,17 +38,15 @@ class _Locator:
         self._excerpt: Excerpt | None = None
         self._others: list[Finding] = []
 
-    def _trace(
-        self, side: int, inputs: Inputs, mismatch: Mismatch
-    ) -> tuple[Trace, Callable[[Arguments], Watched]] | None:
+    def _trace(self, side: int, case: Case, mismatch: Mismatch) -> tuple[Trace, Callable[[Case], Watched]] | None:
         """In the first of its forms that shows the mismatch, together with what runs that form."""
         owner, earlier = self._pair.sides[side], list[StageName]()
-        for stage in owner.stages(inputs):
+        for stage in owner.stages(case):
             if self._deadline.has_passed():
                 raise LimitError("time")
             with contextlib.ExitStack() as stack:
                 watched_on = stack.enter_context(stage.open())
-                trace = Trace(watched_on(owner.calls_for(inputs)[0]), self._deadline)
+                trace = Trace(watched_on(owner.calls_for(case)[0]), self._deadline)
                 self._following = side, trace
                 trace.record()
                 if not trace.values:
@@ -62,10 +60,10 @@ class _Locator:
         self._others.append(InStage(owner.name, None, tuple(earlier)))
         return None
 
-    def compare(self, inputs: Inputs, mismatch: Mismatch) -> None:
+    def compare(self, case: Case, mismatch: Mismatch) -> None:
         traces = []
         for side in (REFERENCE, CANDIDATE):
-            if (traced := self._trace(side, inputs, mismatch)) is None:
+            if (traced := self._trace(side, case, mismatch)) is None:
                 return
             traces.append(traced[0])
         self._following, matching = None, Matching(*traces)
@@ -78,13 +76,13 @@ class _Locator:
         if not (found and found.outcome.mends_outputs):
             added_errors(matching, self._errors)
 
-    def find_mixing(self, inputs: Inputs, mismatch: Mismatch) -> bool:
-        batch = self._pair.batch(inputs)
-        if batch.size < 2 or (traced := self._trace(CANDIDATE, inputs, mismatch)) is None:
+    def find_mixing(self, case: Case, mismatch: Mismatch) -> bool:
+        batch = self._pair.batch(case)
+        if batch.size < 2 or (traced := self._trace(CANDIDATE, case, mismatch)) is None:
             return batch.size >= 2
         (trace, watched_on), rows = traced, range(batch.size)
         changed = ([(row + 1) % batch.size if row % 2 == parity else row for row in rows] for parity in (0, 1))
-        runs = [watched_on(batch.take(inputs, each)) for each in (list(rows), *changed)]
+        runs = [watched_on(batch.take(case, each)) for each in (list(rows), *changed)]
         step = first_mixing_step(trace, runs, output_steps(trace), min(mismatch.size / 100, 1e-3))
         if step is None:
             self._others.clear()
@@ -92,7 +90,7 @@ class _Locator:
         self._place = RowsMix(self._pair.names, spot_of(trace, [step]))
         return True
 
-    def ended_by(self, limit: Limit) -> None:
+    def ended_by(self, limit: SearchLimit) -> None:
         side, trace = self._following or (None, None)
         if limit == "opaque" and not any(each.runner.is_a_model for each in self._pair.sides):
             return  # of two plain functions, nobody expects layers
@@ -110,17 +108,17 @@ class _Locator:
 
 
 def _locate_in_loop(
-    locator: _Locator, pair: SidePair[Side], inputs: Inputs, mismatch: Mismatch, by_tolerances: bool
+    locator: _Locator, pair: SidePair[Side], case: Case, mismatch: Mismatch, by_tolerances: bool
 ) -> None:
     """If the rows stand alone, one row shows the mismatch too, unless it comes with the size of the batch."""
-    if not locator.find_mixing(inputs, mismatch):
-        row = pair.batch(inputs).take(inputs, [0])
+    if not locator.find_mixing(case, mismatch):
+        row = pair.batch(case).take(case, [0])
         if (of_row := Mismatch(pair, pair.run(row), by_tolerances)).size:
             locator.compare(row, of_row)
 
 
 def _search(
-    pair: SidePair[Side], inputs: Inputs, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
+    pair: SidePair[Side], case: Case, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
 ) -> list[Finding]:
     if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # only gradients differ
         return []
@@ -130,9 +128,9 @@ def _search(
         locator = _Locator(pair, deadline, stack)
         try:
             if pair.reference.is_loop:
-                _locate_in_loop(locator, pair, inputs, mismatch, by_tolerances)
+                _locate_in_loop(locator, pair, case, mismatch, by_tolerances)
             else:
-                locator.compare(inputs, mismatch)
+                locator.compare(case, mismatch)
         except LimitError as error:
             locator.ended_by(error.args[0])
         except MemoryError:
@@ -141,11 +139,11 @@ def _search(
 
 
 def locate(
-    pair: SidePair[Side], inputs: Inputs, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
+    pair: SidePair[Side], case: Case, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
 ) -> list[Finding]:
     """Nothing that happens here may change the verdict."""
     try:
-        return _search(pair, inputs, outputs, by_tolerances, deadline)
+        return _search(pair, case, outputs, by_tolerances, deadline)
     except (UnrepeatableError, PerfguardError):
         logger.debug("the sides cannot be followed step by step", exc_info=True)
     except Exception:

@@ -15,6 +15,8 @@ from ...errors import PerfguardError
 from ..markers import plan_of
 from ..settings import HELPER
 
+__tracebackhide__ = True
+
 
 class Stats:
     """What tests read from ``benchmark.stats``, in seconds for one call of today's code."""
@@ -68,7 +70,6 @@ class BenchmarkFixture:
         self.stats: Stats | None = None
 
     def __call__(self, fn: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
-        __tracebackhide__ = True
         return self.pedantic(fn, args, kwargs)
 
     def pedantic(
@@ -83,8 +84,7 @@ class BenchmarkFixture:
         iterations: int = 1,
     ) -> Any:
         """The counts are not used: timing goes on until the verdict is settled."""
-        __tracebackhide__ = True
-        from ...checks.benchmark import BENCHMARK, BenchmarkRunner, benchmark_case
+        from ...checks.benchmark import BENCHMARK, BenchmarkRunner, benchmark_assertion
         from ..hosts import ItemHost, host_outside_tests
 
         item, plan, host = self._item, plan_of(self._item), ItemHost(self._item)
@@ -92,7 +92,7 @@ class BenchmarkFixture:
         # pytest-codspeed gives setup the target's arguments, and pytest-benchmark gives it none.
         if setup and (self._is_codspeeds or _needs_arguments(setup)):
             setup = functools.partial(setup, *args, **(kwargs or {}))
-        case = benchmark_case(target, (tuple(args), dict(kwargs or {})), options, setup=setup, teardown=teardown)
+        case = benchmark_assertion(target, (tuple(args), dict(kwargs or {})), options, setup=setup, teardown=teardown)
         plan.uses_fixture = True
         # A check inside the function runs thousands of times, and so is none of this test's own.
         with hosting(lambda: host_outside_tests(item.config)):
@@ -110,7 +110,6 @@ class BenchmarkFixture:
         return result
 
     def weave(self, *_: object, **__: object) -> None:
-        __tracebackhide__ = True
         raise PerfguardError("benchmark.weave cannot be gated. Call benchmark(fn, ...), or deselect this test.")
 
     patch = weave

@@ -13,6 +13,8 @@ import pytest
 
 from .benchmark_fixture import BenchmarkFixture
 
+__tracebackhide__ = True
+
 NAMES = ("benchmark", "codspeed_benchmark")  # of the fixtures, and of the markers
 _FIXTURE = pytest.StashKey[BenchmarkFixture]()
 # Where tests import the fixture's type from.
@@ -69,7 +71,6 @@ def _gate_whole_test(item: pytest.Function, undo: contextlib.ExitStack) -> None:
 
     @functools.wraps(body)
     def gated(*args: object, **kwargs: object) -> object:
-        __tracebackhide__ = True
         return benchmark(body, *args, **kwargs)
 
     setattr(item, attribute, gated)
@@ -89,7 +90,6 @@ class Benchmarks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        __tracebackhide__ = True
         with contextlib.ExitStack() as undo:
             has_own_checks = _uses_fixture(item) or "perfguard" in getattr(item, "fixturenames", ())
             if isinstance(item, pytest.Function) and is_benchmark(item) and not has_own_checks:

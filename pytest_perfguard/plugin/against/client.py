@@ -26,6 +26,8 @@ from ..settings import SETTINGS, path_from_flag
 from .benchmarks import is_benchmark
 from .naming import file_of, identity_of
 
+__tracebackhide__ = True
+
 
 def _find_python(config: pytest.Config, text: str) -> str:
     path = path_from_flag(config, text)  # not resolved: a venv's python is a link out of it
@@ -158,7 +160,6 @@ class Ungated:
         self._error = error
 
     def meet(self, position: int) -> None:
-        __tracebackhide__ = True
         raise PerfguardError(
             f"this worker cannot gate: {self._error}\nGive each --tx worker a checkout of its own, or gate with -n."
         )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
+from ...backends.onnxruntime.profiling import peak_bytes
 from ...log import logger
 from ...results import Result
 from ...revisions.channel import Channel
@@ -20,12 +21,11 @@ from ...revisions.failures import failure_of
 from ...revisions.messages import CheckRequest, Failure, HelperSetup, ReplyKind
 from ...revisions.missing_names import MissingNames
 from ...revisions.places import Identity, Places
-from ...timing.garbage import peak_bytes
 from ..settings import HELPER
 from .naming import identity_of
 
 if TYPE_CHECKING:
-    from ...checks.common.check import Case
+    from ...checks.check import Assertion
 
 # What the user's own run has asked for, and a helper must not do again.
 _OPTIONS_OFF = {
@@ -139,7 +139,7 @@ class Helper:
             return "not in loop", f"its loop has no {', '.join(request.place.labels) or 'such entry'} there"
         return "raised", "the test ends before this check"
 
-    def handle_check(self, case: Case, position: int) -> Result:
+    def handle_check(self, assertion: Assertion, position: int) -> Result:
         """Called for each of the test's checks. Earlier ones return what they gave in the user's run."""
         from ...revisions.serving import Server, run_for_its_effects
         from ...revisions.transfer import received_inputs
@@ -147,11 +147,11 @@ class Helper:
         if (request := self._unserved) and self._places:
             place = self._places.meet(position)
             if not place.is_like(request.place, request.by_labels):
-                run_for_its_effects(case)
+                run_for_its_effects(assertion)
                 earlier = request.earlier_results.items()
                 return next((result for at, result in earlier if place.is_like(at, request.by_labels)), Result("pass"))
-            inputs = received_inputs(request.inputs, (case.args, case.options.kwargs))
-            server = Server(case, inputs, self._setup, self._children)
+            inputs = received_inputs(request.inputs, assertion.case)
+            server = Server(assertion, inputs, self._setup, self._children)
             self._unserved = None
             server.serve(self.channel, until="done")
         pytest.skip("served")

@@ -2,9 +2,9 @@
 
 import math
 
-from ...checks.common.gradients import OtherOutputsDifferentiated, UnpairedParameters
-from ...checks.common.rounding import DiffersInFloat64, ErrorRatio, NoTruth
-from ...checks.common.strict import ChangedInputs, ForeignArrays, OtherDtype
+from ...comparison.gradients import OtherOutputsDifferentiated, UnpairedParameters
+from ...comparison.rounding import DiffersInFloat64, ErrorRatio, NoTruth
+from ...comparison.strict import ChangedInputs, ForeignArrays, OtherDtype
 from ...results import diff_lines, labelled
 from ...wording import round_up, some
 from ..records import json_number

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...arrays.host import dtype_name
 from ...arrays.nested import map_leaves
+from ...arrays.to_numpy import dtype_name
 from ...checks.cold_start import CompiledFor, FirstPass
 from ...results import labelled
 from ...wording import brief, count, duration, times

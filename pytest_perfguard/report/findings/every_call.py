@@ -1,7 +1,7 @@
 """Findings from looking at more than each side's first call."""
 
-from ...checks.common.every_call import ReferenceMoves, RightOnlyAtFirst
-from ...checks.common.last_round import (
+from ...comparison.every_call import ReferenceMoves, RightOnlyAtFirst
+from ...comparison.last_round import (
     DisagreesOnMovedInputs,
     MovedInputsRefused,
     SameMemory,
@@ -9,8 +9,8 @@ from ...checks.common.last_round import (
     StayedPut,
     TimedOnCache,
 )
-from ...checks.common.outputs import NeverWritten
-from ...running.moved_inputs import MOST_CHANGE, Move
+from ...comparison.outputs import NeverWritten
+from ...inputs.moved import MOST_CHANGE, Move
 from ...running.side_findings import DeferredWork
 from ...wording import count, duration
 from ..rendering import Rendering, render

@@ -1,8 +1,8 @@
 """Findings about outputs, and about why they differ."""
 
-from ...checks.common.outputs import OutputComparison
+from ...comparison.outputs import OutputComparison
 from ...diagnosis.causes import DependsOnBatchMates, LowPrecision, Unstable
-from ...diagnosis.layout import PassesWhenContiguous
+from ...diagnosis.memory_layout import PassesWhenContiguous
 from ...diagnosis.shrinking import FewestRows
 from ...results import Diff, diff_lines, diff_notes, diff_rows
 from ...running.pair import Objection

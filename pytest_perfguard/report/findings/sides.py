@@ -1,7 +1,7 @@
 """Findings about one side, or about both apart from outputs and time."""
 
-from ...checks.common.memory import MemoryPeaks
-from ...checks.common.two_sides import ChangedOtherArguments
+from ...checks.two_sides import ChangedOtherArguments
+from ...comparison.memory import MemoryPeaks
 from ...running.side_findings import ExportedModel, NarrowedInput, Raised
 from ...wording import error_line, size_in_bytes, times
 from ..rendering import Rendering, limit_text, render

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...checks.common.speed import Speedup
 from ...checks.scaling import Growth
 from ...checks.track import Duration
+from ...comparison.speed import Speedup
 from ...diagnosis.hot_spots import HotSpot, HotSpots
 from ...diagnosis.operators import OperatorTime, OperatorTimes
 from ...results import labelled

@@ -1,7 +1,7 @@
 """Findings from varied inputs."""
 
-from ...checks.common.vary import FailingInput, VariedInputs
-from ...running.varying.variation import Change
+from ...comparison.vary import FailingInput, VariedInputs
+from ...inputs.variation import Change
 from ...wording import count, some
 from ..rendering import Rendering, render
 

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
-from ...findings import Fault, Finding, Limit, SideName
-from ...running.inputs import Inputs
-from ...running.memory import peak_memory
-from ...running.side import Side
+from ..arrays.cases import Case
+from ..findings import Fault, Finding, Limit, SideName
+from ..running.memory import peak_memory
+from ..running.side import Side
+
+__tracebackhide__ = True
 
 _NEGLIGIBLE = 16 * 1024  # Python's own bookkeeping varies by about this much
 
@@ -25,7 +27,6 @@ class MemoryPeaks(Finding):
         return "memory" if self.ratio > self.limit.value and self.peaks[1] > _NEGLIGIBLE else None
 
 
-def judge_memory(reference: Side, candidate: Side, inputs: Inputs, limit: Limit) -> MemoryPeaks:
-    __tracebackhide__ = True
-    peaks = peak_memory(reference, inputs), peak_memory(candidate, inputs)
+def judge_memory(reference: Side, candidate: Side, case: Case, limit: Limit) -> MemoryPeaks:
+    peaks = peak_memory(reference, case), peak_memory(candidate, case)
     return MemoryPeaks((reference.name, candidate.name), peaks, limit)

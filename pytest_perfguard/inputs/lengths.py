@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays.floats import map_floats
-from ...arrays.host import has_floats, is_dense_array, size_of
-from ...arrays.rows import take_rows
-from ..inputs import Inputs
+from ..arrays.cases import Case
+from ..arrays.floats import map_floats
+from ..arrays.rows import take_rows
+from ..arrays.to_numpy import has_floats, is_dense_array, size_of
 from .example import Example, shape_of
 from .values import redrawn, rng_for
 from .variation import Change, Variation
@@ -40,7 +40,7 @@ def _picked(example: Example, axes: Sequence[Axis], was: int, length: int) -> li
 def _variation(example: Example, axes: Sequence[Axis], was: int, target: int) -> Variation:
     parts, direction = tuple(dict.fromkeys(axis.leaf for axis in axes)), 1 if target > was else -1
 
-    def make(level: int, _: Collection[int]) -> tuple[Inputs, Change]:
+    def make(level: int, _: Collection[int]) -> tuple[Case, Change]:
         length = was + direction * level
         picked = _picked(example, axes, was, length)
 

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ...equivalence.accuracy import Errors, root_mean_square
-from ...equivalence.api import diff_of
-from ...equivalence.leaves import Compared, compare_leaves, compare_values
-from ...equivalence.tolerance import GivenTolerances, is_float, precision_of, tolerance_at
-from ...errors import PerfguardError
-from ...findings import Fault, Finding, SideName
-from ...log import logger
-from ...results import Diff, OutputDiff
-from ...running.inputs import Inputs
-from ...running.pair import SidePair
-from ...running.side import AnySide, Side
-from ...running.truth import WideRuns
+from ..arrays.cases import Case
+from ..equivalence.accuracy import Errors, root_mean_square
+from ..equivalence.api import diff_of
+from ..equivalence.leaves import Compared, compare_leaves, compare_values
+from ..equivalence.tolerance import GivenTolerances, is_float, precision_of, tolerance_at
+from ..errors import PerfguardError
+from ..findings import Fault, Finding, SideName
+from ..log import logger
+from ..results import Diff, OutputDiff
+from ..running.pair import SidePair
+from ..running.side import AnySide, Side
+from ..running.truth import WideRuns
 from .truths import TINY_SHIFT, NoTruthError, Obstacle, Truths, is_wide
+
+__tracebackhide__ = True
 
 ROUNDING_RATIO = 3.0
 _ENOUGH_TO_SHOW = 50  # outputs; if one of them fails, the others cannot change the verdict
@@ -105,7 +107,7 @@ def _follows_its_inputs(name: str, runs: tuple[dict[str, Any], dict[str, Any]], 
 
 def _differences_in_float64(
     pair: SidePair[AnySide],
-    inputs: Inputs,
+    case: Case,
     outputs: tuple[Any, Any],
     reference: Any,
     names: Sequence[str],
@@ -120,7 +122,7 @@ def _differences_in_float64(
         compared = compare_values(reference, pair.posted(1, output, outputs[0]), GivenTolerances(0.0, 0.0))
         return {each.output.path: each.numeric[1] for each in compared if each.numeric}
 
-    with contextlib.closing(WideRuns(wide, inputs, as_named_in_the_report)) as runs:
+    with contextlib.closing(WideRuns(wide, case, as_named_in_the_report)) as runs:
         found, moved = runs.output(), None
         for name in (name for name in names if name in found and is_wide(found[name]) and is_wide(truths.at()[name])):
             truth = truths.at()[name]
@@ -138,9 +140,9 @@ class SecondLook:
     """Decides nothing until it is asked, and calls no side unless an output needs it."""
 
     def __init__(
-        self, pair: SidePair[AnySide], inputs: Inputs, outputs: tuple[Any, Any], compared: tuple[Any, Any]
+        self, pair: SidePair[AnySide], case: Case, outputs: tuple[Any, Any], compared: tuple[Any, Any]
     ) -> None:
-        self._pair, self._inputs, self._outputs, self._compared = pair, inputs, outputs, compared
+        self._pair, self._case, self._outputs, self._compared = pair, case, outputs, compared
         self._is_given = pair.options.truth is not None
         self.findings: list[Finding] = []
 
@@ -149,7 +151,7 @@ class SecondLook:
         names = [each.output.path for each in by_ratio if not measured[each.output.path].could_cancel]
         try:
             differing = list(
-                _differences_in_float64(self._pair, self._inputs, self._outputs, self._compared[0], names, truths)
+                _differences_in_float64(self._pair, self._case, self._outputs, self._compared[0], names, truths)
             )
         except Exception:
             logger.debug("the candidate does not take float64", exc_info=True)
@@ -164,10 +166,9 @@ class SecondLook:
 
     def _measure(self, looked_at: Sequence[Compared], by_ratio: Sequence[Compared]) -> dict[str, Errors]:
         """An output that has no truth is left out."""
-        __tracebackhide__ = True
         measured: dict[str, Errors] = {}
         troubles: list[tuple[NoTruthError, bool]] = []
-        with contextlib.closing(Truths(self._pair, self._inputs, self._outputs, self._compared)) as truths:
+        with contextlib.closing(Truths(self._pair, self._case, self._outputs, self._compared)) as truths:
             truths.at()  # if this fails, it does so for all
             for each in looked_at:
                 try:
@@ -188,7 +189,6 @@ class SecondLook:
         return measured
 
     def diff(self, comparisons: list[Compared]) -> Diff:
-        __tracebackhide__ = True
         floats = [each for each in comparisons if _can_be_measured(each, self._is_given)]
         by_ratio = [each for each in floats if each.given.max_error_ratio is not None]
         looked_at = [*by_ratio, *(each for each in floats if each.given.are_defaults and not each.output.ok)]
@@ -215,7 +215,6 @@ class SecondLook:
         return diff_of(judged, explain=True)
 
     def _refuse_idle_limit(self, comparisons: Sequence[Compared]) -> None:
-        __tracebackhide__ = True
         asked = [each for each in comparisons if each.given.max_error_ratio is not None]
         if asked and all(each.output.ok or not (each.output.problem or each.output.misplaced) for each in asked):
             raise PerfguardError(
@@ -225,14 +224,13 @@ class SecondLook:
 
 
 def judge_with_second_look(
-    pair: SidePair[AnySide], inputs: Inputs, outputs: tuple[Any, Any], compared: tuple[Any, Any]
+    pair: SidePair[AnySide], case: Case, outputs: tuple[Any, Any], compared: tuple[Any, Any]
 ) -> tuple[Diff, list[Finding]]:
-    __tracebackhide__ = True
     given = pair.tolerances
     asks_for_ratio = given.max_error_ratio is not None or any(own.get("max_error_ratio") for _, own in given.per_output)
     if not (pair.seeks_truth and asks_for_ratio):
         diff = pair.diff(compared, explain=not pair.seeks_truth)
         if diff.ok or not pair.seeks_truth:
             return diff, []
-    look = SecondLook(pair, inputs, outputs, compared)
+    look = SecondLook(pair, case, outputs, compared)
     return look.diff(list(compare_values(*compared, given))), look.findings

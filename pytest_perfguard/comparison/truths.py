@@ -8,19 +8,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...arrays.gradients import PREFIX
-from ...arrays.libraries import Array
-from ...equivalence.accuracy import Errors, measure_errors, root_mean_square
-from ...equivalence.align import align
-from ...equivalence.leaves import Compared, compare_leaves
-from ...equivalence.tolerance import GivenTolerances, precision_of, widened
-from ...log import logger
-from ...running.inputs import Inputs
-from ...running.pair import SidePair
-from ...running.side import AnySide, Side
-from ...running.side_findings import SideRaisedError
-from ...running.truth import WideRuns
-from ...wording import error_line
+from ..arrays.cases import Case
+from ..arrays.gradients import PREFIX
+from ..arrays.libraries import Array
+from ..equivalence.accuracy import Errors, measure_errors, root_mean_square
+from ..equivalence.align import align
+from ..equivalence.leaves import Compared, compare_leaves
+from ..equivalence.tolerance import GivenTolerances, precision_of, widened
+from ..log import logger
+from ..running.pair import SidePair
+from ..running.side import AnySide, Side
+from ..running.side_findings import SideRaisedError
+from ..running.truth import WideRuns
+from ..wording import error_line
+
+__tracebackhide__ = True
 
 Obstacle = Literal["cannot widen", "raises", "other outputs", "stays narrow", "not repeatable", "too far"]
 TINY_SHIFT, _LARGE_SHIFT = 1e-6, 1e-3
@@ -53,10 +55,9 @@ class Truths:
     """For one run of a pair."""
 
     def __init__(
-        self, pair: SidePair[AnySide], inputs: Inputs, outputs: tuple[Any, Any], compared: tuple[Any, Any]
+        self, pair: SidePair[AnySide], case: Case, outputs: tuple[Any, Any], compared: tuple[Any, Any]
     ) -> None:
-        __tracebackhide__ = True
-        self._pair, self._inputs, self._outputs, self._compared = pair, inputs, outputs, compared
+        self._pair, self._case, self._outputs, self._compared = pair, case, outputs, compared
         self.is_given = pair.options.truth is not None
         side = (
             Side("truth", pair.options.truth, pair.options, None, pair.gradients) if self.is_given else pair.reference
@@ -73,7 +74,7 @@ class Truths:
         def present(output: Any) -> Any:
             return pair.posted(0, pair.reshape(output, outputs[1]) if side.is_loop else output, outputs[1])
 
-        self._runs = WideRuns(wide, inputs, present)
+        self._runs = WideRuns(wide, case, present)
         self._found: dict[tuple[float, int], dict[str, Array]] = {}
 
     def close(self) -> None:
@@ -84,7 +85,6 @@ class Truths:
         return output._replace(output=None) if callable(self._pair.options.check) else output
 
     def _run(self, shift: float, seed: int) -> dict[str, Array]:
-        __tracebackhide__ = True
         try:
             named = arrays_by_name(self._as_judged(self._runs.output(shift, seed)), self._compared[1])
             # Another callable may name its outputs otherwise.
@@ -101,13 +101,11 @@ class Truths:
         )
 
     def at(self, shift: float = 0.0, seed: int = 0) -> Mapping[str, Array]:
-        __tracebackhide__ = True
         if (shift, seed) not in self._found:
             self._found[shift, seed] = self._run(shift, seed)
         return self._found[shift, seed]
 
     def _truth_of(self, compared: Compared) -> Array:
-        __tracebackhide__ = True
         assert compared.numeric
         reference, name = compared.numeric[0], compared.output.path
         truth = self.at().get(name)
@@ -153,7 +151,6 @@ class Truths:
         return False
 
     def errors_of(self, compared: Compared, most_of_reference: float) -> Errors:
-        __tracebackhide__ = True
         assert compared.numeric
         reference, candidate, _ = compared.numeric
         truth, name = self._truth_of(compared), compared.output.path
@@ -175,7 +172,6 @@ class Truths:
 
     def refuse_unless_repeatable(self, looked_at: Iterable[Compared]) -> None:
         """Its second run must lie far nearer to its first than the reference does."""
-        __tracebackhide__ = True
         again = self._run(0.0, 0)
         for compared in looked_at:
             assert compared.numeric
@@ -192,9 +188,8 @@ class Truths:
 
     def refuse_if_the_reference_moves(self, looked_at: Iterable[Compared]) -> None:
         """One that has state may have been off only at first, which would pass for its rounding."""
-        __tracebackhide__ = True
         pair, candidate = self._pair, self._outputs[1]
-        output = pair.posted(0, pair.reshape(pair.reference.output(self._inputs), candidate), candidate)
+        output = pair.posted(0, pair.reshape(pair.reference.output(self._case), candidate), candidate)
         again = arrays_by_name(self._as_judged(output), self._compared[1])
         for compared in looked_at:
             assert compared.numeric

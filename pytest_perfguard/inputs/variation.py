@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from ..inputs import Inputs
+from ..arrays.cases import Case
 
 
 class Change(NamedTuple):
@@ -22,5 +22,5 @@ class Variation(NamedTuple):
     kind: str
     parts: tuple[int, ...]  # the positions, among the inputs' leaves, of those that it changes
     top_level: int  # the levels from 1 to here lead ever further from the example
-    make: Callable[[int, Collection[int]], tuple[Inputs, Change]]  # at a level, and in some of the parts
+    make: Callable[[int, Collection[int]], tuple[Case, Change]]  # at a level, and in some of the parts
     is_divisible: bool = True  # whether some of the parts can change without the rest

@@ -1,22 +1,28 @@
 """The arguments of one call, and who gets which copy of them."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays.copies import copy_inputs, has_plain_memory
-from ..arrays.host import size_of
 from ..arrays.libraries import library_of, table_library_of
 from ..arrays.nested import is_flat_list
+from .to_numpy import size_of
 
-Inputs = tuple[tuple[Any, ...], Mapping[str, Any]]  # by position, and by keyword
 _LARGE_BYTES = 16 * 2**20
 
 
-def by_name(inputs: Inputs) -> dict[str, object]:
+class Case(NamedTuple):
+    """The arguments of one call of a side."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+
+def by_name(case: Case) -> dict[str, object]:
     """As a bundle stores them."""
-    args, kwargs = inputs
+    args, kwargs = case
     return {"args": args, "kwargs": dict(kwargs)}
 
 
@@ -32,9 +38,9 @@ def _is_plain_buffer(leaf: object) -> bool:
     return is_flat_list(leaf) or (isinstance(leaf, np.ndarray) and has_plain_memory(leaf))
 
 
-def as_given(inputs: Inputs) -> Inputs:
+def as_given(case: Case) -> Case:
     """What each side's copies are made from. Large arrays are the user's own, which no side gets to see."""
-    kept: Inputs = copy_inputs(inputs, lambda leaf: leaf if _is_plain_buffer(leaf) and is_large(leaf) else None)
+    kept: Case = copy_inputs(case, lambda leaf: leaf if _is_plain_buffer(leaf) and is_large(leaf) else None)
     return kept
 
 

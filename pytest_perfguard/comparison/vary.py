@@ -5,19 +5,21 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from ...backends.runners import argument_names
-from ...diagnosis.shrinker import fewest, least
-from ...errors import PerfguardError
-from ...findings import Finding, SideName, has_fault
-from ...options import KINDS_OF_INPUT, Options
-from ...running.inputs import Inputs
-from ...running.pair import SidePair
-from ...running.runtime import InputsTried, Runtime
-from ...running.side import Side
-from ...running.varying.catalog import variations_of
-from ...running.varying.example import Example
-from ...running.varying.variation import Change, Variation
+from ..arrays.cases import Case
+from ..backends.runners import argument_names
+from ..diagnosis.shrinker import fewest, least
+from ..errors import PerfguardError
+from ..findings import Finding, SideName, has_fault
+from ..inputs.catalog import variations_of
+from ..inputs.example import Example
+from ..inputs.variation import Change, Variation
+from ..options import KINDS_OF_INPUT, Options
+from ..running.pair import SidePair
+from ..running.runtime import InputsTried, Runtime
+from ..running.side import Side
 from .varied_input import Baseline, Judged, judge_varied
+
+__tracebackhide__ = True
 
 _SHARE_FOR_SHRINKING = 0.25  # of the time for a diagnosis
 
@@ -36,7 +38,7 @@ class FailingInput(Finding):
     """The other findings are about this one."""
 
     change: Change
-    inputs: Inputs
+    case: Case
     options: Options
 
 
@@ -46,12 +48,10 @@ class _Varying:
         self._quickly = replace(runtime, rerun=False)
 
     def judge(self, variation: Variation, level: int, parts: Collection[int]) -> Judged:
-        __tracebackhide__ = True
         return judge_varied(self._pair, *variation.make(level, parts), self._baseline, self._quickly)
 
     def shrunk(self, variation: Variation, first: Judged) -> list[Finding]:
         """The smallest change that fails in the same way."""
-        __tracebackhide__ = True
         level, parts = variation.top_level, list(variation.parts)
 
         def fails(judged: Judged) -> bool:
@@ -66,18 +66,17 @@ class _Varying:
             level = least(level, lambda lower: fails(self.judge(variation, lower, parts)), has_time)
             if variation.is_divisible and len(parts) > 1 and has_time():
                 parts = [parts[at] for at in fewest(len(parts), 0, fails_in, has_time)]
-        inputs, change = variation.make(level, parts)
-        if not fails(judged := judge_varied(self._pair, inputs, change, self._baseline, self._runtime)):
-            judged, (inputs, change) = first, variation.make(variation.top_level, variation.parts)  # a side has state
-        return [*judged.findings, FailingInput(change, inputs, judged.options)]
+        case, change = variation.make(level, parts)
+        if not fails(judged := judge_varied(self._pair, case, change, self._baseline, self._runtime)):
+            judged, (case, change) = first, variation.make(variation.top_level, variation.parts)  # a side has state
+        return [*judged.findings, FailingInput(change, case, judged.options)]
 
 
-def judge_varied_inputs(pair: SidePair[Side], inputs: Inputs, baseline: Baseline, runtime: Runtime) -> list[Finding]:
-    __tracebackhide__ = True
+def judge_varied_inputs(pair: SidePair[Side], case: Case, baseline: Baseline, runtime: Runtime) -> list[Finding]:
     asked, runners = pair.options.vary, [side.runner for side in pair.sides]
     kinds = asked if isinstance(asked, tuple) else tuple(kind for kind in KINDS_OF_INPUT if kind != "nan")
-    example = Example(inputs, argument_names(runners[0].model) or argument_names(runners[1].model))
-    variations = variations_of(example, kinds, {axis for runner in runners for axis in runner.fixed_axes(*inputs)})
+    example = Example(case, argument_names(runners[0].model) or argument_names(runners[1].model))
+    variations = variations_of(example, kinds, {axis for runner in runners for axis in runner.fixed_axes(*case)})
     varying, start = _Varying(pair, baseline, runtime), runtime.clock.now()
     tried, dropped, reasons, failure = Counter[str](), Counter[str](), Counter[object](), list[Finding]()
     for number, variation in enumerate(variations):

@@ -6,20 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ...equivalence.staleness import is_wholly_stale, stale_outputs
-from ...equivalence.tolerance import GivenTolerances
-from ...errors import PerfguardError
-from ...findings import Finding, SideName, has_fault
-from ...log import logger
-from ...running.inputs import Inputs
-from ...running.moved_inputs import Move, MovedInputs, moved
-from ...running.pair import SidePair
-from ...running.runtime import Runtime
-from ...running.side import AnySide
-from ...running.side_findings import SideRaisedError
-from ...wording import error_line
+from ..arrays.cases import Case
+from ..equivalence.staleness import is_wholly_stale, stale_outputs
+from ..equivalence.tolerance import GivenTolerances
+from ..errors import PerfguardError
+from ..findings import Finding, SideName, has_fault
+from ..inputs.moved import Move, MovedInputs, moved
+from ..log import logger
+from ..running.pair import SidePair
+from ..running.runtime import Runtime
+from ..running.side import AnySide
+from ..running.side_findings import SideRaisedError
+from ..wording import error_line
 from .every_call import FirstAnswers, confirmations
 from .outputs import judge_given_outputs
+
+__tracebackhide__ = True
 
 _CACHE_MISS = 10  # A call on a new input counts as a miss if it takes this many times as long as a repeated one.
 
@@ -67,29 +69,28 @@ class LastRound:
     def __init__(
         self,
         pair: SidePair[AnySide],
-        inputs: Inputs,
+        case: Case,
         runtime: Runtime,
         shares_memory: bool,
         timed_seconds: float | None,
     ) -> None:
-        self._pair, self._inputs, self._runtime = pair, inputs, replace(runtime, rerun=False)
+        self._pair, self._case, self._runtime = pair, case, replace(runtime, rerun=False)
         self._shares_memory, self._timed_seconds = shares_memory, timed_seconds
 
     def findings(self, first: FirstAnswers) -> list[Finding]:
         """The user never chose these inputs, so what the sides raise or warn about them fails nothing."""
-        __tracebackhide__ = True
         unproven: list[Finding] = [SameMemory()] if self._shares_memory else []
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")
-                if (changed := moved(self._inputs)) is None:
+                if (changed := moved(self._case)) is None:
                     return unproven
-                outputs = self._candidate_first(changed.inputs)
+                outputs = self._candidate_first(changed.case)
                 seconds = self._pair.candidate.last_call_seconds
                 stayed_put = [StayedPut(self._pair.candidate.name)] if first.only_reference_moved(outputs) else []
                 if first.is_first_answer(outputs):
                     return [*unproven, *stayed_put]
-                is_wrong = has_fault(self._judge(outputs, changed.inputs))
+                is_wrong = has_fault(self._judge(outputs, changed.case))
                 del outputs  # They may be large.
                 if is_wrong:
                     return self._stale_answer(changed)
@@ -101,27 +102,24 @@ class LastRound:
                 MovedInputsRefused(error_line(error.error if isinstance(error, SideRaisedError) else error)),
             ]
 
-    def _candidate_first(self, inputs: Inputs) -> tuple[Any, Any]:
+    def _candidate_first(self, case: Case) -> tuple[Any, Any]:
         """In this order, a buffer that both sides use still holds the answer to the earlier input."""
-        __tracebackhide__ = True
-        candidate = self._pair.candidate.output(inputs)
-        return self._pair.reshape(self._pair.reference.output(inputs), candidate), candidate
+        candidate = self._pair.candidate.output(case)
+        return self._pair.reshape(self._pair.reference.output(case), candidate), candidate
 
-    def _judge(self, outputs: tuple[Any, Any], inputs: Inputs) -> list[Finding]:
-        __tracebackhide__ = True
-        return judge_given_outputs(self._pair, outputs, inputs, self._runtime)
+    def _judge(self, outputs: tuple[Any, Any], case: Case) -> list[Finding]:
+        return judge_given_outputs(self._pair, outputs, case, self._runtime)
 
     def _stale_answer(self, changed: MovedInputs) -> list[Finding]:
         """Go from the given inputs to the moved ones several times, since a random side may stay put by chance."""
-        __tracebackhide__ = True
         findings: list[Finding] = []
         for _ in confirmations(self._runtime.clock):
-            self._pair.run(self._inputs)  # A candidate may be one call behind its input.
-            before = self._pair.run(self._inputs)
-            if has_fault(self._judge(before, self._inputs)):
+            self._pair.run(self._case)  # A candidate may be one call behind its input.
+            before = self._pair.run(self._case)
+            if has_fault(self._judge(before, self._case)):
                 return []
-            after = self._candidate_first(changed.inputs)
-            if not has_fault(findings := self._judge(after, changed.inputs)):
+            after = self._candidate_first(changed.case)
+            if not has_fault(findings := self._judge(after, changed.case)):
                 return []
             if not self._is_stale(before, after):
                 return [DisagreesOnMovedInputs(changed.move)]
@@ -146,13 +144,12 @@ class LastRound:
         return any(output.rest_agrees for output in stale)
 
     def _cache(self, changed: MovedInputs, first_miss: float) -> list[Finding]:
-        __tracebackhide__ = True
         candidate, timed = self._pair.candidate, self._timed_seconds
-        if timed is None or first_miss < _CACHE_MISS * timed or (further := moved(changed.inputs)) is None:
+        if timed is None or first_miss < _CACHE_MISS * timed or (further := moved(changed.case)) is None:
             return []
         seconds = []
         for _ in range(2):
-            candidate.output(further.inputs, keep=False)
+            candidate.output(further.case, keep=False)
             seconds.append(candidate.last_call_seconds)
         miss = min(first_miss, seconds[0])
         return [TimedOnCache(candidate.name, miss)] if miss > _CACHE_MISS * max(seconds[1], timed) else []

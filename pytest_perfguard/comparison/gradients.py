@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.gradients import Differentiated
-from ...arrays.host import densified, leaf_to_host
-from ...backends.runners import argument_names
-from ...backends.sides import runner_for
-from ...equivalence.tolerance import sample, widened
-from ...errors import PerfguardError
-from ...findings import Finding
-from ...options import Options
-from ...running.batching import Axis
-from ...running.differentiating import GradientPlan, Shape
-from ...running.side import Side
+from ..arrays.gradients import Differentiated
+from ..arrays.to_numpy import densified, leaf_to_host
+from ..backends.runners import argument_names
+from ..backends.sides import runner_for
+from ..equivalence.tolerance import sample, widened
+from ..errors import PerfguardError
+from ..findings import Finding
+from ..options import Options
+from ..running.batching import Axis
+from ..running.differentiating import GradientPlan, Shape
+from ..running.side import Side
+
+__tracebackhide__ = True
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,6 @@ def _paired(reference: Mapping[str, Any], candidate: Mapping[str, Any]) -> dict[
 
 def gradient_plans(reference: object, candidate: object, options: Options) -> tuple[GradientPlan, GradientPlan]:
     """Everything goes by the reference's names."""
-    __tracebackhide__ = True
     if not options.grad:
         return GradientPlan(), GradientPlan()
     runners = runner_for(reference, "reference"), runner_for(candidate, "candidate")
@@ -63,7 +64,6 @@ def gradient_plans(reference: object, candidate: object, options: Options) -> tu
 
 
 def refuse_if_no_gradient(reference: Side, output: Differentiated) -> None:
-    __tracebackhide__ = True
     if all(gradient is None for gradient in output.gradients.values()):
         raise PerfguardError(
             f"grad=True, but the {reference.name.label} cannot be differentiated: no output depends on a float input "

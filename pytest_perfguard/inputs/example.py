@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.floats import map_floats
-from ...arrays.host import is_dense_array, leaf_to_host
-from ...arrays.libraries import Array, table_library_of
-from ...arrays.nested import is_flat_list, map_leaves
-from ...equivalence.tolerance import sample, widened
-from ..differentiating import named_inputs
-from ..inputs import Inputs
+from ..arrays.cases import Case
+from ..arrays.floats import map_floats
+from ..arrays.libraries import Array, table_library_of
+from ..arrays.nested import is_flat_list, map_leaves
+from ..arrays.to_numpy import is_dense_array, leaf_to_host
+from ..equivalence.tolerance import sample, widened
+from ..running.differentiating import named_inputs
 
 _SHORTEST_LIST = 3  # a shorter one is more likely a setting
 
@@ -49,9 +49,9 @@ def shape_of(leaf: Any) -> tuple[int, ...]:
 
 
 class Example:
-    def __init__(self, inputs: Inputs, argument_names: Sequence[str]) -> None:
-        self.inputs = inputs
-        named = named_inputs(inputs, argument_names)
+    def __init__(self, case: Case, argument_names: Sequence[str]) -> None:
+        self.case = case
+        named = named_inputs(case, argument_names)
         self._names, self.leaves = [name for name, _ in named], [leaf for _, leaf in named]
         self.arrays = tuple(at for at, leaf in enumerate(self.leaves) if shape_of(leaf) and 0 not in shape_of(leaf))
         floats = {at: arrays for at, leaf in enumerate(self.leaves) if (arrays := _float_arrays(leaf))}
@@ -70,7 +70,7 @@ class Example:
     def names(self, positions: Collection[int], among: Collection[int]) -> tuple[str, ...]:
         return () if len(positions) == len(among) else tuple(self._names[at] for at in sorted(positions))
 
-    def changed(self, positions: Collection[int], change: Callable[[int, Any], Any]) -> Inputs:
+    def changed(self, positions: Collection[int], change: Callable[[int, Any], Any]) -> Case:
         """One object that is passed twice stays one."""
         numbers = iter(range(len(self.leaves)))
         done: dict[int, Any] = {}
@@ -82,5 +82,5 @@ class Example:
                 done[id(leaf)] = change(at, leaf)
             return done[id(leaf)]
 
-        inputs: Inputs = map_leaves(visit, self.inputs)
-        return inputs
+        case: Case = map_leaves(visit, self.case)
+        return case

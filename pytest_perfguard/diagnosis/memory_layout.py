@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.cases import Case
 from ..arrays.libraries import library_of
 from ..arrays.nested import map_leaves
 from ..findings import Finding, SideName
 from ..log import logger
-from ..running.inputs import Inputs
 from ..running.pair import SidePair
 from ..running.runtime import Deadline
 from ..running.side import AnySide
@@ -31,7 +31,7 @@ def _contiguous_leaf(leaf: Any) -> Any:
     return library.contiguous(leaf) if library else leaf
 
 
-def _contiguous(inputs: Inputs) -> Inputs | None:
+def _contiguous(case: Case) -> Case | None:
     """None if they are so already."""
     copies: dict[int, Any] = {}  # an array that is passed twice stays one array
 
@@ -40,20 +40,20 @@ def _contiguous(inputs: Inputs) -> Inputs | None:
             copies[id(leaf)] = copy
         return copies.get(id(leaf), leaf)
 
-    packed: Inputs = map_leaves(visit, inputs)
+    packed: Case = map_leaves(visit, case)
     return packed if copies else None
 
 
 def layout_cause(
-    pair: SidePair[AnySide], first: tuple[Any, Any], inputs: Inputs, deadline: Deadline
+    pair: SidePair[AnySide], first: tuple[Any, Any], case: Case, deadline: Deadline
 ) -> PassesWhenContiguous | None:
     deadline = deadline.at_most(_SECONDS)
     try:
-        if (packed := _contiguous(inputs)) is None:
+        if (packed := _contiguous(case)) is None:
             return None
         for _ in range(_ROUNDS):
             outputs = pair.post(pair.run(packed))
-            if not pair.diff(outputs).ok or pair.diff(pair.post(pair.run(inputs))).ok:
+            if not pair.diff(outputs).ok or pair.diff(pair.post(pair.run(case))).ok:
                 return None
             if deadline.has_passed():
                 break

@@ -5,22 +5,22 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ..arrays.cases import Case
 from ..arrays.copies import with_strides
 from ..arrays.fingerprints import fingerprint
 from ..arrays.floats import map_arrays, map_floats
-from ..arrays.host import has_floats
 from ..arrays.libraries import Array
 from ..arrays.nested import map_leaves
+from ..arrays.to_numpy import has_floats
 from ..equivalence.chunks import chunks
 from ..equivalence.tolerance import widened
-from .inputs import Inputs
 
 Move = Literal["floats", "order"]
 MOST_CHANGE = 0.05
 
 
 class MovedInputs(NamedTuple):
-    inputs: Inputs
+    case: Case
     move: Move
 
 
@@ -70,7 +70,7 @@ def _within_its_range(array: Array) -> Array:
     return _in_layout_of(array, changed)
 
 
-def _rows_pointed_at(inputs: Inputs) -> dict[int, Array]:
+def _rows_pointed_at(case: Case) -> dict[int, Array]:
     """For each length, the rows that an array of that length names, as an array of parents names its inner nodes."""
     pointed_at: dict[int, Array] = {}
 
@@ -83,7 +83,7 @@ def _rows_pointed_at(inputs: Inputs) -> dict[int, Array]:
                 pointed_at[array.size] = rows | pointed_at.get(array.size, False)
         return array
 
-    map_arrays(visit, inputs)
+    map_arrays(visit, case)
     return pointed_at
 
 
@@ -91,12 +91,12 @@ def _is_sorted(array: Array) -> bool:
     return array.ndim == 1 and bool((array[:-1] <= array[1:]).all())
 
 
-def _reordered(inputs: Inputs, keep_sorted: bool) -> Inputs:
+def _reordered(case: Case, keep_sorted: bool) -> Case:
     """Rotate arrays of whole numbers by one row, so that ids and their mask stay together.
 
     A row that is pointed at stays, or else a tree could get a cycle, and a side that walks it would never return.
     """
-    pointed_at = _rows_pointed_at(inputs)
+    pointed_at = _rows_pointed_at(case)
 
     def rotated(array: Array) -> Array:
         axis = next((axis for axis, length in enumerate(array.shape) if length > 1), None)
@@ -108,11 +108,11 @@ def _reordered(inputs: Inputs, keep_sorted: bool) -> Inputs:
         order[is_free] = np.roll(order[is_free], 1)
         return _in_layout_of(array, np.take(array, order, axis))
 
-    changed: Inputs = map_arrays(rotated, inputs)
+    changed: Case = map_arrays(rotated, case)
     return changed
 
 
-def _smaller(inputs: Inputs) -> Inputs:
+def _smaller(case: Case) -> Case:
     """For floats that have no range: a single one, or an array of one value."""
 
     def array(values: Array) -> Array:
@@ -123,24 +123,24 @@ def _smaller(inputs: Inputs) -> Inputs:
     def scalar(leaf: object) -> object:
         return type(leaf)(leaf * (1 - MOST_CHANGE)) if isinstance(leaf, float | np.floating) else leaf
 
-    changed: Inputs = map_leaves(scalar, map_floats(array, inputs))
+    changed: Case = map_leaves(scalar, map_floats(array, case))
     return changed
 
 
 # From the move that is least likely to leave a side's domain to the one that is most likely to.
-_MOVES: tuple[tuple[Move, Callable[[Inputs], Inputs]], ...] = (
-    ("floats", lambda inputs: map_floats(_within_its_range, inputs)),
-    ("order", lambda inputs: _reordered(inputs, keep_sorted=True)),
-    ("order", lambda inputs: _reordered(inputs, keep_sorted=False)),
+_MOVES: tuple[tuple[Move, Callable[[Case], Case]], ...] = (
+    ("floats", lambda case: map_floats(_within_its_range, case)),
+    ("order", lambda case: _reordered(case, keep_sorted=True)),
+    ("order", lambda case: _reordered(case, keep_sorted=False)),
     ("floats", _smaller),
 )
 
 
-def moved(inputs: Inputs) -> MovedInputs | None:
+def moved(case: Case) -> MovedInputs | None:
     """Apply the first move that changes anything. The given inputs stay as they are."""
-    before = fingerprint(inputs)
+    before = fingerprint(case)
     with np.errstate(all="ignore"):
         for move, apply in _MOVES:
-            if fingerprint(changed := apply(inputs)) != before:
+            if fingerprint(changed := apply(case)) != before:
                 return MovedInputs(changed, move)
     return None

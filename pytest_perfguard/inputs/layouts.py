@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.copies import has_plain_memory, with_strides
-from ...arrays.libraries import Array, library_of
-from ..inputs import Inputs
+from ..arrays.cases import Case
+from ..arrays.copies import has_plain_memory, with_strides
+from ..arrays.libraries import Array, library_of
 from .example import Example
 from .variation import Change, Variation
 
@@ -41,7 +41,7 @@ def _variation(example: Example, name: str, parts: tuple[int, ...]) -> Variation
         library = library_of(leaf)
         return library.with_values(leaf, _LAYOUTS[name]) if library else _LAYOUTS[name](leaf)
 
-    def make(_: int, chosen: Collection[int]) -> tuple[Inputs, Change]:
+    def make(_: int, chosen: Collection[int]) -> tuple[Case, Change]:
         return example.changed(chosen, in_leaf), Change(name, arguments=example.names(chosen, example.arrays))
 
     return Variation("layout", parts, 1, make)

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ...arrays.host import dtype_name, kinds_of_arrays
-from ...backends.runners import argument_names
-from ...equivalence.align import align
-from ...findings import Fault, Finding, SideName
-from ...running.inputs import Inputs
-from ...running.pair import SidePair
-from ...running.side import Side
+from ..arrays.cases import Case
+from ..arrays.to_numpy import dtype_name, kinds_of_arrays
+from ..backends.runners import argument_names
+from ..equivalence.align import align
+from ..findings import Fault, Finding, SideName
+from ..running.pair import SidePair
+from ..running.side import Side
+
+__tracebackhide__ = True
 
 
 @dataclass(frozen=True)
@@ -68,24 +70,23 @@ def _foreign_arrays(pair: SidePair[Side]) -> Iterator[Finding]:
         yield ForeignArrays(pair.names, tuple(sorted(foreign)), tuple(sorted(expected)))
 
 
-def _changed_inputs(pair: SidePair[Side], inputs: Inputs) -> Iterator[Finding]:
+def _changed_inputs(pair: SidePair[Side], case: Case) -> Iterator[Finding]:
     own = argument_names(pair.candidate.runner.model)
-    names = [*(own[at] if at < len(own) else f"argument {at + 1}" for at in range(len(inputs[0]))), *inputs[1]]
+    names = [*(own[at] if at < len(own) else f"argument {at + 1}" for at in range(len(case[0]))), *case[1]]
     reference, candidate = pair.sides
     if pair.options.grad:  # under which code that works in place is given copies
         reference, candidate = reference.forward_only(), candidate.forward_only()
         for side in (reference, candidate):
-            side.output(inputs, keep=False)
+            side.output(case, keep=False)
     if changed := [names[at] for at in candidate.changed if at not in reference.changed]:
         yield ChangedInputs(pair.names, tuple(changed))
 
 
-def strict_breaches(pair: SidePair[Side], inputs: Inputs, outputs: tuple[Any, Any] | None) -> Iterator[Finding]:
+def strict_breaches(pair: SidePair[Side], case: Case, outputs: tuple[Any, Any] | None) -> Iterator[Finding]:
     """Call right after each side's first run. ``outputs`` is ``None`` if none were kept."""
-    __tracebackhide__ = True
     strict = pair.options.strict
     if "inputs" in strict:
-        yield from _changed_inputs(pair, inputs)
+        yield from _changed_inputs(pair, case)
     if "array" in strict:
         yield from _foreign_arrays(pair)
     if "dtype" in strict and outputs:

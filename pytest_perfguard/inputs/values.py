@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.floats import map_floats
-from ...arrays.libraries import Array
-from ...equivalence.chunks import chunks
-from ...equivalence.tolerance import precision_of, sample, widened
-from ..inputs import Inputs
+from ..arrays.cases import Case
+from ..arrays.floats import map_floats
+from ..arrays.libraries import Array
+from ..equivalence.chunks import chunks
+from ..equivalence.tolerance import precision_of, sample, widened
 from .example import Example
 from .variation import Change, Variation
 
@@ -121,7 +121,7 @@ def _variation(
 ) -> Variation:
     every = example.free_floats if parts is None else parts
 
-    def make(level: int, chosen: Collection[int]) -> tuple[Inputs, Change]:
+    def make(level: int, chosen: Collection[int]) -> tuple[Case, Change]:
         amount = amounts[level - 1]
 
         def in_leaf(at: int, leaf: Any) -> Any:
@@ -134,7 +134,7 @@ def _variation(
 
 
 def value_variations(example: Example) -> Iterator[Variation]:
-    yield Variation("values", (), 1, lambda *_: (example.inputs, Change("again")))
+    yield Variation("values", (), 1, lambda *_: (example.case, Change("again")))
     arrays = example.float_arrays(example.floats)
     if not arrays:
         return
@@ -161,7 +161,7 @@ def value_variations(example: Example) -> Iterator[Variation]:
         yield variation("nan", "special", _with_specials(special), (special,))
 
 
-def by_one_rounding(inputs: Inputs) -> Inputs:
+def by_one_rounding(case: Case) -> Case:
     """Each float a step up or down. Zeros stay zeros and equal values equal, since code may test for those."""
 
     def change(array: Array) -> Array:
@@ -174,5 +174,5 @@ def by_one_rounding(inputs: Inputs) -> Inputs:
 
         return rewritten(array, step, 0, np.random.default_rng(0))
 
-    changed: Inputs = map_floats(change, inputs)
+    changed: Case = map_floats(change, case)
     return changed

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from ...findings import Fault, Finding, Limit
-from ...options import Options
-from ...running.inputs import Inputs
-from ...running.runtime import Runtime
-from ...running.sampling import PairedTiming, time_in_pairs
-from ...running.side import AnySide
+from ..arrays.cases import Case
+from ..findings import Fault, Finding, Limit
+from ..options import Options
+from ..running.runtime import Runtime
+from ..running.sampling import PairedTiming, time_in_pairs
+from ..running.side import AnySide
+
+__tracebackhide__ = True
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,6 @@ def least_speedup(limit: Limit) -> float:
 
 
 def judge_speed(
-    sides: tuple[AnySide, AnySide], inputs: Inputs, limit: Limit | None, options: Options, runtime: Runtime
+    sides: tuple[AnySide, AnySide], case: Case, limit: Limit | None, options: Options, runtime: Runtime
 ) -> Speedup:
-    __tracebackhide__ = True
-    return Speedup(time_in_pairs(sides, inputs, least_speedup(limit) if limit else None, options, runtime), limit)
+    return Speedup(time_in_pairs(sides, case, least_speedup(limit) if limit else None, options, runtime), limit)

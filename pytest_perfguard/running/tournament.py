@@ -5,13 +5,13 @@ import math
 import random
 from collections.abc import Callable, Iterable
 
+from ..arrays.cases import Case
 from ..backends.state import settings_reader
 from ..errors import PerfguardError, add_note
 from ..findings import SideName
 from ..options import Options
 from ..timing.quiet import undisturbed
 from ..timing.sampler import Sampler
-from .inputs import Inputs
 from .pair import SidePair, custom_objection, no_rows
 from .runtime import Runtime, SettingsTried
 from .side import Side
@@ -19,6 +19,8 @@ from .side_findings import SideRaisedError
 from .space import RACED_IN_FULL, Point, Space, proposals
 from .unwritten import block_sizes
 from .waiting import wait_alike
+
+__tracebackhide__ = True
 
 _PAIRS, _PAIRS_FOR_FINALISTS = 6, 20
 _FINALISTS = 4
@@ -29,7 +31,7 @@ class _SharedStateError(PerfguardError):
     """Ends the search, unlike one setting's trouble."""
 
 
-class Search:
+class Tournament:
     """Each setting races the fastest so far. Times are chained from the first one's, so that drift cancels."""
 
     def __init__(self, build: Callable[..., object], space: Space, options: Options, runtime: Runtime) -> None:
@@ -46,7 +48,6 @@ class Search:
         return sorted((point for point in self.seconds if point not in self.disqualified), key=self.seconds.__getitem__)
 
     def build(self, point: Point) -> object:
-        __tracebackhide__ = True
         before, call = self._settings(), f"build({self._space.text(point)})"
         try:
             built = self._build(**self._space.setting(point))
@@ -62,33 +63,30 @@ class Search:
             )
         return built
 
-    def run(self, inputs: Inputs, chosen: Point | None) -> None:
-        __tracebackhide__ = True
+    def run(self, case: Case, chosen: Point | None) -> None:
         points = proposals(self._space, self.seconds)
         try:
-            self._enter(chosen or next(self._space.points()), inputs, must_run=chosen is not None)
+            self._enter(chosen or next(self._space.points()), case, must_run=chosen is not None)
             if self._runtime.timing:
-                self._enter_within_budget(points, inputs)
+                self._enter_within_budget(points, case)
                 self._race_close_rivals()
         finally:
             for side in self._sides.values():
                 side.close()
 
-    def _enter_within_budget(self, points: Iterable[Point], inputs: Inputs) -> None:
-        __tracebackhide__ = True
+    def _enter_within_budget(self, points: Iterable[Point], case: Case) -> None:
         clock, size = self._runtime.clock, self._space.size
         start = clock.now()
         for point in points:
-            self._enter(point, inputs)
+            self._enter(point, case)
             tried, elapsed = len(self.seconds), clock.now() - start
             self._runtime.progress(SettingsTried(tried, size), elapsed)
             if size > RACED_IN_FULL and tried >= RACED_IN_FULL // 2 and elapsed > self._options.budget:
                 break
 
-    def _is_correct(self, side: Side, inputs: Inputs) -> bool:
-        __tracebackhide__ = True
+    def _is_correct(self, side: Side, case: Case) -> bool:
         check = self._options.check
-        output = side.output(inputs, keep=check is not False, stale_sizes=block_sizes(self._expected))
+        output = side.output(case, keep=check is not False, stale_sizes=block_sizes(self._expected))
         self._expected = self._expected or [output]
         if check is False:
             return True
@@ -96,15 +94,11 @@ class Search:
         compared = pair.post((self._expected[0], output))
         return custom_objection(check, compared) is None if callable(check) else pair.diff(compared).ok
 
-    def _is_right_only_at_first(self, side: Side, leader: Side, inputs: Inputs) -> bool:
+    def _is_right_only_at_first(self, side: Side, leader: Side, case: Case) -> bool:
         """Unless the leader has moved on too, as settings with state do."""
-        __tracebackhide__ = True
-        return (
-            self._options.check is not False and not self._is_correct(side, inputs) and self._is_correct(leader, inputs)
-        )
+        return self._options.check is not False and not self._is_correct(side, case) and self._is_correct(leader, case)
 
     def _race(self, leader: Point, rival: Point, pairs: int) -> None:
-        __tracebackhide__ = True
         wait_alike(sides := (self._sides[leader], self._sides[rival]))
         sampler = Sampler(sides, self._runtime.clock, random.Random())
         with self._runtime.own_turn():
@@ -114,27 +108,25 @@ class Search:
 
     def _challenge(self, leader: Point, rival: Point, pairs: int) -> None:
         """The lead has to be won twice: later times are chained from the leader's, so a fluke would spoil them all."""
-        __tracebackhide__ = True
         self._race(leader, rival, pairs)
         if (first := self.seconds[rival]) < self.seconds[leader]:
             self._race(leader, rival, _PAIRS_FOR_FINALISTS)
             self.seconds[rival] = max(first, self.seconds[rival])
 
-    def _enter(self, point: Point, inputs: Inputs, must_run: bool = False) -> None:
-        __tracebackhide__ = True
+    def _enter(self, point: Point, case: Case, must_run: bool = False) -> None:
         leader = next(iter(self.ranked()), point)
         try:
             side = self._sides[point] = Side(f"setting {self._space.text(point)}", self.build(point), self._options)
             if side.name.backend and side.name.backend not in self.backends:
                 self.backends.append(side.name.backend)
             side.expect_timing()
-            if not self._is_correct(side, inputs):
+            if not self._is_correct(side, case):
                 self.disqualified[point] = None
             elif self._runtime.timing:
-                side.start_timing(inputs)
+                side.start_timing(case)
                 self._challenge(leader, point, 1 if leader == point else _PAIRS)
                 if self.ranked()[0] == point != leader and self._is_right_only_at_first(
-                    side, self._sides[leader], inputs
+                    side, self._sides[leader], case
                 ):
                     self.disqualified[point] = None
         except (SideRaisedError, PerfguardError) as raised:
@@ -148,7 +140,6 @@ class Search:
             self._sides.pop(loser).close()
 
     def _race_close_rivals(self) -> None:
-        __tracebackhide__ = True
         for rival in self.ranked()[1:_FINALISTS]:
             leader = self.ranked()[0]
             if rival != leader and self.seconds[rival] < _CLOSE * self.seconds[leader]:

@@ -1,0 +1,126 @@
+"""What a check is, what goes into it, and what comes out."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from ..arrays.cases import Case, as_given
+from ..backends.state import limit_threads
+from ..findings import Fault, Finding, Limit, SideName
+from ..options import Options
+from ..results import Verdict
+from ..running.runtime import Runtime
+from ..running.side import Side
+from ..running.side_findings import ExportedModel, Raised, SideRaisedError
+
+__tracebackhide__ = True
+
+Kind = TypeVar("Kind", bound=Finding)
+
+
+@dataclass(frozen=True)
+class Assertion:
+    """One call of a check, as the user made it."""
+
+    check: str
+    callables: Mapping[str, Any]  # by parameter name; also whatever else only a pickle can store
+    args: tuple[Any, ...]
+    options: Options
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # the check's own, as plain values
+
+    @property
+    def case(self) -> Case:
+        return Case(self.args, dict(self.options.kwargs))
+
+    def with_case(self, case: Case) -> "Assertion":
+        return replace(self, args=case.args, options=replace(self.options, kwargs=case.kwargs))
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    assertion: Assertion  # what a bundle replays: the check's own, or a smaller one that shows the same failure
+    case: Case  # as they were before any call
+    sides: tuple[SideName, ...]
+    backends: tuple[str, ...]
+    limits: tuple[Limit, ...]
+    is_comparison: bool
+    findings: tuple[Finding, ...]
+
+    @property
+    def fault(self) -> Fault | None:
+        return next((finding.fault for finding in self.findings if finding.fault), None)
+
+    @property
+    def verdict(self) -> Verdict:
+        """An undecided finding can be a fault too, under ``on_inconclusive``."""
+        if any(finding.fault and finding.is_decided for finding in self.findings):
+            return "fail"
+        return "pass" if all(finding.is_decided for finding in self.findings) else "inconclusive"
+
+    def find(self, kind: type[Kind]) -> Kind | None:
+        return next((finding for finding in self.findings if isinstance(finding, kind)), None)
+
+
+@dataclass(frozen=True)
+class Check:
+    """All that the rest of the package knows about a check."""
+
+    name: str
+    run: Callable[[Assertion, Runtime], Conclusion]
+    purpose: str  # ends the sentence "The test ...", on a failure's page
+    limits: tuple[str, ...] = ()
+    is_comparison: bool = False  # it asserts something even with no limit
+    always_times: bool = False
+    candidate: Callable[[Assertion], object] | None = None  # gives the side that is also gated against another revision
+    only_gates: bool = False  # against another revision, that gate takes its place
+    is_adopted: bool = False  # written for another tool: only its time is judged, and it gives no warnings
+    bundled_as: str | None = None  # the other check that its bundle may be of
+
+    @property
+    def accepted_limits(self) -> tuple[str, ...]:
+        return (*self.limits, "max_regression") if self.candidate else self.limits
+
+    def limits_in(self, options: Options) -> tuple[Limit, ...]:
+        return tuple(limit for name in self.limits if (limit := limit_named(name, options)))
+
+
+def limit_named(name: str, options: Options) -> Limit | None:
+    value = getattr(options, name)
+    return None if value is None else Limit(name, value)
+
+
+def _about_sides(sides: Sequence[Side]) -> Iterator[Finding]:
+    for side in sides[-2:]:  # scaling has one for each size
+        yield from side.findings()
+        if exported := side.runner.exported():
+            yield ExportedModel("candidate" if side is sides[-1] else "reference", exported)
+
+
+def conclude(
+    check: Check, assertion: Assertion, sides: Sequence[Side], find: Callable[[Case], Iterable[Finding]]
+) -> Conclusion:
+    """Run ``find`` on a copy of the inputs, and close the sides. An exception from a side is the last finding."""
+    case = as_given(assertion.case)
+    findings = []
+    try:
+        with limit_threads(assertion.options.threads):
+            for finding in find(case):
+                findings.append(finding)  # one by one, so that those before an exception stay
+    except SideRaisedError as raised:
+        findings.append(Raised(raised.side, raised.error))
+    except RuntimeError as error:
+        if isinstance(error.__cause__, StopIteration):  # from post=, say; Python lets none out of a generator
+            raise error.__cause__ from None
+        raise
+    finally:
+        for side in sides:
+            side.close()
+    return Conclusion(
+        assertion,
+        case,
+        sides=tuple(side.name for side in sides),
+        backends=tuple(side.name.backend for side in sides if side.name.backend),
+        limits=check.limits_in(assertion.options),
+        is_comparison=check.is_comparison,
+        findings=(*findings, *_about_sides(sides)),
+    )

@@ -1,1 +1,0 @@
-"""What a check is, and the steps that several checks share."""

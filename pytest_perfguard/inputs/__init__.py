@@ -1,0 +1,1 @@
+"""The sources of cases other than the user's own."""

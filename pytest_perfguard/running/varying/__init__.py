@@ -1,1 +1,0 @@
-"""Derive other inputs from a check's own."""
