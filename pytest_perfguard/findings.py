@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 Fault = Literal["mismatch", "error", "speed", "memory", "compiles", "new"]
 
@@ -51,6 +51,13 @@ class Finding:
     @property
     def attachment(self) -> Attachment | None:
         return None
+
+
+SomeFinding = TypeVar("SomeFinding", bound=Finding)
+
+
+def first_of(kind: type[SomeFinding], findings: Iterable[Finding]) -> SomeFinding | None:
+    return next((finding for finding in findings if isinstance(finding, kind)), None)
 
 
 def has_fault(findings: Iterable[Finding]) -> bool:

@@ -6,9 +6,10 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from .errors import PerfguardError
+from .typed_options import KindOfInput
 from .wording import brief, suggest
 
 POLICIES = ("estimate", "fail", "warn", "skip")
@@ -17,7 +18,7 @@ Level = Mapping[str, Any]  # checked options from one place, such as a marker
 WAYS_TO_JUDGE = (("rtol", "atol", "min_close_share"), ("min_cosine",), ("min_top1",), ("max_error_ratio",))
 TOLERANCES = tuple(name for way in WAYS_TO_JUDGE for name in way)
 STRICTNESS = ("dtype", "array", "inputs")
-KINDS_OF_INPUT = ("values", "signs", "scale", "layout", "shapes", "nan")
+KINDS_OF_INPUT: tuple[str, ...] = get_args(KindOfInput)
 FOR_COMPARISONS = ("max_error_ratio", "truth", "strict", "vary")  # these need a reference beside the candidate
 PerOutput = tuple[tuple[str | int, Level], ...]
 
@@ -169,10 +170,19 @@ class Options:
     measure: bool = _option(False, _SWITCH)
     threads: int | None = _option(None, _whole(1))
     transfers: bool = _option(False, _SWITCH)
-    alpha: float = _option(0.001, _ALPHA)
+    alpha: float | None = _option(None, _ALPHA)
     budget: float = _option(10.0, _SECONDS)
     diagnosis_budget: float = _option(20.0, _SECONDS_OR_NONE)
-    on_inconclusive: str = _option("estimate", _POLICY)
+    on_inconclusive: str | None = _option(None, _POLICY)
+
+    # These two are None until the user gives them, since giving either one asks for the full statistics.
+    @property
+    def error_rate(self) -> float:
+        return self.alpha or 0.001
+
+    @property
+    def policy(self) -> str:
+        return self.on_inconclusive or "estimate"
 
 
 RULES: dict[str, Rule] = {option.name: option.metadata["rule"] for option in fields(Options)}
@@ -180,7 +190,7 @@ LIMITS = tuple(name for name, rule in RULES.items() if rule.is_limit)
 PLAIN_OPTIONS = tuple(name for name, rule in RULES.items() if rule.convert)
 HOOKS = ("post", "check", "truth")  # these may be code
 PER_BACKEND = frozenset((*LIMITS, *TOLERANCES))
-_NULLABLE = PER_BACKEND | {"kwargs", "post", "threads", "truth", "per_output"}
+_NULLABLE = PER_BACKEND | {"kwargs", "post", "threads", "truth", "per_output", "alpha", "on_inconclusive"}
 _FOR_CALLABLES = "Keyword arguments for the callables go in kwargs={...}."
 
 

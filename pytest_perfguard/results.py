@@ -37,6 +37,7 @@ class OutputDiff:
     allowed: int = 0  # how many may be outside
     is_checked: bool = True
     note: str = ""  # worth saying even if it passes
+    excused: int = 0  # These are outside the tolerance too, but the reference's noise accounts for them.
 
     @property
     def ok(self) -> bool:
@@ -86,6 +87,8 @@ def diff_rows(diff: Diff) -> list[list[str]]:
     rows = [[*header, "outside tolerance", "misplaced NaN/inf"]]
     for output in _shown(diff):
         outside = f"{output.outside:,} of {output.size:,}" if output.outside else "0"
+        if output.excused:
+            outside += f" (and {output.excused:,} excused)"
         if not output.is_checked:
             outside = "not checked"
         worst = [output.at, output.reference, output.candidate] if not output.ok else [""] * 3

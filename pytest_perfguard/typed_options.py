@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 Value = TypeVar("Value")
 # On a test that runs once for each backend, a dict by backend name, with "default" for the rest.
 ByBackend: TypeAlias = Value | Mapping[str, Value | None] | None
+KindOfInput: TypeAlias = Literal["values", "signs", "scale", "layout", "shapes", "nan"]
 
 
 class _Tolerances(TypedDict, total=False):
@@ -51,7 +52,7 @@ class _CommonOptions(TypedDict, total=False):
 class _ComparisonOptions(_CommonOptions, total=False):
     max_error_ratio: ByBackend[float]
     truth: object
-    vary: bool | Sequence[Literal["values", "signs", "scale", "layout", "shapes", "nan"]]
+    vary: bool | Sequence[KindOfInput]
     strict: bool | Sequence[Literal["dtype", "array", "inputs"]]
 
 

@@ -27,7 +27,7 @@ from pytest_perfguard.bundle.run_room import RunRoom
 from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.catalog import CHECKS
 from pytest_perfguard.checks.check import Assertion
-from pytest_perfguard.comparison.speed import TimedFinding
+from pytest_perfguard.comparison.limits import TimedFinding
 from pytest_perfguard.diagnosis.shrinking import FewestRows
 from pytest_perfguard.options import Options
 from pytest_perfguard.running.runtime import Runtime

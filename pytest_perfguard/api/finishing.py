@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from ..bundle.origin import Origin
 from ..checks.check import Conclusion
-from ..comparison.speed import TimedFinding
+from ..comparison.limits import TimedFinding
 from ..errors import PerfguardFailure, PerfguardWarning, add_note
 from ..log import logger
 from ..own_code import nearest_users_frame
@@ -64,7 +64,7 @@ def deliver(finished: Finished, skip: Callable[[str], NoReturn]) -> Result:
     for text in account.warnings:
         _warn(text, has_failed=conclusion.fault is not None)
     if raised := conclusion.find(Raised):
-        for line in filter(None, (account.circumstance, *finished.bundle_lines)):
+        for line in (*account.error_notes, *finished.bundle_lines):
             add_note(raised.error, f"  {line}")
         raise raised.error
     if conclusion.fault:

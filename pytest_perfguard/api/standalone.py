@@ -69,11 +69,13 @@ class StandaloneHost:
         return merge_for_backend([self.overrides, level, self.defaults], self.backend)
 
     def run(self, assertion: Assertion) -> Result:
-        origin = _next_origin()
+        origin, runtime = _next_origin(), Runtime(timing=self.timing, diagnoses=not is_searching())
         try:
-            conclusion = CHECKS[assertion.check].run(assertion, Runtime(timing=self.timing, rerun=not is_searching()))
+            return deliver(finish(CHECKS[assertion.check].run(assertion, runtime), origin, self.place), _skip)
         except NoValuesError:
             if not in_example():
                 raise
             return Result("pass")
-        return deliver(finish(conclusion, origin, self.place), _skip)
+        finally:
+            if runtime.diagnosis.was_interrupted:  # Python prints the failure too, as this exception's context.
+                raise KeyboardInterrupt

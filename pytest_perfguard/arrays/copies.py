@@ -32,6 +32,13 @@ def with_strides(array: Array, strides: Sequence[int]) -> Array:
     return clone
 
 
+def in_layout_of(array: Array, values: Array) -> Array:
+    """Give ``values``, which may have another dtype, with the order and the gaps that ``array`` has."""
+    strides = tuple(stride // array.itemsize * values.itemsize for stride in array.strides)
+    is_plain = type(values) is np.ndarray and not any(stride % array.itemsize for stride in array.strides)
+    return with_strides(values, strides) if is_plain and values.strides != strides else values
+
+
 def has_plain_memory(array: Array) -> bool:
     return array.nbytes > 0 and not array.dtype.hasobject and array.dtype.kind != "T"
 

@@ -10,7 +10,7 @@ from ..backends.telemetry import decline_telemetry
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion, Conclusion
 from ..comparison.outputs import OutputComparison
-from ..equivalence.api import judge
+from ..equivalence.api import diff_values
 from ..equivalence.tolerance import GivenTolerances
 from ..errors import BundleError, PerfguardError
 from ..findings import SideName
@@ -62,8 +62,8 @@ def _refuse_if_unable(bundle: Bundle, trusted: bool) -> None:
 
 def _against_saved(side: SideName, saved: object, today: object, tolerances: GivenTolerances) -> AgainstSaved:
     try:
-        exact = judge(saved, today, GivenTolerances(0.0, 0.0), explain=False)
-        is_close = judge(saved, today, tolerances._replace(per_output=()), explain=False).ok
+        exact = diff_values(saved, today, GivenTolerances(0.0, 0.0), explain=False)
+        is_close = diff_values(saved, today, tolerances._replace(per_output=()), explain=False).ok
     except PerfguardError:
         return AgainstSaved(side, "unknown")
     if exact.ok:
@@ -75,11 +75,11 @@ def _outputs_against_saved(bundle: Bundle, trusted: bool, conclusion: Conclusion
     reveal = bundle.secrets(trusted).reveal if trusted else None
     saved = bundle.read("outputs", bundle.allowance(trusted), reveal=reveal) or {}
     today = conclusion.find(OutputComparison)
-    if today is None or today.outputs is None:
+    if today is None or today.score is None:
         return
-    for role, side, output in zip(("reference", "candidate"), today.sides, today.outputs, strict=True):
+    for role, side, output in zip(("reference", "candidate"), today.sides, today.score.outputs, strict=True):
         if role in saved:
-            yield _against_saved(side, saved[role], output, today.tolerances)
+            yield _against_saved(side, saved[role], output, today.score.rules.tolerances)
         else:
             yield AgainstSaved(side, "unknown")
 

@@ -4,11 +4,14 @@ from typing import Any
 
 from ..arrays.cases import Case
 from ..arrays.gradients import Differentiated
+from ..comparison.course import will_time
 from ..comparison.gradients import gradient_plans, joined_gradients
+from ..comparison.limits import limit_named
+from ..comparison.pair import SidePair
+from ..equivalence.judge import Rules
 from ..errors import PerfguardError
 from ..running.batching import Batch, axes_for, checked_axis, join
 from ..running.differentiating import named_inputs
-from ..running.pair import SidePair
 from ..running.runtime import Runtime
 from ..running.side import Side
 from .check import Assertion, Check, Conclusion
@@ -21,7 +24,9 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
     options, fn, loop = assertion.options, assertion.callables["fn"], assertion.callables.get("loop")
     of_item = fn if loop is None else loop
     loop_plan, plan = gradient_plans(of_item, fn, options)
-    batched = Side("batched call", fn, options, gradients=plan)
+    limit = limit_named("min_batch_speedup", options)
+    is_timed = will_time(options, limit, runtime)
+    batched = Side("batched call", fn, options, gradients=plan, will_be_timed=is_timed)
     axes = axes_for(assertion.parameters["in_axes"], assertion.args)
     out_axis = checked_axis("out_axis", assertion.parameters["out_axis"])
     Batch(assertion.case, axes)  # bad input is refused before anything runs
@@ -43,17 +48,10 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
         output = join([each.output for each in outputs], like.output, out_axis, stack)
         return Differentiated(output, joined_gradients(outputs, by_name, stack))
 
-    pair = SidePair(
-        Side("loop", of_item, options, items, loop_plan._replace(out_axis=out_axis, stacks=stack)),
-        batched,
-        options,
-        lambda case: Batch(case, axes),
-        joined,
-        out_axis,
-        seeks_truth=True,
-        gradients=loop_plan,
-    )
-    return compare_sides(BATCH_VS_LOOP, assertion, pair, ("min_batch_speedup",), runtime)
+    looped = Side("loop", of_item, options, items, loop_plan._replace(out_axis=out_axis, stacks=stack), is_timed)
+    rules = Rules(options, (looped.name, batched.name), joined)
+    pair = SidePair(looped, batched, rules, lambda case: Batch(case, axes), out_axis, weighs_noise=True)
+    return compare_sides(BATCH_VS_LOOP, assertion, pair, limit, runtime)
 
 
 BATCH_VS_LOOP = Check(

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from ..arrays.cases import Case, as_given
 from ..backends.state import limit_threads
-from ..findings import Fault, Finding, Limit, SideName
+from ..comparison.limits import limit_named
+from ..findings import Fault, Finding, Limit, SideName, SomeFinding, first_of
 from ..options import Options
 from ..results import Verdict
 from ..running.runtime import Runtime
@@ -14,8 +15,6 @@ from ..running.side import Side
 from ..running.side_findings import ExportedModel, Raised, SideRaisedError
 
 __tracebackhide__ = True
-
-Kind = TypeVar("Kind", bound=Finding)
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,8 @@ class Conclusion:
             return "fail"
         return "pass" if all(finding.is_decided for finding in self.findings) else "inconclusive"
 
-    def find(self, kind: type[Kind]) -> Kind | None:
-        return next((finding for finding in self.findings if isinstance(finding, kind)), None)
+    def find(self, kind: type[SomeFinding]) -> SomeFinding | None:
+        return first_of(kind, self.findings)
 
 
 @dataclass(frozen=True)
@@ -84,11 +83,6 @@ class Check:
         return tuple(limit for name in self.limits if (limit := limit_named(name, options)))
 
 
-def limit_named(name: str, options: Options) -> Limit | None:
-    value = getattr(options, name)
-    return None if value is None else Limit(name, value)
-
-
 def _about_sides(sides: Sequence[Side]) -> Iterator[Finding]:
     for side in sides[-2:]:  # scaling has one for each size
         yield from side.findings()
@@ -109,7 +103,7 @@ def conclude(
     except SideRaisedError as raised:
         findings.append(Raised(raised.side, raised.error))
     except RuntimeError as error:
-        if isinstance(error.__cause__, StopIteration):  # from post=, say; Python lets none out of a generator
+        if isinstance(error.__cause__, StopIteration):  # It may come from post=. Python lets none out of a generator.
             raise error.__cause__ from None
         raise
     finally:

@@ -1,14 +1,16 @@
 """``compare``: equal outputs, then the speed ratio."""
 
 from ..arrays.cases import Case
+from ..comparison.course import will_time
 from ..comparison.gradients import gradient_plans
+from ..comparison.pair import SidePair
+from ..equivalence.judge import Rules
 from ..errors import PerfguardError
 from ..running.batching import Batch
-from ..running.pair import SidePair
 from ..running.runtime import Runtime
 from ..running.side import Side
 from .check import Assertion, Check, Conclusion
-from .two_sides import SAME_AND_FAST, compare_sides
+from .two_sides import SAME_AND_FAST, compare_sides, strictest_speed_limit
 
 __tracebackhide__ = True
 
@@ -29,15 +31,13 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
         assertion.callables["candidate"],
     )
     plans = gradient_plans(reference, candidate, options)
-    pair = SidePair(
-        Side("reference", reference, options, gradients=plans[0]),
-        Side("candidate", candidate, options, gradients=plans[1]),
-        options,
-        _guess_batch,
-        seeks_truth=assertion.parameters.get("seeks_truth", True),
-        gradients=plans[0],
-    )
-    return compare_sides(COMPARE, assertion, pair, ("min_speedup", "max_slowdown"), runtime)
+    limit = strictest_speed_limit(("min_speedup", "max_slowdown"), options)
+    is_timed = will_time(options, limit, runtime)
+    one = Side("reference", reference, options, gradients=plans[0], will_be_timed=is_timed)
+    other = Side("candidate", candidate, options, gradients=plans[1], will_be_timed=is_timed)
+    weighs_noise = assertion.parameters.get("seeks_truth", True)
+    pair = SidePair(one, other, Rules(options, (one.name, other.name)), _guess_batch, weighs_noise=weighs_noise)
+    return compare_sides(COMPARE, assertion, pair, limit, runtime)
 
 
 COMPARE = Check(

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..arrays.cases import Case, SharedBuffers
-from ..comparison.speed import TimedFinding
-from ..diagnosis.hot_spots import find_hot_spots
-from ..diagnosis.operators import find_operator_times
+from ..arrays.cases import Case
+from ..comparison.limits import TimedFinding, limit_named
+from ..diagnosis.entry import why_slow
 from ..errors import PerfguardError
 from ..findings import Finding
 from ..options import Options
@@ -18,14 +17,15 @@ from ..running.runtime import Runtime
 from ..running.sampling import time_in_pairs
 from ..running.side import Side
 from ..wording import brief
-from .check import Assertion, Check, Conclusion, conclude, limit_named
+from .check import Assertion, Check, Conclusion, conclude
 
 __tracebackhide__ = True
 
-_LEAST_STEP = 2
-_MOST_OVERHEAD = 0.9  # with more, what is left of the middle size's time is mostly noise
-_NOTICEABLE_GROWTH = 2
-_STEEPEST, _RESOLUTION = 20, 1000
+_LEAST_STEP = 2  # Between sizes that are closer than this factor, noise decides the exponent.
+_MOST_OVERHEAD = 0.9  # With more, what is left of the middle size's time is mostly noise.
+_NOTICEABLE_GROWTH = 2  # Leaving out the overhead never fails a time that grows by less than this factor.
+_STEEPEST, _RESOLUTION = 20, 1000  # An exponent is sought up to the first, in this many steps for each unit.
+_NOTICEABLE_EXPONENT = 0.1  # A hint explains an exponent that is this much above what the two timings show.
 
 
 def checked_sizes(sizes: Any) -> list[float]:
@@ -70,18 +70,11 @@ class _Curve:
         ) / _RESOLUTION
 
 
-class _AtSize(Side):
-    """A side with inputs of its own."""
-
-    def __init__(self, assertion: Assertion, size: float) -> None:
-        super().__init__(f"call at size {size:,}", assertion.callables["fn"], assertion.options)
-        args = assertion.callables["make_args"](size)
-        if type(args) is not tuple:
-            raise PerfguardError(f"make_args must return a tuple of arguments, such as (x,); got {brief(args, 30)}.")
-        self.case = Case(args, dict(assertion.options.kwargs))
-
-    def start_timing(self, case: Case, shared: SharedBuffers | None = None) -> None:
-        super().start_timing(self.case)
+def _case_at(size: float, assertion: Assertion) -> Case:
+    args = assertion.callables["make_args"](size)
+    if type(args) is not tuple:
+        raise PerfguardError(f"make_args must return a tuple of arguments, such as (x,); got {brief(args, 30)}.")
+    return Case(args, dict(assertion.options.kwargs))
 
 
 @dataclass(frozen=True)
@@ -97,16 +90,16 @@ class Growth(TimedFinding):
     def leaves_out_overhead(self) -> bool:
         """Whether the exponent is noticeably above the one that the two timings alone would give."""
         largest, _ = self.seconds_by_size[-1]
-        return self.exponent > math.log(1 / self.paired.timing.ratio, largest / self.middle) + 0.1
+        return self.exponent > math.log(1 / self.paired.timing.ratio, largest / self.middle) + _NOTICEABLE_EXPONENT
 
 
-def _measure(sides: dict[float, _AtSize], case: Case, options: Options, runtime: Runtime) -> Growth:
+def _measure(sides: dict[float, Side], cases: dict[float, Case], options: Options, runtime: Runtime) -> Growth:
     smallest, largest, limit = min(sides), max(sides), limit_named("max_exponent", options)
     middle = max(size for size in sides if size * _LEAST_STEP <= largest)
     # Every size is paired with the middle one, so that drift cancels.
     briefly = replace(options, budget=options.budget / (10 * len(sides)))
     others = {
-        size: time_in_pairs((side, sides[middle]), case, None, briefly, runtime).timing
+        size: time_in_pairs((side, sides[middle]), (cases[size], cases[middle]), None, briefly, runtime).timing
         for size, side in sides.items()
         if size not in (middle, largest)
     }
@@ -116,7 +109,9 @@ def _measure(sides: dict[float, _AtSize], case: Case, options: Options, runtime:
         overhead = min(timing.interval[0] or min(one / other for one, other in timing.pairs), _MOST_OVERHEAD)
     curve = _Curve(smallest, middle, largest, overhead)
     least_ratio = 1 / curve.factor(limit.value) if limit else None
-    paired = time_in_pairs((sides[middle], sides[largest]), case, least_ratio, options, runtime)
+    paired = time_in_pairs(
+        (sides[middle], sides[largest]), (cases[middle], cases[largest]), least_ratio, options, runtime
+    )
     timing = paired.timing
     exponent, high, low = (
         curve.exponent(1 / ratio if ratio else math.inf) for ratio in (timing.ratio, *timing.interval)
@@ -129,21 +124,20 @@ def _measure(sides: dict[float, _AtSize], case: Case, options: Options, runtime:
 def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
     if not callable(make_args := assertion.callables["make_args"]):
         raise PerfguardError(f"make_args is not callable: got {brief(make_args, 30)}. Pass lambda size: (x[:size],).")
-    sides = {size: _AtSize(assertion, size) for size in checked_sizes(assertion.parameters["sizes"])}
+    options, fn = assertion.options, assertion.callables["fn"]
+    cases = {size: _case_at(size, assertion) for size in checked_sizes(assertion.parameters["sizes"])}
+    sides = {size: Side(f"call at size {size:,}", fn, options, will_be_timed=True) for size in cases}
 
-    def find(case: Case) -> Iterator[Finding]:
-        for side in sides.values():
-            side.expect_timing()
-            side.output(side.case, keep=False)
+    def find(_: Case) -> Iterator[Finding]:
+        for size, side in sides.items():
+            side.run(cases[size], keep=False)
         if not runtime.timing:
             return
-        growth = _measure(sides, case, assertion.options, runtime)
+        growth, largest = _measure(sides, cases, options, runtime), max(sides)
         yield growth
         if growth.fault:
-            largest, seconds = sides[max(sides)], growth.paired.timing.seconds[1]
-            with runtime.diagnosing(assertion.options.diagnosis_budget) as deadline:
-                yield from find_hot_spots(largest, largest.case, seconds, deadline)
-                yield from find_operator_times([largest], largest.case, [seconds], deadline)
+            with runtime.diagnosing(options.diagnosis_budget) as deadline:
+                yield from why_slow([sides[largest]], cases[largest], growth.paired.timing.seconds[1:], deadline)
 
     return conclude(SCALING, assertion, list(sides.values()), find)
 

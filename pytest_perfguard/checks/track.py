@@ -24,14 +24,13 @@ class Duration(Finding):
 
 def measure(check: Check, assertion: Assertion, runtime: Runtime) -> Conclusion:
     assert check.candidate
-    side = Side("tracked call", check.candidate(assertion), assertion.options)
+    side = Side("tracked call", check.candidate(assertion), assertion.options, will_be_timed=True)
 
     def find(case: Case) -> Iterator[Finding]:
-        side.expect_timing()
-        side.output(case, keep=False)
+        side.run(case, keep=False)
         if runtime.timing:
             briefly = replace(assertion.options, budget=min(assertion.options.budget, _LONGEST_BUDGET))
-            yield Duration(time_in_pairs((side, side), case, None, briefly, runtime).timing)
+            yield Duration(time_in_pairs((side, side), (case, case), None, briefly, runtime).timing)
 
     return conclude(check, assertion, [side], find)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..arrays.cases import Case
 from ..backends.state import current_settings, limit_threads, use_settings
-from ..comparison.speed import Speedup, TimedFinding
+from ..comparison.limits import Speedup, TimedFinding, limit_named
 from ..errors import PerfguardError
 from ..findings import Finding
 from ..running.runtime import Runtime
@@ -14,7 +14,7 @@ from ..running.side_findings import Raised, SideRaisedError
 from ..running.space import Point, Space
 from ..running.tournament import Tournament
 from ..wording import brief, error_line
-from .check import Assertion, Check, Conclusion, conclude, limit_named
+from .check import Assertion, Check, Conclusion, conclude
 from .compare import COMPARE
 from .two_sides import SAME_AND_FAST
 

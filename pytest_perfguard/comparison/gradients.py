@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.gradients import Differentiated
+from ..arrays.runs import Run
 from ..arrays.to_numpy import densified, leaf_to_host
 from ..backends.runners import argument_names
 from ..backends.sides import runner_for
@@ -21,6 +22,8 @@ from ..running.differentiating import GradientPlan, Shape
 from ..running.side import Side
 
 __tracebackhide__ = True
+
+_COPY_RTOL, _COPY_ATOL = 1e-2, 1e-7  # A copy of a weight in 16 bits is rounded by up to this much.
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,10 @@ class OtherOutputsDifferentiated(Finding):
 
 
 def _are_alike(one: Any, other: Any) -> bool:
-    """Up to the rounding of a copy in 16 bits."""
     if one.shape != other.shape:
         return False
     first, second = (widened(sample(leaf_to_host(each))) for each in (one, other))
-    return bool(np.allclose(first, second, rtol=1e-2, atol=1e-7))
+    return bool(np.allclose(first, second, rtol=_COPY_RTOL, atol=_COPY_ATOL))
 
 
 def _paired(reference: Mapping[str, Any], candidate: Mapping[str, Any]) -> dict[str, str]:
@@ -63,8 +65,9 @@ def gradient_plans(reference: object, candidate: object, options: Options) -> tu
     return GradientPlan(names, {name: name for name in pairs}), GradientPlan(names, pairs)
 
 
-def refuse_if_no_gradient(reference: Side, output: Differentiated) -> None:
-    if all(gradient is None for gradient in output.gradients.values()):
+def refuse_if_no_gradient(reference: Side, run: Run) -> None:
+    outputs: list[Differentiated] = run.output if reference.is_loop else [run.output]
+    if all(gradient is None for output in outputs for gradient in output.gradients.values()):
         raise PerfguardError(
             f"grad=True, but the {reference.name.label} cannot be differentiated: no output depends on a float input "
             "or a parameter. Look for detach() or no_grad in it."

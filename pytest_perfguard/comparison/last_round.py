@@ -1,25 +1,23 @@
 """The last round: a candidate must follow its input, and not return an answer that was left from before."""
 
-import warnings
-from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass
 
 from ..arrays.cases import Case
-from ..equivalence.staleness import is_wholly_stale, stale_outputs
-from ..equivalence.tolerance import GivenTolerances
+from ..arrays.runs import Run
+from ..equivalence.judge import judge
+from ..equivalence.staleness import has_stale_output
 from ..errors import PerfguardError
-from ..findings import Finding, SideName, has_fault
-from ..inputs.moved import Move, MovedInputs, moved
+from ..findings import Finding, SideName
+from ..inputs.moved import Move, MovedCase, moved
 from ..log import logger
-from ..running.pair import SidePair
-from ..running.runtime import Runtime
 from ..running.side import AnySide
 from ..running.side_findings import SideRaisedError
+from ..timing.blocks import Clock
 from ..wording import error_line
-from .every_call import FirstAnswers, confirmations
-from .outputs import judge_given_outputs
+from .evidence import confirmations, unasked, with_evidence
+from .later_calls import FirstAnswers
+from .outputs import findings_of
+from .pair import SidePair
 
 __tracebackhide__ = True
 
@@ -63,93 +61,65 @@ class TimedOnCache(Finding):
     uncached_seconds: float
 
 
-class LastRound:
-    """``timed_seconds`` is the time of one call of a candidate that passed a limit on speed."""
+def _candidate_first(pair: SidePair[AnySide], case: Case) -> tuple[Run, Run]:
+    """In this order, a buffer that both sides use still holds the answer to the earlier input."""
+    candidate = pair.candidate.run(case)
+    return pair.reference.run(case), candidate
 
-    def __init__(
-        self,
-        pair: SidePair[AnySide],
-        case: Case,
-        runtime: Runtime,
-        shares_memory: bool,
-        timed_seconds: float | None,
-    ) -> None:
-        self._pair, self._case, self._runtime = pair, case, replace(runtime, rerun=False)
-        self._shares_memory, self._timed_seconds = shares_memory, timed_seconds
 
-    def findings(self, first: FirstAnswers) -> list[Finding]:
-        """The user never chose these inputs, so what the sides raise or warn about them fails nothing."""
-        unproven: list[Finding] = [SameMemory()] if self._shares_memory else []
-        try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")
-                if (changed := moved(self._case)) is None:
-                    return unproven
-                outputs = self._candidate_first(changed.case)
-                seconds = self._pair.candidate.last_call_seconds
-                stayed_put = [StayedPut(self._pair.candidate.name)] if first.only_reference_moved(outputs) else []
-                if first.is_first_answer(outputs):
-                    return [*unproven, *stayed_put]
-                is_wrong = has_fault(self._judge(outputs, changed.case))
-                del outputs  # They may be large.
-                if is_wrong:
-                    return self._stale_answer(changed)
-                return [*stayed_put] or self._cache(changed, seconds)
-        except Exception as error:
-            logger.debug("the last round could not be made", exc_info=True)
-            return [
-                *unproven,
-                MovedInputsRefused(error_line(error.error if isinstance(error, SideRaisedError) else error)),
-            ]
+def _is_stale(pair: SidePair[AnySide], before: tuple[Run, Run], after: tuple[Run, Run]) -> bool:
+    """Look at the outputs as they were returned, since ``post`` may spread one stale element or hide a move."""
+    try:
+        return has_stale_output(judge(*before, pair.rules.plain()), judge(*after, pair.rules.plain()))
+    except PerfguardError:
+        logger.debug("the outputs cannot be compared without post= or check=", exc_info=True)
+        return False
 
-    def _candidate_first(self, case: Case) -> tuple[Any, Any]:
-        """In this order, a buffer that both sides use still holds the answer to the earlier input."""
-        candidate = self._pair.candidate.output(case)
-        return self._pair.reshape(self._pair.reference.output(case), candidate), candidate
 
-    def _judge(self, outputs: tuple[Any, Any], case: Case) -> list[Finding]:
-        return judge_given_outputs(self._pair, outputs, case, self._runtime)
-
-    def _stale_answer(self, changed: MovedInputs) -> list[Finding]:
-        """Go from the given inputs to the moved ones several times, since a random side may stay put by chance."""
-        findings: list[Finding] = []
-        for _ in confirmations(self._runtime.clock):
-            self._pair.run(self._case)  # A candidate may be one call behind its input.
-            before = self._pair.run(self._case)
-            if has_fault(self._judge(before, self._case)):
-                return []
-            after = self._candidate_first(changed.case)
-            if not has_fault(findings := self._judge(after, changed.case)):
-                return []
-            if not self._is_stale(before, after):
-                return [DisagreesOnMovedInputs(changed.move)]
-        return [*findings, StaleAnswer(self._pair.candidate.name, changed.move, self._shares_memory)]
-
-    def _is_stale(self, before: tuple[Any, Any], after: tuple[Any, Any]) -> bool:
-        """Look at the outputs as they were returned, since ``post`` may spread one stale element or hide a move."""
-        pair, options = self._pair, self._pair.options
-        if is_wholly_stale(
-            *((pair.without_left_out(one), pair.without_left_out(other)) for one, other in (before, after))
-        ):
-            return True
-        is_own_rule = options.post or callable(options.check)
-        given = GivenTolerances(left_out=pair.left_out) if is_own_rule else pair.tolerances
-        try:
-            stale = list(stale_outputs(before, after, given))
-        except PerfguardError:
-            logger.debug("the outputs cannot be compared without post= or check=", exc_info=True)
-            return False
-        # The moved inputs may be outside the candidate's domain. Its answer is then wrong all over, and the same as
-        # before only here and there.
-        return any(output.rest_agrees for output in stale)
-
-    def _cache(self, changed: MovedInputs, first_miss: float) -> list[Finding]:
-        candidate, timed = self._pair.candidate, self._timed_seconds
-        if timed is None or first_miss < _CACHE_MISS * timed or (further := moved(changed.case)) is None:
+def _confirm(pair: SidePair[AnySide], case: Case, changed: MovedCase, shares: bool, clock: Clock) -> list[Finding]:
+    """Go from the given case to the moved one several times, since a random side may stay put by chance."""
+    for _ in confirmations(clock):
+        pair.run(case)  # A candidate may be one call behind its input.
+        before, after = pair.run(case), _candidate_first(pair, changed.case)
+        first = with_evidence(pair, case, judge(*before, pair.rules))
+        score = with_evidence(pair, changed.case, judge(*after, pair.rules))
+        if score.ok or not first.ok:
             return []
-        seconds = []
-        for _ in range(2):
-            candidate.output(further.case, keep=False)
-            seconds.append(candidate.last_call_seconds)
-        miss = min(first_miss, seconds[0])
-        return [TimedOnCache(candidate.name, miss)] if miss > _CACHE_MISS * max(seconds[1], timed) else []
+        if not (FirstAnswers(first).only_reference_moved(score) or _is_stale(pair, before, after)):
+            return [DisagreesOnMovedInputs(changed.move)]
+    return [*findings_of(score, changed.case), StaleAnswer(pair.candidate.name, changed.move, shares)]
+
+
+def _cache(candidate: AnySide, changed: MovedCase, first_miss: float, timed: float | None) -> list[Finding]:
+    if timed is None or first_miss < _CACHE_MISS * timed or (further := moved(changed.case)) is None:
+        return []
+    second_miss, hit = (candidate.run(further.case, keep=False).seconds for _ in range(2))
+    miss = min(first_miss, second_miss)
+    return [TimedOnCache(candidate.name, miss)] if miss > _CACHE_MISS * max(hit, timed) else []
+
+
+def last_round(
+    pair: SidePair[AnySide], case: Case, first: FirstAnswers, shares_memory: bool, timed: float | None, clock: Clock
+) -> list[Finding]:
+    """``timed`` is the time of one call of a candidate that passed a limit on speed.
+
+    The user never chose the moved case, so what the sides raise on it fails nothing.
+    """
+    unproven: list[Finding] = [SameMemory()] if shares_memory else []
+    try:
+        with unasked():
+            if (changed := moved(case)) is None:
+                return unproven
+            runs = _candidate_first(pair, changed.case)
+            score, seconds = judge(*runs, pair.rules), runs[1].seconds
+            stayed_put: list[Finding] = [StayedPut(pair.candidate.name)] if first.only_reference_moved(score) else []
+            if first.has_same_reference(score):
+                return [*unproven, *stayed_put]
+            agree = with_evidence(pair, changed.case, score).ok
+            del runs, score  # They may be large.
+            if not agree:
+                return _confirm(pair, case, changed, shares_memory, clock)
+            return stayed_put or _cache(pair.candidate, changed, seconds, timed)
+    except Exception as error:
+        logger.debug("the last round could not be made", exc_info=True)
+        return [*unproven, MovedInputsRefused(error_line(error.error if isinstance(error, SideRaisedError) else error))]

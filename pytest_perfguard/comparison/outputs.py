@@ -1,35 +1,47 @@
-"""Judge the outputs of two sides."""
+"""Compare both sides on one case, and turn the score into findings."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import NamedTuple
 
-from ..arrays.cases import Case
-from ..diagnosis.causes import Unstable, find_causes
-from ..diagnosis.memory_layout import PassesWhenContiguous
-from ..equivalence.tolerance import GivenTolerances
-from ..findings import Attachment, Fault, Finding, SideName, has_fault
+from ..arrays.cases import Case, is_large
+from ..equivalence.accuracy import Errors
+from ..equivalence.api import diff_of, diff_values
+from ..equivalence.excuses import NoTruth
+from ..equivalence.judge import Score
+from ..equivalence.leaves import Compared
+from ..equivalence.own_check import Objection
+from ..equivalence.tolerance import is_float, is_wide
+from ..errors import PerfguardError
+from ..findings import Attachment, Fault, Finding, SideName
 from ..log import logger
 from ..results import Diff, outputs_of
-from ..running.pair import Objection, SidePair, custom_objection
-from ..running.runtime import Deadline, Runtime
-from ..running.side import AnySide, Side
 from ..running.unwritten import count_filled
-from .gradients import about_gradients, refuse_if_no_gradient
-from .rounding import ErrorRatio, judge_with_second_look
-from .strict import strict_breaches
 
 __tracebackhide__ = True
+
+
+class Accuracy(NamedTuple):
+    """What the evidence said about the output that decided."""
+
+    output: str
+    is_only_output: bool
+    errors: Errors | None
+    no_truth: NoTruth | None
+    limit: float | None  # This is max_error_ratio, if the output goes by it.
+    passes: bool
+    is_truth_given: bool
 
 
 @dataclass(frozen=True)
 class OutputComparison(Finding):
     sides: tuple[SideName, SideName]
-    outputs: tuple[Any, Any] | None  # None once large ones have been let go of
-    compared: tuple[Any, Any] | None  # after ``post``
-    tolerances: GivenTolerances
-    diff: Diff | None = None  # under the user's own ``check``, of the gradients alone
+    case: Case
+    score: Score | None  # Large outputs that agree are not kept.
+    seconds: float  # This is about what it takes to run and judge the case again.
+    diff: Diff | None = None  # Under the user's own check, this is of the gradients alone.
     objection: Objection | None = None
-    table: Diff | None = None  # only to show, beside an objection
+    table: Diff | None = None  # This is only shown, beside an objection.
+    accuracy: Accuracy | None = None
 
     @property
     def fault(self) -> Fault | None:
@@ -38,9 +50,11 @@ class OutputComparison(Finding):
 
     @property
     def attachment(self) -> Attachment | None:
-        if self.outputs is None:
+        if self.score is None:
             return None
-        return Attachment("the outputs", "outputs", {"reference": self.outputs[0], "candidate": self.outputs[1]})
+        return Attachment(
+            "the outputs", "outputs", dict(zip(("reference", "candidate"), self.score.outputs, strict=True))
+        )
 
 
 @dataclass(frozen=True)
@@ -49,69 +63,53 @@ class NeverWritten(Finding):
     elements: int
 
 
-def judge_outputs(pair: SidePair[Side], case: Case, runtime: Runtime) -> list[Finding]:
-    """Call each side once."""
-    options = pair.options
-    if options.check is False and "dtype" not in options.strict:
-        for side in pair.sides:
-            side.output(case, keep=False)
-        return list(strict_breaches(pair, case, None))
-    outputs = pair.run(case)
-    breaches = list(strict_breaches(pair, case, outputs))
-    if options.check is False:
-        return breaches
-    if options.grad:
-        refuse_if_no_gradient(pair.reference, outputs[0])
-    findings = judge_given_outputs(pair, outputs, case, runtime)
-    if options.grad:
-        findings += about_gradients(pair.sides, outputs[0], agree=not has_fault(findings))
-    return [*findings, *breaches]
+def _accuracy(score: Score) -> Accuracy | None:
+    def weight(leaf: Compared) -> tuple[bool, bool, float]:
+        errors, _, is_final, _ = score.weighings[leaf.output.path]
+        return not leaf.output.ok, is_final, errors.ratio / (leaf.given.max_error_ratio or 1) if errors else 0.0
+
+    leaf = max((leaf for leaf in score.leaves if leaf.output.path in score.weighings), key=weight, default=None)
+    if leaf is None:
+        return None
+    errors, no_truth, *_ = score.weighings[leaf.output.path]
+    is_given, limit = score.rules.options.truth is not None, leaf.given.max_error_ratio
+    return Accuracy(leaf.output.path, len(score.leaves) == 1, errors, no_truth, limit, leaf.output.ok, is_given)
 
 
-def _table_beside_objection(pair: SidePair[AnySide], compared: tuple[Any, Any]) -> Diff | None:
+def _table_beside_objection(score: Score) -> Diff | None:
     try:
-        table = pair.diff(compared)
-    except Exception:  # which may be why the user has a check of their own
+        table = diff_values(*score.posted, score.rules.tolerances, explain=False)
+    except Exception:  # That may be why the user has a check of their own.
         logger.debug("the outputs have no table", exc_info=True)
         return None
     return table if any(output.max_abs is not None for output in outputs_of(table)) else None
 
 
-def judge_given_outputs(
-    pair: SidePair[AnySide], outputs: tuple[Any, Any], case: Case, runtime: Runtime
-) -> list[Finding]:
-    check, compared = pair.options.check, pair.post(outputs)
-    comparison = OutputComparison(pair.names, outputs, compared, pair.tolerances)
-    looks: list[Finding] = []
-    if callable(check) and (objection := custom_objection(check, compared)):
-        comparison = replace(comparison, objection=objection, table=_table_beside_objection(pair, compared))
-    elif not callable(check) or pair.options.grad:
-        # The user's own check has judged the outputs, but not their gradients.
-        left = (compared[0]._replace(output=None), compared[1]._replace(output=None)) if callable(check) else compared
-        diff, looks = judge_with_second_look(pair, case, outputs, left)
-        comparison = replace(comparison, diff=diff)
-    if not comparison.fault:
-        return [comparison, *looks]
-    if (unwritten := count_filled(outputs[1])) and not count_filled(outputs[0]):
-        return [comparison, NeverWritten(pair.candidate.name, unwritten)]
-    by_ratio = any(isinstance(each, ErrorRatio) and each.limit for each in looks)
-    with runtime.diagnosing(pair.options.diagnosis_budget) as deadline:
-        return [comparison, *looks, *_diagnose(pair, comparison, case, not (callable(check) or by_ratio), deadline)]
+def findings_of(score: Score, case: Case, seconds: float = 0.0) -> list[Finding]:
+    kept = None if score.ok and is_large(score.outputs) else score
+    comparison = OutputComparison(score.rules.sides, case, kept, seconds, objection=score.objection)
+    if score.objection:
+        comparison = replace(comparison, table=_table_beside_objection(score))
+    elif score.is_by_tolerances:
+        comparison = replace(comparison, diff=diff_of(score.leaves, explain=True), accuracy=_accuracy(score))
+    if not score.ok and (unwritten := count_filled(score.outputs[1])) and not count_filled(score.outputs[0]):
+        return [replace(comparison, accuracy=None), NeverWritten(score.rules.sides[1], unwritten)]
+    return [comparison]
 
 
-def _diagnose(
-    pair: SidePair[AnySide], comparison: OutputComparison, case: Case, by_tolerances: bool, deadline: Deadline
-) -> list[Finding]:
-    assert comparison.outputs and comparison.compared
-    own_sides = [side for side in pair.sides if isinstance(side, Side)]
-    seconds, causes = sum(side.last_run_seconds for side in own_sides), []
-    if by_tolerances and comparison.diff is not None:  # this search goes by them
-        causes = find_causes(
-            pair, comparison.compared, case, comparison.diff, seconds, deadline.at_most(deadline.seconds / 2)
+def refuse_idle_ratio(score: Score) -> None:
+    asked = [leaf for leaf in score.leaves if leaf.given.max_error_ratio is not None]
+    is_given = score.rules.options.truth is not None
+
+    def is_idle(leaf: Compared) -> bool:
+        if leaf.output.problem or leaf.output.misplaced:
+            return False
+        return (
+            leaf.numeric is None or not is_float(leaf.numeric[0].dtype) or (is_wide(leaf.numeric[0]) and not is_given)
         )
-    is_explained = any(isinstance(cause, Unstable | PassesWhenContiguous) for cause in causes)
-    if is_explained or len(own_sides) < 2 or not deadline.seconds:
-        return causes
-    from ..diagnosis.layers.locate import locate
 
-    return [*locate(cast(SidePair[Side], pair), case, comparison.outputs, by_tolerances, deadline), *causes]
+    if asked and all(map(is_idle, asked)):
+        raise PerfguardError(
+            "max_error_ratio needs a reference whose output is narrower than float64, and this one has none. "
+            "Give a narrower one and truth=, or use rtol and atol."
+        )

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..arrays.cases import Case
+from ..arrays.runs import Run
 from ..arrays.to_numpy import dtype_name, kinds_of_arrays
 from ..backends.runners import argument_names
 from ..equivalence.align import align
+from ..equivalence.judge import Rules
 from ..findings import Fault, Finding, SideName
-from ..running.pair import SidePair
 from ..running.side import Side
+from .pair import SidePair
 
 __tracebackhide__ = True
 
@@ -47,47 +49,42 @@ def _dtype_of(value: Any) -> str:
     )
 
 
-def other_dtypes(pair: SidePair[Side], outputs: tuple[Any, Any]) -> Iterator[Finding]:
-    """Before ``post``, which may cast, unless only that makes the two alike."""
+def _other_dtypes(rules: Rules, runs: tuple[Run, Run]) -> Iterator[Finding]:
+    """Look before ``post``, which may cast, unless only that makes the two alike."""
+    outputs = rules.join(runs[0].output, runs[1].output), runs[1].output
     pairs = list(align(*outputs))
-    if any(each.problem for each in pairs) and pair.options.post:
-        pairs = [*(each for each in pairs if not each.problem), *align(*pair.post(outputs))]
+    if any(each.problem for each in pairs) and rules.options.post:
+        pairs = [*(each for each in pairs if not each.problem), *align(*rules.post(outputs))]
     for each in pairs:
         dtypes = _dtype_of(each.reference), _dtype_of(each.candidate)
         if dtypes[0] != dtypes[1] and not all(name.startswith(("<U", "|S")) for name in dtypes):
-            yield OtherDtype(pair.names, each.name, dtypes)
+            yield OtherDtype(rules.sides, each.name, dtypes)
             return
 
 
-def _foreign_arrays(pair: SidePair[Side]) -> Iterator[Finding]:
+def _foreign_arrays(pair: SidePair[Side], runs: tuple[Run, Run]) -> Iterator[Finding]:
     """With no backend, the reference's arrays are the right kind."""
-    reference, candidate = pair.sides
-    if candidate.runner.runs_graph:
-        return
-    own = candidate.runner.own_array()
-    expected = reference.output_kinds if own is None else kinds_of_arrays(own)
-    if foreign := candidate.output_kinds - expected - (reference.output_kinds & {"float", "complex"}):
+    (reference, candidate), own = runs, pair.candidate.runner.own_array()
+    expected = reference.array_kinds if own is None else kinds_of_arrays(own)
+    if foreign := candidate.array_kinds - expected - (reference.array_kinds & {"float", "complex"}):
         yield ForeignArrays(pair.names, tuple(sorted(foreign)), tuple(sorted(expected)))
 
 
-def _changed_inputs(pair: SidePair[Side], case: Case) -> Iterator[Finding]:
+def _changed_inputs(pair: SidePair[Side], case: Case, runs: tuple[Run, Run]) -> Iterator[Finding]:
     own = argument_names(pair.candidate.runner.model)
-    names = [*(own[at] if at < len(own) else f"argument {at + 1}" for at in range(len(case[0]))), *case[1]]
-    reference, candidate = pair.sides
-    if pair.options.grad:  # under which code that works in place is given copies
-        reference, candidate = reference.forward_only(), candidate.forward_only()
-        for side in (reference, candidate):
-            side.output(case, keep=False)
+    names = [*(own[at] if at < len(own) else f"argument {at + 1}" for at in range(len(case.args))), *case.kwargs]
+    reference, candidate = runs
+    if pair.options.grad:  # There, code that works in place is given copies, so each side needs one more call.
+        reference, candidate = (side.forward_only().run(case, keep=False) for side in pair.sides)
     if changed := [names[at] for at in candidate.changed if at not in reference.changed]:
         yield ChangedInputs(pair.names, tuple(changed))
 
 
-def strict_breaches(pair: SidePair[Side], case: Case, outputs: tuple[Any, Any] | None) -> Iterator[Finding]:
-    """Call right after each side's first run. ``outputs`` is ``None`` if none were kept."""
+def strict_breaches(pair: SidePair[Side], case: Case, runs: tuple[Run, Run]) -> Iterator[Finding]:
     strict = pair.options.strict
     if "inputs" in strict:
-        yield from _changed_inputs(pair, case)
-    if "array" in strict:
-        yield from _foreign_arrays(pair)
-    if "dtype" in strict and outputs:
-        yield from other_dtypes(pair, outputs)
+        yield from _changed_inputs(pair, case, runs)
+    if "array" in strict and not pair.candidate.runner.runs_graph:
+        yield from _foreign_arrays(pair, runs)
+    if "dtype" in strict:
+        yield from _other_dtypes(pair.rules, runs)

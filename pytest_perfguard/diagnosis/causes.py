@@ -1,27 +1,27 @@
 """After a mismatch, run the sides again to find its cause."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ..arrays.cases import Case
 from ..arrays.libraries import imported_libraries
+from ..comparison.outputs import OutputComparison
+from ..comparison.pair import SidePair
 from ..errors import PerfguardError
-from ..findings import Finding, SideName
+from ..findings import Finding, SideName, first_of
 from ..log import logger
+from ..options import Options
 from ..results import Diff, OutputDiff, outputs_of
-from ..running.pair import SidePair
 from ..running.runtime import Deadline
-from ..running.side import AnySide, Side
-from .changes import NEGLIGIBLE, Change, change_between, has_rows, rows_of
+from ..running.side import Side
 from .memory_layout import layout_cause
+from .movement import NEGLIGIBLE, Movement, has_rows, movement_between, rows_of
 from .shrinking import BatchFailure, shrink_rows
-from .training_mode import training_advice
 
-_SLOWEST_TO_RERUN = 5.0  # seconds for one run of both sides
-_RERUNS = 3  # at least
-_MOST_OUTPUTS = 1000  # each rerun compares them all again
-_TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers
-_FLOAT32_REACH = 1e-6  # plain rounding explains this much
+_TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers.
+_FLOAT32_REACH = 1e-6  # Plain rounding explains this much.
+_CLEARLY_MORE = 2  # A side is blamed only if its row moves this many times as far as the other's.
 _SINGLE, _DOUBLE = {"float32", "complex64"}, {"float64", "complex128"}
 
 
@@ -52,22 +52,38 @@ def _could_be_tf32(output: OutputDiff) -> bool:
     return bool(narrowest) and narrowest <= _SINGLE and _FLOAT32_REACH < output.share_of_range <= _TF32_REACH
 
 
-def _low_precision(pair: SidePair[AnySide], diff: Diff) -> list[Finding]:
+def _low_precision(pair: SidePair[Side], diff: Diff) -> list[Finding]:
     if not all(output.ok or _could_be_tf32(output) for output in outputs_of(diff)):
         return []
-    advice = [side.runner.precision_hint() for side in pair.sides if isinstance(side, Side)]
+    advice = [side.runner.precision_hint() for side in pair.sides]
     advice += [library.precision_hint() for library in imported_libraries()]
     return [LowPrecision(each) for each in dict.fromkeys(advice) if each]
 
 
-def _unstable_sides(pair: SidePair[AnySide], first: tuple[Any, Any], case: Case) -> list[Finding]:
+def _training_advice(side: Side, options: Options, shows_symptom: Callable[[Side], bool]) -> str | None:
+    """Blame training mode only for what goes away in evaluation mode."""
+    if not (advice := side.runner.randomness()):
+        return None
+    model = side.runner.model
+    mode = next(filter(None, (library.evaluation_mode(model) for library in imported_libraries())), None)
+    if mode is None:  # It is another package's backend, whose word we take.
+        return advice
+    try:
+        with mode:  # The model itself runs here, since the side may run a copy or an export of it.
+            return None if shows_symptom(Side(side.name.role, model, options)) else advice
+    except Exception:
+        logger.debug("the model does not run in evaluation mode", exc_info=True)
+        return None
+
+
+def _unstable_sides(pair: SidePair[Side], first: tuple[Any, Any], case: Case) -> list[Finding]:
     def is_unstable(side: Side) -> bool:
-        return change_between(pair, side.output(case), side.output(case)).shows
+        return movement_between(pair, side.run(case).output, side.run(case).output).shows
 
     return [
-        Unstable(side.name, training_advice(side, pair.options, is_unstable))
-        for side, before, again in zip(pair.sides, first, pair.post(pair.run(case)), strict=True)
-        if change_between(pair, before, again).shows
+        Unstable(side.name, _training_advice(side, pair.options, is_unstable))
+        for side, before, again in zip(pair.sides, first, pair.score(case).posted, strict=True)
+        if movement_between(pair, before, again).shows
     ]
 
 
@@ -77,16 +93,16 @@ def _among_mates_and_copies(failure: BatchFailure, row: int) -> list[Case]:
     return [failure.batch.take(failure.case, rows) for rows in (list(range(size)), [row] * size)]
 
 
-def _change_in_row(pair: SidePair[AnySide], row: int, before: Any, now: Any) -> Change:
-    return change_between(pair, rows_of(before, [row], pair.out_axis), rows_of(now, [row], pair.out_axis))
+def _change_in_row(pair: SidePair[Side], row: int, before: Any, now: Any) -> Movement:
+    return movement_between(pair, rows_of(before, [row], pair.out_axis), rows_of(now, [row], pair.out_axis))
 
 
-def _changes_without_mates(pair: SidePair[AnySide], failure: BatchFailure, row: int) -> list[Change] | None:
+def _changes_without_mates(pair: SidePair[Side], failure: BatchFailure, row: int) -> list[Movement] | None:
     """For each side, how its result for one row changes. None if that cannot be told."""
     if not has_rows(failure.outputs, pair.out_axis, failure.batch.size):
         return None
     try:
-        among, alone = (pair.post(pair.run(case)) for case in _among_mates_and_copies(failure, row))
+        among, alone = (pair.score(case).posted for case in _among_mates_and_copies(failure, row))
         if not has_rows((among, alone), pair.out_axis, failure.batch.size):
             return None
         return [_change_in_row(pair, row, before, now) for before, now in zip(among, alone, strict=True)]
@@ -95,21 +111,23 @@ def _changes_without_mates(pair: SidePair[AnySide], failure: BatchFailure, row: 
         return None
 
 
-def _batch_mates(pair: SidePair[AnySide], failure: BatchFailure, row: int, changes: list[Change]) -> Finding | None:
+def _batch_mates(pair: SidePair[Side], failure: BatchFailure, row: int, changes: list[Movement]) -> Finding | None:
     """The side whose row changes, by enough to explain the mismatch, while the other's does not."""
 
     def depends_on_mates(side: Side) -> bool:
-        return _change_in_row(pair, row, *map(side.output, _among_mates_and_copies(failure, row))).shows
+        return _change_in_row(
+            pair, row, *(side.run(each).output for each in _among_mates_and_copies(failure, row))
+        ).shows
 
     mismatch = _change_in_row(pair, row, *failure.outputs)
     for side, own, other in zip(pair.sides, changes, changes[::-1], strict=True):
-        if own.shows and not other.shows and NEGLIGIBLE * mismatch.size <= own.size > 2 * other.size:
-            return DependsOnBatchMates(side.name, row, training_advice(side, pair.options, depends_on_mates))
+        if own.shows and not other.shows and NEGLIGIBLE * mismatch.size <= own.size > _CLEARLY_MORE * other.size:
+            return DependsOnBatchMates(side.name, row, _training_advice(side, pair.options, depends_on_mates))
     return None
 
 
 def _causes_in_rows(
-    pair: SidePair[AnySide], first: tuple[Any, Any], case: Case, diff: Diff, deadline: Deadline
+    pair: SidePair[Side], first: tuple[Any, Any], case: Case, diff: Diff, deadline: Deadline
 ) -> list[Finding]:
     try:
         batch = pair.batch(case)
@@ -128,29 +146,24 @@ def _causes_in_rows(
     return [finding for finding in found if finding]
 
 
-def find_causes(
-    pair: SidePair[AnySide], first: tuple[Any, Any], case: Case, diff: Diff, seconds: float, deadline: Deadline
-) -> list[Finding]:
-    """Causes that were checked. ``first`` holds the outputs that ``diff`` is of, which took ``seconds``."""
+def find_causes(pair: SidePair[Side], comparison: OutputComparison, deadline: Deadline) -> list[Finding]:
+    """Give causes that were checked. Each search starts only if there is time for its runs."""
+    assert comparison.score and comparison.diff is not None
+    first, case, diff, seconds = comparison.score.posted, comparison.case, comparison.diff, comparison.seconds
     causes: list[Finding] = []
     try:
         causes += _low_precision(pair, diff)
-        if (
-            seconds < _SLOWEST_TO_RERUN
-            and deadline.allows(_RERUNS * seconds)
-            and len(outputs_of(diff)) <= _MOST_OUTPUTS
-            and not any(output.problem for output in outputs_of(diff))
-        ):
-            unstable = _unstable_sides(pair, first, case)
-            # Layout comes first: a side that reads the gaps of a strided input is unstable too.
-            if layout := layout_cause(pair, first, case, deadline):
-                return [layout]
-            if unstable:
-                return unstable
-            in_rows = _causes_in_rows(pair, first, case, diff, deadline)
-            if any(isinstance(cause, DependsOnBatchMates) for cause in in_rows):
-                return in_rows  # the setting was only a suspect
-            causes += in_rows
+        if not deadline.allows(seconds) or any(output.problem for output in outputs_of(diff)):
+            return causes
+        unstable = _unstable_sides(pair, first, case)
+        # Layout comes first, since a side that reads the gaps of a strided input is unstable too.
+        if deadline.allows(2 * seconds) and (layout := layout_cause(pair, first, case, deadline)):
+            return [layout]
+        if unstable or not deadline.allows(2 * seconds):
+            return unstable or causes
+        in_rows = _causes_in_rows(pair, first, case, diff, deadline)
+        # A setting of low precision was only a suspect.
+        return in_rows if first_of(DependsOnBatchMates, in_rows) else [*causes, *in_rows]
     except Exception:
         logger.warning("the search for the cause of a mismatch broke off", exc_info=True)
     return causes

@@ -8,15 +8,17 @@ import numpy as np
 from ..arrays.cases import Case
 from ..arrays.libraries import library_of
 from ..arrays.nested import map_leaves
+from ..comparison.pair import SidePair
 from ..findings import Finding, SideName
 from ..log import logger
-from ..running.pair import SidePair
 from ..running.runtime import Deadline
 from ..running.side import AnySide
-from .changes import change_between
+from .movement import movement_between
 
-_SECONDS = 2.0
-_ROUNDS = 5  # a side that fails now and then could pass one by luck
+_ROUNDS, _SECONDS = (
+    5,
+    2.0,
+)  # A side that fails now and then could pass one round by luck, so we repeat within this time.
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,14 @@ def layout_cause(
         if (packed := _contiguous(case)) is None:
             return None
         for _ in range(_ROUNDS):
-            outputs = pair.post(pair.run(packed))
-            if not pair.diff(outputs).ok or pair.diff(pair.post(pair.run(case))).ok:
+            if not (score := pair.score(packed)).ok or score.is_blind or pair.score(case).ok:
                 return None
             if deadline.has_passed():
                 break
     except Exception:
         logger.debug("contiguous copies are not a valid input", exc_info=True)
         return None
-    changes = zip(pair.names, first, outputs, strict=True)
-    return PassesWhenContiguous(tuple(name for name, before, now in changes if change_between(pair, before, now).shows))
+    changes = zip(pair.names, first, score.posted, strict=True)
+    return PassesWhenContiguous(
+        tuple(name for name, before, now in changes if movement_between(pair, before, now).shows)
+    )

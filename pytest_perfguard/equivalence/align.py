@@ -19,10 +19,16 @@ from ..backends.onnx.zipmap import is_zipmap, labels_of, zipmap_matrix
 from ..errors import PerfguardError
 from ..wording import brief, count, some
 from .tables import differing_row_labels, only_one_has_a_time_zone, without_tables
-from .unreadable import Unreadable
 
 WHOLE = "output"  # the name of a value that is in no container
 _LONGEST_TUPLE = 16  # up to here, the numbers of a tuple are separate results, each with its own scale
+
+
+class Unreadable:
+    """Takes the place of a part of another process's output that could not be brought into this one."""
+
+    def __init__(self, why: str) -> None:
+        self.why = why
 
 
 class Pair(NamedTuple):
@@ -36,6 +42,11 @@ class Pair(NamedTuple):
     @property
     def name(self) -> str:
         return self.path or WHOLE
+
+    @property
+    def group(self) -> str:
+        """The name by which it is left out. Keys that come and go have no lasting name of their own."""
+        return self.among or self.name
 
 
 def _child(path: str, key: Any, is_name: bool) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..typed_options import ToleranceOptions
@@ -13,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..errors import NestingError, NoValuesError, PerfguardError
+from ..errors import NoValuesError, PerfguardError
 from ..options import checked_value, refuse_both_ways
 from ..results import Diff, OutputDiff
 from ..wording import suggest
@@ -35,28 +36,28 @@ def _with_advice(outputs: list[OutputDiff], needs: Mapping[int, Need], given: Gi
             outputs[position] = replace(outputs[position], would_pass=advice)
 
 
+def refuse_if_blind(outputs: Sequence[OutputDiff]) -> None:
+    if all(output.ok and not output.informative for output in outputs):
+        raise (NoValuesError if any(output.shape for output in outputs) else PerfguardError)(
+            "there is nothing to compare: both sides are None, empty, masked or NaN throughout. "
+            "Return the result from both callables; to time them alone, pass check=False."
+        )
+
+
 def diff_of(comparisons: Iterable[Compared], explain: bool) -> Diff:
     outputs: list[OutputDiff] = []
     pending: list[Compared] = []
     needs: dict[GivenTolerances, dict[int, Need]] = {}
     has_floats = False
-    try:
-        for compared in comparisons:
-            if compared.need:
-                needs.setdefault(compared.given._replace(per_output=()), {})[len(outputs)] = compared.need
-            outputs.append(compared.output)
-            has_floats |= bool(compared.numeric and is_float(compared.numeric[0].dtype))
-            if explain and not compared.output.ok and len(pending) < _OUTPUTS_WITH_HINTS:
-                pending.append(compared)
-    except RecursionError:  # through object arrays, which the depth count does not follow
-        raise NestingError("the value contains itself. Return only the arrays that matter.") from None
-    ok = all(output.ok for output in outputs)
-    if ok and not any(output.informative for output in outputs):
-        has_arrays = any(output.shape for output in outputs)
-        raise (NoValuesError if has_arrays else PerfguardError)(
-            "there is nothing to compare: both sides are None, empty, masked or NaN throughout. "
-            "Return the result from both callables; to time them alone, pass check=False."
-        )
+    for compared in comparisons:
+        if compared.need:
+            shared = compared.given._replace(per_output=(), atol_is_for=0.0, least_atol=0.0)
+            needs.setdefault(shared, {})[len(outputs)] = compared.need
+        outputs.append(compared.output)
+        has_floats |= bool(compared.numeric and is_float(compared.numeric[0].dtype))
+        if explain and not compared.output.ok and len(pending) < _OUTPUTS_WITH_HINTS:
+            pending.append(compared)
+    refuse_if_blind(outputs)
     for given, sharing in needs.items():
         _with_advice(outputs, sharing, given)
     if not has_floats:  # then rtol was meant for the integers
@@ -65,10 +66,10 @@ def diff_of(comparisons: Iterable[Compared], explain: bool) -> Diff:
     largest = max((output.max_abs for output in outputs if output.max_abs is not None), default=None)
     if any(output.problem for output in outputs):
         largest = None  # part of the output was not compared, so there is no true maximum
-    return Diff(ok, largest, tuple(outputs), tuple(hints))
+    return Diff(all(output.ok for output in outputs), largest, tuple(outputs), tuple(hints))
 
 
-def judge(reference: Any, candidate: Any, given: GivenTolerances, explain: bool = True) -> Diff:
+def diff_values(reference: Any, candidate: Any, given: GivenTolerances, explain: bool = True) -> Diff:
     return diff_of(compare_values(reference, candidate, given), explain)
 
 
@@ -96,4 +97,4 @@ def diff(reference: Any, candidate: Any, **tolerances: Unpack[ToleranceOptions])
     refuse_both_ways(given._asdict(), "in diff()")
     if any(own.get("max_error_ratio") for _, own in given.per_output):
         raise PerfguardError("max_error_ratio needs a reference that can run again in float64. Use it in compare().")
-    return judge(reference, candidate, given)
+    return diff_values(reference, candidate, given)

@@ -1,9 +1,11 @@
 """Compare one pair of leaves: dense, masked or sparse arrays, and scalars of any kind."""
 
 import datetime
+import functools
+import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
 from enum import Enum
@@ -12,34 +14,60 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.gradients import PREFIX
 from ..arrays.libraries import Array, SparseLibrary, imported_libraries, sparse_library_of
 from ..arrays.nested import SCALARS
 from ..arrays.to_numpy import densified
-from ..errors import PerfguardError
+from ..errors import NestingError, PerfguardError
 from ..results import OutputDiff
 from ..wording import brief, count
 from .advice import BEYOND_HELP, Need, atol_need, cosine_need, cosine_text
-from .align import WHOLE, Pair, align, has_own_equality, has_parts
+from .align import WHOLE, Pair, Unreadable, align, has_own_equality, has_parts
 from .chunks import chunks
 from .cosine import row_cosines
 from .hints import shape_hints, value_hints
-from .per_output import for_every_output, tolerances_by_output
+from .per_output import tolerances_by_output
 from .scan import scan_arrays
 from .shares import by_top1, with_close_share
-from .tolerance import GivenTolerances, Tolerance, is_float, magnitudes, sample, tolerance_for, typical_magnitude
-from .unreadable import Unreadable
+from .tolerance import (
+    GivenTolerances,
+    Tolerance,
+    is_float,
+    magnitudes,
+    sample,
+    tolerance_for,
+    typical_magnitude,
+    widened,
+)
 
-_EXACT = Tolerance(0.0, 0.0, "always for booleans")
-_LARGE = 30  # times the typical magnitude; what is larger still, such as a mask, sets no range
+_FOR_BOOLEANS = Tolerance(0.0, 0.0, "always for booleans")
+_LARGE = 30  # A value beyond this many times the typical magnitude, such as a mask, sets no range.
 
 
 class Compared(NamedTuple):
+    """One output of both sides, compared."""
+
     output: OutputDiff
     hints: Callable[[], list[str]] = list
-    # For plots: what was scanned, and against what.
-    numeric: tuple[Array, Array, Tolerance] | None = None
-    need: Need | None = None  # None where no tolerance has a say
-    given: GivenTolerances = GivenTolerances()  # for this output
+    numeric: tuple[Array, Array, Tolerance] | None = None  # The reference and the candidate as they were scanned.
+    need: Need | None = None  # This is None where no tolerance has a say.
+    worst: tuple[int, ...] | None = None  # The index, in ``numeric``, of the largest difference that fails.
+    # This compares another array in the numeric candidate's place.
+    with_candidate: "Callable[[Array], Compared] | None" = None
+    given: GivenTolerances = GivenTolerances()
+    pair: Pair = Pair("")
+
+    def agreeing_in(self, elements: Array) -> "Compared":
+        """Apply the same rule again, as if the candidate had the reference's value in these elements."""
+        assert self.numeric and self.with_candidate
+        reference, candidate, _ = self.numeric
+        if reference.dtype != candidate.dtype:
+            reference, candidate = widened(reference), widened(candidate)
+        return self.with_candidate(np.where(elements, reference, candidate))
+
+
+# From a pair of leaves and the user's tolerances for it, this gives those to apply, or None to leave it out.
+Adjust = Callable[[Pair, GivenTolerances], GivenTolerances | None]
 
 
 def _family(dtype: np.dtype[Any]) -> str:
@@ -99,9 +127,10 @@ def _at(output: OutputDiff, index: tuple[int, ...] | None, reference: Array, can
     return replace(output, at=_position(index), reference=one, candidate=other, worst_row=index[0] if index else None)
 
 
-def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances) -> Compared:
-    is_boolean = reference.dtype.kind == "b"
-    tolerance = _EXACT if is_boolean else tolerance_for(reference, candidate, given)
+def _numbers(
+    output: OutputDiff, reference: Array, candidate: Array, tolerance: Tolerance, given: GivenTolerances, masked: int
+) -> Compared:
+    again = functools.partial(_numbers, output, reference, tolerance=tolerance, given=given, masked=masked)
     scan = scan_arrays(reference, candidate, tolerance)
     output = replace(
         output,
@@ -110,7 +139,7 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
         max_abs=scan.max_abs,
         max_rel=scan.max_rel if is_float(reference.dtype) else None,
         tolerance=str(tolerance),
-        informative=scan.nan_in_both < reference.size,
+        informative=scan.nan_in_both + masked < reference.size,
     )
     output = _at(output, scan.at, reference, candidate)
     if scan.outside and (large := float(magnitudes(sample(reference)).max())):
@@ -118,7 +147,7 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
             output, share_of_range=scan.max_abs / min(large, _LARGE * typical_magnitude(reference) or large)
         )
     need: Need | None = atol_need(reference, candidate, scan.atol_needed, passes=not scan.outside)
-    output = with_close_share(output, reference.size, given)
+    output = with_close_share(output, reference.size - scan.nan_in_both - masked, given)
     if given.min_cosine is not None:
         need = BEYOND_HELP if scan.outside else None
     if (
@@ -131,9 +160,8 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
         output = replace(output, note=note if output.ok else "")
     has_rows = is_float(reference.dtype) and reference.ndim and reference.shape[-1] > 1
     if given.min_top1 is not None and has_rows and "c" not in (reference.dtype.kind, candidate.dtype.kind):
-        return Compared(
-            by_top1(output, reference, candidate, given.min_top1), numeric=(reference, candidate, tolerance)
-        )
+        output = by_top1(output, reference, candidate, given.min_top1)
+        return Compared(output, list, (reference, candidate, tolerance), None, scan.at, again)
     # The cosine of single numbers would check their sign alone.
     if given.min_cosine is not None and has_rows:
         cosines = row_cosines(reference, candidate, given.min_cosine)
@@ -153,6 +181,8 @@ def _numbers(output: OutputDiff, reference: Array, candidate: Array, given: Give
         lambda: value_hints(reference, candidate, tolerance, scan),
         (reference, candidate, tolerance),
         None if scan.misplaced else need,
+        scan.at,
+        again,
     )
 
 
@@ -191,9 +221,9 @@ def _compare_objects(one: Any, other: Any, given: GivenTolerances) -> tuple[bool
     return bool(np.all(one == other)) or (one != one and other != other), None
 
 
-def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances) -> Compared:
+def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances, masked: int) -> Compared:
     """Text, dates, and whatever an object array holds."""
-    outside, first, missing, gaps = 0, None, 0, []
+    outside, first, missing, gaps = 0, None, masked, []
     for place, (one, other) in chunks(reference, candidate):
         if "O" in (one.dtype.kind, other.dtype.kind):
             pairs = list(zip(one.tolist(), other.tolist(), strict=True))
@@ -209,18 +239,20 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
         if first is None and differs.any():
             first = place.index_of(differs.argmax())
     output = replace(output, outside=outside, max_abs=max(gaps, default=None), informative=missing < reference.size)
-    return Compared(_at(with_close_share(output, reference.size, given), first, reference, candidate))
+    return Compared(_at(with_close_share(output, reference.size - missing, given), first, reference, candidate))
 
 
-def _dense(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances) -> Compared:
+def _dense(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances, masked: int = 0) -> Compared:
+    """``masked`` elements hold the same filling on both sides, and count towards nothing."""
     families = _family(reference.dtype), _family(candidate.dtype)
     if not reference.size:
         return Compared(replace(output, max_abs=0.0))
     if families == ("numbers", "numbers"):
-        return _numbers(output, reference, candidate, given)
+        tolerance = _FOR_BOOLEANS if reference.dtype.kind == "b" else tolerance_for(reference, candidate, given)
+        return _numbers(output, reference, candidate, tolerance, given, masked)
     if families[0] != families[1] and "objects" not in families:
         return Compared(replace(output, problem=f"the reference holds {families[0]}, the candidate {families[1]}"))
-    return _exactly(output, reference, candidate, given)
+    return _exactly(output, reference, candidate, given, masked)
 
 
 def _sparse(
@@ -240,13 +272,19 @@ def _sparse(
     one, other = (np.zeros(int(is_new.sum()), each.dtype) for each in (values, other_values))
     one[slots[: len(values)]] = values
     other[slots[len(values) :]] = other_values
-    compared = _dense(output, one, other, given)
-    output = replace(compared.output, informative=compared.output.informative or len(one) < output.size)
-    if output.worst_row is not None:
-        index = tuple(map(int, coordinates[:, order[is_new][output.worst_row]]))
-        output = replace(output, at=_position(index), worst_row=index[0])
-    # Hints about stored values would not hold for the zeros.
-    return Compared(output, numeric=compared.numeric, need=compared.need)
+
+    def in_coordinates(compared: Compared) -> Compared:
+        found = replace(compared.output, informative=compared.output.informative or len(one) < output.size)
+        if found.worst_row is not None:
+            index = tuple(map(int, coordinates[:, order[is_new][found.worst_row]]))
+            found = replace(found, at=_position(index), worst_row=index[0])
+        again = compared.with_candidate
+        # Hints about stored values would not hold for the zeros.
+        return compared._replace(
+            output=found, hints=list, with_candidate=again and (lambda values: in_coordinates(again(values)))
+        )
+
+    return in_coordinates(_dense(output, one, other, given))
 
 
 def _masked(output: OutputDiff, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:
@@ -257,11 +295,10 @@ def _masked(output: OutputDiff, reference: Any, candidate: Any, given: GivenTole
             replace(output, problem=f"the masks differ in {count(number, 'place')}, first at {_position(first)}")
         )
     one, other = (np.array(np.ma.getdata(value)) for value in (reference, candidate))
+    are_floats = is_float(one.dtype) and is_float(other.dtype)
     for array in (one, other):
-        array[mask] = np.zeros((), array.dtype)
-    compared = _dense(output, one, other, given)
-    shows_something = compared.output.informative and bool((~mask & (one == one)).any())
-    return compared._replace(output=replace(compared.output, informative=shows_something))
+        array[mask] = np.nan if are_floats else np.zeros((), array.dtype)
+    return _dense(output, one, other, given, 0 if are_floats else int(np.count_nonzero(mask)))
 
 
 def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:
@@ -287,17 +324,28 @@ def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolera
     return (_masked if np.ma.is_masked(one) or np.ma.is_masked(other) else _dense)(output, one, other, given)
 
 
-def _compare_pair(pair: Pair, given: GivenTolerances | None) -> Compared:
-    if given is None or isinstance(pair.reference, Unreadable) or (pair.among or pair.name) in given.left_out:
-        return Compared(OutputDiff(pair.name, informative=False, is_checked=False))
+def _compare_pair(pair: Pair, given: GivenTolerances | None, adjust: Adjust | None) -> Compared:
+    if given and pair.name.startswith(PREFIX):
+        given = given._replace(min_top1=None)  # A gradient picks no class.
+    if given and adjust:
+        given = adjust(pair, given)
+    if given is None or isinstance(pair.reference, Unreadable):
+        return Compared(OutputDiff(pair.name, informative=False, is_checked=False), pair=pair)
     if pair.problem:
-        return Compared(OutputDiff(pair.name, problem=pair.problem))
-    return compare_leaves(pair.name, pair.reference, pair.candidate, given)._replace(given=given)
+        return Compared(OutputDiff(pair.name, problem=pair.problem), pair=pair)
+    return compare_leaves(pair.name, pair.reference, pair.candidate, given)._replace(given=given, pair=pair)
 
 
-def compare_values(reference: Any, candidate: Any, given: GivenTolerances) -> Iterator[Compared]:
+def compare_values(
+    reference: Any, candidate: Any, given: GivenTolerances, adjust: Adjust | None = None
+) -> Iterator[Compared]:
     """Compare each pair of leaves of two nested values."""
-    if not given.per_output:
-        return (_compare_pair(pair, for_every_output(given, pair)) for pair in align(reference, candidate))
-    pairs = list(align(reference, candidate))
-    return map(_compare_pair, pairs, tolerances_by_output(given, pairs))
+    try:
+        pairs: Iterable[Pair] = align(reference, candidate)
+        by_output: Iterable[GivenTolerances | None] = itertools.repeat(given)
+        if given.per_output:
+            by_output = tolerances_by_output(given, pairs := list(pairs))
+        for pair, own in zip(pairs, by_output, strict=False):
+            yield _compare_pair(pair, own, adjust)
+    except RecursionError:  # The count of the depth does not follow object arrays.
+        raise NestingError("the value contains itself. Return only the arrays that matter.") from None

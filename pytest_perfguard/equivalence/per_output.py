@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from ..arrays.gradients import PREFIX
 from ..errors import PerfguardError
 from ..options import TOLERANCES, WAYS_TO_JUDGE, Level
 from ..wording import some, suggest
@@ -31,10 +30,6 @@ def _overridden(given: GivenTolerances, own: Level) -> GivenTolerances | None:
     return given._replace(**values, is_for_one_output=True)
 
 
-def for_every_output(given: GivenTolerances, pair: Pair) -> GivenTolerances:
-    return given._replace(min_top1=None) if pair.name.startswith(PREFIX) else given  # a gradient picks no class
-
-
 def tolerances_by_output(given: GivenTolerances, pairs: Sequence[Pair]) -> list[GivenTolerances | None]:
     """``None`` for an output that is not to be checked."""
     positions = 1 + max((pair.position or 0 for pair in pairs), default=0)
@@ -43,8 +38,7 @@ def tolerances_by_output(given: GivenTolerances, pairs: Sequence[Pair]) -> list[
         fits = [(fit, key, own) for key, own in given.per_output if (fit := _fit(key, pair, positions))]
         for _, key, _ in fits:
             unused.pop(key, None)
-        common = for_every_output(given, pair)
-        found.append(_overridden(common, max(fits, key=lambda each: each[0])[2]) if fits else common)
+        found.append(_overridden(given, max(fits, key=lambda each: each[0])[2]) if fits else given)
     # Outputs that cannot be paired are a mismatch, and may well hold what the key is for.
     if unused and not any(pair.problem and own for pair, own in zip(pairs, found, strict=True)):
         key, names = next(iter(unused)), [pair.name for pair in pairs]

@@ -66,6 +66,12 @@ def _exact_distance(reference: Array, candidate: Array, finite: Array) -> Array:
     return np.array([int(gap) if gap == int(gap) else float(gap) for gap in gaps], object)
 
 
+def are_same(one: Array, other: Array) -> Array:
+    """Compare for equality, with NaN equal to NaN."""
+    same: Array = (one == other) | ((one != one) & (other != other))
+    return same
+
+
 def _same_special(reference: Array, candidate: Array) -> tuple[Array, Array]:
     both_nan = np.isnan(reference) & np.isnan(candidate)
     return both_nan | (reference == candidate), both_nan

@@ -24,16 +24,18 @@ class _Agreement(NamedTuple):
 
 def _top1_agreement(reference: Array, candidate: Array) -> _Agreement:
     """Where the reference has a tie, any of its largest will do. The candidate's first counts, as argmax takes it."""
-    differing, first = 0, list[tuple[int, ...]]()
+    rows, differing, first = 0, 0, list[tuple[int, ...]]()
     for index, blocks in row_chunks(reference, candidate):
-        one, other = (np.nan_to_num(block.astype(np.float64), nan=-np.inf) for block in blocks)
+        one, other = (block.astype(np.float64) for block in blocks)
+        rows += int(np.count_nonzero(~(np.isnan(one) & np.isnan(other)).all(axis=-1)))  # Padding does not count.
+        one, other = (np.nan_to_num(block, nan=-np.inf, copy=False) for block in (one, other))
         chosen = np.take_along_axis(one, other.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
         differs = chosen < one.max(axis=-1)
         differing += int(np.count_nonzero(differs))
         starts = [part.start for part in index] + [0] * differs.ndim
         for local in np.argwhere(differs)[: _MOST_NAMED - len(first)]:
             first.append(tuple(int(each) + start for each, start in zip(local, starts, strict=False)))
-    return _Agreement(reference.size // reference.shape[-1], differing, first)
+    return _Agreement(rows, differing, first)
 
 
 def _allowed(total: int, least_share: float) -> int:

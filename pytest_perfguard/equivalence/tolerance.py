@@ -11,10 +11,15 @@ from ..caches import cached
 from ..options import TOLERANCES, PerOutput
 from .chunks import chunks
 
-_SAMPLE = 2048
-_FEW = 16  # with fewer distinct magnitudes, a quartile says little about scale
-_COLUMN_SAMPLE, _FEWEST_ROWS, _MOST_COLUMNS = 32, 8, 4096
-_COLUMN_APART = 30  # chance alone hardly ever puts a column's scale this far from the whole array's
+_SAMPLE = 2048  # So many elements give a quartile to within a few percent.
+_FEW = 16  # With fewer distinct magnitudes, a quartile says little about scale.
+_SPARSE_SAMPLE = 64  # A sample with fewer non-zeros is taken again, with this many from each chunk.
+_CLUSTER_SHIFT = 40  # Shifting a float64 by this much keeps 12 bits of its mantissa.
+_COLUMN_SAMPLE, _FEWEST_ROWS = 32, 8  # A column's scale comes from up to the first, and needs at least the second.
+_MOST_COLUMNS = 4096  # A longer last axis is a vocabulary or a signal, and no set of features.
+_COLUMN_APART = 30  # Chance alone hardly ever puts a column's scale this far from the whole array's.
+_CANCELLED_ULPS = 8  # What cancels beside the largest value may be off by this many of its ulp.
+_PEAK_ULPS = 4  # The rounding noise of a spectrum is about this many ulp of its peak.
 
 
 class GivenTolerances(NamedTuple):
@@ -25,14 +30,23 @@ class GivenTolerances(NamedTuple):
     min_cosine: float | None = None
     min_close_share: float | None = None
     min_top1: float | None = None
-    max_error_ratio: float | None = None  # here, where there is no truth, the element rule stands in for it
+    max_error_ratio: float | None = None  # Where there is no truth, the element rule stands in for it.
     per_output: PerOutput = ()
     is_for_one_output: bool = False
-    left_out: frozenset[str] = frozenset()  # the names of leaves that the gate cannot compare
+    atol_is_for: float = 0.0  # If set, a given atol grows with an output whose typical magnitude is above this.
+    least_atol: float = 0.0  # The default atol is at least this.
 
     @property
     def are_defaults(self) -> bool:
         return all(getattr(self, name) is None for name in TOLERANCES)
+
+    def atol_for(self, reference: Array) -> float | None:
+        if not (self.atol and self.atol_is_for):
+            return self.atol
+        return self.atol * max(1.0, typical_magnitude(reference) / self.atol_is_for)
+
+
+EXACT = GivenTolerances(0.0, 0.0)
 
 
 class Precision(NamedTuple):
@@ -64,6 +78,11 @@ _FLOAT64 = Precision("float64", 1e-9, 1e-9, 1e-11, 2.0**-52)
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "fc" or dtype.name.startswith(("bfloat", "float"))
+
+
+def is_wide(array: Array) -> bool:
+    """True for float64 and complex128, and for anything wider."""
+    return array.dtype.char in "dDgG"
 
 
 @cached()
@@ -111,7 +130,7 @@ def _lower_quartiles(columns: Array) -> tuple[Array, Array, Array]:
     Magnitudes that agree to 12 bits count once, so that scores with -1e9 added do not set the scale.
     """
     ordered = np.sort(columns, axis=0)
-    clusters = ordered.view(np.int64) >> 40
+    clusters = ordered.view(np.int64) >> _CLUSTER_SHIFT
     starts, is_new = ordered > 0, ordered > 0
     starts[1:] &= clusters[1:] != clusters[:-1]
     is_new[1:] &= ordered[1:] != ordered[:-1]
@@ -122,17 +141,17 @@ def _lower_quartiles(columns: Array) -> tuple[Array, Array, Array]:
 
 def _with_non_zeros(reference: Array, sampled: Array) -> Array:
     """Of an array that is mostly zeros, the sample misses the values that matter."""
-    if sampled.size == reference.size or np.count_nonzero(sampled) >= 4 * _FEW:
+    if sampled.size == reference.size or np.count_nonzero(sampled) >= _SPARSE_SAMPLE:
         return sampled
     found = (magnitudes(block) for _, (block,) in chunks(reference))
-    return np.concatenate([[0.0], *(sample(values[values > 0], 64) for values in found)])
+    return np.concatenate([[0.0], *(sample(values[values > 0], _SPARSE_SAMPLE) for values in found)])
 
 
 def typical_magnitude(reference: Array) -> float:
     """The median of the non-zero magnitudes, or 0. As for the scale, those that agree to 12 bits count once."""
     sampled = _with_non_zeros(reference, magnitudes(sample(reference)))
     sampled = sampled[sampled > 0]
-    _, firsts = np.unique(sampled.view(np.int64) >> 40, return_index=True)
+    _, firsts = np.unique(sampled.view(np.int64) >> _CLUSTER_SHIFT, return_index=True)
     return float(sampled[firsts[(len(firsts) - 1) // 2]]) if sampled.size else 0.0
 
 
@@ -173,7 +192,7 @@ def _largest(reference: Array, sampled: Array, enough: float) -> float:
 def tolerance_for(reference: Array, candidate: Array, given: GivenTolerances) -> Tolerance:
     if not is_float(reference.dtype):
         origin = "given" if given.rtol is not None or given.atol is not None else "default for integers"
-        return Tolerance(given.rtol or 0.0, given.atol or 0.0, origin)
+        return Tolerance(given.rtol or 0.0, given.atol_for(reference) or 0.0, origin)
     precision = precision_of(reference.dtype)
     if precision is _FLOAT64 and is_float(candidate.dtype) and precision_of(candidate.dtype) is not _FLOAT64:
         precision = _FLOAT32  # and no further, so that an accidental float16 fails
@@ -182,21 +201,21 @@ def tolerance_for(reference: Array, candidate: Array, given: GivenTolerances) ->
 
 def tolerance_at(precision: Precision, reference: Array, given: GivenTolerances) -> Tolerance:
     rtol = precision.rtol if given.rtol is None else given.rtol
-    if given.atol is not None:
+    if (given_atol := given.atol_for(reference)) is not None:
         return Tolerance(
-            rtol, given.atol, "given" if given.rtol is not None else f"rtol by default for {precision.name}"
+            rtol, given_atol, "given" if given.rtol is not None else f"rtol by default for {precision.name}"
         )
     sampled = magnitudes(sample(reference))
     scale, is_rich = _scale(reference, sampled)
-    floor = precision.smallest
+    floor = max(precision.smallest, given.least_atol)
     per_scale = precision.per_scale if is_rich else min(precision.per_scale, precision.rtol)
     atol = per_scale * _by_column(reference, scale)
     if np.min(atol) < precision.floor:  # else skip the pass that finds the largest magnitude
-        largest = _largest(reference, sampled, precision.floor / (8 * precision.eps))
-        floor = max(floor, min(precision.floor, min(8 * precision.eps, precision.floor) * largest))
+        largest = _largest(reference, sampled, precision.floor / (_CANCELLED_ULPS * precision.eps))
+        floor = max(floor, min(precision.floor, min(_CANCELLED_ULPS * precision.eps, precision.floor) * largest))
     if reference.dtype.kind == "c":
         # Most of a pure tone's spectrum is the rounding noise of its peak. Unlike reals, spectra hold no masks.
-        noise = 4 * precision.eps * _largest(reference, sampled, math.inf)
+        noise = _PEAK_ULPS * precision.eps * _largest(reference, sampled, math.inf)
         floor = max(floor, noise) if scale < noise else floor
     origin = f"{'defaults' if given.rtol is None else 'atol by default'} for {precision.name}"
     return Tolerance(rtol, np.maximum(atol, floor) if np.ndim(atol) else max(float(atol), floor), origin)

@@ -1,7 +1,7 @@
-"""The given inputs, leaf by leaf."""
+"""The user's case, leaf by leaf, and what a variation of it is."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,22 @@ from ..arrays.nested import is_flat_list, map_leaves
 from ..arrays.to_numpy import is_dense_array, leaf_to_host
 from ..equivalence.tolerance import sample, widened
 from ..running.differentiating import named_inputs
+from ..wording import some
 
-_SHORTEST_LIST = 3  # a shorter one is more likely a setting
+_SHORTEST_LIST = 3  # A shorter list is more likely a setting.
+_CORNER = 64  # So many rows and columns of a matrix tell whether it is symmetric.
+_SYMMETRY = 1e-5  # A product such as a @ a.T is symmetric only up to this share of each value.
+
+
+class Variation(NamedTuple):
+    """One way to change the example. Its cases are made on demand, so that one at a time takes memory."""
+
+    # From a level and some of the parts, this makes the case and the words that describe it.
+    make: Callable[[int, Collection[int]], tuple[Case, str]]
+    parts: tuple[int, ...] = ()  # These are the positions of the leaves that it changes.
+    top_level: int = 1  # The levels from 1 to here lead ever further from the example.
+    is_divisible: bool = True  # True if some of the parts can change without the rest.
+    may_refuse: Callable[[Exception], bool] = lambda _: False  # True for an error that is no fault of the candidate.
 
 
 def _float_arrays(leaf: Any) -> list[Array]:
@@ -35,8 +49,8 @@ def _is_mask(array: Array) -> bool:
 def is_symmetric(array: Array) -> bool:
     if array.ndim < 2 or array.shape[-1] != array.shape[-2] or array.shape[-1] < 2:
         return False
-    corner = widened(array.reshape(-1, *array.shape[-2:])[0, :64, :64])
-    return bool(np.allclose(corner, corner.conj().T, rtol=1e-5, atol=0) and len(np.unique(corner)) > 1)
+    corner = widened(array.reshape(-1, *array.shape[-2:])[0, :_CORNER, :_CORNER])
+    return bool(np.allclose(corner, corner.conj().T, rtol=_SYMMETRY, atol=0) and len(np.unique(corner)) > 1)
 
 
 def shape_of(leaf: Any) -> tuple[int, ...]:
@@ -49,8 +63,9 @@ def shape_of(leaf: Any) -> tuple[int, ...]:
 
 
 class Example:
-    def __init__(self, case: Case, argument_names: Sequence[str]) -> None:
-        self.case = case
+    def __init__(self, case: Case, argument_names: Sequence[str], fixed_axes: Collection[tuple[int, int]]) -> None:
+        """``fixed_axes`` holds the id of a leaf and the number of an axis whose length a model declares."""
+        self.case, self.fixed_axes = case, fixed_axes
         named = named_inputs(case, argument_names)
         self._names, self.leaves = [name for name, _ in named], [leaf for _, leaf in named]
         self.arrays = tuple(at for at, leaf in enumerate(self.leaves) if shape_of(leaf) and 0 not in shape_of(leaf))
@@ -67,8 +82,11 @@ class Example:
     def host(self, position: int) -> Any:
         return leaf_to_host(self.leaves[position])
 
-    def names(self, positions: Collection[int], among: Collection[int]) -> tuple[str, ...]:
-        return () if len(positions) == len(among) else tuple(self._names[at] for at in sorted(positions))
+    def words(self, change: str, positions: Collection[int]) -> str:
+        """Name the arguments after the change, unless it is in all arrays."""
+        if len(positions) == len(self.arrays):
+            return change
+        return f"{change}, in {some([self._names[at] for at in sorted(positions)], 3)}"
 
     def changed(self, positions: Collection[int], change: Callable[[int, Any], Any]) -> Case:
         """One object that is passed twice stays one."""

@@ -1,5 +1,6 @@
 """The same values, laid out otherwise in memory."""
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -7,22 +8,21 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.copies import has_plain_memory, with_strides
-from ..arrays.libraries import Array, library_of
-from .example import Example
-from .variation import Change, Variation
-
-REVERSED = "reversed"
+from ..arrays.libraries import Array, imported_libraries, library_of
+from .example import Example, Variation
 
 
-def _packed_strides(array: Array) -> list[int]:
-    return [array.itemsize * int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim)]
+def _with_steps(array: Array, step: int) -> Array:
+    packed = (array.itemsize * math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
+    return with_strides(array, [step * stride for stride in packed])
 
 
-_LAYOUTS: dict[str, Callable[[Array], Array]] = {
-    "fortran": np.asfortranarray,
-    "strided": lambda array: with_strides(array, [2 * stride for stride in _packed_strides(array)]),
-    REVERSED: lambda array: with_strides(array, [-stride for stride in _packed_strides(array)]),
-    "contiguous": np.ascontiguousarray,
+# Each has its words, and what lays an array out so.
+_LAYOUTS: dict[str, tuple[str, Callable[[Array], Array]]] = {
+    "fortran": ("Fortran order, as after a transposition", np.asfortranarray),
+    "strided": ("a view with gaps between its elements", lambda array: _with_steps(array, 2)),
+    "reversed": ("a view with negative strides", lambda array: _with_steps(array, -1)),
+    "contiguous": ("C order", np.ascontiguousarray),
 }
 
 
@@ -37,14 +37,19 @@ def _can_take(leaf: Any, name: str) -> bool:
 
 
 def _variation(example: Example, name: str, parts: tuple[int, ...]) -> Variation:
+    words, lay_out = _LAYOUTS[name]
+
     def in_leaf(_: int, leaf: Any) -> Any:
         library = library_of(leaf)
-        return library.with_values(leaf, _LAYOUTS[name]) if library else _LAYOUTS[name](leaf)
+        return library.with_values(leaf, lay_out) if library else lay_out(leaf)
 
-    def make(_: int, chosen: Collection[int]) -> tuple[Case, Change]:
-        return example.changed(chosen, in_leaf), Change(name, arguments=example.names(chosen, example.arrays))
+    def may_refuse(error: Exception) -> bool:
+        return name == "reversed" and any(each.has_no_reversed_arrays(error) for each in imported_libraries())
 
-    return Variation("layout", parts, 1, make)
+    def make(_: int, chosen: Collection[int]) -> tuple[Case, str]:
+        return example.changed(chosen, in_leaf), example.words(words, chosen)
+
+    return Variation(make, parts, may_refuse=may_refuse)
 
 
 def layout_variations(example: Example) -> Iterator[Variation]:

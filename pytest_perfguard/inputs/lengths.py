@@ -11,13 +11,12 @@ from ..arrays.cases import Case
 from ..arrays.floats import map_floats
 from ..arrays.rows import take_rows
 from ..arrays.to_numpy import has_floats, is_dense_array, size_of
-from .example import Example, shape_of
+from .example import Example, Variation, shape_of
 from .values import redrawn, rng_for
-from .variation import Change, Variation
 
-_MOST_GROUPS, _MOST_APART = 4, 4
-_PAST_A_BLOCK = 131  # beyond the sizes at which kernels and tracers tend to change their ways, and a prime
-_SMALL_BYTES, _LARGE_BYTES = 2**20, 2**26
+_MOST_GROUPS, _MOST_APART = 4, 4  # These keep the number of varied inputs near 25, however many axes there are.
+_PAST_A_BLOCK = 131  # This prime lies beyond the sizes at which kernels and tracers tend to change their ways.
+_SMALL_BYTES, _LARGE_BYTES = 2**20, 2**26  # A case grows far only below the first, and doubles only below the second.
 
 
 class Axis(NamedTuple):
@@ -40,7 +39,7 @@ def _picked(example: Example, axes: Sequence[Axis], was: int, length: int) -> li
 def _variation(example: Example, axes: Sequence[Axis], was: int, target: int) -> Variation:
     parts, direction = tuple(dict.fromkeys(axis.leaf for axis in axes)), 1 if target > was else -1
 
-    def make(level: int, _: Collection[int]) -> tuple[Case, Change]:
+    def make(level: int, _: Collection[int]) -> tuple[Case, str]:
         length = was + direction * level
         picked = _picked(example, axes, was, length)
 
@@ -56,12 +55,11 @@ def _variation(example: Example, axes: Sequence[Axis], was: int, target: int) ->
                 else leaf
             )
 
-        numbers = tuple(sorted({axis.number for axis in axes}))
-        return example.changed(parts, in_leaf), Change(
-            "length", length, was, numbers, example.names(parts, example.arrays)
-        )
+        numbers = sorted({axis.number for axis in axes})
+        which = f"{'axis' if len(numbers) == 1 else 'axes'} {' and '.join(map(str, numbers))}"
+        return example.changed(parts, in_leaf), example.words(f"{which} of length {length:,}, not {was:,}", parts)
 
-    return Variation("shapes", parts, abs(target - was), make, is_divisible=False)
+    return Variation(make, parts, abs(target - was), is_divisible=False)
 
 
 def _bytes_at(example: Example, axes: Sequence[Axis], was: int, length: int) -> float:
@@ -93,12 +91,11 @@ def _apart(example: Example, axes: Sequence[Axis]) -> Iterator[list[Axis]]:
     yield from (part for at, part in enumerate(parts) if len(part) < len(axes) and part not in parts[:at])
 
 
-def length_variations(example: Example, fixed: Collection[tuple[int, int]]) -> Iterator[Variation]:
-    """``fixed`` holds the id of a leaf and one of its axes."""
+def length_variations(example: Example) -> Iterator[Variation]:
     groups = defaultdict[int, list[Axis]](list)
     for at in example.arrays:
         for number, length in enumerate(shape_of(example.leaves[at])):
-            if (id(example.leaves[at]), number) not in fixed:
+            if (id(example.leaves[at]), number) not in example.fixed_axes:
                 groups[length].append(Axis(at, number))
     chosen = list(groups.items())[:_MOST_GROUPS]
     targets = [_targets(example, axes, was) for was, axes in chosen]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.copies import with_strides
+from ..arrays.copies import in_layout_of
 from ..arrays.fingerprints import fingerprint
 from ..arrays.floats import map_arrays, map_floats
 from ..arrays.libraries import Array
@@ -19,13 +19,9 @@ Move = Literal["floats", "order"]
 MOST_CHANGE = 0.05
 
 
-class MovedInputs(NamedTuple):
+class MovedCase(NamedTuple):
     case: Case
     move: Move
-
-
-def _in_layout_of(array: Array, changed: Array) -> Array:
-    return changed if changed.strides == array.strides else with_strides(changed, array.strides)
 
 
 def _is_plain(array: Array) -> bool:
@@ -67,7 +63,7 @@ def _within_its_range(array: Array) -> Array:
         distance = np.where(np.isfinite(values), values - anchor, 0)
         values -= distance * (MOST_CHANGE / 2) * (1 + np.abs(distance) / reach)
         part[...] = np.round(values) if stays_whole else values
-    return _in_layout_of(array, changed)
+    return in_layout_of(array, changed)
 
 
 def _rows_pointed_at(case: Case) -> dict[int, Array]:
@@ -103,10 +99,10 @@ def _reordered(case: Case, keep_sorted: bool) -> Case:
         if axis is None or not _is_plain(array) or not _is_whole(array) or (keep_sorted and _is_sorted(array)):
             return array
         if (length := array.shape[axis]) not in pointed_at:
-            return _in_layout_of(array, np.roll(array, 1, axis))
+            return in_layout_of(array, np.roll(array, 1, axis))
         order, is_free = np.arange(length), ~pointed_at[length]
         order[is_free] = np.roll(order[is_free], 1)
-        return _in_layout_of(array, np.take(array, order, axis))
+        return in_layout_of(array, np.take(array, order, axis))
 
     changed: Case = map_arrays(rotated, case)
     return changed
@@ -118,7 +114,7 @@ def _smaller(case: Case) -> Case:
     def array(values: Array) -> Array:
         if not _is_plain(values):
             return values
-        return _in_layout_of(values, np.array(widened(values) * (1 - MOST_CHANGE), values.dtype))
+        return in_layout_of(values, np.array(widened(values) * (1 - MOST_CHANGE), values.dtype))
 
     def scalar(leaf: object) -> object:
         return type(leaf)(leaf * (1 - MOST_CHANGE)) if isinstance(leaf, float | np.floating) else leaf
@@ -136,11 +132,11 @@ _MOVES: tuple[tuple[Move, Callable[[Case], Case]], ...] = (
 )
 
 
-def moved(case: Case) -> MovedInputs | None:
+def moved(case: Case) -> MovedCase | None:
     """Apply the first move that changes anything. The given inputs stay as they are."""
     before = fingerprint(case)
     with np.errstate(all="ignore"):
         for move, apply in _MOVES:
             if fingerprint(changed := apply(case)) != before:
-                return MovedInputs(changed, move)
+                return MovedCase(changed, move)
     return None

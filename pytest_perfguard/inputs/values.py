@@ -1,6 +1,5 @@
 """Other values in the floats: draws, signs, scales and NaNs."""
 
-import functools
 import math
 import zlib
 from collections.abc import Callable, Collection, Iterator
@@ -12,14 +11,15 @@ from ..arrays.cases import Case
 from ..arrays.floats import map_floats
 from ..arrays.libraries import Array
 from ..equivalence.chunks import chunks
-from ..equivalence.tolerance import precision_of, sample, widened
-from .example import Example
-from .variation import Change, Variation
+from ..equivalence.tolerance import sample, widened
+from .example import Example, Variation
 
 Rng = np.random.Generator
 # From an array in float64, its example's finite values, and an amount.
 Rule = Callable[[Array, Array, float, Rng], Array]
-_TIES = 4
+_TIES = 4  # So few distinct values give even a short row some equal ones.
+_SCATTERED_SHARE = 0.2
+_SHORTEST_SORTED = 5  # A shorter vector is often sorted by chance.
 
 
 def _sampled(array: Array) -> Array:
@@ -49,7 +49,7 @@ def _mixed_signs(values: Array, like: Array, amount: float, rng: Rng) -> Array:
 
 
 def _scattered(values: Array, _: Array, amount: float, rng: Rng) -> Array:
-    return np.where(rng.random(values.shape) < 0.2, amount, values)
+    return np.where(rng.random(values.shape) < _SCATTERED_SHARE, amount, values)
 
 
 def _tied(values: Array, like: Array, amount: float, rng: Rng) -> Array:
@@ -58,7 +58,7 @@ def _tied(values: Array, like: Array, amount: float, rng: Rng) -> Array:
 
 def _as_the_example(changed: Array, example: Array) -> Array:
     """Code may rely on an axis being sorted."""
-    if example.ndim != 1 or len(example) < 5 or example.dtype.kind == "c":
+    if example.ndim != 1 or len(example) < _SHORTEST_SORTED or example.dtype.kind == "c":
         return changed
     start = widened(example[:1000])
     return np.sort(changed) if (np.diff(start) >= 0).all() and start[0] < start[-1] else changed
@@ -113,66 +113,54 @@ def _by_rule(rule: Rule) -> Callable[[Array, float, Rng], Array]:
 
 def _variation(
     example: Example,
-    kind: str,
-    name: str,
+    seed: str,
+    words: str,
     change: Callable[[Array, float, Rng], Array],
     amounts: tuple[float, ...] = (0,),
     parts: tuple[int, ...] | None = None,
-) -> Variation:
-    every = example.free_floats if parts is None else parts
+) -> Iterator[Variation]:
+    """Give nothing if there is no array to change. ``words`` may have a place for the amount."""
 
-    def make(level: int, chosen: Collection[int]) -> tuple[Case, Change]:
+    def make(level: int, chosen: Collection[int]) -> tuple[Case, str]:
         amount = amounts[level - 1]
 
         def in_leaf(at: int, leaf: Any) -> Any:
-            rng = rng_for(name, amount, at)
+            rng = rng_for(seed, amount, at)
             return map_floats(lambda array: change(array, amount, rng), leaf)
 
-        return example.changed(chosen, in_leaf), Change(name, amount, arguments=example.names(chosen, example.arrays))
+        return example.changed(chosen, in_leaf), example.words(words.format(amount), chosen)
 
-    return Variation(kind, every, len(amounts), make)
+    if parts := example.free_floats if parts is None else parts:
+        yield Variation(make, parts, len(amounts))
 
 
-def value_variations(example: Example) -> Iterator[Variation]:
-    yield Variation("values", (), 1, lambda *_: (example.case, Change("again")))
-    arrays = example.float_arrays(example.floats)
-    if not arrays:
-        return
-    # 16 bits hold about three digits, and float16 nothing above 65,504.
-    steps = range(1, 4 if min(array.itemsize for array in arrays) > 2 else 2)
-    scaled = _by_rule(lambda values, _, amount, __: values * amount)
-    yield _variation(example, "scale", "scaled", scaled, tuple(10.0**step for step in steps), example.floats)
-    yield _variation(example, "scale", "scaled", scaled, tuple(10.0 ** -(step + 1) for step in steps), example.floats)
-    if not example.free_floats:
-        return
-    variation = functools.partial(_variation, example)
-    spread = max(float(_sampled(array).std()) for array in example.float_arrays(example.free_floats)) or 1.0
-    offsets = tuple(10.0 ** (step + round(math.log10(spread))) for step in steps)
-    yield variation("scale", "shifted", _by_rule(lambda values, _, amount, __: values + amount), offsets)
+def other_values(example: Example) -> Iterator[Variation]:
+    yield Variation(lambda *_: (example.case, "the same input again"))
     for draw in (1, 2):
-        yield variation("values", "drawn", _by_rule(_in_range), (draw,))
-    yield variation("signs", "negative", _by_rule(_negative))
-    yield variation("signs", "zeros", _by_rule(_scattered))
-    yield variation("signs", "zero row", _zero_row)
-    yield variation("signs", "ties", _by_rule(_tied))
-    if all((_sampled(array).real >= 0).all() for array in arrays):
-        yield variation("signs", "both signs", _by_rule(_mixed_signs))
+        yield from _variation(example, "drawn", "other values from the same range", _by_rule(_in_range), (draw,))
+
+
+def other_signs(example: Example) -> Iterator[Variation]:
+    yield from _variation(example, "negative", "all values negative", _by_rule(_negative))
+    yield from _variation(example, "zeros", "exact zeros in a fifth of the places", _by_rule(_scattered))
+    yield from _variation(example, "zero row", "a row of zeros", _zero_row)
+    yield from _variation(example, "ties", "many equal values", _by_rule(_tied))
+    if all((_sampled(array).real >= 0).all() for array in example.float_arrays(example.floats)):
+        yield from _variation(example, "both signs", "values of both signs", _by_rule(_mixed_signs))
+
+
+def other_scales(example: Example) -> Iterator[Variation]:
+    # 16 bits hold about three digits, and float16 nothing above 65,504.
+    steps = (1, 2, 3) if all(array.itemsize > 2 for array in example.float_arrays(example.floats)) else (1,)
+    scaled = _by_rule(lambda values, _, amount, __: values * amount)
+    for factors in (tuple(10.0**step for step in steps), tuple(10.0 ** -(step + 1) for step in steps)):
+        yield from _variation(example, "scaled", "all values times {:g}", scaled, factors, example.floats)
+    spread = max((float(_sampled(array).std()) for array in example.float_arrays(example.free_floats)), default=0)
+    offsets = tuple(10.0 ** (step + round(math.log10(spread or 1))) for step in steps)
+    shifted = _by_rule(lambda values, _, amount, __: values + amount)
+    yield from _variation(example, "shifted", "all values plus {:g}", shifted, offsets)
+
+
+def special_values(example: Example) -> Iterator[Variation]:
     for special in (math.nan, math.inf, -math.inf):
-        yield variation("nan", "special", _with_specials(special), (special,))
-
-
-def by_one_rounding(case: Case) -> Case:
-    """Each float a step up or down. Zeros stay zeros and equal values equal, since code may test for those."""
-
-    def change(array: Array) -> Array:
-        eps = precision_of(array.dtype).eps
-
-        def step(values: Array, *_: object) -> Array:
-            bits = np.abs(values).astype(np.float64).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-            moved: Array = values * (1 + np.where(bits >> np.uint64(63), eps, -eps))
-            return moved
-
-        return rewritten(array, step, 0, np.random.default_rng(0))
-
-    changed: Case = map_floats(change, case)
-    return changed
+        yield from _variation(example, "special", "{} in some places", _with_specials(special), (special,))

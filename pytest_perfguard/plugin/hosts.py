@@ -99,6 +99,8 @@ class ItemHost:
                 )
             finally:
                 stash[_DIAGNOSIS_SECONDS] = diagnosis.earlier + diagnosis.spent
+                if diagnosis.was_interrupted:  # The test still fails with its message, and no other starts.
+                    self._item.session.shouldstop = "Ctrl-C during a diagnosis"
 
     def _settle(self, assertion: Assertion, conclusion: Conclusion, origin: Origin) -> None:
         plan = self._plan

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from ..bundle.reader import open_bundle
 from ..bundle.restore import inputs_like
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion
+from ..checks.two_sides import VARIED
 from ..redaction import Secrets
 
 __tracebackhide__ = True
@@ -43,7 +45,9 @@ class Replaying:
         if position != self._manifest["position"] or self._manifest["check"] not in kinds:
             return assertion
         self._was_reached = True
-        return assertion.with_case(inputs_like(self._bundle, assertion.case))
+        varied = {name: value for name, value in self._manifest["parameters"].items() if name == VARIED}
+        saved = assertion.with_case(inputs_like(self._bundle, assertion.case))
+        return replace(saved, parameters={**assertion.parameters, **varied})
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

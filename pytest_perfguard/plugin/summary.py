@@ -24,7 +24,7 @@ from .settings import SETTINGS
 
 if TYPE_CHECKING:
     from ..report.records import CheckRecord, SkipRecord
-    from ..report.summary import Run
+    from ..report.summary import PytestRun
 
 _HOME, _LEDGER = "perfguard_home", "perfguard_ledger"
 
@@ -46,7 +46,7 @@ class Summary:
         self._skips: list[SkipRecord] = []
         self._lines: list[str] = []
         self._failures: list[str] = []
-        self._run: Run | None = None
+        self._run: PytestRun | None = None
         self._passed_over_benchmarks = 0
         ledger = getattr(config, "workerinput", {}).get(_LEDGER)
         if ledger and not is_remote_worker(config) and Path(ledger).parent.is_dir():
@@ -97,7 +97,7 @@ class Summary:
         yield
 
     def _finish(self, session: pytest.Session) -> None:
-        from ..report.summary import Gate, Run
+        from ..report.summary import Gate, PytestRun
 
         settings, secrets = self._settings, Secrets()
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
@@ -105,7 +105,7 @@ class Summary:
         self._skips = [secrets.hide_in(skip, keeping=OWN_WORDS) for skip in self._skips]
         never_ran = [name for name in settings.required if ran.isdisjoint(expand_cuda([name]))]
         gate = Gate(secrets.hide_in(settings.gate.name), settings.gate.is_required, self._passed_over_benchmarks)
-        run = Run(
+        run = PytestRun(
             self._records,
             self._skips,
             never_ran,
@@ -149,7 +149,7 @@ class Summary:
             write(line)
 
 
-def _render(run: Run, name: str, path: Path) -> str:
+def _render(run: PytestRun, name: str, path: Path) -> str:
     from urllib.parse import quote
 
     from ..report.run_json import run_as_json

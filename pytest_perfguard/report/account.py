@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..checks.catalog import CHECKS
 from ..checks.check import Conclusion
+from ..comparison.limits import TimedFinding
 from ..redaction import Secrets
 from ..results import Result, labelled, with_hints
 from . import findings as _renderings  # noqa: F401 (registers them)
@@ -19,7 +20,7 @@ class Account:
     notes: tuple[str, ...]
     record: ResultRecord
     result: Result
-    circumstance: str
+    error_notes: tuple[str, ...]
 
     @property
     def message(self) -> str:
@@ -38,7 +39,9 @@ def _result(conclusion: Conclusion, renderings: Sequence[Rendering]) -> Result:
 def account_of(conclusion: Conclusion) -> Account:
     renderings = [render(finding) for finding in conclusion.findings]
     lines: list[str] = []
-    for rendering in renderings:
+    for finding, rendering in zip(conclusion.findings, renderings, strict=True):
+        if conclusion.fault and isinstance(finding, TimedFinding) and not finding.fault:
+            continue  # The message is about the failure, and a limit on speed that held is no part of it.
         lines += [*rendering.lines, *(labelled("hint", hint) for hint in rendering.hints)]
     circumstance = "".join(rendering.circumstance for rendering in renderings)
     if circumstance:
@@ -70,6 +73,7 @@ def account_of(conclusion: Conclusion) -> Account:
         "ranking": None,
         "timing": None,
         "error_ratio": None,
+        "excused": 0,
         "layer": None,
         "varied": None,
         "process_speedups": None,
@@ -86,5 +90,5 @@ def account_of(conclusion: Conclusion) -> Account:
         notes=tuple(map(secrets.hide, notes)),
         record=secrets.hide_in(record, keeping=OWN_WORDS),
         result=_result(conclusion, renderings),
-        circumstance=secrets.hide(circumstance),
+        error_notes=tuple(secrets.hide(text) for rendering in renderings for text in rendering.error_notes),
     )

@@ -11,10 +11,9 @@ from ..arrays.libraries import Array
 from ..checks.catalog import CHECKS
 from ..checks.check import Conclusion
 from ..checks.scaling import Growth
+from ..comparison.limits import TimedFinding
 from ..comparison.outputs import OutputComparison
-from ..comparison.speed import TimedFinding
 from ..diagnosis.layers.findings import ErrorByLayer
-from ..equivalence.leaves import compare_values
 from ..equivalence.overview import overview
 from ..findings import Finding
 from ..results import diff_lines, diff_remarks, diff_rows
@@ -49,9 +48,7 @@ def _sorted_plot(ranked: Array, size: int) -> Figure:
 
 
 def _difference_plots(finding: OutputComparison) -> Iterator[Section]:
-    if finding.compared is None:
-        return
-    differing = (each for each in compare_values(*finding.compared, finding.tolerances) if not each.output.ok)
+    differing = (each for each in finding.score.leaves if not each.output.ok) if finding.score else ()
     for each in itertools.islice((each for each in differing if each.numeric), _MOST_PLOTTED_OUTPUTS):
         assert each.numeric is not None
         view, name = overview(*each.numeric), each.output.path

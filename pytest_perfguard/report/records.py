@@ -46,6 +46,7 @@ class VariedRecord(TypedDict):
 
     tried: dict[str, int]
     dropped: dict[str, int]
+    excused: int  # This one counts elements.
 
 
 class RankingRow(NamedTuple):
@@ -81,6 +82,7 @@ class ResultRecord(TypedDict):
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
     error_ratio: JsonNumber | None
+    excused: int
     layer: str | None
     varied: VariedRecord | None
     process_speedups: list[float] | None
@@ -103,6 +105,7 @@ class Figures(TypedDict, total=False):
     ranking: Sequence[RankingRow] | None
     timing: TimingRecord | None
     error_ratio: JsonNumber | None
+    excused: int
     layer: str | None
     varied: VariedRecord | None
     process_speedups: list[float] | None

@@ -24,7 +24,8 @@ class ResultFields(TypedDict, total=False):
 @dataclass(frozen=True)
 class Rendering:
     lines: Sequence[str] = ()  # of the message, whose first line is its headline
-    circumstance: str = ""  # ends that headline, or is noted on the user's exception
+    circumstance: str = ""  # This ends that headline.
+    error_notes: Sequence[str] = ()  # If a side raised, these are added to its exception.
     hints: Sequence[str] = ()  # on a mismatch: lines of the message, and of ``Result.diff``
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()  # for the summary and the reports, and a failure's message

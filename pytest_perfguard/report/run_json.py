@@ -2,12 +2,12 @@
 
 import json
 
-from .summary import Run
+from .summary import PytestRun
 
 FORMAT = 1
 
 
-def run_as_json(run: Run) -> str:
+def run_as_json(run: PytestRun) -> str:
     checks: list[dict[str, object]] = [dict(record) for record in run.records]
     environment = checks[0]["environment"] if checks else None
     for check in checks:

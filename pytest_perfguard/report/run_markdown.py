@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..wording import times
 from .records import CheckRecord
-from .summary import HEADER, Run, cells, status_of
+from .summary import HEADER, PytestRun, cells, status_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_ROWS, _MOST_MESSAGES, _LONGEST_MESSAGE = 150, 10, 2000
@@ -75,7 +75,7 @@ def _section(title: str, items: Sequence[str]) -> list[str]:
     return ["", f"#### {title}", "", *(f"- {item}" for item in shown)] if items else []
 
 
-def run_as_markdown(run: Run) -> str:
+def run_as_markdown(run: PytestRun) -> str:
     lines = [f"### perfguard: {run.headline()}", ""]
     lines += [f"- {_code(line)}" for line in run.remarks()]
     lines += [

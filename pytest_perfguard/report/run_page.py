@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .html import Section, Table, render_page
 from .ranking import RANKING_HEADER, rematch_remark
 from .records import CheckRecord
-from .summary import Row, Run, cells, status_of
+from .summary import PytestRun, Row, cells, status_of
 from .svg import growth_plot
 
 _BY_URGENCY = ("failed", "inconclusive", "new", "xfailed", "measured", "passed")
@@ -81,7 +81,7 @@ def _by_test(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     return groups
 
 
-def _grid(function: str, entries: Sequence[Entry], run: Run) -> Iterator[Section]:
+def _grid(function: str, entries: Sequence[Entry], run: PytestRun) -> Iterator[Section]:
     """For each of a test's checks that ran on several backends."""
     skipped = {(each["parameters"], each["backend"]): "skipped" for each in run.skips if each["function"] == function}
     for suffix in dict.fromkeys(entry.record["suffix"] for entry in entries):
@@ -105,7 +105,7 @@ def _details(record: CheckRecord) -> Iterator[Section]:
         yield Section("Settings for", record["name"], text, Table(RANKING_HEADER, record["ranking"]))
 
 
-def run_as_page(run: Run, link: Callable[[str], str]) -> str:
+def run_as_page(run: PytestRun, link: Callable[[str], str]) -> str:
     """``link`` gives the URL of a bundle's report."""
     entries = [_entry(record, link) for record in run.records]
     groups = _by_test(entries)

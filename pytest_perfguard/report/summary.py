@@ -103,7 +103,7 @@ class Gate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class PytestRun:
     records: Sequence[CheckRecord]
     skips: Sequence[SkipRecord]
     never_ran: Sequence[str]  # required backends

@@ -8,7 +8,7 @@ from ..wording import count
 from .fitting import fit
 from .folding import summary_lines
 from .ranking import ranking_lines, rematch_remark
-from .summary import HEADER, Run
+from .summary import HEADER, PytestRun
 
 Style = Literal["bold", "red", "yellow"]
 _STYLES: dict[str, Style] = {"failed": "red", "inconclusive": "yellow", "new": "yellow"}
@@ -22,7 +22,7 @@ class Styled(NamedTuple):
     style: Style | None = None
 
 
-def _table(run: Run, width: int, is_verbose: bool) -> Iterator[Styled]:
+def _table(run: PytestRun, width: int, is_verbose: bool) -> Iterator[Styled]:
     lines = summary_lines(run.named_apart, is_verbose)
     (header, *rows), left_out = fit([HEADER, *(line.row for line in lines)], width, _WRAPPING, _OPTIONAL)
     # A test's name says which backend it ran on.
@@ -45,7 +45,7 @@ def wrapped(sentences: Iterable[str], width: int) -> Iterator[str]:
         yield from textwrap.wrap(line, width, subsequent_indent=_INDENT, break_long_words=False, break_on_hyphens=False)
 
 
-def terminal_lines(run: Run, width: int, is_verbose: bool) -> Iterator[Styled]:
+def terminal_lines(run: PytestRun, width: int, is_verbose: bool) -> Iterator[Styled]:
     if run.records:
         yield from _table(run, width, is_verbose)
     for record in run.named_apart:

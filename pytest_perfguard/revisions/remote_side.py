@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..arrays.cases import Case, SharedBuffers
+from ..arrays.runs import Run
 from ..checks.gate.findings import OldCode
 from ..checks.gate.revisions import CannotGateError, FirstCall
 from ..errors import PerfguardError, add_note
@@ -13,6 +14,7 @@ from ..findings import Finding, SideName
 from ..log import logger
 from ..running.profiling import Profile
 from ..running.side_findings import SideRaisedError
+from ..running.timed_calls import Stopped, Timer
 from ..timing.blocks import Block
 from .process import HelperError, HelperProcess
 from .transfer import sent_inputs, unpacked_output
@@ -35,12 +37,10 @@ class HelperSide:
     def __init__(self, process: HelperProcess, name: SideName, call: FirstCall, scratch: Path, can_store: bool) -> None:
         self._process, self.name, self._case, self._scratch = process, name, call.case, scratch
         self._can_store = can_store
-        data, self.last_call_seconds = process.ask(
-            "output", None, call.keeps_output, None, patience=patience_for(call.seconds)
-        )
+        data, seconds = process.ask("output", None, call.keeps_output, None, patience=patience_for(call.seconds))
         # A block holds one slow call, or quick ones that add up to far less than the least patience.
-        self._patience = patience_for(max(call.seconds, self.last_call_seconds))
-        self.first_output = unpacked_output(data)
+        self._patience = patience_for(max(call.seconds, seconds))
+        self.first_run = Run(unpacked_output(data), seconds)
 
     def _answer(self) -> Any:
         try:
@@ -63,13 +63,15 @@ class HelperSide:
         self._process.tell(*request)
         return self._answer()
 
-    def output(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
+    def run(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Run:
         with contextlib.nullcontext() if case is self._case else sent_inputs(case, self._scratch / "data") as sent:
-            data, self.last_call_seconds = self._ask("output", sent, keep, stale_sizes)
-        return unpacked_output(data)
+            data, seconds = self._ask("output", sent, keep, stale_sizes)
+        return Run(unpacked_output(data), seconds)
 
-    def start_timing(self, case: Case, shared: SharedBuffers | None = None) -> None:
+    def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer:
+        """The helper keeps the real timer, which this object stands for."""
         self._ask("start_timing")
+        return self
 
     def most_queued(self) -> float:
         return float(self._ask("most_queued"))
@@ -80,8 +82,8 @@ class HelperSide:
     def time_block(self, calls: int) -> Block:
         return Block(*self._ask("time_block", calls))
 
-    def stop_timing(self) -> bool:
-        return bool(self._ask("stop_timing"))
+    def stop(self) -> Stopped:
+        return Stopped(self._ask("stop_timing"))
 
     def begin_block(self, calls: int) -> None:
         self._process.tell("time_block", calls)

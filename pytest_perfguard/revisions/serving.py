@@ -18,6 +18,7 @@ from ..running.runtime import Runtime
 from ..running.side import Side
 from ..running.side_findings import SideRaisedError
 from ..running.single_thread import SingleThreadProbe
+from ..running.timed_calls import Timer
 from ..timing.affinity import pinned
 from ..timing.blocks import SystemClock
 from ..timing.footprint import forget_touched, touched_bytes
@@ -34,7 +35,7 @@ _told_modules: dict[str, str] = {}
 def run_for_its_effects(assertion: Assertion) -> None:
     """An earlier check of the test may do what a later one needs, such as fitting a model."""
     try:
-        CHECKS[assertion.check].run(assertion, Runtime(timing=False, rerun=False))
+        CHECKS[assertion.check].run(assertion, Runtime(timing=False, diagnoses=False))
     except Exception:
         logger.debug("an earlier check of the test raised", exc_info=True)
 
@@ -52,7 +53,8 @@ class Server:
         self, assertion: Assertion, case: Case, setup: HelperSetup | None = None, children: Children | None = None
     ) -> None:
         self._assertion, self._case, self._setup, self._children = assertion, case, setup, children
-        self._side: Side = gated_side(assertion, "helper")
+        self._side: Side = gated_side(assertion, "helper", will_be_timed=True)
+        self._timer: Timer | None = None
         self._probe = SingleThreadProbe(self._side, case)
         self._error: BaseException | None = None
 
@@ -60,11 +62,21 @@ class Server:
         self, other: SentInputs | None, keep: bool, stale_sizes: Mapping[int, int] | None
     ) -> tuple[bytes, float]:
         case = received_inputs(other, self._case) if other else self._case
-        with self._probe.watching():
-            value = self._side.output(case, keep, stale_sizes)
+        value, seconds, *_ = self._probe.watch(lambda: self._side.run(case, keep, stale_sizes))
         if self._setup:
             value = with_paths_in(self._setup.checkout, self._setup.tree, value)
-        return packed_output(value), self._side.last_call_seconds
+        return packed_output(value), seconds
+
+    def _start_timing(self) -> None:
+        self._timer = self._side.timer(self._case)
+
+    def _timing(self) -> Timer:
+        assert self._timer
+        return self._timer
+
+    def _stop_timing(self) -> bool:
+        timer, self._timer = self._timing(), None
+        return timer.stop().inputs_are_intact
 
     def _last_error(self) -> tuple[bytes, str]:
         frames = traceback.extract_tb(self._error.__traceback__ if self._error else None)
@@ -76,11 +88,11 @@ class Server:
         in_checkout = self._setup.in_checkout if self._setup else Path
         return {
             "output": self._output,
-            "start_timing": lambda: side.start_timing(case),
-            "most_queued": side.most_queued,
-            "wait_every": side.wait_every,
-            "time_block": lambda calls: tuple(undisturbed(lambda: side.time_block(calls))),
-            "stop_timing": side.stop_timing,
+            "start_timing": self._start_timing,
+            "most_queued": lambda: self._timing().most_queued(),
+            "wait_every": lambda runs: self._timing().wait_every(runs),
+            "time_block": lambda calls: tuple(undisturbed(lambda: self._timing().time_block(calls))),
+            "stop_timing": self._stop_timing,
             "forget_touched": forget_touched,
             "touched_bytes": touched_bytes,
             "rest": SystemClock().rest,
@@ -94,7 +106,6 @@ class Server:
         }
 
     def serve(self, channel: Channel, until: str) -> None:
-        self._side.expect_timing()
         with (
             limit_threads(self._assertion.options.threads),
             contextlib.closing(self._side),

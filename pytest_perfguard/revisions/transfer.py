@@ -18,7 +18,7 @@ from ..bundle.decoding import Decoder
 from ..bundle.encoding import Encoder
 from ..bundle.restore import lookup_in
 from ..bundle.staging import Staging
-from ..equivalence.unreadable import Unreadable
+from ..equivalence.align import Unreadable
 from ..log import logger
 from ..redaction import Replacer
 from ..wording import error_line

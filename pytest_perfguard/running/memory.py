@@ -35,7 +35,7 @@ def _in_runtime(side: Side, case: Case) -> int | None:
     """A loop keeps the results of its earlier calls."""
     calls = side.calls_for(case)
     peak = side.runner.peak_bytes(side.setup, max(calls, key=size_of))
-    return peak + size_of(side.output(case)[:-1]) if peak and side.is_loop else peak
+    return peak + size_of(side.run(case).output[:-1]) if peak and side.is_loop else peak
 
 
 def _unseen_allocator(side: Side, case: Case) -> str | None:
@@ -57,7 +57,7 @@ def _unseen_allocator(side: Side, case: Case) -> str | None:
 
 
 def peak_memory(side: Side, case: Case) -> int:
-    side.look_for_laziness(case)
+    side.learn_how_to_wait(case)
     if (unseen := _unseen_allocator(side, case)) or (total := _in_runtime(side, case)) is None:
         where = unseen or ("a device" if side.runner.on_device else side.runner.backend_name)
         fix = "Pass the session itself, or switch" if unseen == "onnxruntime" else "Switch"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..timing.blocks import Clock, SystemClock
 from ..timing.turns import own_turn
 
-_FULL_BUDGETS = 3
+_FULL_BUDGETS = 3  # A run with many failures must not take that many whole budgets.
 
 
 class PairsTimed(NamedTuple):
@@ -51,6 +51,10 @@ class Deadline:
         """For one of several searches."""
         return Deadline(self._clock, min(seconds, self._end - self._clock.now()))
 
+    def share(self, share: float) -> "Deadline":
+        """Give this share of the time that is left."""
+        return Deadline(self._clock, share * max(self._end - self._clock.now(), 0.0))
+
 
 @dataclass
 class DiagnosisTime:
@@ -58,6 +62,7 @@ class DiagnosisTime:
 
     earlier: float = 0.0  # in the run's other checks
     spent: float = 0.0
+    was_interrupted: bool = False
 
     def left_of(self, budget: float) -> float:
         """The first few failures of a run get the whole budget, and later ones ever less."""
@@ -68,7 +73,7 @@ class DiagnosisTime:
 @dataclass(frozen=True)
 class Runtime:
     timing: bool = True
-    rerun: bool = True  # after a failure, to find its cause
+    diagnoses: bool = True  # False for a failure that nobody will read.
     diagnosis: DiagnosisTime = field(default_factory=DiagnosisTime)
     clock: Clock = field(default_factory=SystemClock)
     progress: Callable[[Step, float], None] = _show_nothing  # how far it is, and after how many seconds
@@ -77,9 +82,9 @@ class Runtime:
     def diagnosing(self, budget: float) -> Iterator[Deadline]:
         start = self.clock.now()
         try:
-            yield Deadline(self.clock, self.diagnosis.left_of(budget) if self.rerun else 0.0)
+            yield Deadline(self.clock, self.diagnosis.left_of(budget) if self.diagnoses else 0.0)
         finally:
-            self.diagnosis.spent += self.clock.now() - start if self.rerun else 0.0
+            self.diagnosis.spent += self.clock.now() - start if self.diagnoses else 0.0
 
     def own_turn(self) -> AbstractContextManager[None]:
         return own_turn(lambda seconds: self.progress(WaitingForTurn(), seconds))

@@ -14,19 +14,21 @@ from ..timing.result import Timing
 from ..timing.sampler import Sampler
 from ..timing.series import Series
 from .runtime import PairsTimed, Runtime
-from .side import AnySide, Side
+from .side import AnySide
 from .side_findings import Recompiling
 from .waiting import wait_alike
 
 __tracebackhide__ = True
+
+_WARM_UP_COMPILATIONS = 2  # A side that compiles in more blocks than this keeps compiling.
 
 
 @dataclass(frozen=True)
 class PairedTiming:
     timing: Timing
     sides: tuple[SideName, SideName]
-    threads: int | None  # as asked for
-    policy: str  # for an inconclusive timing
+    threads: int | None  # The count that the user asked for.
+    policy: str  # What an inconclusive timing counts as.
     recompiling: tuple[Recompiling, ...]
     traced_memory: bool
 
@@ -51,7 +53,7 @@ class PairedTiming:
 
 
 def time_in_pairs(
-    sides: tuple[AnySide, AnySide], case: Case, limit: float | None, options: Options, runtime: Runtime
+    sides: tuple[AnySide, AnySide], cases: tuple[Case, Case], limit: float | None, options: Options, runtime: Runtime
 ) -> PairedTiming:
     """Is the first side's time at least ``limit`` times the second's?"""
 
@@ -59,25 +61,24 @@ def time_in_pairs(
         runtime.progress(PairsTimed(len(series), series.median), elapsed)
 
     # Whoever sets either of these wants the statistics, not a rule of thumb.
-    may_stop_early = (options.alpha, options.on_inconclusive) == (Options.alpha, Options.on_inconclusive)
-    for _ in range(3):  # each side can be caught changing its inputs once
+    may_stop_early = options.alpha is None and options.on_inconclusive is None
+    for _ in range(len(sides) + 1):  # Each side can be caught changing its inputs once.
         shared = SharedBuffers()
-        for side in sides:
-            side.start_timing(case, shared)
-        wait_alike(sides)
-        # Its own coin: a test that seeds `random` must not fix the order, nor see its stream move.
-        sampler = Sampler(sides, runtime.clock, random.Random(), progress)
-        with runtime.own_turn():  # before the sampler starts its clock, so waiting costs no budget
-            timing = undisturbed(functools.partial(sampler.run, limit, options.alpha, options.budget, may_stop_early))
-        were_valid = [side.stop_timing() for side in sides]
-        if all(were_valid):
-            recompiling = (side.recompiling for side in sides if isinstance(side, Side))
-            return PairedTiming(
-                timing,
-                sides=(sides[0].name, sides[1].name),
-                threads=options.threads,
-                policy=options.on_inconclusive,
-                recompiling=tuple(filter(None, recompiling)),
-                traced_memory=tracemalloc.is_tracing(),
+        timers = sides[0].timer(cases[0], shared), sides[1].timer(cases[1], shared)
+        wait_alike(timers)
+        # The sampler has its own coin: a test that seeds `random` must not fix the order, nor see its stream move.
+        sampler = Sampler(timers, runtime.clock, random.Random(), progress)
+        run = functools.partial(sampler.run, limit, options.error_rate, options.budget, may_stop_early)
+        with runtime.own_turn():  # The sampler starts its clock afterwards, so waiting costs no budget.
+            timing = undisturbed(run)
+        stopped = [timer.stop() for timer in timers]
+        if all(each.inputs_are_intact for each in stopped):
+            recompiling = tuple(
+                Recompiling(side.name, sum(map(len, compiled)), compiled[-1][-1])
+                for side, (_, compiled) in zip(sides, stopped, strict=True)
+                if len(compiled) > _WARM_UP_COMPILATIONS
             )
+            names = sides[0].name, sides[1].name
+            return PairedTiming(timing, names, options.threads, options.policy, recompiling, tracemalloc.is_tracing())
+        del timers, sampler, run  # Their inputs go before the next ones are made.
     raise PerfguardError("the inputs keep changing while they are timed. Stop whatever else writes to them.")

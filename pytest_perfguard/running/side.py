@@ -1,4 +1,4 @@
-"""One side of a check: its own inputs, its output, and blocks of timed calls."""
+"""One side of a check. It turns a case into a run, or into a timer for blocks of calls."""
 
 import contextlib
 import functools
@@ -6,12 +6,13 @@ import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from ..arrays.cases import Case, SharedBuffers
 from ..arrays.copies import copy_inputs, snapshot
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
+from ..arrays.runs import OutputMemory, Run
 from ..arrays.to_numpy import kinds_of_arrays, refuse_lazy, size_of
 from ..backends.runners import Call, Setup, Stage
 from ..backends.sides import runner_for
@@ -25,71 +26,61 @@ from ..timing.quiet import undisturbed
 from .awaiting import Awaiter
 from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
-from .output_memory import OutputMemory
-from .side_findings import DeferredWork, NarrowedInput, Recompiling, SideRaisedError
-from .timed_calls import CallTraits, TimedCalls, argument_fingerprints, arguments_of
+from .side_findings import DeferredWork, NarrowedInput, SideRaisedError
+from .timed_calls import CallTraits, TimedCalls, Timer, argument_fingerprints, arguments_of
 from .unwritten import fill_free_memory
-from .waiting import Waited, devices_of, waits_for
+from .waiting import devices_of, waits_for
 
 __tracebackhide__ = True
 
+_COLLECTIONS_OF_ITS_OWN = 2  # One collection during a call may be for earlier garbage.
 
-class AnySide(Waited, Protocol):
+
+class AnySide(Protocol):
     """A side in this process or in another."""
 
     name: SideName
-    last_call_seconds: float
 
-    def output(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any: ...
+    def run(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Run: ...
 
-    def start_timing(self, case: Case, shared: SharedBuffers | None = None) -> None: ...
-
-    def time_block(self, calls: int) -> Block: ...
-
-    def stop_timing(self) -> bool: ...
-
-
-class _Run(NamedTuple):
-    output: Any
-    changed: set[int]  # the positions of the arguments that the call changed
-    call: Call | None  # kept only if it returned nothing, as its arguments are then its output
+    def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer: ...
 
 
 class Side:
-    """``spread`` turns the inputs into those of several calls; the output is then the list of theirs."""
+    """``spread`` turns a case into those of several calls, and the output is then the list of theirs.
+
+    A side that ``will_be_timed`` watches for work left to threads and children from its very first call.
+    """
 
     def __init__(
         self,
         role: str,
-        target: Any,
+        target: object,
         options: Options,
         spread: Callable[[Case], Sequence[Case]] | None = None,
         gradients: GradientPlan | None = None,
+        will_be_timed: bool = False,
     ) -> None:
         self.runner = runner_for(target, role)
         self.name = SideName(role, self.runner.backend_name)
         self.is_loop = spread is not None
-        self.changed: list[int] = []  # the positions of the arguments that the last run changed
-        self.output_memory = OutputMemory()  # of the last untimed call
-        self.last_call_seconds = 0.0  # of an untimed one
-        self.last_run_seconds = 0.0  # of all its calls, without preparing them
-        self.recompiling: Recompiling | None = None
         self.setup = Setup(options.threads, options.transfers)
         self._options, self._spread, self._gradients = options, spread, gradients
         self.differentiation = Differentiation(self.runner, gradients or GradientPlan()) if options.grad else None
-        self.output_kinds: set[str] = set()  # of the last run, if it is to be strict about them
         self._bind: Callable[..., Call] | None = None
         self._traits = CallTraits()
-        self._is_known = False  # how to wait for it; finding that out must not show in a profile
+        self._is_known = False  # True once we know how to wait for it. Finding that out must not show in a profile.
         self._narrowed: NarrowedInput | None = None
-        self._has_unknown_arrays = False  # that have not been tried for laziness yet
-        self._leftovers: Leftovers | None = None
-        self._timed: TimedCalls | None = None
+        self._has_unknown_arrays = False  # True until they have been tried for laziness.
+        self._leftovers = Leftovers() if will_be_timed else None
+        if self._leftovers:
+            self._leftovers.let_children_rest()
 
-    def widened(self) -> "Side | None":
-        """The same side for float64 inputs."""
-        runner = self.runner.widened()
-        return Side(self.name.role, runner, self._options, self._spread, self._gradients) if runner else None
+    def widened(self, target: object = None) -> "Side | None":
+        """Give the same side for float64 inputs, or one that runs ``target`` on whole cases in its place."""
+        name, spread = (self.name.role, self._spread) if target is None else ("truth", None)
+        runner = (self.runner if target is None else runner_for(target, name)).widened()
+        return Side(name, runner, self._options, spread, self._gradients) if runner else None
 
     def forward_only(self) -> "Side":
         return Side(self.name.role, self.runner, replace(self._options, grad=False), self._spread)
@@ -101,7 +92,6 @@ class Side:
         return self.runner.stages(self.setup, self.calls_for(case)[0])
 
     def close(self) -> None:
-        self._timed, self.output_memory = None, OutputMemory()
         if self._traits.awaiter:
             self._traits.awaiter.close()
 
@@ -116,8 +106,7 @@ class Side:
 
     @property
     def is_local(self) -> bool:
-        """Whether nothing works for it while its thread waits for a core."""
-        return not (self._traits.wait or self.runner.on_device)
+        return self._traits.is_local(self.runner)
 
     @property
     def uses_device(self) -> bool:
@@ -200,47 +189,48 @@ class Side:
             for leaf in () if self.runner.is_opaque else leaves(results):
                 refuse_lazy(leaf)
 
-    def _call_and_look(self, call: Call, is_first: bool) -> Any:
-        leftovers = self._leftovers if is_first else None
-        if leftovers:
-            leftovers.before_calls()
+    def _call_and_learn(self, call: Call, is_first: bool) -> tuple[Any, float]:
+        """Give the raw result and its seconds. The first call of a run shows how the side has to be timed."""
+        if is_first and self._leftovers:
+            self._leftovers.before_calls()
         with self._blamed(call), CollectorWatch() as collector:
             start = time.perf_counter()
             raw = self._call_and_wait(call)
-            self.last_call_seconds = time.perf_counter() - start
-        self._traits.needs_collector |= collector.fruitful_runs >= 2  # one may be for earlier garbage
+            seconds = time.perf_counter() - start
+        self._traits.needs_collector |= collector.fruitful_runs >= _COLLECTIONS_OF_ITS_OWN
         if self.runner.is_opaque:
-            return raw
-        if is_first:
-            self._traits.devices = devices_of(self.runner, call, raw)
-        if is_first and "array" in self._options.strict:
-            self.output_kinds = kinds_of_arrays(call.select(raw[0] if self.differentiation else raw))
+            return raw, seconds
         for library in imported_libraries():
             if not self._narrowed and (advice := library.narrowing((call.args, call.kwargs), raw)):
                 self._narrowed = NarrowedInput(self.name, advice)
-        if is_first and not (self._traits.wait or self.runner.on_device):
-            self._has_unknown_arrays = bool(unknown_arrays(raw))
-        return raw
+        if is_first:
+            self._traits.devices = devices_of(self.runner, call, raw)
+            if not (self._traits.wait or self.runner.on_device):
+                self._has_unknown_arrays = bool(unknown_arrays(raw))
+        return raw, seconds
 
-    def _run(self, pending: list[Call], keep: bool, is_first: bool) -> _Run:
-        """Make the last of the pending calls, and let go of its inputs before its output is copied."""
+    def _run_next(self, pending: list[Call], keep: bool, is_first: bool) -> tuple[Run, Call | None]:
+        """Make the last of the pending calls. It comes back if it returned nothing, as its arguments then count."""
         call = pending.pop()
         before = argument_fingerprints(call)
         with self._blamed(), call.scope(), call.around():
-            output = call.finish(self._call_and_look(call, is_first))
-            changed = {position for position, now in enumerate(argument_fingerprints(call)) if now != before[position]}
+            raw, seconds = self._call_and_learn(call, is_first)
+            kinds = set[str]()
+            if "array" in self._options.strict and not self.runner.is_opaque:
+                kinds = kinds_of_arrays(call.select(raw[0] if self.differentiation else raw))
+            output = call.finish(raw)
+            changed = tuple(at for at, now in enumerate(argument_fingerprints(call)) if now != before[at])
             if output is None:
-                return _Run(None, changed, call)
-            del call
-            self.output_memory = OutputMemory(output)
-            if keep:
-                return _Run(snapshot(output), changed, None)  # now, as the next call may write to the same buffer
-            for leaf in leaves(output):
+                return Run(None, seconds, changed, frozenset(kinds)), call
+            del call, raw  # The inputs go before the output is copied.
+            for leaf in () if keep else leaves(output):
                 refuse_lazy(leaf)
-            return _Run(None, changed, None)
+            memory = OutputMemory(None if pending else output)
+            # The copy is made now, since the next call may write to the same buffer.
+            return Run(snapshot(output) if keep else None, seconds, changed, frozenset(kinds), memory), None
 
-    def output(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Any:
-        """Run once on a copy of ``inputs``. The output is a copy too, in host values.
+    def run(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Run:
+        """Run once on a copy of the case.
 
         Free blocks of ``stale_sizes`` may hold the right answer, and are overwritten first.
         """
@@ -248,34 +238,26 @@ class Side:
             pending = self._prepare(case)[::-1]
         if stale_sizes:
             fill_free_memory(stale_sizes)
-        self._is_known, self.output_memory = False, OutputMemory()
-        start = time.perf_counter()
-        runs = [self._run(pending, keep, is_first=number == 0) for number in range(len(pending))]
-        self.last_run_seconds = time.perf_counter() - start
+        self._is_known = False
+        runs, silent_calls = zip(*(self._run_next(pending, keep, at == 0) for at in range(len(pending))), strict=True)
         self._is_known = True
         self.runner.verify()
-        # Over all items of a loop, since sorting, say, leaves some as they were.
-        self.changed = sorted(set().union(*(run.changed for run in runs)))
-        self._traits.changes_inputs |= bool(self.changed)
+        # All items of a loop count, since sorting, say, leaves some as they were.
+        changed = tuple(sorted({position for run in runs for position in run.changed}))
+        self._traits.changes_inputs |= bool(changed)
         outputs = [run.output for run in runs]
-        if keep and self.changed and all(run.call for run in runs):
-            outputs = [self._changed_arguments(run.call) for run in runs if run.call]
+        if keep and changed and all(silent_calls):
+            outputs = [_changed_arguments(call, changed) for call in silent_calls]
         if self._leftovers:
             with self._blamed():
-                self._leftovers.after_calls(Block(1, self.last_call_seconds))
-        return outputs if self.is_loop else outputs[0]
+                self._leftovers.after_calls(Block(1, runs[-1].seconds))
+        seconds = sum(run.seconds for run in runs)
+        return Run(outputs if self.is_loop else outputs[0], seconds, changed, runs[0].array_kinds, runs[-1].memory)
 
-    def _changed_arguments(self, call: Call) -> Any:
-        values = tuple(call.readable(arguments_of(call)[position]) for position in self.changed)
-        return snapshot(values[0] if len(values) == 1 else values)
-
-    def expect_timing(self) -> None:
-        """Call before ``output``, so that what even the first call sets going is known for this side's."""
-        self._leftovers = self._leftovers or Leftovers()
-        self._leftovers.let_children_rest()
-
-    def look_for_laziness(self, case: Case) -> None:
-        """Call after ``output``. If reading the output is what does the work, that is from now on part of a call."""
+    def learn_how_to_wait(self, case: Case) -> None:
+        """If reading the output is what does the work, that is from now on part of a call."""
+        if not self._is_known:
+            self.run(case, keep=False)
         if not self._has_unknown_arrays:
             return
         self._has_unknown_arrays = False
@@ -288,34 +270,14 @@ class Side:
             if undisturbed(lambda: defers_its_work(prepare)):
                 self._traits.wait = read_unknown_arrays
 
-    def start_timing(self, case: Case, shared: SharedBuffers | None = None) -> None:
-        """Call after ``output``, which finds out how the callable behaves."""
-        self.expect_timing()
-        self.look_for_laziness(case)
+    def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer:
+        self._leftovers = self._leftovers or Leftovers()
+        self._leftovers.let_children_rest()
+        self.learn_how_to_wait(case)
         prepare = functools.partial(self._prepare, case, None if self._traits.changes_inputs else shared)
-        self._timed, self.output_memory = None, OutputMemory()  # they go before the next inputs are made
-        self._timed = TimedCalls(prepare, self._traits, size_of(case))
+        return TimedCalls(prepare, self.runner, self._traits, self._leftovers, self._blamed, size_of(case))
 
-    def most_queued(self) -> float:
-        return self._timed.most_queued() if self._timed else 1
 
-    def wait_every(self, runs: float) -> None:
-        if self._timed:
-            self._timed.wait_every(runs)
-
-    def time_block(self, calls: int) -> Block:
-        assert self._timed and self._leftovers
-        with self._blamed():
-            return self._timed.time_block(calls, self.is_local, self._leftovers)
-
-    def stop_timing(self) -> bool:
-        """False if only a later call changed the inputs. From then on, each call gets fresh ones."""
-        timed, self._timed = self._timed, None
-        if timed is None:  # it was timed against itself
-            return True
-        self.runner.verify()
-        if len(timed.compiled) >= 3:  # once or twice is only warm-up
-            self.recompiling = Recompiling(self.name, sum(map(len, timed.compiled)), timed.compiled[-1][-1])
-        is_intact = timed.inputs_are_intact()
-        self._traits.changes_inputs |= not is_intact
-        return is_intact
+def _changed_arguments(call: Call, positions: Sequence[int]) -> object:
+    values = tuple(call.readable(arguments_of(call)[position]) for position in positions)
+    return snapshot(values[0] if len(values) == 1 else values)

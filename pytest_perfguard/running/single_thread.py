@@ -1,10 +1,10 @@
 """Tell whether a side does all its work on the calling thread, so that one core is enough for it."""
 
-import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from ..arrays.cases import Case
+from ..arrays.runs import Run
 from ..timing.affinity import usable_cores
 from ..timing.blocks import SystemClock
 from ..timing.quiet import undisturbed
@@ -13,8 +13,9 @@ from .side import Side
 
 __tracebackhide__ = True
 
+# Other threads count as idle below this share of the call's time, or below what reading their clocks takes.
 _OTHERS_SHARE, _OTHERS_SECONDS = 0.05, 2e-5
-_SLOW_CALL = 0.05
+_SLOW_CALL = 0.05  # In seconds. Beside a call this long, our own work around it does not show.
 
 
 def _are_idle(others: OthersWork, seconds: float) -> bool:
@@ -26,13 +27,12 @@ class SingleThreadProbe:
         self._side, self._case = side, case
         self._was_slow_alone = False
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Around a call that is made anyway, which spares a slow side one more."""
+    def watch(self, make_run: Callable[[], Run]) -> Run:
+        """Look at a run that is made anyway, which spares a slow side one more."""
         others = OthersWork() if usable_cores() else None
-        yield
-        seconds = self._side.last_call_seconds
-        self._was_slow_alone = bool(others and seconds >= _SLOW_CALL and _are_idle(others, seconds))
+        run = make_run()
+        self._was_slow_alone = bool(others and run.seconds >= _SLOW_CALL and _are_idle(others, run.seconds))
+        return run
 
     def _works_alone(self) -> bool:
         with self._side.ready(self._case) as run:

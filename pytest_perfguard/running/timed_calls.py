@@ -5,26 +5,26 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from ..arrays.fingerprints import fingerprint
 from ..backends.compilation import Compilation
 from ..backends.compilers import watching
-from ..backends.runners import Call
+from ..backends.runners import Call, Runner
 from ..timing.blocks import Block
 from ..timing.garbage import CollectorWatch, Sweeper, collector_on
 from ..timing.leftovers import Leftovers
 from ..timing.stopwatch import make_loop, time_work
 from .awaiting import Awaiter
-from .waiting import Devices
+from .waiting import Devices, Waited
 
 __tracebackhide__ = True
 
-_FRESH_BYTES = 2**18  # fresh inputs are made a few at a time, so that they are still in the cache
-_FRESH_DEVICE_BYTES = 2**24
-_MOST_FRESH = 256
-_LONGEST_SET_UP_BLOCK = 0.01
+# Fresh inputs are made a few at a time, so that they are still in the cache. A device needs more to fill its queue.
+_FRESH_BYTES, _FRESH_DEVICE_BYTES, _MOST_FRESH = 2**18, 2**24, 256
+_LONGEST_SET_UP_BLOCK = 0.01  # In seconds. A slow setup= must not keep the other side waiting for its turn.
 
 
 @dataclass
@@ -32,15 +32,32 @@ class CallTraits:
     """What a side's untimed calls have shown about how to call it."""
 
     awaiter: Awaiter | None = None
-    wait: Callable[[Any], object] | None = None  # for each result
+    wait: Callable[[Any], object] | None = None  # It is called on each result.
     devices: Devices = field(default_factory=Devices)
     changes_inputs: bool = False
-    needs_collector: bool = False  # one call makes so much cyclic garbage that collection must stay on
+    needs_collector: bool = False  # One call makes so much cyclic garbage that collection must stay on.
 
     @property
     def queues_work(self) -> bool:
-        """Or may."""
+        """True if work may still be queued when the call returns."""
         return self.devices.ending != "finished" and self.wait is None
+
+    def is_local(self, runner: Runner) -> bool:
+        """True if nothing works for the side while its thread waits for a core."""
+        return not (self.wait or runner.on_device)
+
+
+class Stopped(NamedTuple):
+    inputs_are_intact: bool  # If a timed call changed them, the side's next timer gives each call fresh ones.
+    compiled: Sequence[Sequence[Compilation]] = ()  # There is one entry for each block that compiled.
+
+
+class Timer(Waited, Protocol):
+    """Times blocks of calls of one side on one case."""
+
+    def time_block(self, calls: int) -> Block: ...
+
+    def stop(self) -> Stopped: ...
 
 
 def arguments_of(call: Call) -> list[Any]:
@@ -59,9 +76,18 @@ def _portions(runs: int, most: float) -> list[int]:
 class TimedCalls:
     """``prepare`` gives the calls of one run. It is asked once, or for every run if they change their inputs."""
 
-    def __init__(self, prepare: Callable[[], list[Call]], traits: CallTraits, input_bytes: int) -> None:
+    def __init__(
+        self,
+        prepare: Callable[[], list[Call]],
+        runner: Runner,
+        traits: CallTraits,
+        leftovers: Leftovers,
+        blamed: Callable[[], AbstractContextManager[None]],
+        input_bytes: int,
+    ) -> None:
         calls = prepare()
-        self._prepare, self._traits = prepare, traits
+        self._prepare, self._runner, self._traits = prepare, runner, traits
+        self._leftovers, self._blamed = leftovers, blamed
         self._repeated = None if traits.changes_inputs else calls
         self._before = self._fingerprints()
         room = _FRESH_DEVICE_BYTES if traits.queues_work else _FRESH_BYTES
@@ -74,7 +100,7 @@ class TimedCalls:
             awaits=traits.awaiter is not None,
             repeats=len(calls) == 1 and not traits.changes_inputs,
         )
-        self.compiled: list[list[Compilation]] = []  # by each block that compiled
+        self._compiled: list[list[Compilation]] = []
         self.wait_every(math.inf)
 
     def most_queued(self) -> float:
@@ -98,13 +124,16 @@ class TimedCalls:
     def _fingerprints(self) -> object:
         return [argument_fingerprints(call) for call in self._repeated or ()]
 
-    def inputs_are_intact(self) -> bool:
-        return self._fingerprints() == self._before
+    def stop(self) -> Stopped:
+        self._runner.verify()
+        are_intact = self._fingerprints() == self._before
+        self._traits.changes_inputs |= not are_intact
+        return Stopped(are_intact, self._compiled)
 
-    def _time(self, calls: Sequence[Call], times: int, runs: int, leftovers: Leftovers) -> Block:
+    def _time(self, calls: Sequence[Call], times: int, runs: int) -> Block:
         traits, jobs = self._traits, [(call.fn, *call.args, dict(call.kwargs)) for call in calls]
         timer = traits.awaiter.time if traits.awaiter else time_work
-        leftovers.before_calls()
+        self._leftovers.before_calls()
         with watching() as activity, contextlib.ExitStack() as stack:
             collector = CollectorWatch()
             if traits.needs_collector:
@@ -112,34 +141,33 @@ class TimedCalls:
                 stack.enter_context(collector_on())
             block = timer(functools.partial(self._loop, jobs, times, self._wait), runs, traits.devices.waits)
             block = block._replace(wall=max(block.wall - collector.wall, 0.0), cpu=max(block.cpu - collector.cpu, 0.0))
-            block = leftovers.after_calls(block)
+            block = self._leftovers.after_calls(block)
         if activity.compilations:
-            self.compiled.append(activity.compilations)
+            self._compiled.append(activity.compilations)
         return block
 
-    def _time_fresh_runs(self, runs: int, leftovers: Leftovers) -> Block:
-        return self._time([call for _ in range(runs) for call in self._prepare()], 1, runs, leftovers)
+    def _time_fresh_runs(self, runs: int) -> Block:
+        return self._time([call for _ in range(runs) for call in self._prepare()], 1, runs)
 
-    def _time_one_by_one(self, call: Call, most: int, leftovers: Leftovers) -> list[Block]:
+    def _time_one_by_one(self, call: Call, most: int) -> list[Block]:
         deadline = time.perf_counter() + _LONGEST_SET_UP_BLOCK
         parts: list[Block] = []
         while not parts or (len(parts) < most and time.perf_counter() < deadline):
             with call.around():
-                parts.append(self._time([call], 1, 1, leftovers))
+                parts.append(self._time([call], 1, 1))
         return parts
 
-    def time_block(self, runs: int, is_local: bool, leftovers: Leftovers) -> Block:
-        with self._scope():
+    def time_block(self, calls: int) -> Block:
+        runs, is_local = calls, self._traits.is_local(self._runner)
+        with self._blamed(), self._scope():
             if self._repeated and self._is_set_up_each_time:
-                parts = self._time_one_by_one(self._repeated[0], runs, leftovers)
+                parts = self._time_one_by_one(self._repeated[0], runs)
                 runs = len(parts)
             elif self._repeated:
-                parts = [
-                    self._time(self._repeated, each, each, leftovers) for each in _portions(runs, self._most_at_once)
-                ]
+                parts = [self._time(self._repeated, each, each) for each in _portions(runs, self._most_at_once)]
             else:
                 most = min(self._most_fresh, self._most_at_once)
-                parts = [self._time_fresh_runs(each, leftovers) for each in _portions(runs, most)]
+                parts = [self._time_fresh_runs(each) for each in _portions(runs, most)]
         self._sweeper.sweep()
         return Block(
             runs,

@@ -6,25 +6,27 @@ import random
 from collections.abc import Callable, Iterable
 
 from ..arrays.cases import Case
+from ..arrays.runs import Run
 from ..backends.state import settings_reader
+from ..equivalence.judge import Rules, judge
 from ..errors import PerfguardError, add_note
 from ..findings import SideName
 from ..options import Options
 from ..timing.quiet import undisturbed
 from ..timing.sampler import Sampler
-from .pair import SidePair, custom_objection, no_rows
 from .runtime import Runtime, SettingsTried
 from .side import Side
 from .side_findings import SideRaisedError
 from .space import RACED_IN_FULL, Point, Space, proposals
+from .timed_calls import Timer
 from .unwritten import block_sizes
 from .waiting import wait_alike
 
 __tracebackhide__ = True
 
-_PAIRS, _PAIRS_FOR_FINALISTS = 6, 20
-_FINALISTS = 4
-_CLOSE = 1.25
+_PAIRS, _PAIRS_FOR_FINALISTS = 6, 20  # A short race drops a setting, and only a long one changes the lead.
+_FINALISTS = 4  # Each stays built, and may hold a model.
+_CLOSE = 1.25  # A short race can be off by this factor, so a rival within it races again.
 
 
 class _SharedStateError(PerfguardError):
@@ -39,8 +41,9 @@ class Tournament:
         self.seconds: dict[Point, float] = {}
         self.disqualified: dict[Point, Exception | None] = {}  # what each raised; None if its outputs differ
         self.backends: list[str] = []
-        self._sides: dict[Point, Side] = {}  # only the finalists, as each may hold a model
-        self._expected: list[object] = []  # the first setting's output, once there is one
+        self._sides: dict[Point, Side] = {}  # Only the finalists stay, as each may hold a model.
+        self._timers: dict[Point, Timer] = {}
+        self._expected: Run | None = None  # This is the first setting's run.
         self._has_workers = False
         self._settings = settings_reader()
 
@@ -85,22 +88,22 @@ class Tournament:
                 break
 
     def _is_correct(self, side: Side, case: Case) -> bool:
-        check = self._options.check
-        output = side.output(case, keep=check is not False, stale_sizes=block_sizes(self._expected))
-        self._expected = self._expected or [output]
-        if check is False:
+        is_checked = self._options.check is not False
+        run = side.run(case, keep=is_checked, stale_sizes=block_sizes(self._expected and self._expected.output))
+        self._expected = self._expected or run
+        if not is_checked:
             return True
-        pair = SidePair(side, side, self._options, no_rows)
-        compared = pair.post((self._expected[0], output))
-        return custom_objection(check, compared) is None if callable(check) else pair.diff(compared).ok
+        score = judge(self._expected, run, Rules(self._options, (side.name, side.name)))
+        score.refuse_if_blind()
+        return score.ok
 
     def _is_right_only_at_first(self, side: Side, leader: Side, case: Case) -> bool:
         """Unless the leader has moved on too, as settings with state do."""
         return self._options.check is not False and not self._is_correct(side, case) and self._is_correct(leader, case)
 
     def _race(self, leader: Point, rival: Point, pairs: int) -> None:
-        wait_alike(sides := (self._sides[leader], self._sides[rival]))
-        sampler = Sampler(sides, self._runtime.clock, random.Random())
+        wait_alike(timers := (self._timers[leader], self._timers[rival]))
+        sampler = Sampler(timers, self._runtime.clock, random.Random())
         with self._runtime.own_turn():
             race = undisturbed(functools.partial(sampler.race, pairs, self._has_workers))
         self._has_workers |= race.has_workers
@@ -116,14 +119,14 @@ class Tournament:
     def _enter(self, point: Point, case: Case, must_run: bool = False) -> None:
         leader = next(iter(self.ranked()), point)
         try:
-            side = self._sides[point] = Side(f"setting {self._space.text(point)}", self.build(point), self._options)
+            role = f"setting {self._space.text(point)}"
+            side = self._sides[point] = Side(role, self.build(point), self._options, will_be_timed=True)
             if side.name.backend and side.name.backend not in self.backends:
                 self.backends.append(side.name.backend)
-            side.expect_timing()
             if not self._is_correct(side, case):
                 self.disqualified[point] = None
             elif self._runtime.timing:
-                side.start_timing(case)
+                self._timers[point] = side.timer(case)
                 self._challenge(leader, point, 1 if leader == point else _PAIRS)
                 if self.ranked()[0] == point != leader and self._is_right_only_at_first(
                     side, self._sides[leader], case
@@ -138,6 +141,7 @@ class Tournament:
             self.seconds[point] = math.inf
         for loser in self._sides.keys() - set(self.ranked()[:_FINALISTS]):
             self._sides.pop(loser).close()
+            self._timers.pop(loser, None)
 
     def _race_close_rivals(self) -> None:
         for rival in self.ranked()[1:_FINALISTS]:

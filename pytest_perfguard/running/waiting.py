@@ -1,6 +1,5 @@
 """Wait for two sides' devices equally often. A device that gets many calls at once hides the time to start each."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -62,8 +61,7 @@ class Waited(Protocol):
     def wait_every(self, runs: float) -> None: ...
 
 
-def wait_alike(sides: Sequence[Waited]) -> None:
-    """Call once their timing has started."""
-    runs = min((side.most_queued() for side in sides), default=math.inf)
-    for side in sides:
-        side.wait_every(runs)
+def wait_alike(timers: Sequence[Waited]) -> None:
+    runs = min(timer.most_queued() for timer in timers)
+    for timer in timers:
+        timer.wait_every(runs)

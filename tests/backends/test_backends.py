@@ -160,10 +160,9 @@ def heavy(x):
 def test_jax_results_are_waited_for(fn):
     inputs = (jnp.asarray(normal(200_000)),), {}
     side = Side("candidate", fn, Options())
-    side.output(inputs, keep=False)
-    side.start_timing(inputs)
+    timer = side.timer(inputs)
     # Unwaited, the call returns in microseconds; no machine sorts this many in a millisecond.
-    assert min(side.time_block(1).wall for _ in range(3)) > 1e-3
+    assert min(timer.time_block(1).wall for _ in range(3)) > 1e-3
 
 
 def test_a_donated_jax_buffer_is_replaced_for_each_call():

@@ -25,7 +25,7 @@ from helpers import (
 
 from pytest_perfguard import PerfguardError
 from pytest_perfguard.checks.check import Assertion
-from pytest_perfguard.comparison.memory import MemoryPeaks
+from pytest_perfguard.comparison.limits import MemoryPeaks
 from pytest_perfguard.options import Options
 
 

@@ -281,7 +281,7 @@ def test_an_array_of_parents_stays_a_tree(reach, root_is_its_own_parent):
     parents[names[0]] = names[0] if root_is_its_own_parent else -1
     for node in range(1, 200):
         parents[names[node]] = names[rng.integers(max(0, node - reach), node)]
-    (after, _), _ = moved(((parents, IDS[:7]), {})).inputs
+    (after, _), _ = moved(((parents, IDS[:7]), {})).case
     ancestors = np.arange(200)
     for _ in range(200):
         ancestors = np.where(after[ancestors] < 0, ancestors, after[ancestors])
@@ -309,19 +309,19 @@ def test_an_exception_on_moved_inputs_is_named_and_fails_nothing():
 def test_floats_move_within_their_range_and_keep_their_order(dtype, shift):
     x = np.asfortranarray(normal(30, 40, dtype=np.float64) + shift, dtype)
     given = x.copy()
-    (after,), _ = moved(((x,), {})).inputs
+    (after,), _ = moved(((x,), {})).case
     assert (after.dtype, after.strides) == (x.dtype, x.strides) and np.array_equal(x, given)
     assert x.min() <= after.min() and after.max() <= x.max() and (after != x).mean() > 0.9
     assert (np.diff(after.ravel()[np.argsort(x.ravel())]) >= 0).all()
 
 
 def test_zeros_and_special_values_stay():
-    (after,), _ = moved(((np.array([0, np.nan, np.inf, -np.inf, 0.5, -2.0]),), {})).inputs
+    (after,), _ = moved(((np.array([0, np.nan, np.inf, -np.inf, 0.5, -2.0]),), {})).case
     np.testing.assert_allclose(after, [0, np.nan, np.inf, -np.inf, 0.484375, -1.9])
 
 
 def test_ids_and_their_mask_are_reordered_together_and_offsets_stay():
     ids, offsets = np.array([[5, 6], [7, 0], [8, 9]]), np.array([0, 2, 3])
-    (new_ids, new_offsets, words), kwargs = moved(((ids, offsets, [3, 1, 2]), {"mask": ids > 0})).inputs
+    (new_ids, new_offsets, words), kwargs = moved(((ids, offsets, [3, 1, 2]), {"mask": ids > 0})).case
     assert new_ids.tolist() == [[8, 9], [5, 6], [7, 0]] and np.array_equal(kwargs["mask"], new_ids > 0)
     assert new_offsets.tolist() == [0, 2, 3] and words == [2, 3, 1]

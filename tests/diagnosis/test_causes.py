@@ -3,7 +3,7 @@
 import numpy as np
 from helpers import batch_vs_loop, compare, normal
 
-from pytest_perfguard.diagnosis.shrinker import fewest
+from pytest_perfguard.diagnosis.shrinking import fewest
 
 X = normal(12, 5)
 

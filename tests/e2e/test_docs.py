@@ -62,7 +62,7 @@ def test_the_reference_has_the_signatures_and_defaults_of_the_code():
         assert re.findall(r"(?<![=\w])[a-z_]+", parameters) == real
     for names, default, *_ in rows_of("Options"):
         for name in set(re.findall(r"`(\w+)`", names)) - {"backends"}:
-            value = getattr(Options(), name)
+            value = getattr(Options(), {"alpha": "error_rate", "on_inconclusive": "policy"}.get(name, name))
             documented = ast.literal_eval(default.strip("`")) if re.fullmatch(r"`.*`|\d+", default) else None
             assert (documented or None) == (value or None), name
 

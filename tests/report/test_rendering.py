@@ -1,6 +1,6 @@
 """Every kind of finding can be put into words."""
 
-from pytest_perfguard.comparison.speed import TimedFinding
+from pytest_perfguard.comparison.limits import TimedFinding
 from pytest_perfguard.comparison.strict import Breach
 from pytest_perfguard.diagnosis.layers.findings import Where
 from pytest_perfguard.findings import Finding

@@ -6,7 +6,7 @@ import pytest
 from samples import FOR_REPORTS
 
 from pytest_perfguard.report.run_markdown import run_as_markdown
-from pytest_perfguard.report.summary import Run
+from pytest_perfguard.report.summary import PytestRun
 from pytest_perfguard.report.terminal import terminal_lines
 
 RECORD = {
@@ -42,7 +42,7 @@ def record(function="test_export", parameters="a", speedup=2.0, file="test_it.py
 
 
 def lines_of(records, width=100, is_verbose=False):
-    return [line.text for line in terminal_lines(Run(records, [], [], None, 0), width, is_verbose)]
+    return [line.text for line in terminal_lines(PytestRun(records, [], [], None, 0), width, is_verbose)]
 
 
 @pytest.mark.parametrize("width", [60, 80, 100, 140, 250])
@@ -88,7 +88,7 @@ def test_tests_of_one_name_are_told_apart_by_their_files(passes, row):
     failing = "b.py::test_export[0-onnxruntime]"
     names = [line.split("  ")[0] for line in lines_of(records, 200)[1:4]]
     assert names == [f"a.py::test_export{row}", "test_other[a-onnxruntime]", failing]
-    markdown = run_as_markdown(Run(records, [], [], None, 1))
+    markdown = run_as_markdown(PytestRun(records, [], [], None, 1))
     for text in (f"` {failing}: a remark `", f"` {failing} ` **failed**", f"| ` {failing} ` |"):
         assert text in markdown
     assert records[-1]["name"] == "test_export[0-onnxruntime]", "the JSON report keeps the short name"
@@ -124,7 +124,7 @@ def test_markdown_leads_with_regressions_and_improvements():
     speedups = {"same": 1.03, "better": 1.5, "best": 3.0, "worse": 0.9}
     records = [record(name, speedup=speedup, against="main") for name, speedup in speedups.items()]
     records += [record("ungated", speedup=9), record("broken", kind="mismatch", message="outputs differ\n  detail")]
-    lead = run_as_markdown(Run(records, [], [], None, 1)).partition("| check")[0]
+    lead = run_as_markdown(PytestRun(records, [], [], None, 1)).partition("| check")[0]
     assert [line for line in lead.splitlines()[1:] if line] == [
         "#### Regressions",
         "- ` broken[a-onnxruntime] ` **failed**: ` outputs differ `",

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from pytest_perfguard import diff
-from pytest_perfguard.equivalence.unreadable import Unreadable
+from pytest_perfguard.equivalence.align import Unreadable
 from pytest_perfguard.revisions.failures import failure_of
 from pytest_perfguard.revisions.missing_names import MissingNames
 from pytest_perfguard.revisions.places import Identity, label_of

@@ -30,8 +30,17 @@ def widened_copy(module: Any) -> Any:
     return copy.deepcopy(module, memo).double()
 
 
+def _is_input(tensor: torch.Tensor) -> bool:
+    """Inputs are in float64 by now, or else they are ids."""
+    return tensor.dtype in (*_WIDE, torch.int64, torch.int32)
+
+
+def _wide_dtype(value: object) -> object:
+    return torch.float64 if value is torch.float32 else value
+
+
 class _Promoting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Where a float64 input meets a narrower weight that a function has captured, torch would raise."""
+    """Widen a captured weight where it meets an input, and keep float64 where code asks for float32 to be accurate."""
 
     def __torch_function__(
         self, function: Callable[..., Any], _: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -39,9 +48,13 @@ class _Promoting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         writes = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__")) or "out" in kwargs
         tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        is_mixed = any(map(_is_narrow, tensors)) and any(tensor.dtype in _WIDE for tensor in tensors)
-        if is_mixed and not writes and function not in (torch.autograd.grad, torch.autograd.backward):
+        if writes or function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.view):
+            return function(*args, **kwargs)
+        if any(map(_is_narrow, tensors)) and any(map(_is_input, tensors)):
             args, kwargs = map_leaves(_wide, (args, kwargs))
+        if any(tensor.dtype in _WIDE for tensor in tensors):
+            args, kwargs = map_leaves(_wide_dtype, (args, kwargs))
+            function = torch.Tensor.double if function is torch.Tensor.float else function
         return function(*args, **kwargs)
 
 

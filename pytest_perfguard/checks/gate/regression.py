@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...arrays.cases import Case
-from ...comparison.every_call import FirstAnswers
-from ...comparison.last_round import LastRound
+from ...arrays.runs import Run
+from ...comparison.course import Tally
+from ...comparison.last_round import last_round
+from ...comparison.later_calls import FirstAnswers, judge_later_calls, without_moving_outputs
+from ...comparison.outputs import findings_of
+from ...comparison.pair import SidePair
 from ...diagnosis.added_time import find_changes
+from ...equivalence.judge import Rules, Score
 from ...errors import PerfguardError
-from ...findings import Finding, has_fault
-from ...running.pair import SidePair, no_rows
+from ...findings import Finding
 from ...running.runtime import Runtime
 from ...running.side import AnySide, Side
 from ...running.side_findings import SideRaisedError
@@ -17,7 +21,7 @@ from ..catalog import CHECKS
 from ..check import Assertion, Conclusion, conclude
 from .conditions import on_one_core
 from .findings import NewCheck
-from .outputs import OutputsAgainstOld, note_changed_outputs
+from .outputs import judge_against_old, left_out_of, note_changed_outputs
 from .revisions import CannotGateError, FirstCall, NewCheckError, Process, RemoteSide, Revisions
 from .rounds import Rounds
 from .timing import time_round
@@ -27,10 +31,10 @@ __tracebackhide__ = True
 _WAIVER = "To waive the gate for this test, give max_regression=None to its check or its perfguard marker."
 
 
-def gated_side(assertion: Assertion, role: str) -> Side:
+def gated_side(assertion: Assertion, role: str, will_be_timed: bool = False) -> Side:
     candidate = CHECKS[assertion.check].candidate
     assert candidate is not None
-    return Side(role, candidate(assertion), assertion.options)
+    return Side(role, candidate(assertion), assertion.options, will_be_timed=will_be_timed)
 
 
 class _Gate:
@@ -39,20 +43,18 @@ class _Gate:
     def __init__(self, assertion: Assertion, new: Side, revisions: Revisions, runtime: Runtime) -> None:
         self._new, self._options, self._revisions = new, assertion.options, revisions
         self._is_adopted = CHECKS[assertion.check].is_adopted
-        self._runtime, self._diagnosing = replace(runtime, rerun=False), runtime.diagnosing
+        self._runtime = runtime
         self._rounds = Rounds(assertion.options.budget)
-        self._of_outputs: list[Finding] = []
+        self._tally = Tally()
         self._explanations: list[Finding] = []
 
     def find(self, case: Case) -> Iterator[Finding]:
         revisions, keeps_output = self._revisions, self._options.check is not False
         is_waived = self._options.max_regression is None
-        if self._is_adopted:  # Its test has made the call, whose result it needs.
-            output, seconds = None, revisions.seconds_so_far
-        else:
-            output, seconds = self._new.output(case, keeps_output), self._new.last_call_seconds
+        # An adopted test has made the call already, since it needs the result.
+        run = Run(None, revisions.seconds_so_far) if self._is_adopted else self._new.run(case, keeps_output)
         try:
-            self._run(FirstCall(case, keeps_output, seconds), output)
+            self._run(FirstCall(case, keeps_output, run.seconds), run)
         except NewCheckError as error:
             yield NewCheck(revisions.old_name, str(error), revisions.new_checks_fail and not is_waived)
             return
@@ -62,23 +64,33 @@ class _Gate:
             yield NewCheck(revisions.old_name, f"waived by max_regression=None: {error.reason}", is_failure=False)
             return
         except SideRaisedError:
-            yield from (finding for finding in self._of_outputs if not finding.fault)
+            yield from self._tally.passed
             raise
-        of_speed = self._rounds.findings() if self._rounds and not has_fault(self._of_outputs) else []
-        yield from (*self._of_outputs, *of_speed, *self._explanations, *revisions.findings())
+        of_outputs = self._tally.with_failure(self._tally.failure)
+        of_speed = self._rounds.findings() if self._rounds and not self._tally.failure else []
+        yield from (*of_outputs, *of_speed, *self._explanations, *revisions.findings())
 
-    def _run(self, call: FirstCall, output: object) -> None:
+    def _outputs(self, call: FirstCall, runs: tuple[Run, Run], rules: Rules) -> Score | None:
+        if all(run.output is None for run in runs) and self._options.check is True and not self._options.post:
+            return None  # Neither returns anything, nor changes an argument.
+        score = judge_against_old(runs, rules, call, self._revisions)
+        left_out = left_out_of(score)
+        self._tally.add([*findings_of(score, call.case), *left_out])
+        return score
+
+    def _run(self, call: FirstCall, run: Run) -> None:
         needs_current = self._runtime.timing or self._is_adopted
         with self._revisions.sides(call, Process("old", 0), *[Process("current", 0)] * needs_current) as sides:
-            old, pair = sides[0], SidePair[AnySide](sides[0], self._new, self._options, no_rows)
+            old, rules, score = sides[0], Rules(self._options, (sides[0].name, self._new.name)), None
             if call.keeps_output and self._is_adopted:
-                self._of_outputs = note_changed_outputs(pair, (old.first_output, sides[1].first_output))
+                self._tally.add(note_changed_outputs(rules, (old.first_run.output, sides[1].first_run.output)))
             elif call.keeps_output:
-                comparison = OutputsAgainstOld(pair, call, self._revisions, self._runtime)
-                self._of_outputs, pair = comparison.findings((old.first_output, output)), comparison.pair
-            if self._runtime.timing and not has_fault(self._of_outputs):
-                self._first_round(replace(pair, candidate=sides[1]), old, sides[1], call.case)
-            if has_fault(self._of_outputs):
+                score = self._outputs(call, (old.first_run, run), rules)
+            if self._runtime.timing and not self._tally.failure:
+                seconds = self._round(old, sides[1], call.case)
+                if score:
+                    self._look_again(SidePair[AnySide](old, sides[1], score.rules), call.case, score, seconds)
+            if self._tally.failure:
                 self._explanations = old.stored_code()
                 return
         call = call._replace(keeps_output=False)
@@ -87,16 +99,12 @@ class _Gate:
             with self._revisions.sides(call, Process("old", number), Process("current", number)) as (old, current):
                 self._round(old, current, call.case)
 
-    def _first_round(self, pair: SidePair[AnySide], old: RemoteSide, current: RemoteSide, case: Case) -> None:
+    def _look_again(self, pair: SidePair[AnySide], case: Case, score: Score, seconds: float) -> None:
         """What was timed must still give the answer, and follow its input."""
-        first = FirstAnswers.after(pair, case, self._of_outputs, self._runtime)
-        seconds = self._round(old, current, case)
-        if first is None:
-            return
-        later = first.after_timing(seconds)
-        if not later and self._options.max_regression is not None:
-            later = LastRound(pair, case, self._runtime, shares_memory=False, timed_seconds=seconds).findings(first)
-        self._of_outputs = later if has_fault(later) else [*self._of_outputs, *later]
+        first, clock = FirstAnswers(score), self._runtime.clock
+        self._tally.add(later := judge_later_calls(pair, case, Run(score.outputs[0]), first, seconds, clock))
+        if not self._tally.failure and self._options.max_regression is not None:
+            self._tally.add(last_round(without_moving_outputs(pair, later), case, first, False, seconds, clock))
 
     def _round(self, old: RemoteSide, current: RemoteSide, case: Case) -> float:
         """Gives the time of one call of today's code."""
@@ -113,7 +121,7 @@ class _Gate:
     def _changes(self, old: RemoteSide, current: RemoteSide) -> list[Finding]:
         timing = self._rounds.verdict.timing
         seconds = timing.seconds[0], timing.seconds[0] / timing.ratio
-        with self._diagnosing(self._options.diagnosis_budget) as deadline:
+        with self._runtime.diagnosing(self._options.diagnosis_budget) as deadline:
             if not deadline.allows(sum(seconds)):
                 return []
             return find_changes((old.profile, current.profile), seconds, self._revisions.relative_path)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from ...arrays.cases import Case
+from ...arrays.runs import Run
 from ...errors import PerfguardError
 from ...findings import Finding, SideName
 from ...running.profiling import Profile
@@ -43,7 +44,7 @@ class FirstCall(NamedTuple):
 
 
 class RemoteSide(AnySide, Overlapping, Protocol):
-    first_output: Any
+    first_run: Run
 
     def rest(self) -> bool: ...
 

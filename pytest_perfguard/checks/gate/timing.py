@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 from ...arrays.cases import Case
-from ...comparison.speed import Speedup, judge_speed, least_speedup
+from ...comparison.limits import Speedup, judge_speed, least_speedup, limit_named
 from ...findings import Limit
 from ...options import Options
 from ...running.runtime import PairsTimed, Runtime
 from ...running.sampling import PairedTiming
 from ...timing.result import Timing
 from ...timing.together import SLOW_CALL, time_together
-from ..check import limit_named
 from .conditions import shared_runtime
 from .revisions import RemoteSide
 
@@ -35,16 +34,15 @@ def _together(
     def progress(pairs: int, ratio: float, elapsed: float) -> None:
         runtime.progress(PairsTimed(pairs, ratio), elapsed)
 
-    for side in sides:
-        side.start_timing(case)
+    timers = [side.timer(case) for side in sides]
     least = least_speedup(limit) if limit else None
-    seconds = max(side.last_call_seconds for side in sides)
-    timing = time_together(sides, seconds, least, options.alpha, options.budget, runtime.clock, progress)
-    inputs_are_intact = [side.stop_timing() for side in sides]
+    seconds = max(side.first_run.seconds for side in sides)
+    timing = time_together(sides, seconds, least, options.error_rate, options.budget, runtime.clock, progress)
+    inputs_are_intact = [timer.stop().inputs_are_intact for timer in timers]
     if timing is None or not all(inputs_are_intact):
         return None
     names = sides[0].name, sides[1].name
-    return Speedup(PairedTiming(timing, names, options.threads, options.on_inconclusive, (), False), limit)
+    return Speedup(PairedTiming(timing, names, options.threads, options.policy, (), False), limit)
 
 
 def time_round(
@@ -56,7 +54,7 @@ def time_round(
     may_overlap: bool,
 ) -> Round:
     limit = limit_named("max_regression", options)
-    suits = shares_core and all(side.last_call_seconds >= SLOW_CALL for side in sides)
+    suits = shares_core and all(side.first_run.seconds >= SLOW_CALL for side in sides)
     if suits and may_overlap and (speedup := _together(sides, case, limit, options, runtime)):
         return Round(speedup, shares_core, was_together=True)
     speedup = judge_speed(sides, case, limit, options, shared_runtime(runtime, sides))

@@ -8,10 +8,10 @@ import threadpoolctl
 
 from ...arrays.cases import Case
 from ...backends.runners import StageName, Watched
+from ...comparison.pair import SidePair
 from ...errors import PerfguardError
 from ...findings import Finding
 from ...log import logger
-from ...running.pair import SidePair
 from ...running.runtime import Deadline
 from ...running.side import Side
 from .buildup import Added, added_errors
@@ -113,7 +113,7 @@ def _locate_in_loop(
     """If the rows stand alone, one row shows the mismatch too, unless it comes with the size of the batch."""
     if not locator.find_mixing(case, mismatch):
         row = pair.batch(case).take(case, [0])
-        if (of_row := Mismatch(pair, pair.run(row), by_tolerances)).size:
+        if (of_row := Mismatch(pair, pair.score(row).outputs, by_tolerances)).size:
             locator.compare(row, of_row)
 
 

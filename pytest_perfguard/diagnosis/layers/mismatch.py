@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...arrays.gradients import Differentiated
+from ...comparison.pair import SidePair
 from ...equivalence.leaves import Compared, compare_values
-from ...equivalence.tolerance import GivenTolerances
+from ...equivalence.tolerance import EXACT
 from ...log import logger
-from ...running.pair import SidePair, given_tolerances
 from ...running.side import Side
 from .sketches import distance
-
-_EXACT = GivenTolerances(0.0, 0.0)
 
 
 def _distance(compared: Compared) -> float:
@@ -28,19 +26,20 @@ class Mismatch:
     def __init__(self, pair: SidePair[Side], outputs: tuple[Any, Any], by_tolerances: bool) -> None:
         self._pair = pair
         self.outputs = tuple(each.output if isinstance(each, Differentiated) else each for each in outputs)
-        given = given_tolerances(pair.options) if by_tolerances else _EXACT
-        compared = compare_values(*pair.post(outputs), given)  # gradients come last, so positions hold without them
+        given = pair.rules.tolerances if by_tolerances else EXACT
+        # Gradients come last, so positions hold without them.
+        compared = compare_values(*pair.rules.post(outputs), given, pair.rules.adjust)
         self._failing = {at for at, each in enumerate(compared) if not each.output.ok}
         self.size = self._size_of(*self.outputs)
 
     def _size_of(self, reference: Any, candidate: Any) -> float:
-        compared = compare_values(*self._pair.post((reference, candidate)), _EXACT)
+        compared = compare_values(*self._pair.rules.post((reference, candidate)), EXACT)
         return math.hypot(*(_distance(each) for at, each in enumerate(compared) if at in self._failing))
 
     def share_left(self, side: int, output: Any) -> float:
         """With this in place of one side's output."""
         outputs = list(self.outputs)
-        outputs[side] = self._pair.reshape([output], outputs[1]) if self._pair.sides[side].is_loop else output
+        outputs[side] = self._pair.rules.join([output], outputs[1]) if self._pair.sides[side].is_loop else output
         try:
             return self._size_of(*outputs) / self.size
         except Exception:

@@ -1,67 +1,40 @@
 """Findings from the truth, from gradients and from ``strict``."""
 
 import math
+from collections.abc import Sequence
 
+from ...comparison.float64 import DiffersInFloat64
 from ...comparison.gradients import OtherOutputsDifferentiated, UnpairedParameters
-from ...comparison.rounding import DiffersInFloat64, ErrorRatio, NoTruth
+from ...comparison.outputs import Accuracy
 from ...comparison.strict import ChangedInputs, ForeignArrays, OtherDtype
-from ...results import diff_lines, labelled
-from ...wording import round_up, some
-from ..records import json_number
+from ...equivalence.accuracy import Errors
+from ...equivalence.excuses import NoTruth
+from ...findings import SideName
+from ...results import OutputDiff, diff_lines, labelled
+from ...wording import count, some
 from ..rendering import Rendering, render
 
-_LESS_ACCURATE_METHOD = 30  # a plain sum is about this much worse than a pairwise one
+_AS_ACCURATE = 3  # Up to this ratio the candidate's error is of the reference's size, so the ratio explains nothing.
 
 
-def _ratio_text(ratio: float) -> str:
+def ratio_text(ratio: float) -> str:
     if ratio >= 1e6:
         return "over a million" if math.isfinite(ratio) else "endless"
     return f"{float(f'{ratio:.2g}'):,.0f}" if ratio >= 100 else f"{ratio:.3g}"
 
 
-def _comparison_text(finding: ErrorRatio) -> str:
-    errors = finding.errors
-    truth = "the truth" if finding.truth_is_given else "float64"
-    where = f" in {finding.output}" if finding.output else ""
-    if errors.shows_in_few and not finding.passes:
-        sizes = f"{_ratio_text(errors.worst)} times the reference's at its worst elements"
-        return (
-            f"against {truth} the candidate's error{where} is {sizes}, and {_ratio_text(errors.overall)} times overall"
-        )
-    return f"against {truth} the candidate's error{where} is {_ratio_text(errors.ratio)} times the reference's"
+def _comparison_text(accuracy: Accuracy, errors: Errors) -> str:
+    truth = "the truth" if accuracy.is_truth_given else "float64"
+    start = f"against {truth} the candidate's error{'' if accuracy.is_only_output else f' in {accuracy.output}'} is"
+    if errors.shows_in_few and not accuracy.passes:
+        worst, overall = ratio_text(errors.worst), ratio_text(errors.overall)
+        return f"{start} {worst} times the reference's at its worst elements, and {overall} times overall"
+    return f"{start} {ratio_text(errors.ratio)} times the reference's"
 
 
-def _cause(finding: ErrorRatio) -> list[str]:
-    errors, text = finding.errors, _comparison_text(finding)
-    if errors.is_bit_equal and not finding.truth_is_given:
-        doubt = "the reference gives the same bits in float64; if that is because it casts its inputs, give truth="
-        return [labelled("cause", f"not rounding, if the reference is exact: {text}"), labelled("hint", doubt)]
-    if finding.limit is not None:
-        return [labelled("cause", f"{text}; max_error_ratio={finding.limit:g} allowed")]
-    if errors.is_elsewhere and errors.ratio < _LESS_ACCURATE_METHOD:
-        return [labelled("cause", "not rounding: the candidate is wrong in places where the reference is accurate")]
-    if errors.ratio < _LESS_ACCURATE_METHOD:
-        text += f"; if it is only a less accurate method, max_error_ratio={round_up(errors.ratio):g} allows it"
-    return [labelled("cause", f"not rounding: {text}")]
-
-
-@render.register
-def _error_ratio(finding: ErrorRatio) -> Rendering:
-    ratio, is_rescue = finding.errors.ratio, finding.passes and finding.limit is None
-    return Rendering(
-        () if finding.passes else _cause(finding),
-        notes=[f"outside the default tolerance, but only by rounding: {_comparison_text(finding)}"]
-        if is_rescue
-        else [],
-        measured=[f"error ratio {_ratio_text(ratio)}"],
-        figures={"error_ratio": json_number(ratio)},
-        result={"error_ratio": ratio},
-    )
-
-
-def _obstacle_text(finding: NoTruth) -> str:
-    role, detail, output = finding.side.role, finding.detail, finding.output
-    if finding.obstacle == "too far":
+def _obstacle_text(no_truth: NoTruth, role: str, output: str) -> str:
+    obstacle, detail = no_truth
+    if obstacle == "too far":
         gap = f"{detail:.2g} of its values" if isinstance(detail, float) and detail < 1 else "as much as its values"
         if role == "truth":
             return f"in {output}, the reference differs from the truth by {gap}, which is more than rounding"
@@ -73,16 +46,36 @@ def _obstacle_text(finding: NoTruth) -> str:
         "raises": f"the {role} does not run in float64 ({detail})",
         "other outputs": f"in float64, the {role} has no such output as {output}",
         "stays narrow": f"the {role} returns {detail} for float64 inputs",
-        "not repeatable": f"the {role} gives another result when it runs again",
-    }[finding.obstacle]
+        "not repeatable": "the reference gives another result when it runs again",
+    }[obstacle]
 
 
-@render.register
-def _no_truth(finding: NoTruth) -> Rendering:
-    advice = "" if finding.side.role == "truth" else "; truth= can stand in for it"
-    if finding.is_required:
-        return Rendering([labelled("cause", f"max_error_ratio cannot be checked: {_obstacle_text(finding)}{advice}")])
-    return Rendering([labelled("cause", f"rounding or a bug cannot be told: {_obstacle_text(finding)}")])
+def cause_lines(accuracy: Accuracy, reference: SideName) -> list[str]:
+    errors, limit = accuracy.errors, accuracy.limit
+    if accuracy.no_truth:
+        text = _obstacle_text(
+            accuracy.no_truth, "truth" if accuracy.is_truth_given else reference.role, accuracy.output
+        )
+        if limit is None:
+            return [labelled("cause", f"rounding or a bug cannot be told: {text}")]
+        advice = "" if accuracy.is_truth_given else "; truth= can stand in for it"
+        return [labelled("cause", f"max_error_ratio cannot be checked: {text}{advice}")]
+    if errors is None:
+        return []
+    if limit is not None:
+        lines = [labelled("cause", f"{_comparison_text(accuracy, errors)}; max_error_ratio={limit:g} allowed")]
+        doubt = "the reference gives the same bits in float64; if that is because it casts its inputs, give truth="
+        return [*lines, labelled("hint", doubt)] if errors.is_reference_exact and not accuracy.is_truth_given else lines
+    if errors.ratio <= _AS_ACCURATE:
+        return [labelled("cause", "not rounding: the candidate is wrong in places where the reference is accurate")]
+    return [labelled("cause", f"not rounding: {_comparison_text(accuracy, errors)}")]
+
+
+def excuse_note(excused: Sequence[OutputDiff], accuracy: Accuracy | None) -> str:
+    elements = count(sum(output.excused for output in excused), "element")
+    where = "" if accuracy and accuracy.is_only_output else f" of {some([output.path for output in excused], 3)}"
+    note = f"{elements}{where} missed the default tolerance, but only by rounding that the reference has too"
+    return f"{note}: {_comparison_text(accuracy, accuracy.errors)}" if accuracy and accuracy.errors else note
 
 
 @render.register

@@ -1,6 +1,5 @@
 """Findings from looking at more than each side's first call."""
 
-from ...comparison.every_call import ReferenceMoves, RightOnlyAtFirst
 from ...comparison.last_round import (
     DisagreesOnMovedInputs,
     MovedInputsRefused,
@@ -9,10 +8,12 @@ from ...comparison.last_round import (
     StayedPut,
     TimedOnCache,
 )
+from ...comparison.later_calls import ReferenceMoves, RightOnlyAtFirst
 from ...comparison.outputs import NeverWritten
+from ...equivalence.align import WHOLE
 from ...inputs.moved import MOST_CHANGE, Move
 from ...running.side_findings import DeferredWork
-from ...wording import count, duration
+from ...wording import count, duration, some
 from ..rendering import Rendering, render
 
 
@@ -36,9 +37,8 @@ def _right_only_at_first(finding: RightOnlyAtFirst) -> Rendering:
 
 @render.register
 def _reference_moves(finding: ReferenceMoves) -> Rendering:
-    return Rendering(
-        notes=["both sides change their output from call to call, so only their first calls were compared"]
-    )
+    what = "their output" if finding.outputs == {WHOLE} else some(sorted(finding.outputs), 3)
+    return Rendering(notes=[f"both sides change {what} from call to call, so only their first calls were compared"])
 
 
 def _moved_inputs(move: Move) -> str:

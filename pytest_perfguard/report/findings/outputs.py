@@ -1,14 +1,17 @@
 """Findings about outputs, and about why they differ."""
 
+from ...comparison.course import NotRun
 from ...comparison.outputs import OutputComparison
 from ...diagnosis.causes import DependsOnBatchMates, LowPrecision, Unstable
+from ...diagnosis.entry import Interrupted
 from ...diagnosis.memory_layout import PassesWhenContiguous
 from ...diagnosis.shrinking import FewestRows
-from ...results import Diff, diff_lines, diff_notes, diff_rows
-from ...running.pair import Objection
+from ...equivalence.own_check import Objection
+from ...results import Diff, diff_lines, diff_notes, diff_rows, labelled, outputs_of
 from ...wording import some, table
-from ..records import json_number
-from ..rendering import Rendering, render
+from ..records import Figures, json_number
+from ..rendering import Rendering, ResultFields, render
+from .accuracy import cause_lines, excuse_note, ratio_text
 
 
 def objection_lines(objection: Objection) -> list[str]:
@@ -32,8 +35,29 @@ def _output_comparison(finding: OutputComparison) -> Rendering:
     elif diff is not None and not diff.ok:
         lines += diff_lines(diff)
     max_abs = None if diff is None or diff.max_abs is None else json_number(diff.max_abs)
-    notes = diff_notes(diff) if diff else []  # a diff that fails has them among its lines
-    return Rendering(lines, notes=notes, figures={"max_abs": max_abs}, result={"diff": diff})
+    excused = [output for output in outputs_of(diff) if output.excused] if diff is not None else []
+    notes = diff_notes(diff) if diff else []  # A diff that fails has them among its lines.
+    if excused and diff:
+        notes.append(excuse_note(excused, finding.accuracy))
+    figures = Figures(max_abs=max_abs, excused=sum(output.excused for output in excused))
+    measured, result = [], ResultFields(diff=diff)
+    if (accuracy := finding.accuracy) and not accuracy.passes:
+        lines += cause_lines(accuracy, reference)
+    if accuracy and accuracy.errors:
+        measured.append(f"error ratio {ratio_text(accuracy.errors.ratio)}")
+        figures["error_ratio"], result["error_ratio"] = json_number(accuracy.errors.ratio), accuracy.errors.ratio
+    return Rendering(lines, notes=notes, measured=measured, figures=figures, result=result)
+
+
+@render.register
+def _not_run(finding: NotRun) -> Rendering:
+    line = labelled("not run", f"{', '.join(finding.options)}; the check stopped at this failure")
+    return Rendering([line], error_notes=[line])
+
+
+@render.register
+def _interrupted(finding: Interrupted) -> Rendering:
+    return Rendering([labelled("stopped", "Ctrl-C ended the search for the cause")])
 
 
 @render.register

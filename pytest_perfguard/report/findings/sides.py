@@ -1,7 +1,7 @@
 """Findings about one side, or about both apart from outputs and time."""
 
-from ...checks.two_sides import ChangedOtherArguments
-from ...comparison.memory import MemoryPeaks
+from ...comparison.course import ChangedOtherArguments
+from ...comparison.limits import MemoryPeaks
 from ...running.side_findings import ExportedModel, NarrowedInput, Raised
 from ...wording import error_line, size_in_bytes, times
 from ..rendering import Rendering, limit_text, render

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...checks.scaling import Growth
 from ...checks.track import Duration
-from ...comparison.speed import Speedup
+from ...comparison.limits import Speedup
 from ...diagnosis.hot_spots import HotSpot, HotSpots
 from ...diagnosis.operators import OperatorTime, OperatorTimes
 from ...results import labelled

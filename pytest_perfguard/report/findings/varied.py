@@ -1,40 +1,14 @@
 """Findings from varied inputs."""
 
-from ...comparison.vary import FailingInput, VariedInputs
-from ...inputs.variation import Change
-from ...wording import count, some
+from ...comparison.varied import FailingInput, VariedInputs
+from ...wording import count
 from ..rendering import Rendering, render
-
-_WORDS = {
-    "again": "the same input again",
-    "drawn": "other values from the same range",
-    "negative": "all values negative",
-    "both signs": "values of both signs",
-    "zeros": "exact zeros in a fifth of the places",
-    "zero row": "a row of zeros",
-    "ties": "many equal values",
-    "scaled": "all values times {:g}",
-    "shifted": "all values plus {:g}",
-    "special": "{} in some places",
-    "fortran": "Fortran order, as after a transposition",
-    "contiguous": "C order",
-    "strided": "a view with gaps between its elements",
-    "reversed": "a view with negative strides",
-}
-
-
-def _change_text(change: Change) -> str:
-    if change.name == "length":
-        axes = f"{'axis' if len(change.axes) == 1 else 'axes'} {' and '.join(map(str, change.axes))}"
-        text = f"{axes} of length {change.amount:,.0f}, not {change.was:,}"
-    else:
-        text = _WORDS[change.name].format(change.amount)
-    return f"{text}, in {some(change.arguments, 3)}" if change.arguments else text
 
 
 @render.register
 def _failing_input(finding: FailingInput) -> Rendering:
-    return Rendering(circumstance=f"on a varied input: {_change_text(finding.change)}")
+    circumstance = f"on a varied input: {finding.varied.words}"
+    return Rendering(circumstance=circumstance, error_notes=[circumstance])
 
 
 @render.register
@@ -55,9 +29,14 @@ def _varied_inputs(finding: VariedInputs) -> Rendering:
         )
         for kind in finding.untried_kinds
     ]
+    apart = [f"{dropped} dropped"] * bool(dropped) + [f"{count(finding.excused, 'element')} excused"] * bool(
+        finding.excused
+    )
     return Rendering(
         warnings=warnings,
         notes=notes,
-        measured=[count(tried, "varied input") + (f" ({dropped} dropped)" if dropped else "")],
-        figures={"varied": {"tried": dict(finding.tried), "dropped": dict(finding.dropped)}},
+        measured=[count(tried, "varied input") + (f" ({', '.join(apart)})" if apart else "")],
+        figures={
+            "varied": {"tried": dict(finding.tried), "dropped": dict(finding.dropped), "excused": finding.excused}
+        },
     )

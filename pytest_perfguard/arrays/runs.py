@@ -1,7 +1,8 @@
-"""Tell whether two outputs lie in the same memory, by their addresses alone."""
+"""A run is what a side did with one case. It also tells whether two outputs lie in the same memory."""
 
 import weakref
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,3 +54,11 @@ class OutputMemory:
                 return True
             furthest[side] = max(furthest[side], end)
         return False
+
+
+class Run(NamedTuple):
+    output: Any  # A copy in host values, which no later call can change.
+    seconds: float = 0.0  # Preparing the calls and copying the output do not count.
+    changed: tuple[int, ...] = ()  # The positions of the arguments that it changed.
+    array_kinds: frozenset[str] = frozenset()  # These are known only under strict=["array"].
+    memory: OutputMemory = OutputMemory()

@@ -7,26 +7,28 @@ import numpy as np
 
 from ..arrays.nested import leaves, map_leaves
 from ..arrays.rows import take_rows
+from ..comparison.pair import SidePair
+from ..equivalence.api import diff_of
+from ..equivalence.leaves import compare_values
 from ..errors import PerfguardError
-from ..running.pair import SidePair
 from ..running.side import AnySide
 
-NEGLIGIBLE = 0.1  # of a difference, as the cause of it
+NEGLIGIBLE = 0.1  # A movement below this share of a difference is not its cause.
 
 
-class Change(NamedTuple):
-    shows: bool  # it is outside the tolerance
+class Movement(NamedTuple):
+    shows: bool  # True if it is outside the tolerance.
     size: float
 
 
-def change_between(pair: SidePair[AnySide], before: Any, now: Any) -> Change:
+def movement_between(pair: SidePair[AnySide], before: Any, now: Any) -> Movement:
     try:
-        diff = pair.diff((before, now))
+        diff = diff_of(compare_values(before, now, pair.rules.tolerances, pair.rules.adjust), explain=False)
     except PerfguardError:  # an output of NaNs alone cannot be compared with itself
-        return Change(False, 0.0)
+        return Movement(False, 0.0)
     if diff.max_abs is None:
-        return Change(not diff.ok, 0.0 if diff.ok else math.inf)
-    return Change(not diff.ok, diff.max_abs)
+        return Movement(not diff.ok, 0.0 if diff.ok else math.inf)
+    return Movement(not diff.ok, diff.max_abs)
 
 
 def has_rows(output: Any, axis: int, size: int) -> bool:

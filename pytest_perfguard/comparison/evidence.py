@@ -1,0 +1,164 @@
+"""Run the reference again, to learn its truth and its noise for each element.
+
+These are all the calls that a difference can cost the reference, in order. They stop once the verdict is settled.
+
+    1 in float64
+    1 on the same case again
+    4 on nudged cases, in each of up to 4 rounds
+    up to 8 on the same case again, before a case that the user did not give may fail
+"""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays.cases import Case
+from ..arrays.libraries import imported_libraries
+from ..arrays.runs import Run
+from ..equivalence.chunks import chunks
+from ..equivalence.excuses import Evidence, NoTruth, Obstacle
+from ..equivalence.judge import Score, judge
+from ..equivalence.tolerance import is_float, is_wide, widened
+from ..inputs.nudged import narrowest_bits, nudged, widened_case
+from ..log import logger
+from ..running.side import AnySide, Side
+from ..running.side_findings import SideRaisedError
+from ..timing.blocks import Clock
+from ..wording import error_line
+from .pair import SidePair
+
+__tracebackhide__ = True
+
+_ROUNDS = 4  # A single run may leave an element where it was by luck, but eight hardly ever do.
+# A nudge by one ulp shows rounding, and steps that lie that near. In 16 bits it is several roundings in itself.
+_NEAR_WEIGHT, _NEAR_WEIGHT_IN_16_BITS = 0.7, 0.35
+# A wider nudge, scaled back to one ulp, shows only how sensitive the answer is, since rounding and steps do not grow.
+_FAR_ULPS, _LEAST_BITS_TO_GO_FAR = 256, 32
+_ULPS_OF_A_STABLE_METHOD = 5  # A stable method gives the exact answer for inputs that are off by a few ulp.
+_FEWEST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 1.0
+
+
+def confirmations(clock: Clock) -> Iterator[int]:
+    """Say how often to repeat an observation. State that cycles, or a draw from few values, may repeat by chance."""
+    deadline = clock.now() + _REPEATING_SECONDS
+    for number in range(_MOST_REPEATS):
+        if number >= _FEWEST_REPEATS and clock.now() > deadline:
+            return
+        yield number
+
+
+@contextlib.contextmanager
+def unasked() -> Iterator[None]:
+    """The user never asked for these calls, so what the sides warn about is held against nobody."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def run_in_float64(side: Side, case: Case) -> Run:
+    """``side`` has been widened."""
+    with unasked(), contextlib.ExitStack() as stack:
+        for library in imported_libraries():
+            stack.enter_context(library.in_float64())
+        return side.run(widened_case(case))
+
+
+def truth_of(pair: SidePair[AnySide], case: Case, score: Score) -> Evidence:
+    assert isinstance(pair.reference, Side)
+    given = pair.options.truth
+    obstacle: Obstacle = "cannot widen"
+    try:
+        if (side := pair.reference.widened(given)) is None:
+            return Evidence(no_truth=NoTruth(obstacle), is_truth_given=given is not None)
+        obstacle = "raises"
+        with contextlib.closing(side):
+            posted = score.as_reference(run_in_float64(side, case).output, is_joined=not side.is_loop)
+        return Evidence(score.arrays_of(posted), is_truth_given=given is not None)
+    except Exception as error:
+        if given is not None and isinstance(error, SideRaisedError) and score.rules.leeway is None:
+            raise
+        logger.debug("there is no run in float64", exc_info=True)
+        no_truth = NoTruth(obstacle, error_line(getattr(error, "error", error)))
+        return Evidence(no_truth=no_truth, is_truth_given=given is not None)
+
+
+def _with_movement(evidence: Evidence, score: Score, posted: object, weight: float, may_overflow: bool) -> Evidence:
+    """Raise each element's movement to its distance from the first run, times ``weight``."""
+    arrays, movement = score.arrays_of(posted), dict(evidence.movement or {})
+    for leaf in score.in_doubt:
+        assert leaf.numeric
+        name, first = leaf.output.path, leaf.numeric[0]
+        if name not in arrays or arrays[name].shape != first.shape:
+            continue
+        most = movement.setdefault(name, np.zeros(first.shape))
+        for _, (largest, before, now) in chunks(most, first, arrays[name]):
+            distance = np.abs(widened(now) - widened(before))
+            overflow = np.where(np.isfinite(widened(before)) & may_overflow, np.inf, 0)
+            np.maximum(largest, np.where(np.isfinite(distance), distance * weight, overflow), out=largest)
+    return replace(evidence, movement=movement)
+
+
+def _nudges(case: Case, seed: int) -> Iterator[tuple[Case, float, bool]]:
+    """Give each case with the weight of its movement, and whether it is as near as a case can be."""
+    if (bits := narrowest_bits(case)) is None:
+        return
+    for sign in (1, -1):
+        yield nudged(case, sign, seed), _NEAR_WEIGHT if bits > 16 else _NEAR_WEIGHT_IN_16_BITS, True
+    for sign in (1, -1) if bits >= _LEAST_BITS_TO_GO_FAR else ():
+        yield nudged(case, sign * _FAR_ULPS, seed, ties_arrays=False), _ULPS_OF_A_STABLE_METHOD / _FAR_ULPS, False
+
+
+def _again(pair: SidePair[AnySide], case: Case, score: Score) -> tuple[object, set[str]]:
+    """Give another run's output, and the names of the outputs that it does not repeat."""
+    posted = score.as_reference(pair.reference.run(case).output)
+    return posted, score.not_repeated_in(posted)
+
+
+def _evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Iterator[Evidence]:
+    """Give ever more of it, for as long as the caller asks."""
+    arrays = [leaf.numeric[0] for leaf in score.in_doubt if leaf.numeric]
+    can_widen = any(is_float(each.dtype) and (pair.options.truth is not None or not is_wide(each)) for each in arrays)
+    evidence = truth_of(pair, case, score) if can_widen else Evidence()
+    yield evidence
+    with unasked():
+        again, not_repeated = _again(pair, case, score)
+        evidence = _with_movement(replace(evidence, not_repeated=frozenset(not_repeated)), score, again, 1, False)
+    del again
+    yield evidence
+    for seed in range(_ROUNDS):
+        for moved, weight, is_near in _nudges(case, seed):
+            try:
+                with unasked():
+                    posted = score.as_reference(pair.reference.run(moved).output)
+                    may_overflow = is_near and score.rules.leeway is not None
+                    evidence = _with_movement(evidence, score, posted, weight, may_overflow)
+            except Exception:
+                logger.debug("the reference refuses a nudged case", exc_info=True)
+        yield replace(evidence, is_nudged=True)
+
+
+def with_evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Score:
+    """Judge again, with as much evidence as it takes."""
+    weighed = score
+    for evidence in _evidence(pair, case, score) if pair.weighs_noise and score.in_doubt else ():
+        weighed = score.given(evidence)
+        if weighed.is_settled and (evidence.movement is not None or not weighed.ok):
+            break
+    return weighed
+
+
+def judge_unasked(pair: SidePair[AnySide], case: Case, runs: tuple[Run, Run], clock: Clock) -> Score:
+    """Judge a call that the user did not ask for. An output that the reference does not repeat is left out.
+
+    The sides have had unequal numbers of calls by now, so random ones, and those with state, are out of step.
+    """
+    score = with_evidence(pair, case, judge(*runs, pair.rules))
+    for _ in confirmations(clock):
+        if score.ok:
+            break
+        if not_repeated := _again(pair, case, score)[1] - score.rules.left_out:
+            score = with_evidence(pair, case, judge(*runs, score.rules.leaving_out(not_repeated)))
+    return score

@@ -1,0 +1,81 @@
+"""A pass is about every call, so a candidate that was timed must still give the answer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ..arrays.cases import Case
+from ..arrays.fingerprints import fingerprint
+from ..arrays.nested import unwrap_single
+from ..arrays.runs import Run
+from ..equivalence.align import align
+from ..equivalence.judge import Score
+from ..findings import Finding, SideName
+from ..running.side import AnySide
+from ..running.unwritten import block_sizes
+from ..timing.blocks import Clock
+from .evidence import judge_unasked
+from .outputs import findings_of
+from .pair import SidePair, SideType
+
+__tracebackhide__ = True
+
+_QUICK_CALL = 0.01  # Below these seconds a second call costs little, and finds a side that is wrong every other time.
+
+
+@dataclass(frozen=True)
+class RightOnlyAtFirst(Finding):
+    side: SideName
+
+
+@dataclass(frozen=True)
+class ReferenceMoves(Finding):
+    """Both sides have state or are random in these outputs, so only their first calls could be compared."""
+
+    outputs: frozenset[str]
+
+
+class FirstAnswers:
+    """Fingerprints of two outputs that agreed, which later calls are held to."""
+
+    def __init__(self, score: Score) -> None:
+        self._left_out = score.rules.left_out
+        self._reference, self._candidate = map(self._fingerprint, score.outputs)
+        self._posted = self._fingerprint(score.posted[0]) if score.rules.options.post else self._reference
+        self.sizes = block_sizes(score.outputs[1])
+
+    def _fingerprint(self, output: object) -> object:
+        if self._left_out:
+            output = [each.reference for each in align(output, output) if each.name not in self._left_out]
+        return fingerprint(unwrap_single(output))
+
+    def is_candidates(self, output: object) -> bool:
+        return self._fingerprint(output) == self._candidate
+
+    def has_same_reference(self, score: Score) -> bool:
+        return self._fingerprint(score.posted[0]) == self._posted
+
+    def only_reference_moved(self, score: Score) -> bool:
+        """Look at the outputs as they were returned, before ``post``."""
+        return self.is_candidates(score.outputs[1]) and self._fingerprint(score.outputs[0]) != self._reference
+
+
+def judge_later_calls(
+    pair: SidePair[AnySide], case: Case, reference: Run, first: FirstAnswers, seconds: float, clock: Clock
+) -> list[Finding]:
+    """Hold the candidate, whose call takes ``seconds``, to the reference's first run."""
+    for _ in range(2 if seconds < _QUICK_CALL else 1):
+        later = pair.candidate.run(case, stale_sizes=first.sizes)
+        if not first.is_candidates(later.output):
+            score = judge_unasked(pair, case, (reference, later), clock)
+            if not score.ok:
+                return [*findings_of(score, case), RightOnlyAtFirst(pair.candidate.name)]
+            if moving := score.rules.left_out - pair.rules.left_out:
+                return [ReferenceMoves(moving)]
+            del score
+        del later  # It goes before the next one is made.
+    return []
+
+
+def without_moving_outputs(pair: SidePair[SideType], findings: Iterable[Finding]) -> SidePair[SideType]:
+    moving = (name for each in findings if isinstance(each, ReferenceMoves) for name in each.outputs)
+    return replace(pair, rules=pair.rules.leaving_out(set(moving)))
