@@ -11,7 +11,7 @@ from common import print_table
 from varied_cases import Case, bugs, honest
 
 from pytest_perfguard import compare
-from pytest_perfguard.arrays.host import to_host
+from pytest_perfguard.arrays.to_numpy import to_host
 from pytest_perfguard.backends.runners import Setup
 from pytest_perfguard.backends.sides import runner_for
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from ..arrays.cases import Case
 from ..arrays.runs import Run
-from ..equivalence.judge import Leeway, Score, judge
+from ..equivalence.judge import Score, judge
 from ..findings import Finding, Limit, SideName, has_fault
-from ..inputs.kinds import InputKind
 from ..options import Options
 from ..running.runtime import Runtime
 from ..running.side import Side
@@ -21,7 +20,7 @@ from .limits import Speedup, judge_memory, judge_speed, limit_named
 from .outputs import OutputComparison, findings_of, refuse_idle_ratio
 from .pair import SidePair
 from .strict import strict_breaches
-from .varied import FailingInput, judge_varied_cases, leeways
+from .varied import Baseline, FailingInput, baselines_of, judge_varied_cases
 
 __tracebackhide__ = True
 
@@ -71,7 +70,7 @@ class Course:
         self._case: Case | None = None
         self._reference: Run | None = None
         self._first: FirstAnswers | None = None
-        self._leeways: Mapping[InputKind, Mapping[str, Leeway]] = {}
+        self._baselines: Mapping[str, Baseline] = {}
         self._shares_memory = False
         self._speedup: Speedup | None = None
 
@@ -137,7 +136,7 @@ class Course:
         if self._will_time or self._shares_memory:
             self._first = FirstAnswers(score)
         if self.pair.options.vary:
-            self._leeways = leeways(score)
+            self._baselines = baselines_of(score)
 
     def _memory(self, case: Case) -> list[Finding]:
         return [judge_memory(*self.pair.sides, case, self._memory_limit)] if self._memory_limit else []
@@ -163,7 +162,7 @@ class Course:
         return last_round(self.pair, case, self._first, self._shares_memory, timed, self._runtime.clock)
 
     def _varied_cases(self, case: Case) -> list[Finding]:
-        return judge_varied_cases(self.pair, case, self._leeways, self._runtime)
+        return judge_varied_cases(self.pair, case, self._baselines, self._runtime)
 
 
 def _caught(step: Callable[[Case], list[Finding]], case: Case) -> list[Finding]:

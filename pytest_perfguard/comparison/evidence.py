@@ -36,8 +36,9 @@ _ROUNDS = 4  # A single run may leave an element where it was by luck, but eight
 # A nudge by one ulp shows rounding, and steps that lie that near. In 16 bits it is several roundings in itself.
 _NEAR_WEIGHT, _NEAR_WEIGHT_IN_16_BITS = 0.7, 0.35
 # A wider nudge, scaled back to one ulp, shows only how sensitive the answer is, since rounding and steps do not grow.
-_FAR_ULPS, _LEAST_BITS_TO_GO_FAR = 256, 32
-_ULPS_OF_A_STABLE_METHOD = 5  # A stable method gives the exact answer for inputs that are off by a few ulp.
+_FAR_ULPS = 256
+_FINE_BITS = 32  # In a narrower float, more than one ulp is a real change.
+_ULPS_OF_A_STABLE_METHOD = 4  # A stable method gives the exact answer for inputs that are off by a few ulp.
 _FEWEST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 1.0
 
 
@@ -87,7 +88,7 @@ def truth_of(pair: SidePair[AnySide], case: Case, score: Score) -> Evidence:
 
 def _with_movement(evidence: Evidence, score: Score, posted: object, weight: float, may_overflow: bool) -> Evidence:
     """Raise each element's movement to its distance from the first run, times ``weight``."""
-    arrays, movement = score.arrays_of(posted), dict(evidence.movement or {})
+    arrays, movement = score.arrays_of(posted), dict(evidence.movement)
     for leaf in score.in_doubt:
         assert leaf.numeric
         name, first = leaf.output.path, leaf.numeric[0]
@@ -106,9 +107,11 @@ def _nudges(case: Case, seed: int) -> Iterator[tuple[Case, float, bool]]:
     if (bits := narrowest_bits(case)) is None:
         return
     for sign in (1, -1):
-        yield nudged(case, sign, seed), _NEAR_WEIGHT if bits > 16 else _NEAR_WEIGHT_IN_16_BITS, True
-    for sign in (1, -1) if bits >= _LEAST_BITS_TO_GO_FAR else ():
-        yield nudged(case, sign * _FAR_ULPS, seed, ties_arrays=False), _ULPS_OF_A_STABLE_METHOD / _FAR_ULPS, False
+        if bits < _FINE_BITS:
+            yield from ((nudged(case, sign, each), _NEAR_WEIGHT_IN_16_BITS, True) for each in (seed, seed + _ROUNDS))
+        else:  # Each round reaches one ulp further, up to what a stable method may be off by.
+            yield nudged(case, sign * (1 + seed), seed), _NEAR_WEIGHT, True
+            yield nudged(case, sign * _FAR_ULPS, seed, ties_arrays=False), _ULPS_OF_A_STABLE_METHOD / _FAR_ULPS, False
 
 
 def _again(pair: SidePair[AnySide], case: Case, score: Score) -> tuple[object, set[str]]:
@@ -125,7 +128,9 @@ def _evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Iterator[Evi
     yield evidence
     with unasked():
         again, not_repeated = _again(pair, case, score)
-        evidence = _with_movement(replace(evidence, not_repeated=frozenset(not_repeated)), score, again, 1, False)
+        evidence = _with_movement(
+            replace(evidence, has_run_again=True, not_repeated=frozenset(not_repeated)), score, again, 1, False
+        )
     del again
     yield evidence
     for seed in range(_ROUNDS):
@@ -145,7 +150,7 @@ def with_evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Score:
     weighed = score
     for evidence in _evidence(pair, case, score) if pair.weighs_noise and score.in_doubt else ():
         weighed = score.given(evidence)
-        if weighed.is_settled and (evidence.movement is not None or not weighed.ok):
+        if weighed.is_settled and (evidence.has_run_again or not weighed.ok):
             break
     return weighed
 

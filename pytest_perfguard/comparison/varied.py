@@ -18,7 +18,7 @@ from ..equivalence.tolerance import GivenTolerances, is_float, typical_magnitude
 from ..errors import PerfguardError
 from ..findings import Finding, SideName
 from ..inputs.example import Example, Variation
-from ..inputs.kinds import KINDS, InputKind, kinds_for, variations_of
+from ..inputs.kinds import InputKind, kinds_for, variations_of
 from ..log import logger
 from ..running.runtime import InputsTried, Runtime
 from ..running.side import Side
@@ -65,27 +65,30 @@ class VariedInputs(Finding):
     batch_axis_only: SideName | None  # This side is an export with no other dynamic axis.
 
 
-def leeways(score: Score) -> dict[InputKind, dict[str, Leeway]]:
-    """From the score of the user's own case, find what each output is allowed under each kind."""
-    leaves = score.leaves or tuple(_numeric_leaves(score))
-    seen = {
-        leaf.output.path: (typical_magnitude(array), float(np.min(tolerance.atol)), _is_finite(array))
-        for leaf in leaves
-        if leaf.numeric
-        for array, _, tolerance in [leaf.numeric]
-    }
-    seen[OTHER_OUTPUTS] = 0.0, 0.0, all(is_finite for *_, is_finite in seen.values())
-    return {
-        kind: {
-            name: Leeway(
-                atol_is_for=magnitude if kind.rescales else 0.0,
-                least_atol=0.0 if kind.rescales else atol,
-                may_be_undefined=is_finite and not kind.has_special_values,
+class Baseline(NamedTuple):
+    """How one of the reference's outputs looked on the user's own case."""
+
+    magnitude: float
+    atol: float
+    is_finite: bool
+
+    def leeway(self, kind: InputKind, variation: Variation) -> Leeway:
+        return Leeway(
+            atol_is_for=self.magnitude if kind.rescales else 0.0,
+            least_atol=self.atol if variation.reuses_values else 0.0,
+            may_be_undefined=self.is_finite and not kind.has_special_values,
+        )
+
+
+def baselines_of(score: Score) -> dict[str, Baseline]:
+    found = {}
+    for leaf in score.leaves or _numeric_leaves(score):
+        if leaf.numeric:
+            array, _, tolerance = leaf.numeric
+            found[leaf.output.path] = Baseline(
+                typical_magnitude(array), float(np.min(tolerance.atol)), _is_finite(array)
             )
-            for name, (magnitude, atol, is_finite) in seen.items()
-        }
-        for kind in KINDS
-    }
+    return {**found, OTHER_OUTPUTS: Baseline(0.0, 0.0, all(each.is_finite for each in found.values()))}
 
 
 def _is_finite(array: Array) -> bool:
@@ -166,7 +169,7 @@ def attempt(pair: SidePair[Side], varied: VariedCase, clock: Clock) -> Attempt:
 
 
 def judge_varied_cases(
-    pair: SidePair[Side], case: Case, leeway: Mapping[InputKind, Mapping[str, Leeway]], runtime: Runtime
+    pair: SidePair[Side], case: Case, baselines: Mapping[str, Baseline], runtime: Runtime
 ) -> list[Finding]:
     asked, runners = pair.options.vary, [side.runner for side in pair.sides]
     names = argument_names(runners[0].model) or argument_names(runners[1].model)
@@ -176,7 +179,8 @@ def judge_varied_cases(
     tried, dropped, by_post, excused, failure = Counter[str](), Counter[str](), 0, 0, list[Finding]()
     for number, (kind, variation) in enumerate(variations):
         runtime.progress(InputsTried(number, len(variations)), runtime.clock.now() - start)
-        varied = VariedCase(*variation.make(variation.top_level, variation.parts), leeway[kind], variation)
+        leeway = {name: baseline.leeway(kind, variation) for name, baseline in baselines.items()}
+        varied = VariedCase(*variation.make(variation.top_level, variation.parts), leeway, variation)
         failure, why_dropped, more = attempt(pair, varied, runtime.clock)
         del varied  # It goes before the next one is made.
         (dropped if why_dropped else tried)[kind.name] += 1

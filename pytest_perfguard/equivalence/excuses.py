@@ -19,7 +19,7 @@ from .tolerance import Tolerance, is_float, is_wide, magnitudes, precision_of, s
 
 # What a difference exceeds its tolerance by is measured in multiples of the element's noise.
 _USUAL, _MOST_UNUSUAL = 3, 0.25  # Two honest sides differ by up to the first, in all but this share of the elements.
-_AT_MOST = 15  # No element gets more. An honest one needs this much only if its noise came out small by luck.
+_AT_MOST = 12  # No element gets more. An honest one needs this much only if its noise came out small by luck.
 _HOPELESS = 100  # More runs of the reference will not raise the noise this far.
 _GRADES = (0, _USUAL, _AT_MOST, _HOPELESS)
 _INSIDE, _IS_USUAL, _IS_UNUSUAL, _IS_BEYOND, _IS_HOPELESS = range(5)
@@ -29,7 +29,8 @@ _BELIEVED_RTOLS = 10
 _BELIEVED_IF_ASKED = 0.02  # Under max_error_ratio, a float32 output may come from autocast or TF32.
 _FAR = 0.1  # A side that is off by this share of the values has given another answer, and has not rounded the same one.
 _ALL_ROUNDING = 1e-3  # An output whose truth is below this share of the sides' values is nothing but rounding.
-_TYPICAL_ERROR = 0.75  # This quantile of an output's errors stands for all, where single ones cannot be sampled.
+_TYPICAL = 0.75  # This quantile stands for an output's errors. The median is often zero, since rounding takes steps.
+_REDRAWN = 0.25  # A movement below this share of the error leaves most of that error as it was.
 
 Obstacle = Literal["cannot widen", "raises", "other outputs", "stays narrow", "not repeatable", "too far"]
 
@@ -46,8 +47,9 @@ class Evidence:
     truth: Mapping[str, Array] = field(default_factory=dict)  # The outputs in float64.
     no_truth: NoTruth | None = None  # Why there are none, if they were sought.
     is_truth_given: bool = False
-    # How far each element moves when the reference runs again, or on nudged inputs. It is None until those runs.
-    movement: Mapping[str, Array] | None = None
+    # How far each element moves when the reference runs again, or on nudged inputs.
+    movement: Mapping[str, Array] = field(default_factory=dict)
+    has_run_again: bool = False
     is_nudged: bool = False
     not_repeated: frozenset[str] = frozenset()  # These outputs are random or have state, and so have no noise.
 
@@ -105,49 +107,52 @@ def _size(array: Array) -> float:
     return root_mean_square(widened(sample(array)))
 
 
+def _typical(sizes: Array) -> float:
+    return float(np.quantile(magnitudes(sample(sizes)), _TYPICAL))
+
+
 def _is_all_rounding(reference: Array, candidate: Array, truth: Array) -> bool:
     """True for a residual, say, or for the gradient of attention's key bias."""
     return _size(truth) < _ALL_ROUNDING * (_size(reference) or _size(candidate))
 
 
+def _is_redrawn(reference: Array, truth: Array, movement: Array | None) -> bool:
+    """True if nudges move the reference about as far as it lies from the truth, and so give new draws of its error."""
+    error = _typical(widened(sample(reference)) - sample(truth))
+    return movement is not None and _typical(movement) > _REDRAWN * error
+
+
 def _believed_truth(leaf: Compared, evidence: Evidence, is_varied: bool) -> Array | NoTruth | None:
     """Give None if no truth was sought, as for a reference in float64."""
     assert leaf.numeric
-    reference, candidate, _ = leaf.numeric
+    (reference, candidate, _), name = leaf.numeric, leaf.output.path
     if not is_float(reference.dtype) or (is_wide(reference) and not evidence.is_truth_given):
         return None
-    truth, precision = evidence.truth.get(leaf.output.path), precision_of(reference.dtype)
+    truth, precision = evidence.truth.get(name), precision_of(reference.dtype)
     if truth is None or truth.shape != reference.shape:
         return evidence.no_truth or NoTruth("other outputs")
     if not is_wide(truth) and not (is_float(truth.dtype) and precision_of(truth.dtype).eps < precision.eps):
         return NoTruth("stays narrow", truth.dtype.name)
-    near = min(_BELIEVED_RTOLS * precision.rtol, _FAR)
-    if _goes_by_ratio(leaf):
-        near = max(near, _FAR if evidence.is_truth_given else _BELIEVED_IF_ASKED)
-    distance = _distance(reference, truth)
-    # A candidate that agrees with the truth confirms it. Under max_error_ratio, any candidate would then pass.
-    may_confirm = not _goes_by_ratio(leaf) and (is_varied or distance <= _FAR)
-    is_confirmed = may_confirm and _distance(candidate, truth) <= near
-    if distance <= near or is_confirmed or _is_all_rounding(reference, candidate, truth):
-        return truth
-    return NoTruth("too far", distance)
-
-
-def _noise(reference: Array, candidate: Array, truth: Array | None, movement: Array | None) -> Array:
-    noise = np.zeros(reference.shape) if movement is None else movement
-    # Code that has no float64 path may return zeros or tiny garbage, far less than rounding in float64 would leave.
-    if (
-        truth is None
-        or _size(truth) < _ALL_ROUNDING * _size(reference) * sys.float_info.epsilon / precision_of(reference.dtype).eps
-    ):
-        error = np.zeros(())
+    near, distance = min(_BELIEVED_RTOLS * precision.rtol, _FAR), _distance(reference, truth)
+    if _goes_by_ratio(leaf):  # There, a reference that is far off would let any candidate pass.
+        is_believed = distance <= max(near, _FAR if evidence.is_truth_given else _BELIEVED_IF_ASKED)
     else:
-        error = magnitudes(widened(reference) - truth)
-    if truth is not None and (not noise.any() or _is_all_rounding(reference, candidate, truth)):
-        # A single error may be zero by luck, and here no further runs can show what is usual for that element.
-        error = np.maximum(error, np.quantile(magnitudes(sample(np.maximum(error, noise))), _TYPICAL_ERROR))
-    largest: Array = np.maximum(noise, error)
-    return largest
+        is_confirmed = _distance(candidate, truth) <= near or _is_redrawn(reference, truth, evidence.movement.get(name))
+        is_believed = distance <= near or (is_confirmed and (is_varied or distance <= _FAR))
+    return truth if is_believed or _is_all_rounding(reference, candidate, truth) else NoTruth("too far", distance)
+
+
+def _noise(reference: Array, truth: Array | None, movement: Array | None, is_all_rounding: bool) -> Array:
+    noise = np.zeros(reference.shape) if movement is None else movement
+    if truth is None:
+        return noise
+    # Code with no path for float64 may return zeros or tiny garbage, far less than rounding in float64 would leave.
+    if _size(truth) >= _ALL_ROUNDING * _size(reference) * sys.float_info.epsilon / precision_of(reference.dtype).eps:
+        noise = np.maximum(noise, magnitudes(widened(reference) - truth))
+    if is_all_rounding or not _is_redrawn(reference, truth, movement):
+        # One element's error may be small by luck, and here no further runs can show what is usual for it.
+        noise = np.maximum(noise, _typical(noise))
+    return noise
 
 
 def _grades(reference: Array, candidate: Array, tolerance: Tolerance, noise: Array) -> Array:
@@ -210,9 +215,7 @@ def weigh(leaf: Compared, evidence: Evidence, is_varied: bool) -> tuple[Compared
 
     is_all_rounding = truth is not None and _is_all_rounding(reference, candidate, truth)
     is_far = not is_all_rounding and _distance(candidate, reference) > _FAR
-    noise = None
-    if evidence.is_nudged and evidence.movement is not None:
-        noise = _noise(reference, candidate, truth, evidence.movement.get(name))
+    noise = _noise(reference, truth, evidence.movement.get(name), is_all_rounding) if evidence.is_nudged else None
     floor, kept = (noise, None) if is_all_rounding else (None, truth)
     by_ratio = truth is not None and _goes_by_ratio(leaf)
     judged, errors = leaf, None

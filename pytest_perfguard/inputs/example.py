@@ -27,6 +27,7 @@ class Variation(NamedTuple):
     parts: tuple[int, ...] = ()  # These are the positions of the leaves that it changes.
     top_level: int = 1  # The levels from 1 to here lead ever further from the example.
     is_divisible: bool = True  # True if some of the parts can change without the rest.
+    reuses_values: bool = False  # True if it only picks among the example's values, which needs no tighter tolerance.
     may_refuse: Callable[[Exception], bool] = lambda _: False  # True for an error that is no fault of the candidate.
 
 

@@ -59,7 +59,8 @@ def _variation(example: Example, axes: Sequence[Axis], was: int, target: int) ->
         which = f"{'axis' if len(numbers) == 1 else 'axes'} {' and '.join(map(str, numbers))}"
         return example.changed(parts, in_leaf), example.words(f"{which} of length {length:,}, not {was:,}", parts)
 
-    return Variation(make, parts, abs(target - was), is_divisible=False)
+    draws_values = target > was and any(at in example.free_floats for at in parts)
+    return Variation(make, parts, abs(target - was), is_divisible=False, reuses_values=not draws_values)
 
 
 def _bytes_at(example: Example, axes: Sequence[Axis], was: int, length: int) -> float:

@@ -97,7 +97,7 @@ class TorchLibrary(Library):
 
             bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
             return bits.numpy().view(getattr(ml_dtypes, name))
-        return (tensor.to(torch.complex64) if name == "complex32" else tensor).numpy()
+        return (tensor.to(torch.complex64) if name == "complex32" else tensor).numpy(force=True)
 
     def pack(self, value: Any) -> dict[str, Any]:
         if value.is_nested or value.is_quantized or value.is_meta:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from ...backends.onnxruntime.profiling import peak_bytes
 from ...log import logger
 from ...results import Result
 from ...revisions.channel import Channel
@@ -21,6 +20,7 @@ from ...revisions.failures import failure_of
 from ...revisions.messages import CheckRequest, Failure, HelperSetup, ReplyKind
 from ...revisions.missing_names import MissingNames
 from ...revisions.places import Identity, Places
+from ...timing.garbage import peak_bytes
 from ..settings import HELPER
 from .naming import identity_of
 
