@@ -10,10 +10,21 @@ from ..arrays.nested import map_leaves, unwrap_single
 from ..arrays.to_numpy import leaf_to_host, to_host
 from ..errors import PerfguardError, UnsupportedModelError
 from ..wording import brief
-from .conversion import convert_arrays, with_transfers
 from .models import FUNCTION, ONNX_MODEL, TORCH_MODULE, ModelKind, classify
 from .names import CUDA_BACKENDS, library_behind, split_names
-from .runners import Binder, Call, Dynamic, Runner, RuntimeOptions, Setup, picking, unchanged
+from .runners import (
+    Binder,
+    Call,
+    Dynamic,
+    Runner,
+    RuntimeOptions,
+    Setup,
+    WantedOutputs,
+    convert_arrays,
+    picking,
+    unchanged,
+    with_transfers,
+)
 
 __tracebackhide__ = True
 
@@ -129,9 +140,7 @@ class Backend:
             "Add one, or list only those in backends=[...].",
         )
 
-    def _runner(
-        self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None, options: RuntimeOptions
-    ) -> Runner | None:
+    def _runner(self, kind: ModelKind, model: Any, outputs: WantedOutputs, options: RuntimeOptions) -> Runner | None:
         return FunctionRunner(model, self, outputs) if kind == FUNCTION and self.xp else None
 
     def _module(self) -> str:
@@ -146,10 +155,29 @@ class Backend:
         return None if type(self).synchronize is Backend.synchronize else self.synchronize
 
 
+class NoNamespace:
+    """The ``xp`` of a backend that runs only models. It is false, and using it raises an error that skips the test."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        name = self._backend.name
+        raise UnsupportedModelError(name, f"{name} has no array namespace (xp). Leave it out of backends=[...].")
+
+
+_NoNamespace = NoNamespace  # Older bundles store the class under this name.
+
+
 class FunctionRunner(Runner):
     """Runs a function on the backend's arrays."""
 
-    def __init__(self, model: Any, backend: Backend, outputs: Sequence[str | int] | None) -> None:
+    def __init__(self, model: Any, backend: Backend, outputs: WantedOutputs) -> None:
         super().__init__(model)
         self._backend, self._outputs = backend, outputs
         self.on_device = backend._synchronizer() is not None
@@ -187,7 +215,7 @@ class FunctionRunner(Runner):
 class Loaded:
     """A model on a backend. Called directly, it takes and returns numpy values."""
 
-    def __init__(self, backend: Backend, runner: Runner, outputs: Sequence[str | int] | None) -> None:
+    def __init__(self, backend: Backend, runner: Runner, outputs: WantedOutputs) -> None:
         self._backend, self._runner, self._outputs = backend, runner, outputs
         self._opened: tuple[object, Binder] | None = None
 
@@ -215,7 +243,7 @@ class Loaded:
 class LoadedParts(NamedTuple):
     backend: Backend
     runner: Runner
-    outputs: Sequence[str | int] | None
+    outputs: WantedOutputs
 
 
 def parts_of(loaded: Loaded) -> LoadedParts:

@@ -1,38 +1,34 @@
-"""Put a model of any library on an ONNX runtime, through that library's exporter."""
+"""Put a model of any library on an ONNX runtime, by exporting it where that is needed."""
 
-from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
 from ..errors import UnsupportedModelError
 from .models import ONNX_MODEL, TORCH_MODULE, ModelKind
 from .onnx.executor import Launcher
-from .onnx.runners import Exporter, ExportRunner, OnnxRunner
-from .runners import Runner
+from .onnx.runners import opened_runner
+from .runners import Runner, WantedOutputs
 
 
-def _require(modules: Sequence[str], kind: ModelKind, backend: str) -> None:
-    if missing := [module for module in dict.fromkeys(modules) if find_spec(module) is None]:
-        message = f"{backend} needs more to run {kind.description}: pip install {' '.join(missing)}"
-        raise UnsupportedModelError(backend, message)
-
-
-def _exporter_for(kind: ModelKind) -> Exporter:
+def _export_runner(kind: ModelKind, model: Any, launcher: Launcher, outputs: WantedOutputs) -> Runner:
     if kind == TORCH_MODULE:
-        from .torch import export
+        from .torch.export import ModuleExportRunner
 
-        return export
-    from . import sklearn
+        return ModuleExportRunner(model, launcher, outputs)
+    from .sklearn import EstimatorRunner
 
-    return sklearn
+    return EstimatorRunner(model, launcher, outputs)
 
 
 def onnx_runner(
-    kind: ModelKind, model: Any, launcher: Launcher, outputs: Sequence[str | int] | None, backend: str
+    kind: ModelKind, model: Any, outputs: WantedOutputs, backend: str, launcher: Launcher, needs: str = "onnx"
 ) -> Runner:
-    if kind == ONNX_MODEL:
-        _require(launcher.requires, kind, backend)
-        return OnnxRunner(model, launcher, outputs)
-    exporter = _exporter_for(kind)
-    _require(launcher.requires + exporter.requires(model), kind, backend)
-    return ExportRunner(model, exporter, launcher, outputs)
+    """``needs`` is the module that ``launcher`` imports."""
+    runner = None if kind == ONNX_MODEL else _export_runner(kind, model, launcher, outputs)
+    modules = tuple(dict.fromkeys((needs, *(runner.requires if runner else ()))))
+    if missing := [module for module in modules if find_spec(module) is None]:
+        message = f"{backend} needs more to run {kind.description}: pip install {' '.join(missing)}"
+        raise UnsupportedModelError(backend, message)
+    runner = runner or opened_runner(model, launcher, outputs)
+    runner.requires = modules
+    return runner

@@ -1,6 +1,5 @@
 """numpy, with ONNX's reference evaluator for models."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import array_api_compat.numpy
@@ -10,8 +9,8 @@ from ..arrays.to_numpy import leaf_to_host
 from .base import Backend, FunctionRunner
 from .exporting import onnx_runner
 from .models import ONNX_MODEL, TORCH_MODULE, ModelKind
-from .onnx.reference import REFERENCE
-from .runners import Runner, RuntimeOptions
+from .onnx.executor import ReferenceExecutor
+from .runners import Runner, RuntimeOptions, WantedOutputs
 
 
 class NumpyBackend(Backend):
@@ -21,9 +20,7 @@ class NumpyBackend(Backend):
         host = leaf_to_host(x)
         return host if sparse_library_of(host) else self.xp.asanyarray(host)
 
-    def _runner(
-        self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None, options: RuntimeOptions
-    ) -> Runner | None:
+    def _runner(self, kind: ModelKind, model: Any, outputs: WantedOutputs, options: RuntimeOptions) -> Runner | None:
         if kind in (ONNX_MODEL, TORCH_MODULE):
-            return onnx_runner(kind, model, REFERENCE, outputs, self.name)
+            return onnx_runner(kind, model, outputs, self.name, ReferenceExecutor)
         return FunctionRunner(model, self, outputs)

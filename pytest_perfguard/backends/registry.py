@@ -39,8 +39,7 @@ def _class_of(name: str) -> Callable[..., object] | str:
 @cached()
 def _create(name: str) -> Backend | str:
     from .base import Backend
-    from .engine import Engine
-    from .engine_backend import EngineBackend
+    from .engine import Engine, EngineBackend
 
     try:
         if isinstance(kind := _class_of(name), str):

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from ..arrays.cases import Case
 from ..arrays.copies import copy_inputs
 from ..arrays.libraries import imported_libraries
-from ..arrays.nested import Outputs, split
+from ..arrays.nested import Outputs, map_leaves, split
+from ..arrays.to_numpy import is_dense_array
 from ..arrays.tracing import Watcher
 from ..errors import PerfguardError
 from ..own_code import watched_call
@@ -19,7 +22,8 @@ from .onnx_model import OnnxModel
 
 __tracebackhide__ = True
 
-Dynamic = Mapping[str | int, Sequence[int]]  # the axes of each argument, by name or position
+Dynamic = Mapping[str | int, Sequence[int]]  # The axes of each argument, by its name or position.
+WantedOutputs = Sequence[str | int] | None  # The names or positions of the outputs to keep. None keeps all.
 
 
 class RuntimeOptions(NamedTuple):
@@ -189,16 +193,39 @@ def output_positions(wanted: Sequence[str | int], names: Sequence[str]) -> list[
     return positions
 
 
-def picking(call: Call, wanted: Sequence[str | int] | None) -> Call:
-    """The call, with only the ``wanted`` outputs in its result."""
+def pick_outputs(wanted: WantedOutputs, output: Any) -> Any:
     if wanted is None:
-        return call
+        return output
+    node = split(output)
+    children = node.children if node else [output]
+    names = [str(name) for name in (node and node.names) or range(len(children))]
+    positions = output_positions(wanted, names)
+    return Outputs((children[at] for at in positions), (names[at] for at in positions))
 
-    def select(output: Any) -> Outputs:
-        node = split(output)
-        children = node.children if node else [output]
-        names = [str(name) for name in (node and node.names) or range(len(children))]
-        positions = output_positions(wanted, names)
-        return Outputs((children[at] for at in positions), (names[at] for at in positions))
 
+def picking(call: Call, wanted: WantedOutputs) -> Call:
+    """The call, with only the ``wanted`` outputs in its result."""
+    select = partial(pick_outputs, wanted)
     return replace(call, finish=lambda raw: select(call.finish(raw)), select=select)
+
+
+def convert_arrays(asarray: Callable[[Any], Any], value: Any) -> Any:
+    """Apply ``asarray`` to each numeric dense array in ``value``."""
+
+    def convert(leaf: Any) -> Any:
+        if not is_dense_array(leaf):
+            return leaf
+        return leaf if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMm" else asarray(leaf)
+
+    return map_leaves(convert, value)
+
+
+def with_transfers(
+    fn: Callable[..., Any], asarray: Callable[[Any], Any], to_numpy: Callable[[Any], Any]
+) -> Callable[..., Any]:
+    """Wrap ``fn`` so that it takes and returns host values."""
+
+    def round_trip(*args: Any, **kwargs: Any) -> Any:
+        return map_leaves(to_numpy, fn(*convert_arrays(asarray, args), **convert_arrays(asarray, kwargs)))
+
+    return round_trip

@@ -19,9 +19,9 @@ def runner_for(side: Any, role: str) -> Runner:
 
         return ModuleRunner(side)
     if is_session(side):
-        from .onnxruntime.bare import BareSessionRunner
+        from .onnxruntime.executor import session_runner
 
-        return BareSessionRunner(side)
+        return session_runner(side)
     if callable(side):
         return Runner(side)
     fix = "Pass the function itself and then its arguments, as in compare(f, g, x), not f(x)."

@@ -1,7 +1,7 @@
 """Convert a fitted scikit-learn estimator's method to ONNX, with that method's output and shape."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +17,15 @@ from ..caches import PerModel
 from ..errors import PerfguardError
 from ..wording import error_line, suggest
 from . import boosters
-from .onnx.runners import Export, Exporting
-from .onnx.shelf import making_an_export
+from .onnx.executor import Launcher
+from .onnx.exports import Export, making_an_export
+from .onnx.runners import ExportFinder, ExportRunner
 from .onnx.zipmap import is_zipmap, zipmap_matrix
 from .onnx_model import OnnxModel
-from .runners import Dynamic, Runner
+from .runners import Runner, WantedOutputs
 
 __tracebackhide__ = True
 
-TAKES_DYNAMIC = False
-CAN_BE_WATCHED = False
 _HIGHEST_OPSET = 21  # of the oldest onnxruntime that we declare
 # For each method, the names that skl2onnx gives its result, best first.
 _OUTPUT_NAMES = {
@@ -38,29 +37,6 @@ _OUTPUT_NAMES = {
     "transform": ("variable", "scores", "transformed_column"),
 }
 _EXPORTS = PerModel[dict[tuple[str, str], Export]](dict)  # by method and form of the input
-
-
-def requires(model: Any) -> tuple[str, ...]:
-    return "sklearn", "skl2onnx", *(["onnxmltools"] if boosters.libraries_in(model.__self__) else [])
-
-
-def stamp(model: Any) -> object:
-    """Fitting again replaces an estimator's attributes."""
-    estimator = model.__self__
-    parts = [estimator, *(step for _, step in getattr(estimator, "steps", ()))]
-    return [id(value) for part in parts for value in leaves(getattr(part, "__dict__", {}))]
-
-
-def randomness(model: Any) -> str | None:
-    return None
-
-
-def free_axes(model: Any, dynamic: Dynamic | None, case: Case) -> set[tuple[int, int]]:
-    return {(id(leaf), 0) for leaf in leaves(case)}
-
-
-def original(model: Any, outputs: Sequence[str | int] | None) -> Runner | None:
-    return None if outputs else Runner(model)
 
 
 def _end_step(estimator: Any, end: int) -> Any:
@@ -156,20 +132,40 @@ def _feed_for(estimator: Any, given: Any) -> _Feed:
     return _Feed(data if frames else matrix, fed, (fed,), f"{names} {fed.dtype} {fed.shape[1:]}")
 
 
-def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
-    estimator, method = model.__self__, model.__name__
-    if method not in _OUTPUT_NAMES:
-        raise PerfguardError(f"the method {method!r} has no ONNX form. {suggest(method, _OUTPUT_NAMES)}")
-    exports = _EXPORTS.entry(estimator, fingerprint(estimator))
+class EstimatorRunner(ExportRunner):
+    """Its model is a bound method of a fitted estimator."""
 
-    def export_for(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Export, tuple[Any, ...]]:
-        given = [*args, *kwargs.values()]
-        if len(given) != 1:
-            raise PerfguardError(f"on onnxruntime, {method} takes X alone; got {len(given)} arguments.")
-        feed = _feed_for(estimator, given[0])
-        if (method, feed.form) not in exports:
-            first_rows = [take_rows(data, slice(0, 1)) for data in (feed.for_estimator, feed.for_converter)]
-            exports[method, feed.form] = _make_export(model, *first_rows)
-        return exports[method, feed.form], feed.arguments
+    def __init__(self, model: Any, launcher: Launcher, outputs: WantedOutputs) -> None:
+        super().__init__(model, launcher, outputs)
+        self.requires = "sklearn", "skl2onnx", *(["onnxmltools"] if boosters.libraries_in(model.__self__) else [])
 
-    return export_for
+    def export_finder(self) -> ExportFinder:
+        estimator, method = self.model.__self__, self.model.__name__
+        if method not in _OUTPUT_NAMES:
+            raise PerfguardError(f"the method {method!r} has no ONNX form. {suggest(method, _OUTPUT_NAMES)}")
+        exports = _EXPORTS.entry(estimator, fingerprint(estimator))
+
+        def export_for(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Export, tuple[Any, ...]]:
+            given = [*args, *kwargs.values()]
+            if len(given) != 1:
+                raise PerfguardError(f"on onnxruntime, {method} takes X alone; got {len(given)} arguments.")
+            feed = _feed_for(estimator, given[0])
+            if (method, feed.form) not in exports:
+                first_rows = [take_rows(data, slice(0, 1)) for data in (feed.for_estimator, feed.for_converter)]
+                exports[method, feed.form] = _make_export(self.model, *first_rows)
+            return exports[method, feed.form], feed.arguments
+
+        return export_for
+
+    def free_axes(self, case: Case) -> set[tuple[int, int]]:
+        return {(id(leaf), 0) for leaf in leaves(case)}
+
+    def stamp(self) -> object:
+        """Fitting again replaces an estimator's attributes."""
+        estimator = self.model.__self__
+        parts = [estimator, *(step for _, step in getattr(estimator, "steps", ()))]
+        return [id(value) for part in parts for value in leaves(getattr(part, "__dict__", {}))]
+
+    def widened(self) -> Runner | None:
+        """The estimator itself computes in float64 when its input is float64."""
+        return None if self._outputs else Runner(self.model)

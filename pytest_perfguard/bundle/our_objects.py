@@ -25,8 +25,8 @@ _HOMES = {
     "Outputs": Home("arrays.nested", "values"),
     "Result": Home("results", "results"),
     "UnsupportedModelError": Home("errors", "errors"),
-    "NoNamespace": Home("backends.no_namespace", ""),
-    "_NoNamespace": Home("backends.no_namespace", "backends.onnxruntime_backend"),
+    "NoNamespace": Home("backends.base", ""),
+    "_NoNamespace": Home("backends.base", "backends.onnxruntime_backend"),
     "diff": Home("equivalence.api", "equivalence.api"),
     "load_bundle": Home("bundle.loading", "bundle.reader"),
 }

@@ -9,7 +9,7 @@ import pytest
 
 from ..api.examples import in_example
 from ..api.finishing import Finished
-from ..backends.onnx.shelf import take_export_seconds
+from ..backends.onnx.exports import take_export_seconds
 from ..bundle.origin import Origin
 from ..log import logger
 from ..report.records import CheckRecord, Environment, json_number

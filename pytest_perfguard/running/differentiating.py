@@ -14,8 +14,7 @@ from ..arrays.gradients import Backward, Differentiated, Differentiator
 from ..arrays.libraries import Array, Library, library_named, library_of
 from ..arrays.nested import leaves, map_leaves, split
 from ..arrays.to_numpy import dtype_name, has_floats, is_dense_array, leaf_to_host
-from ..backends.conversion import convert_arrays
-from ..backends.runners import Call, Runner
+from ..backends.runners import Call, Runner, convert_arrays
 from ..errors import PerfguardError
 from ..wording import error_line
 

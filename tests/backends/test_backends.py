@@ -18,7 +18,7 @@ from pytest_perfguard.backends import registry
 from pytest_perfguard.backends.onnx_model import OnnxModel
 from pytest_perfguard.backends.onnxruntime import backend as onnxruntime_backend
 from pytest_perfguard.backends.onnxruntime.calls import bound_call
-from pytest_perfguard.backends.onnxruntime.launching import ON_CUDA
+from pytest_perfguard.backends.onnxruntime.executor import launch_session
 from pytest_perfguard.backends.state import current_settings
 from pytest_perfguard.cli import main
 from pytest_perfguard.options import Options
@@ -90,7 +90,7 @@ def cpu_only_sessions(monkeypatch):
 
 def test_a_silent_fall_back_to_the_cpu_is_an_error(cpu_only_sessions, monkeypatch):
     with pytest.raises(PerfguardError, match="fell back from CUDAExecutionProvider"):
-        ON_CUDA(OnnxModel(onnxruntime_backend.PROBE_MODEL), None)
+        launch_session(OnnxModel(onnxruntime_backend.PROBE_MODEL), None, "CUDAExecutionProvider")
     monkeypatch.setattr(
         onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"]
     )

@@ -20,7 +20,7 @@ from helpers import (
 )
 
 from pytest_perfguard import Engine, PerfguardError
-from pytest_perfguard.backends.engine_backend import EngineBackend
+from pytest_perfguard.backends.engine import EngineBackend
 from pytest_perfguard.backends.onnxruntime.backend import OrtCudaBackend
 from pytest_perfguard.backends.torch import export
 from pytest_perfguard.cli import main

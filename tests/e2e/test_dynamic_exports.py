@@ -10,7 +10,7 @@ from helpers import bundle_of, compare, compare_assertion, load, normal, passes
 
 from pytest_perfguard import PerfguardError
 from pytest_perfguard.backends.base import parts_of
-from pytest_perfguard.backends.onnx import shelf
+from pytest_perfguard.backends.onnx import exports as export_cache
 from pytest_perfguard.cli import main
 
 X = normal(2, 12, 4)
@@ -18,7 +18,7 @@ X = normal(2, 12, 4)
 
 @pytest.fixture(autouse=True)
 def no_earlier_exports():
-    shelf.take_export_seconds()
+    export_cache.take_export_seconds()
 
 
 class Pooling(torch.nn.Module):
@@ -35,7 +35,7 @@ def test_one_export_serves_every_size(key, x):
     module = Pooling().eval()
     outcome = passes(module, load("onnxruntime", module, dynamic={key: [0, -2]}), x, vary=["shapes"])
     assert outcome.varied["tried"]["shapes"] >= 4 and not outcome.notes
-    assert len(shelf.take_export_seconds()) == 1
+    assert len(export_cache.take_export_seconds()) == 1
 
 
 def test_a_frozen_branch_is_found_and_replays_from_the_same_export(tmp_path, capsys):
@@ -50,7 +50,7 @@ def test_a_frozen_branch_is_found_and_replays_from_the_same_export(tmp_path, cap
 def test_without_dynamic_only_the_batch_axis_varies():
     module = Pooling(longest=16).eval()
     assert "only the batch axis was varied" in passes(module, load("onnxruntime", module), X, vary=True).notes[0]
-    assert len(shelf.take_export_seconds()) == 1
+    assert len(export_cache.take_export_seconds()) == 1
 
 
 class Frozen(torch.nn.Module):
@@ -75,7 +75,7 @@ def test_misuse(dynamic, message):
 
 
 def test_earlier_exports_leave_memory_and_are_not_made_again(monkeypatch):
-    monkeypatch.setattr(shelf, "_WORTH_A_FILE", 0)
+    monkeypatch.setattr(export_cache, "_WORTH_A_FILE", 0)
     module, exports = Pooling().eval(), []
     for length in (12, 5, 12):
         loaded = load("onnxruntime", module)
@@ -84,7 +84,7 @@ def test_earlier_exports_leave_memory_and_are_not_made_again(monkeypatch):
     del loaded
     gc.collect()
     assert [export() is not None for export in exports] == [False, False, True]
-    assert len(shelf.take_export_seconds()) == 2
+    assert len(export_cache.take_export_seconds()) == 2
 
 
 def test_the_summary_shows_the_time_spent_exporting(run_tests):

@@ -1,35 +1,36 @@
-"""What runners need from whatever runs an ONNX model. Other packages implement the plainer ``Engine``."""
+"""An executor holds one ONNX model in one runtime. Other packages implement the plainer ``Engine``."""
 
-import contextlib
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from ...arrays.nested import Outputs
 from ..onnx_model import OnnxModel
-from ..runners import Call, OperatorSeconds, Setup, output_positions
-from .inputs import Input
+from ..runners import Call, OperatorSeconds
+from .inputs import Input, declared_inputs
+
+Launcher = Callable[[OnnxModel, int | None], "Executor"]  # Makes an executor that uses at most so many threads.
 
 
 class Optimisation(NamedTuple):
     level: str
     entries: Sequence[tuple[str, str]]
     of: OnnxModel
-    executor_for: Callable[[OnnxModel], "Executor"]  # at that level
+    executor_for: Callable[[OnnxModel], "Executor"]  # This executor optimises at that level.
 
 
 class Form(NamedTuple):
     """A model as it was written, or as an executor has rewritten it."""
 
     model: Callable[[], OnnxModel]
-    unoptimised: Callable[[OnnxModel], "Executor"]  # runs a part of it as it stands
+    unoptimised: Callable[[OnnxModel], "Executor"]  # This executor runs a part of the model as it stands.
     optimisation: Optimisation | None = None
 
 
 class Executor(ABC):
     """One ONNX model, ready to run."""
 
+    model: OnnxModel
     inputs: list[Input]
     output_names: list[str]
 
@@ -37,8 +38,16 @@ class Executor(ABC):
     def call(self, feed: dict[str, Any], names: list[str], transfers: bool) -> Call:
         """A call whose finished result is the list of the named outputs."""
 
-    def close(self) -> None:  # noqa: B027
-        """Let go of what it holds."""
+    @abstractmethod
+    def forms(self) -> Iterator[Form]:
+        """The forms of the model, from the least changed to the one that runs."""
+
+    def float64_launcher(self) -> Launcher:
+        """The launcher for a float64 copy of the model. Some runtimes accept float64 but compute in float32."""
+        return ReferenceExecutor
+
+    def close(self) -> None:  # noqa: B027 (most executors hold only memory)
+        """Release the runtime's resources."""
 
     def verify(self) -> None:  # noqa: B027 (most executors have one place to run)
         """Raise if the executor has left its device."""
@@ -46,49 +55,33 @@ class Executor(ABC):
     def precision_hint(self) -> str | None:
         return None
 
-    @abstractmethod
-    def forms(self, model: OnnxModel) -> Iterator[Form]:
-        """Of its own model, from the least changed to the one that it runs."""
-
-    def peak_bytes(self, model: OnnxModel, feed: dict[str, Any]) -> int | None:
-        """What one run allocates out of tracemalloc's sight. None if that cannot be told."""
+    def peak_bytes(self, feed: dict[str, Any]) -> int | None:
+        """The bytes that one run allocates where tracemalloc cannot see them, or None if they are unknown."""
         return None
 
-    def operator_seconds(self, model: OnnxModel, feed: dict[str, Any], runs: int) -> OperatorSeconds:
+    def operator_seconds(self, feed: dict[str, Any], runs: int) -> OperatorSeconds:
         return {}
 
 
-class Launcher(Protocol):
-    """Makes executors of one kind, with the same settings."""
+class ReferenceExecutor(Executor):
+    """ONNX's reference evaluator, which runs a model in numpy and has no threads of its own."""
 
-    @property
-    def requires(self) -> tuple[str, ...]: ...
+    def __init__(self, model: OnnxModel, threads: int | None = None) -> None:
+        from onnx.reference import ReferenceEvaluator
 
-    @property
-    def on_device(self) -> bool: ...
+        proto = model.parse_with_weights()
+        try:
+            self._evaluator = ReferenceEvaluator(proto)
+        except Exception as error:
+            raise model.damaged(error) from None
+        self.model, self.inputs = model, declared_inputs(proto.graph)
+        self.output_names = [info.name for info in proto.graph.output]
 
-    @property
-    def for_float64(self) -> "Launcher":
-        """One that really computes in float64."""
+    def call(self, feed: dict[str, Any], names: list[str], transfers: bool) -> Call:
+        return Call(functools.partial(self._evaluator.run, names, feed))
 
-    def __call__(self, model: OnnxModel, threads: int | None) -> Executor: ...
+    def forms(self) -> Iterator[Form]:
+        yield Form(lambda: self.model, ReferenceExecutor)
 
-
-def run_once(executor: Executor, feed: Mapping[str, Any]) -> list[Any]:
-    with contextlib.closing(executor):
-        return list(executor.call(dict(feed), executor.output_names, True).run())
-
-
-def named_call(
-    executor: Executor,
-    feed: dict[str, Any],
-    wanted: Sequence[str | int] | None,
-    setup: Setup,
-    instead: Callable[[dict[str, Any], list[str]], list[Any]] | None = None,
-) -> Call:
-    """``instead`` runs the model in the executor's place."""
-    names = executor.output_names
-    if wanted is not None:
-        names = [names[position] for position in output_positions(wanted, names)]
-    call = Call(instead, (feed, names)) if instead else executor.call(feed, names, setup.transfers)
-    return replace(call, finish=lambda raw: Outputs(call.finish(raw), names))
+    def peak_bytes(self, feed: dict[str, Any]) -> int:
+        return 0

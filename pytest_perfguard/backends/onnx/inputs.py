@@ -1,4 +1,4 @@
-"""Bind a call's arguments to an ONNX model's inputs."""
+"""The inputs that an ONNX model declares, and how a call's arguments bind to them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +16,23 @@ class Input(NamedTuple):
     dtype: str | None  # numpy's name, "str", or None for what is not a tensor
     shape: tuple[int | str | None, ...] | None
     required: bool = True
+
+
+def _declared_input(info: Any, required: bool) -> Input:
+    import onnx
+
+    if not info.type.HasField("tensor_type"):
+        return Input(info.name, None, None, required and not info.type.HasField("optional_type"))
+    tensor = info.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    shape = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim)
+    return Input(info.name, "str" if dtype == "object" else dtype, shape, required)
+
+
+def declared_inputs(graph: Any) -> list[Input]:
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [_declared_input(info, info.name not in weights) for info in graph.input]
+    return sorted(inputs, key=lambda spec: not spec.required)
 
 
 def _by_name(inputs: Sequence[Input], args: tuple[Any, ...]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Run an ONNX graph one node at a time, keeping only the values that are still needed."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import onnx
 from ...arrays.libraries import Array
 from ...arrays.tracing import Place, Program, Step, Watcher
 from ..onnx_model import OnnxModel
-from .executor import Executor, Form, run_once
+from .executor import Executor, Form
 from .graph import Graph, place_of, reads_of
 
 _SHAPE_READERS = ("Shape", "Size")
@@ -48,6 +49,11 @@ def _is_worth_showing(value: Any, sources: Sequence[int]) -> bool:
     if not isinstance(value, np.ndarray) or value.dtype.hasobject or not value.size:
         return False
     return bool(sources) or value.size > _LONGEST_SHAPE
+
+
+def _run_once(executor: Executor, feed: Mapping[str, Any]) -> list[Any]:
+    with contextlib.closing(executor):
+        return list(executor.call(dict(feed), executor.output_names, True).run())
 
 
 @dataclass(frozen=True)
@@ -141,9 +147,9 @@ class Stepper:
         output: str,
         executor_for: Callable[[OnnxModel], Executor],
     ) -> Program:
-        (value,) = run_once(executor_for(self._graph.model_of(nodes, inputs, constants, {output: None})), inputs)
+        (value,) = _run_once(executor_for(self._graph.model_of(nodes, inputs, constants, {output: None})), inputs)
         model = self._graph.model_of(nodes, inputs, constants, {output: value})
-        return Program(".onnx", model.data, inputs, run_once(executor_for(model), inputs)[0])
+        return Program(".onnx", model.data, inputs, _run_once(executor_for(model), inputs)[0])
 
     def program(
         self, nodes: Sequence[Any], inputs: Mapping[str, Array], constants: Mapping[str, Array], output: str

@@ -1,22 +1,22 @@
 """onnxruntime, on the CPU and on CUDA."""
 
 import contextlib
+import functools
 import io
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
 from ...arrays.to_numpy import leaf_to_host
-from ..base import Backend
+from ..base import Backend, NoNamespace
 from ..exporting import onnx_runner
 from ..models import FUNCTION, ModelKind
-from ..no_namespace import NoNamespace
-from ..runners import Runner, RuntimeOptions
-from .launching import ON_CPU, ON_CUDA
-from .settings import CUDA
+from ..runners import Runner, RuntimeOptions, WantedOutputs
+from .executor import launch_session
+from .load_options import checked_options
+from .settings import CPU, CUDA
 
 # One Identity node from "x" to "y", so that CUDA can be probed without the onnx package.
 PROBE_MODEL = bytes.fromhex(
@@ -26,26 +26,29 @@ PROBE_MODEL = bytes.fromhex(
 
 
 class OrtBackend(Backend):
-    _launcher = ON_CPU
+    _provider = CPU
 
     def __init__(self) -> None:
         self.xp = NoNamespace(self)
+        # Loads without options share this launcher, so that a module's export gets one session.
+        self._plain_launcher = functools.partial(launch_session, default_provider=self._provider)
 
-    def _runner(
-        self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None, options: RuntimeOptions
-    ) -> Runner | None:
+    def _runner(self, kind: ModelKind, model: Any, outputs: WantedOutputs, options: RuntimeOptions) -> Runner | None:
         if kind == FUNCTION:
             return None
-        launcher = self._launcher.with_options(options)
-        runner = onnx_runner(kind, model, launcher, outputs, self.name)
-        runner.runtime_options = launcher.described
+        checked, launcher = checked_options(options, self._provider), self._plain_launcher
+        if checked != RuntimeOptions():
+            launcher = functools.partial(launcher, checked=checked, given_options=options.session_options)
+        runner = onnx_runner(kind, model, outputs, self.name, launcher, needs="onnxruntime")
+        runner.runtime_options = checked
+        runner.on_device = (checked.providers[0][0] if checked.providers else self._provider) != CPU
         return runner
 
 
 class OrtCudaBackend(OrtBackend):
     """Every run ends by waiting for the device, so ``synchronize`` has nothing to do."""
 
-    _launcher = ON_CUDA
+    _provider = CUDA
 
     def unavailable(self) -> str | None:
         if CUDA not in onnxruntime.get_available_providers():

@@ -1,41 +1,46 @@
 """Run ONNX models in onnxruntime's sessions."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import onnxruntime
+
 from ...errors import PerfguardError
-from ..onnx.executor import Executor, Form
-from ..onnx.inputs import Input
+from ...wording import error_line
+from ..onnx.executor import Executor, Form, Launcher
+from ..onnx.runners import GraphRunner
 from ..onnx_model import OnnxModel
-from ..runners import Call, OperatorSeconds
+from ..runners import Call, OperatorSeconds, Runner, RuntimeOptions
 from .calls import bound_call, host_call
-from .narrow import narrow_dtype
+from .load_options import session_options
 from .optimiser import forms_of
 from .profiling import operator_seconds, peak_bytes
+from .sessions import describe_session, inputs_of
 from .settings import CPU, CUDA, IN_CUDA_MEMORY, describe_settings
 
-_DTYPES = {"float": "float32", "double": "float64", "string": "str"}
-
-
-def inputs_of(session: Any) -> list[Input]:
-    def describe(argument: Any, required: bool) -> Input:
-        kind, _, element = argument.type.removesuffix(")").partition("(")
-        dtype = (narrow_dtype(argument.type) or _DTYPES.get(element, element)) if kind == "tensor" else None
-        return Input(argument.name, dtype, tuple(argument.shape), required and kind != "optional")
-
-    return [describe(argument, True) for argument in session.get_inputs()] + [
-        describe(argument, False) for argument in session.get_overridable_initializers()
-    ]
+_RECORD_PLACES = "session.record_ep_graph_assignment_info"
+_NO_OPTIONS = RuntimeOptions()
 
 
 class SessionExecutor(Executor):
-    def __init__(self, session: Any, providers: Sequence[str] | None = None) -> None:
-        """``providers`` are those that it has to stay on; by default, the first that it has now."""
+    def __init__(self, session: Any, model: OnnxModel | None = None, providers: Sequence[str] | None = None) -> None:
+        """The session has to stay on ``providers``, or by default on the first provider that it has now."""
+        if model:
+            self.model = model
         self._session, self._providers = session, providers or session.get_providers()[:1]
         self.provider = self._providers[0]
         self._settings = describe_settings(session)
         self.inputs = inputs_of(session)
         self.output_names = [output.name for output in session.get_outputs()]
+
+    @functools.cached_property
+    def model(self) -> OnnxModel:  # type: ignore[override]
+        """The model of a session that the user made is read only if diagnosis needs it."""
+        return describe_session(self._session)[0]
+
+    def float64_launcher(self) -> Launcher:
+        return launch_session
 
     def call(self, feed: dict[str, Any], names: list[str], transfers: bool) -> Call:
         if transfers or self.provider not in IN_CUDA_MEMORY:
@@ -44,7 +49,7 @@ class SessionExecutor(Executor):
         return bound_call(self._session, feed, names, "cuda", int(device_id))
 
     def verify(self) -> None:
-        # Asked for a device, onnxruntime hands out a CPU session, or moves to one in mid-run, without raising.
+        # onnxruntime can fall back to the CPU without raising, both when a session is made and during a run.
         active = self._session.get_providers()
         if lost := [name for name in self._providers if name not in active]:
             raise PerfguardError(
@@ -52,14 +57,14 @@ class SessionExecutor(Executor):
                 "the installed driver and libraries, such as CUDA and cuDNN; `perfguard backends` says more."
             )
 
-    def peak_bytes(self, model: OnnxModel, feed: dict[str, Any]) -> int | None:
-        return peak_bytes(model, self._settings, feed) if self.provider == CPU else None
+    def peak_bytes(self, feed: dict[str, Any]) -> int | None:
+        return peak_bytes(self.model, self._settings, feed) if self.provider == CPU else None
 
-    def forms(self, model: OnnxModel) -> Iterator[Form]:
-        return forms_of(model, self._settings, SessionExecutor)
+    def forms(self) -> Iterator[Form]:
+        return forms_of(self.model, self._settings, SessionExecutor)
 
-    def operator_seconds(self, model: OnnxModel, feed: dict[str, Any], runs: int) -> OperatorSeconds:
-        return operator_seconds(model, self._settings, feed, runs)
+    def operator_seconds(self, feed: dict[str, Any], runs: int) -> OperatorSeconds:
+        return operator_seconds(self.model, self._settings, feed, runs)
 
     def precision_hint(self) -> str | None:
         options = self._session.get_provider_options().get(CUDA)
@@ -69,3 +74,56 @@ class SessionExecutor(Executor):
             "onnxruntime's CUDA provider has use_tf32 on, which keeps about 3 digits; to rule it out, give "
             f"load() providers=[({CUDA!r}, {{'use_tf32': '0'}})]"
         )
+
+
+def _refuse_an_idle_provider(session: Any, provider: str) -> None:
+    places = {each.ep_name for each in session.get_provider_graph_assignment_info()}
+    if places and provider not in places:
+        raise PerfguardError(
+            f"{provider} takes none of this model's nodes, so onnxruntime fell back to {', '.join(sorted(places))} "
+            "for all of them. Change the model to operators and types that it supports, or name another provider."
+        )
+
+
+def launch_session(
+    model: OnnxModel,
+    threads: int | None,
+    default_provider: str = CPU,
+    checked: RuntimeOptions = _NO_OPTIONS,
+    given_options: object = None,
+) -> SessionExecutor:
+    """Make a session on the providers that ``load`` names, and on no others."""
+    providers: list[Any] = list(checked.providers or [(default_provider, {})])
+    names, source = [name for name, _ in providers], model.source
+    looks_at_places = (
+        bool(checked.providers)
+        and names[0] != CPU
+        and hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+    )
+    with session_options(checked, given_options, threads) as options:
+        if looks_at_places:
+            options.add_session_config_entry(_RECORD_PLACES, "1")
+        try:
+            session = onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=0)
+        except Exception as error:
+            if checked == _NO_OPTIONS:
+                raise model.damaged(error) from None
+            raise PerfguardError(
+                f"onnxruntime cannot load the {model!r} with these providers= and session_options= "
+                f"({error_line(error)}). If it loads without them, change what that error names."
+            ) from error
+        executor = SessionExecutor(session, model, names)
+    session.disable_fallback()
+    executor.verify()
+    if looks_at_places:
+        _refuse_an_idle_provider(session, names[0])
+    return executor
+
+
+def session_runner(session: Any) -> Runner:
+    """A session that the user made runs as it is, whatever the number of threads."""
+    executor = SessionExecutor(session)
+    runner = GraphRunner(session, lambda model, threads: executor)
+    runner.requires, runner.on_device = ("onnxruntime",), executor.provider != CPU
+    runner.backend_name = "onnxruntime-cuda" if executor.provider in IN_CUDA_MEMORY else "onnxruntime"
+    return runner

@@ -24,11 +24,13 @@ def _optimised(model: OnnxModel, description: SessionDescription) -> OnnxModel:
         return replace(model, data=path.read_bytes())  # weights that it left alone stay beside the original
 
 
-def forms_of(model: OnnxModel, description: SessionDescription, around: Callable[[Any], Executor]) -> Iterator[Form]:
+def forms_of(
+    model: OnnxModel, description: SessionDescription, executor_of: Callable[[Any, OnnxModel], Executor]
+) -> Iterator[Form]:
     def executor_at(level: str, part: OnnxModel) -> Executor:
         settings = with_options(description, graph_optimization_level=level, intra_op_num_threads=1)
         # An arena would keep the memory of every node's last run.
-        return around(build_session(part, with_options(settings, enable_cpu_mem_arena=False)))
+        return executor_of(build_session(part, with_options(settings, enable_cpu_mem_arena=False)), part)
 
     unoptimised = functools.partial(executor_at, "ORT_DISABLE_ALL")
     yield Form(lambda: model, unoptimised)

@@ -1,4 +1,4 @@
-"""Get the model out of an ``InferenceSession``. All use of its private attributes is here."""
+"""Read the inputs and the model of an ``InferenceSession``. All use of its private attributes is here."""
 
 from typing import Any
 
@@ -7,9 +7,23 @@ import onnxruntime
 
 from ...errors import NotCapturedError
 from ...log import logger
+from ..onnx.inputs import Input
 from ..onnx_model import OnnxModel
-from .executor import inputs_of
+from .narrow import narrow_dtype
 from .settings import SessionDescription, build_session, describe_settings
+
+_DTYPES = {"float": "float32", "double": "float64", "string": "str"}
+
+
+def inputs_of(session: Any) -> list[Input]:
+    def describe(argument: Any, required: bool) -> Input:
+        kind, _, element = argument.type.removesuffix(")").partition("(")
+        dtype = (narrow_dtype(argument.type) or _DTYPES.get(element, element)) if kind == "tensor" else None
+        return Input(argument.name, dtype, tuple(argument.shape), required and kind != "optional")
+
+    return [describe(argument, True) for argument in session.get_inputs()] + [
+        describe(argument, False) for argument in session.get_overridable_initializers()
+    ]
 
 
 def _probe(session: Any) -> bytes | None:

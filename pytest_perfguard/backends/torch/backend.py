@@ -1,6 +1,5 @@
 """torch, on the CPU and on CUDA."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import array_api_compat.torch
@@ -8,7 +7,7 @@ import torch
 
 from ..base import Backend
 from ..models import TORCH_MODULE, ModelKind
-from ..runners import Runner, RuntimeOptions
+from ..runners import Runner, RuntimeOptions, WantedOutputs
 from .module import ModuleRunner, on_device
 
 
@@ -21,9 +20,7 @@ class TorchBackend(Backend):
     def asarray(self, x: Any) -> Any:
         return on_device(x, self._device())
 
-    def _runner(
-        self, kind: ModelKind, model: Any, outputs: Sequence[str | int] | None, options: RuntimeOptions
-    ) -> Runner | None:
+    def _runner(self, kind: ModelKind, model: Any, outputs: WantedOutputs, options: RuntimeOptions) -> Runner | None:
         if kind == TORCH_MODULE:
             return ModuleRunner(model, self._device(), outputs)
         return super()._runner(kind, model, outputs, options)

@@ -23,28 +23,23 @@ from ...caches import PerModel
 from ...errors import PerfguardError
 from ...log import logger
 from ...wording import error_line
-from ..conversion import convert_arrays
-from ..onnx.runners import Export, Exporting
-from ..onnx.shelf import Shelved, making_an_export
+from ..onnx.exports import CachedExport, Export, making_an_export
+from ..onnx.runners import ExportFinder, ExportRunner
 from ..onnx_model import LARGEST_MESSAGE, WRAPPED, OnnxModel
-from ..runners import Dynamic, Runner
+from ..runners import Dynamic, Runner, Setup, Stage, StageName, code_stage, convert_arrays
 from .dynamic_axes import ArrayAxes, dynamic_axes
 from .module import ModuleRunner, device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
 from .settings import readable_tf32_flags
 
 __tracebackhide__ = True
 
-__all__ = ["CAN_BE_WATCHED", "TAKES_DYNAMIC", "exporting", "free_axes", "original", "randomness", "requires", "stamp"]
-
-TAKES_DYNAMIC = True
-CAN_BE_WATCHED = True
 _TENSOR_PLACE = object()  # where a tensor goes in a template of inputs or outputs
 
 
 @dataclass(frozen=True)
 class _ExportForSignature:
     signature: object
-    export: Shelved
+    export: CachedExport
     rows: list[int | str | None]  # per input: a frozen length, a symbol, or None for a scalar
     ranges: dict[str, tuple[float, float]]
 
@@ -194,7 +189,7 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
         return _put_in_tensors(output_template, outputs)
 
     export = Export(model, restore, request.traced_on)
-    return _ExportForSignature(request.signature, Shelved(export), rows, ranges)
+    return _ExportForSignature(request.signature, CachedExport(export), rows, ranges)
 
 
 def _with_no_single_rows(tensor: Any, axes: Sequence[int]) -> Any:
@@ -233,15 +228,7 @@ def _make_export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignatu
         ) from error
 
 
-def requires(model: Any) -> tuple[str, ...]:
-    return "torch", "onnx", "onnxscript"
-
-
-def free_axes(model: Any, dynamic: Dynamic | None, arguments: Case) -> set[tuple[int, int]]:
-    return {(id(each.array), axis) for each in dynamic_axes(model, dynamic, arguments) for axis in each.axes}
-
-
-def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
+def _export_finder(model: Any, dynamic: Dynamic | None) -> ExportFinder:
     exports, device = _EXPORTS.entry(model, state_of(model)), device_of(model)
 
     def export_for(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Export, tuple[Any, ...]]:
@@ -267,5 +254,29 @@ def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
     return export_for
 
 
-def original(model: Any, outputs: Sequence[str | int] | None) -> Runner:
-    return ModuleRunner(model, outputs=outputs)
+class ModuleExportRunner(ExportRunner):
+    requires = ("torch", "onnx", "onnxscript")
+
+    def export_finder(self) -> ExportFinder:
+        return _export_finder(self.model, self.dynamic)
+
+    def free_axes(self, case: Case) -> set[tuple[int, int]]:
+        return {(id(each.array), axis) for each in dynamic_axes(self.model, self.dynamic, case) for axis in each.axes}
+
+    @property
+    def has_only_a_batch_axis(self) -> bool:
+        return self.dynamic is None
+
+    def stamp(self) -> object:
+        return stamp(self.model)
+
+    def randomness(self) -> str | None:
+        return randomness(self.model)
+
+    def widened(self) -> Runner:
+        """An export should come near the module itself in float64."""
+        return ModuleRunner(self.model, outputs=self._outputs).widened()
+
+    def stages(self, setup: Setup, case: Case) -> Iterator[Stage]:
+        yield code_stage(StageName("module"), ModuleRunner(self.model, outputs=self._outputs), setup)
+        yield from super().stages(setup, case)

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,8 +11,7 @@ import torch
 from ...arrays.fingerprints import fingerprint
 from ...arrays.nested import leaves
 from ...arrays.to_numpy import leaf_to_host
-from ..conversion import convert_arrays, with_transfers
-from ..runners import Binder, Call, Runner, Setup, picking
+from ..runners import Binder, Call, Runner, Setup, WantedOutputs, convert_arrays, picking, with_transfers
 from .surroundings import surroundings
 from .tensors import to_tensor
 from .widening import widened_copy
@@ -110,7 +109,7 @@ class ModuleRunner(Runner):
     requires = ("torch",)
     is_a_model = True
 
-    def __init__(self, model: Any, device: Any = None, outputs: Sequence[str | int] | None = None) -> None:
+    def __init__(self, model: Any, device: Any = None, outputs: WantedOutputs = None) -> None:
         super().__init__(model)
         self._device = running_device(device_of(model), device)
         self._outputs, self._running = outputs, model

@@ -1,19 +1,35 @@
-"""Keep exports for a whole run, but only the latest in memory. Also count the time that making them takes."""
+"""Keep exports for a whole run, with only the latest in memory, and count the time that making them takes."""
 
 import contextlib
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
 
+from ...arrays.cases import Case
+from ...arrays.nested import Outputs
 from ...caches import cached
 from ...log import logger
 from ..onnx_model import OnnxModel
-from .runners import Export
+from ..runners import unchanged
+from .executor import Executor, Launcher
 
-_WORTH_A_FILE = 2**22
+_WORTH_A_FILE = 2**22  # Smaller exports all stay in memory, since a file would save little.
 _seconds: list[float] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """An ONNX model with its executors, and how its outputs become those of the original."""
+
+    model: OnnxModel
+    restore: Callable[[Outputs], Any] = unchanged
+    traced_on: Case | None = None  # This is set only if the one export is to serve every size.
+    executors: weakref.WeakKeyDictionary[Launcher, dict[int | None, Executor]] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
 
 
 @cached()
@@ -21,8 +37,8 @@ def _latest() -> list[Export]:
     return []
 
 
-class Shelved:
-    """A large export stays in memory, with its sessions, while it is the latest or a side is using it."""
+class CachedExport:
+    """A large export waits on disk, unless it is the latest or a side is using it. Its executors go when it does."""
 
     def __init__(self, export: Export) -> None:
         self._restore, self._traced_on, self._alive = export.restore, export.traced_on, weakref.ref(export)
@@ -34,7 +50,7 @@ class Shelved:
 
     def _stored(self, data: bytes) -> IO[bytes] | None:
         try:
-            file = tempfile.TemporaryFile(prefix="perfguard-export-")  # noqa: SIM115 (it lasts as long as this does)
+            file = tempfile.TemporaryFile(prefix="perfguard-export-")  # noqa: SIM115 (the finalizer closes it)
             weakref.finalize(self, file.close)
             file.write(data)
             file.flush()
@@ -60,7 +76,7 @@ class Shelved:
 
 @contextlib.contextmanager
 def making_an_export() -> Iterator[None]:
-    _latest().clear()  # the exporter needs the room
+    _latest().clear()  # The exporter needs the memory.
     start = time.perf_counter()
     try:
         yield
@@ -69,6 +85,6 @@ def making_an_export() -> Iterator[None]:
 
 
 def take_export_seconds() -> list[float]:
-    """Of each export since this was last asked."""
+    """The duration of each export since the previous call."""
     taken, _seconds[:] = _seconds[:], []
     return taken
