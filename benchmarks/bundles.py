@@ -12,7 +12,7 @@ import numpy as np
 from common import print_table
 
 from pytest_perfguard import PerfguardFailure, compare, load_bundle
-from pytest_perfguard.bundle.origin import Origin
+from pytest_perfguard.bundle.file_names import Origin
 from pytest_perfguard.bundle.run_room import RunRoom
 from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.catalog import CHECKS

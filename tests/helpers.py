@@ -22,7 +22,7 @@ from pytest_perfguard.api.finishing import finish
 from pytest_perfguard.api.guard import Perfguard
 from pytest_perfguard.api.standalone import StandaloneHost
 from pytest_perfguard.backends.registry import get_backend
-from pytest_perfguard.bundle.origin import Origin
+from pytest_perfguard.bundle.file_names import Origin
 from pytest_perfguard.bundle.run_room import RunRoom
 from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.catalog import CHECKS

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
-from ..bundle.origin import Origin
+from ..bundle.file_names import Origin
 from ..checks.check import Conclusion
 from ..comparison.speed import TimedFinding
 from ..errors import PerfguardFailure, PerfguardWarning, add_note

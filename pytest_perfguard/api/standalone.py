@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from ..bundle.origin import Origin
+from ..bundle.file_names import Origin
 from ..bundle.run_room import RunRoom
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion, Check

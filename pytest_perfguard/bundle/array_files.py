@@ -15,7 +15,7 @@ from ..arrays.copies import with_strides
 from ..arrays.libraries import Array
 from ..caches import cached
 from .allowance import Allowance
-from .expecting import exactly, expect
+from .refusals import exactly, expect
 
 _LONGEST_HEADER = 2**16
 _HUGE_PAGES_FROM = 2**22  # numpy asks for them from this size on

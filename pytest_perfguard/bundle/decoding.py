@@ -16,13 +16,12 @@ from ..errors import BundleError, PerfguardError
 from ..redaction import Replacer
 from .allowance import Allowance
 from .array_files import laid_out, read_array
-from .expecting import array_with, exactly, expect
 from .forms import ARGUMENT_FORMS, TEXT_FORMS
 from .generators import GENERATOR_TYPES, generator_from
 from .hiding import EnvironmentCopy, replaced_in
 from .library_parts import cheaper_parts, cost_of_unpacking
 from .manifest import Tree
-from .refusals import refusing
+from .refusals import array_with, exactly, expect, refusing
 
 # Gives the live object for a tree that names a class, or None.
 Lookup = Callable[[Tree], Any]

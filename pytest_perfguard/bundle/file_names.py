@@ -1,9 +1,12 @@
-"""The names, limits and digests that writer and reader agree on."""
+"""The names, limits and digests that writer and reader agree on. This module imports no numpy."""
 
 import hashlib
 import json
+import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -12,10 +15,11 @@ GIT_ATTRIBUTES = ".gitattributes"  # The manifest does not list it, since upload
 PICKLE = "code/objects.pkl"
 MODULES = "code/modules"
 MODELS = "models"
-TENSORS = "tensors"  # inside MODELS, since a runtime looks for weights only beside or below a model
-WORTH_SHARING = 2**16
+TENSORS = "tensors"  # It lies in MODELS, since a runtime looks for weights only beside or below a model.
+WORTH_SHARING = 2**16  # From this many bytes on, data is stored once and linked into each bundle.
 OLD = "old"
 TEXT_SUFFIXES = (".py", ".txt", ".html", ".json")
+_LONGEST_SLUG = 60  # Windows limits a whole path to 260 characters.
 
 
 def is_inside(name: str) -> bool:
@@ -33,6 +37,25 @@ def file_digest(path: Path) -> str:
 
 
 def manifest_digest(manifest: Mapping[str, object]) -> str:
-    """Of the content, so that line endings and indentation do not count."""
+    """The digest covers the parsed content, so that line endings and indentation do not count."""
     content = {key: value for key, value in manifest.items() if key != "sha256"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+class Origin(NamedTuple):
+    """The check that a bundle comes from, which gives the bundle its name."""
+
+    test: str
+    position: int  # The test's checks are counted from 1.
+    backend: str | None
+    against: str | None = None  # This is the other revision, if the failure is relative to one.
+
+    @property
+    def bundle_name(self) -> str:
+        """The name is short, safe on every file system, and the same for each run of one check."""
+        name = unicodedata.normalize("NFKD", self.test.partition("::")[2] or self.test)
+        slug = (
+            re.sub(r"[^A-Za-z0-9_]+", "-", name.encode("ascii", "ignore").decode())[:_LONGEST_SLUG].strip("-") or "test"
+        )
+        identity = json.dumps([self.test, self.position])
+        return f"{slug}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"

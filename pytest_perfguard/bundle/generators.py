@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.nested import leaves
-from .expecting import expect
+from .refusals import expect
 
 GENERATOR_TYPES = ("generator", "RandomState", "Random")
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.libraries import sparse_library_of
-from .expecting import exactly, expect
+from .refusals import exactly, expect
 
 _TWO_LISTS = 128  # for each row of a LIL matrix
 _HASHED_LABEL = 64

@@ -16,12 +16,10 @@ from ..wording import error_line, some
 from .allowance import Allowance, Names
 from .archive import unpack
 from .decoding import Decoder, Lookup
-from .expecting import exactly
 from .file_names import FORMAT, MANIFEST, MODULES, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
 from .hiding import LookedUp
-from .manifest import FileEntry, Manifest
-from .manifest_form import check_form
-from .refusals import refusing
+from .manifest import FileEntry, Manifest, check_form
+from .refusals import exactly, refusing
 
 _LARGEST_MANIFEST = 2**26
 _FETCH_AGAIN = "Fetch the bundle again, or rerun its test."

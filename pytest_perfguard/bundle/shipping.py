@@ -7,8 +7,7 @@ import tempfile
 from pathlib import Path
 
 from ..errors import NotCapturedError
-from .file_names import MANIFEST
-from .origin import Origin
+from .file_names import MANIFEST, Origin
 from .reader import open_bundle
 from .run_room import RunRoom
 from .staging import Staging

@@ -24,11 +24,10 @@ from ..report.failure_page import failure_page
 from ..running.side_findings import ExportedModel
 from .capture import Contents
 from .environment import describe_environment, requirements
-from .file_names import CORE, FORMAT, MANIFEST, manifest_digest
+from .file_names import CORE, FORMAT, MANIFEST, Origin, manifest_digest
 from .manifest import Manifest, needs_trust
 from .old_code import add_old_code
 from .onnx_files import write_model
-from .origin import Origin
 from .run_room import RunRoom
 from .staging import Staging
 

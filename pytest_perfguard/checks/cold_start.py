@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..arrays.cases import Case
-from ..backends.compilation import Compilation, CompilerActivity
-from ..backends.compilers import COMPILER_PACKAGES, watching
+from ..backends.compilers import COMPILER_PACKAGES, Compilation, CompilerActivity, watching
 from ..errors import PerfguardError
 from ..findings import Fault, Finding
 from ..options import Options

@@ -10,7 +10,7 @@ from ..api.finishing import deliver, finish
 from ..api.host import Host
 from ..api.standalone import StandaloneHost
 from ..arrays.libraries import imported_libraries
-from ..bundle.origin import Origin
+from ..bundle.file_names import Origin
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion, Check, Conclusion
 from ..checks.gate.findings import NewCheck

@@ -10,7 +10,7 @@ import pytest
 from ..api.examples import in_example
 from ..api.finishing import Finished
 from ..backends.onnx.exports import take_export_seconds
-from ..bundle.origin import Origin
+from ..bundle.file_names import Origin
 from ..log import logger
 from ..report.records import CheckRecord, Environment, json_number
 from ..report.summary import name_suffix

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..backends.compilation import Compilation
+from ..backends.compilers import Compilation
 from ..backends.onnx_model import OnnxModel
 from ..findings import Attachment, Fault, Finding, SideName
 from ..wording import error_line

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..arrays.fingerprints import fingerprint
-from ..backends.compilation import Compilation
-from ..backends.compilers import watching
+from ..backends.compilers import Compilation, watching
 from ..backends.runners import Call
 from ..timing.blocks import Block
 from ..timing.garbage import CollectorWatch, Sweeper, collector_on

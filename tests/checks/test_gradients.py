@@ -108,6 +108,12 @@ def test_parameters_pair_up_by_name_or_value_and_keep_their_grad():
     assert names(passes(module, lambda x: module(x), T, grad=True)) == ["output", "grad of input"]
 
 
+def test_the_parameters_of_a_compiled_module_keep_their_names():
+    module = torch.nn.Linear(8, 3)
+    outcome = passes(torch.compile(module, backend="eager"), module, X, grad=True)
+    assert names(outcome)[2:] == ["grad of weight", "grad of bias"]
+
+
 def test_parameters_with_no_partner_are_named():
     module = torch.nn.Linear(8, 3)
     other = torch.nn.Sequential(torch.nn.Linear(8, 3, bias=False))

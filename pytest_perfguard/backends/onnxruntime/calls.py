@@ -9,7 +9,7 @@ import onnxruntime
 
 from ...errors import PerfguardError
 from ..runners import Call
-from .narrow import from_ort_value, is_narrow, narrow_dtype, to_ort_value
+from .library import from_ort_value, is_narrow, narrow_dtype, to_ort_value
 
 
 def _is_numeric(value: object) -> bool:

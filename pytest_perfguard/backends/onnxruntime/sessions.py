@@ -9,7 +9,7 @@ from ...errors import NotCapturedError
 from ...log import logger
 from ..onnx.inputs import Input
 from ..onnx_model import OnnxModel
-from .narrow import narrow_dtype
+from .library import narrow_dtype
 from .settings import SessionDescription, build_session, describe_settings
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "str"}

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,10 @@ from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
 from . import devices
+from .compiled import reduce_compiled
 from .gradients import TorchDifferentiator
-from .pickling import reduce_torch_object
-from .profiling import operator_seconds
 from .settings import current_settings, tf32_hint, using_settings
-from .tensors import is_narrow_float, name_of, span_of, to_tensor
+from .tensors import is_narrow_float, name_of, reduce_tensor, span_of, to_tensor
 from .tracing import watching
 from .widening import in_float64
 
@@ -37,6 +36,26 @@ def _sparse_to_host(tensor: Any) -> Any:
     if values.is_floating_point() and values.element_size() < 4:
         values = values.float()  # scipy.sparse has no narrower float
     return scipy.sparse.coo_array((values.reshape(-1).numpy(), tuple(indices)), shape=tuple(coo.shape))
+
+
+def _outermost_operators(events: Iterable[Any]) -> Iterator[Any]:
+    """The user called ``linear``, and not the ``addmm`` in it. A compiled region that holds none counts as one."""
+    for event in events:
+        inner = [] if "::" in event.name else list(_outermost_operators(event.cpu_children))
+        yield from inner or [event]
+
+
+def _operator_seconds(run: Callable[[], object]) -> dict[str, tuple[float, int]]:
+    device = "cuda" if torch.cuda.is_initialized() else None
+    with torch.autograd.profiler.profile(use_device=device, use_kineto=True) as profile:
+        run()
+    on_host = (each for each in profile.function_events if each.device_type == torch.autograd.DeviceType.CPU)
+    totals: dict[str, tuple[float, int]] = {}
+    for event in _outermost_operators(each for each in on_host if each.cpu_parent is None):
+        name = event.name.removeprefix("aten::")
+        seconds, calls = totals.get(name, (0.0, 0))
+        totals[name] = seconds + max(event.cpu_time_total, event.device_time_total) / 1e6, calls + 1
+    return totals
 
 
 def _cpu_peak(run: Callable[[], object]) -> int:
@@ -176,7 +195,7 @@ class TorchLibrary(Library):
         return watching(watcher, model)
 
     def operator_profiler(self) -> Profiler:
-        return operator_seconds
+        return _operator_seconds
 
     def span_of(self, value: Any) -> Span:
         try:
@@ -231,7 +250,7 @@ class TorchLibrary(Library):
         return tf32_hint() if torch.cuda.is_initialized() else None
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
-        return reduce_torch_object(value)
+        return reduce_tensor(value) if type(value) is torch.Tensor else reduce_compiled(value)
 
 
 LIBRARY = TorchLibrary()

@@ -12,6 +12,7 @@ from ...arrays.fingerprints import fingerprint
 from ...arrays.nested import leaves
 from ...arrays.to_numpy import leaf_to_host
 from ..runners import Binder, Call, Runner, Setup, WantedOutputs, convert_arrays, picking, with_transfers
+from .compiled import uncompiled_path
 from .surroundings import surroundings
 from .tensors import to_tensor
 from .widening import widened_copy
@@ -140,7 +141,7 @@ class ModuleRunner(Runner):
         return ModuleRunner(widened_copy(self.model), self._device, self._outputs)
 
     def parameters(self) -> Mapping[str, Any]:
-        return {name.replace("_orig_mod.", ""): weight for name, weight in self._running.named_parameters()}
+        return {uncompiled_path(name): weight for name, weight in self._running.named_parameters()}
 
     def own_array(self) -> object:
         return torch.zeros(1, device=self._device)

@@ -16,6 +16,7 @@ from ...arrays.nested import leaves, map_leaves
 from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Place, Step, Watcher
 from ...own_code import frames_of_the_call, source_line
+from .compiled import uncompiled_path
 from .excerpt import Operation, Source
 from .tensors import to_tensor
 
@@ -72,7 +73,7 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
 
     def _learn(self, root: Any) -> None:
         for path, module in root.named_modules():
-            self._paths.setdefault(id(module), (module, ".".join(p for p in path.split(".") if p != "_orig_mod")))
+            self._paths.setdefault(id(module), (module, uncompiled_path(path)))
             for tensor in filter(_is_plain, (*module.parameters(recurse=False), *module.buffers(recurse=False))):
                 self._memory.setdefault(tensor.untyped_storage(), _Memory(is_fixed=True, owner=module))
 
