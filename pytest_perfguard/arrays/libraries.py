@@ -54,6 +54,14 @@ class Library:
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         return parts["host"]
 
+    def unpacking_cost(self, parts: Mapping[str, Any]) -> int:
+        """The bytes that ``unpack`` allocates because a number in the parts says so, and not for their data."""
+        return 0
+
+    def cheaper_parts(self, parts: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        """Parts with the same elements in a layout that has no such cost, if the library has one."""
+        return None
+
     def copy(self, value: Any) -> Any:
         return value.copy()
 
@@ -248,6 +256,12 @@ class Containers(ABC):
     @abstractmethod
     def with_parts(self, like: Any, parts: Mapping[str, Any]) -> Any:
         """A new one, which shares nothing with ``like`` that a call could change."""
+
+
+def expect(holds: object, what: str) -> None:
+    """Refuse stored parts that ``pack`` did not make. Libraries convert freely, so those could grow to any size."""
+    if not holds:
+        raise ValueError(f"expected {what}")
 
 
 def index_along(value: Any, index: RowIndex, axis: int) -> Any:

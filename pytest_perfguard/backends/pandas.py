@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 import pandas
 
-from ..arrays.libraries import Array, RowIndex, TableLibrary, index_along
+from ..arrays.libraries import Array, RowIndex, TableLibrary, expect, index_along
+
+_BYTES_PER_HASHED_LABEL = 64
+_MOST_BITS_IN_A_BOUND = 128  # The length of a range with longer bounds is a slow division.
 
 
 def _column_values(column: Any) -> Any:
@@ -45,31 +48,25 @@ def _pack_column(column: Any) -> dict[str, Any]:
     return {"values": _column_values(column), "dtype": str(column.dtype)}
 
 
-def _expect(holds: bool, what: str) -> None:
-    """pandas broadcasts and converts freely, so parts that ``pack`` did not make could grow to any size."""
-    if not holds:
-        raise ValueError(f"expected {what}")
-
-
 def _flat(values: Any) -> Any:
-    _expect(isinstance(values, np.ndarray) and values.ndim == 1, "a flat array as a column")
+    expect(isinstance(values, np.ndarray) and values.ndim == 1, "a flat array as a column")
     return values
 
 
 def _index(value: Any) -> Any:
-    _expect(isinstance(value, pandas.Index), "an index")
+    expect(isinstance(value, pandas.Index), "an index")
     return value
 
 
 def _dtype_for(values: Any, name: Any) -> Any:
-    _expect(isinstance(name, str), "the name of a dtype")
+    expect(isinstance(name, str), "the name of a dtype")
     dtype = pandas.api.types.pandas_dtype(name)
     element = getattr(dtype, "subtype", dtype)
-    _expect(not isinstance(element, np.dtype) or element.itemsize <= values.itemsize, "a dtype as wide as its values")
+    expect(not isinstance(element, np.dtype) or element.itemsize <= values.itemsize, "a dtype as wide as its values")
     if values.dtype.hasobject:
         is_converted = dtype.kind in "biufc" or np.ma.isMaskedArray(values)
         holds_sequences = dtype.kind != "O" and any(map(pandas.api.types.is_list_like, values))
-        _expect(not (is_converted or holds_sequences), f"values of the dtype {name}")
+        expect(not (is_converted or holds_sequences), f"values of the dtype {name}")
     return dtype
 
 
@@ -95,7 +92,7 @@ def _pack_index(index: Any) -> dict[str, Any]:
 
 
 def _level(value: Any) -> Any:
-    _expect(not isinstance(value, pandas.MultiIndex), "a flat index as a level")
+    expect(not isinstance(value, pandas.MultiIndex), "a flat index as a level")
     return _index(value)
 
 
@@ -104,17 +101,20 @@ def _unpack_index(parts: Mapping[str, Any]) -> Any:
         return pandas.MultiIndex.from_arrays([_level(each) for each in parts["levels"]])
     if "range" in parts:
         start, stop, step = parts["range"]
-        _expect(all(type(each) is int and each.bit_length() <= 128 for each in (start, stop, step)), "a range's bounds")
+        expect(
+            all(type(each) is int and each.bit_length() <= _MOST_BITS_IN_A_BOUND for each in (start, stop, step)),
+            "a range's bounds",
+        )
         return pandas.RangeIndex(start, stop, step, name=parts["name"])
     values = _unpack_column(parts["column"])
     index = pandas.Index(values, dtype=values.dtype, name=parts["name"], tupleize_cols=False)
-    _expect(parts["freq"] is None or isinstance(parts["freq"], str), "the name of a frequency")
+    expect(parts["freq"] is None or isinstance(parts["freq"], str), "the name of a frequency")
     return type(index)(index, freq=parts["freq"]) if parts["freq"] else index
 
 
 def _series(parts: Mapping[str, Any], rows: int, **more: Any) -> Any:
     values = _unpack_column(parts)
-    _expect(len(values) == rows, "a value for each row of the index")
+    expect(len(values) == rows, "a value for each row of the index")
     return pandas.Series(values, dtype=values.dtype, **more)
 
 
@@ -189,6 +189,12 @@ class PandasLibrary(TableLibrary):
         if isinstance(value, pandas.Series):
             return {"series": _pack_column(value), "index": value.index, "name": value.name}
         return _pack_index(value) if isinstance(value, pandas.Index) else {"array": _pack_column(value)}
+
+    def unpacking_cost(self, parts: Mapping[str, Any]) -> int:
+        """A range is free until it serves as a level, whose labels are all hashed."""
+        levels = parts.get("levels", [])
+        expect(type(levels) is list and type(parts.get("frame", [])) is list, "lists of levels and of columns")
+        return sum(len(level) * _BYTES_PER_HASHED_LABEL for level in levels if hasattr(level, "step"))
 
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         if "frame" in parts:

@@ -1,28 +1,32 @@
-"""scipy's sparse arrays and matrices."""
+"""scipy's sparse arrays and matrices. Other libraries' sparse values also take this form on the host."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from ..arrays.libraries import Array, RowIndex, SparseLibrary, index_along
+from ..arrays.libraries import Array, RowIndex, SparseLibrary, expect, index_along
+from ..errors import PerfguardError
+
+try:
+    import scipy.sparse
+except ImportError as error:
+    raise PerfguardError("sparse arrays need scipy, which cannot be imported: pip install scipy") from error
 
 _COMPRESSED = ("csr", "csc", "bsr")
 _BY_COORDINATES = ("coo", "dok", "lil", "dia")
+_BYTES_PER_LIL_ROW = 128  # Each row has two Python lists.
 
 
 def _check_packed(arrays: Any, shape: Any, stored: str) -> None:
     """scipy takes many other forms, for which it allocates by the shape."""
-    if type(shape) is not tuple or any(type(length) is not int for length in shape):
-        raise ValueError("expected whole numbers as a sparse shape")
-    if type(arrays) is not tuple or len(arrays) != (2 if stored == "coo" else 3):
-        raise ValueError(f"expected the arrays of the {stored} format")
+    expect(type(shape) is tuple and all(type(length) is int for length in shape), "whole numbers as a sparse shape")
+    expect(type(arrays) is tuple and len(arrays) == (2 if stored == "coo" else 3), f"the arrays of the {stored} format")
     data, indices = arrays[0], arrays[1] if stored == "coo" else arrays[1:]
-    if type(data) is not np.ndarray or data.ndim != (3 if stored == "bsr" else 1) or type(indices) is not tuple:
-        raise ValueError(f"expected the data of the {stored} format")
-    if not all(type(each) is np.ndarray and each.ndim == 1 and each.dtype.kind in "iu" for each in indices):
-        raise ValueError("expected flat arrays of whole numbers as sparse indices")
+    is_data = type(data) is np.ndarray and data.ndim == (3 if stored == "bsr" else 1)
+    expect(is_data and type(indices) is tuple, f"the data of the {stored} format")
+    are_flat = all(type(each) is np.ndarray and each.ndim == 1 and each.dtype.kind in "iu" for each in indices)
+    expect(are_flat, "flat arrays of whole numbers as sparse indices")
 
 
 class ScipySparseLibrary(SparseLibrary):
@@ -38,7 +42,7 @@ class ScipySparseLibrary(SparseLibrary):
         return np.asarray(value.toarray())
 
     def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
-        return index_along(value.tocsr(), index, axis)  # not every format can be indexed
+        return index_along(value.tocsr(), index, axis)  # Not every format can be indexed.
 
     def join_rows(self, parts: Sequence[Any], axis: int, stack: bool) -> Any:
         matrices = [part.reshape(1, -1) if part.ndim == 1 else part for part in parts]
@@ -58,15 +62,29 @@ class ScipySparseLibrary(SparseLibrary):
         kind = "array" if isinstance(value, scipy.sparse.sparray) else "matrix"
         return {"format": value.format, "kind": kind, "shape": value.shape, "arrays": arrays}
 
+    def unpacking_cost(self, parts: Mapping[str, Any]) -> int:
+        if parts["format"] == "lil":
+            expect(type(parts["shape"][0]) is int, "a whole number of rows")
+            return int(parts["shape"][0] * _BYTES_PER_LIL_ROW)
+        if parts["format"] == "dia":  # Each diagonal in use is stored in full.
+            data, (rows, columns) = parts["arrays"]
+            expect(all(type(each) is np.ndarray and each.ndim == 1 for each in (data, rows, columns)), "flat arrays")
+            expect(rows.dtype.kind == columns.dtype.kind == "i", "whole numbers as coordinates")
+            diagonals = np.unique(columns.astype(np.int64) - rows)
+            return int(len(diagonals) * (int(columns.max(initial=0)) + 1) * data.itemsize)
+        return 0
+
+    def cheaper_parts(self, parts: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**parts, "format": "coo"}
+
     def unpack(self, parts: Mapping[str, Any]) -> Any:
-        if parts["format"] not in _COMPRESSED + _BY_COORDINATES:  # asformat also takes "dense"
-            raise ValueError("expected a sparse format")
+        expect(parts["format"] in _COMPRESSED + _BY_COORDINATES, "a sparse format")  # asformat also takes "dense".
         stored = parts["format"] if parts["format"] in _COMPRESSED else "coo"
         kind = getattr(scipy.sparse, f"{stored}_{'array' if parts['kind'] == 'array' else 'matrix'}")
         _check_packed(parts["arrays"], parts["shape"], stored)
         value = kind(parts["arrays"], shape=parts["shape"])
         if stored in _COMPRESSED:
-            value.check_format()  # scipy's kernels trust the indices
+            value.check_format()  # scipy's kernels trust the indices.
         return value.asformat(parts["format"])
 
 

@@ -12,10 +12,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from ..arrays.copies import with_strides
-from ..arrays.libraries import Array
+from ..arrays.libraries import Array, expect
 from ..caches import cached
 from .allowance import Allowance
-from .refusals import exactly, expect
+from .refusals import exactly
 
 _LONGEST_HEADER = 2**16
 _HUGE_PAGES_FROM = 2**22  # numpy asks for them from this size on

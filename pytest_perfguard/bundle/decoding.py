@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.libraries import Array, library_named
+from ..arrays.libraries import Array, expect, library_named, sparse_library_of
 from ..arrays.nested import MAX_DEPTH, Node, Outputs, rebuild
 from ..errors import BundleError, PerfguardError
 from ..redaction import Replacer
@@ -19,9 +19,8 @@ from .array_files import laid_out, read_array
 from .forms import ARGUMENT_FORMS, TEXT_FORMS
 from .generators import GENERATOR_TYPES, generator_from
 from .hiding import EnvironmentCopy, replaced_in
-from .library_parts import cheaper_parts, cost_of_unpacking
 from .manifest import Tree
-from .refusals import array_with, exactly, expect, refusing
+from .refusals import array_with, exactly, refusing
 
 # Gives the live object for a tree that names a class, or None.
 Lookup = Callable[[Tree], Any]
@@ -182,14 +181,18 @@ class Decoder:
     def _unpacked(self, tree: Tree) -> Any:
         name = exactly(str, tree["library"])
         parts: Mapping[str, Any] = {key: self.decode(part) for key, part in exactly(dict, tree["parts"]).items()}
-        cost = cost_of_unpacking(name, parts)
-        if self._exact or (cheaper := cheaper_parts(name, parts)) is None:
-            self._allowance.spend(cost, f"a value of {name}")
-        elif not self._allowance.try_to_spend(cost):
-            parts = cheaper
+        if "host" in parts:
+            is_array = type(parts["host"]) is np.ndarray or sparse_library_of(parts["host"])
+            expect(is_array, "a dense or sparse array as the host value")
         try:
-            return library_named(name).unpack(parts)
-        except (ImportError, PerfguardError):
+            library = library_named(name)
+            cost = library.unpacking_cost(parts)
+            if self._exact or (cheaper := library.cheaper_parts(parts)) is None:
+                self._allowance.spend(cost, f"a value of {name}")
+            elif not self._allowance.try_to_spend(cost):
+                parts = cheaper
+            return library.unpack(parts)
+        except (ImportError, PerfguardError):  # The library or the device is missing here.
             if self._exact or "host" not in parts:
                 raise
             return parts["host"]

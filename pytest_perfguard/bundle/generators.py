@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.libraries import expect
 from ..arrays.nested import leaves
-from .refusals import expect
 
 GENERATOR_TYPES = ("generator", "RandomState", "Random")
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..arrays.libraries import Array
+from ..arrays.libraries import Array, expect
 from ..errors import BundleError, PerfguardError
 from ..log import logger
 from ..wording import error_line
@@ -25,11 +25,6 @@ def refusing(name: str, trouble: str = "cannot be read") -> Iterator[None]:
     except Exception as error:
         logger.debug("%s %s", name, trouble, exc_info=True)
         raise BundleError(f"{name} {trouble} ({error_line(error)}).") from None
-
-
-def expect(holds: object, what: str) -> None:
-    if not holds:
-        raise ValueError(f"expected {what}")
 
 
 def exactly(kind: type[Kind], value: Any) -> Kind:

@@ -11,9 +11,10 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.gradients import Backward, Differentiated, Differentiator
-from ..arrays.libraries import Array, Library, library_named, library_of
+from ..arrays.libraries import Array, Library, imported_libraries, library_of
 from ..arrays.nested import leaves, map_leaves, split
 from ..arrays.to_numpy import dtype_name, has_floats, is_dense_array, leaf_to_host
+from ..backends.names import library_behind
 from ..backends.runners import Call, Runner, convert_arrays
 from ..errors import PerfguardError
 from ..wording import error_line
@@ -21,7 +22,6 @@ from ..wording import error_line
 __tracebackhide__ = True
 
 Shape = tuple[int, ...]
-_LIBRARIES = ("torch", "jax")
 
 
 class GradientPlan(NamedTuple):
@@ -89,15 +89,19 @@ class Differentiation:
         self._upstream: dict[tuple[object, ...], Any] = {}
         self.shapes: list[Shape] = []  # of the outputs that took part in the first call
 
-    def _find_library(self, call: Call) -> Library:
+    def _libraries_met(self, call: Call) -> Iterator[Library | None]:
+        """The backend's library, then those of the arguments, and only then those of a trial call's result."""
+        own = library_behind(self._runner.backend_name or "")
+        yield from (library for library in imported_libraries() if library.name == own)
+        yield from map(library_of, leaves((call.args, call.kwargs)))
+        yield from map(library_of, leaves(call.fn(*call.args, **call.kwargs)))
+
+    def _find_library(self, call: Call) -> tuple[Library, Differentiator]:
         if self._runner.runs_graph:
             raise _cannot("an ONNX model has no gradients. Compare them in a check of its own, on torch or jax.")
-        if (name := (self._runner.backend_name or "").removesuffix("-cuda")) in _LIBRARIES:
-            return library_named(name)
-        for look in (lambda: (call.args, call.kwargs), lambda: call.fn(*call.args, **call.kwargs)):
-            libraries = (library_of(leaf) for leaf in leaves(look()))
-            if library := next((each for each in libraries if each and each.name in _LIBRARIES), None):
-                return library
+        for library in self._libraries_met(call):
+            if library and (differentiator := library.differentiator()):
+                return library, differentiator
         raise _cannot("it neither takes nor returns torch's or jax's arrays. Load it on one of those backends.")
 
     def _upstream_for(self, output: Any, occurrence: int, item: Item | None, differentiator: Differentiator) -> Any:
@@ -125,12 +129,7 @@ class Differentiation:
 
     def of(self, call: Call, item: Item | None) -> Call:
         with call.scope():
-            if self._found is None:
-                library = self._find_library(call)
-                differentiator = library.differentiator()
-                assert differentiator
-                self._found = library, differentiator
-            library, differentiator = self._found
+            library, differentiator = self._found = self._found or self._find_library(call)
             case = convert_arrays(differentiator.convert, (call.args, call.kwargs))
         named = named_inputs(case, self._plan.argument_names)
         places = [at for at, (_, leaf) in enumerate(named) if is_dense_array(leaf) and has_floats(leaf)]

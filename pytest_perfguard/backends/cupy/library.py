@@ -7,7 +7,7 @@ from typing import Any
 
 import cupy
 
-from ...arrays.libraries import Filler, Library, Meter, RowIndex, Span, index_along, sparse_library_of
+from ...arrays.libraries import Filler, Library, Meter, RowIndex, Span, index_along, library_named, sparse_library_of
 from ...caches import cached
 from ...errors import PerfguardError
 from ...log import logger
@@ -87,8 +87,11 @@ class CupyLibrary(Library):
     types = (_CupyValue,)
 
     def to_host(self, value: Any) -> Any:
-        _device_of(value).synchronize()  # get() waits for the current stream alone
-        return value.get(order="A") if isinstance(value, cupy.ndarray) else value.get()
+        _device_of(value).synchronize()  # get() waits only for the current stream.
+        if self.is_dense(value):
+            return value.get(order="A")
+        library_named("scipy.sparse")  # Without scipy, this says what to install.
+        return value.get()
 
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         value = parts["host"]

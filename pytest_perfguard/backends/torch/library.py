@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, Span
+from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, Span, expect, library_named
 from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
@@ -26,8 +27,6 @@ _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
 
 
 def _sparse_to_host(tensor: Any) -> Any:
-    import scipy.sparse
-
     coo = tensor.to_sparse_coo().coalesce()
     indices, values = coo.indices().numpy(), coo.values()
     if coo.dense_dim():
@@ -35,7 +34,9 @@ def _sparse_to_host(tensor: Any) -> Any:
         indices = np.concatenate([indices[:, inner[0]], inner[1:]])
     if values.is_floating_point() and values.element_size() < 4:
         values = values.float()  # scipy.sparse has no narrower float
-    return scipy.sparse.coo_array((values.reshape(-1).numpy(), tuple(indices)), shape=tuple(coo.shape))
+    arrays = values.reshape(-1).numpy(), tuple(indices)
+    parts = {"format": "coo", "kind": "array", "shape": tuple(coo.shape), "arrays": arrays}
+    return library_named("scipy.sparse").unpack(parts)
 
 
 def _outermost_operators(events: Iterable[Any]) -> Iterator[Any]:
@@ -129,12 +130,22 @@ class TorchLibrary(Library):
             "requires_grad": value.requires_grad,
         }
 
+    def unpacking_cost(self, parts: Mapping[str, Any]) -> int:
+        """A compressed layout has a pointer for each row or column."""
+        if parts["layout"] not in _SPARSE_LAYOUTS:
+            return 0
+        *batch, rows, columns = parts["host"].shape
+        lines = rows if parts["layout"] == "sparse_csr" else columns
+        return int(torch.int64.itemsize * math.prod(max(length, 1) for length in batch) * (lines + 1))
+
+    def cheaper_parts(self, parts: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**parts, "layout": "sparse_coo"}
+
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         devices.require(parts["device"])
         host, dtype = parts["host"], getattr(torch, parts["dtype"])
         is_as_packed = isinstance(host, np.ndarray) if parts["layout"] in _DENSE_LAYOUTS else host.format == "coo"
-        if not is_as_packed or dtype.itemsize > host.dtype.itemsize:  # either could be many times the file's size
-            raise ValueError("expected a host value of the tensor's layout and dtype")
+        expect(is_as_packed and dtype.itemsize <= host.dtype.itemsize, "a host value of the tensor's layout and dtype")
         tensor = to_tensor(host).to(parts["device"], dtype)
         if parts["layout"] in _SPARSE_LAYOUTS:
             tensor = getattr(tensor, _SPARSE_LAYOUTS[parts["layout"]])()
