@@ -11,16 +11,8 @@ from ..report.records import Environment
 from ..version import __version__
 from .project import distributions_of
 
-CORE_LIBRARIES = (
-    "numpy",
-    "scipy",
-    "threadpoolctl",
-    "cloudpickle",
-    "filelock",
-    "ml_dtypes",
-    "array_api_compat",
-    "psutil",
-)
+# Every replay needs these. Others are recorded only if the bundle's code or values use them.
+CORE_LIBRARIES = ("numpy", "threadpoolctl", "cloudpickle", "filelock", "ml_dtypes", "array_api_compat", "psutil")
 # Nothing else is recorded: an environment holds secrets.
 _VARIABLES = (
     "OMP_NUM_THREADS",

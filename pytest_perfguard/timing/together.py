@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from ..caches import cached
 from ..results import Verdict
 from .blocks import Block, Clock
 from .result import Timing
@@ -13,11 +14,12 @@ __tracebackhide__ = True
 
 SLOW_CALL = 0.01  # Quicker calls follow each other closely enough in turns.
 _BLOCK = 0.06  # A shorter block spans too few of the scheduler's slices.
-LEAST_PAIRS = 4
-_MOST_WAITING = 0.02  # of a call's CPU time
-_MORE_MEMORY, _MORE_BYTES = 1.1, 2**20
+LEAST_PAIRS = 4  # With fewer pairs, the t interval is too wide to decide anything.
+_MOST_WAITING = 0.02  # A call may wait, or have others work for it, for this share of its CPU time.
+_MORE_MEMORY, _MORE_BYTES = 1.1, 2**20  # Two sides touch alike if larger <= 1.1 * smaller + 1 MiB.
 _LEAST_SPREAD = 0.002  # A few pairs can agree more closely by chance.
-_OVERTIME = 3  # times the budget, while the estimate misses the limit
+_OVERTIME = 3  # While the estimate misses the limit, timing may take this many times the budget.
+_QUANTILE_RANGE = 0.5, 1e150  # Every upper quartile of t is above the first, and the second can still be squared.
 
 
 class Overlapping(Protocol):
@@ -51,12 +53,31 @@ def _one_pair(sides: Sequence[Overlapping], calls: int) -> list[Block]:
     return [side.end_block() for side in sides]
 
 
-def _interval(ratios: Sequence[float], alpha: float) -> tuple[float, float, float]:
-    """The geometric mean between its ends by Student's t. The looks share ``alpha`` as 1/2, 1/6, 1/12 and so on."""
-    from scipy.special import stdtrit
+def _t_tail(t: float, freedom: int) -> float:
+    """P(T > t) = I_x(freedom / 2, 1 / 2) / 2, summed by DLMF 8.17.20. No term is negative, so tiny tails are exact."""
+    x, a, total = freedom / (freedom + t * t), freedom / 2, 0.0
+    term = x**a * math.sqrt((1 - x) / math.pi) * math.exp(math.lgamma(a + 0.5) - math.lgamma(a + 1))
+    while total + term > total:
+        total += term
+        term *= x * (a + 0.5) / (a + 1)
+        a += 1
+    return total / 2
 
+
+@cached()
+def t_quantile(tail: float, freedom: int) -> float:
+    """The value that Student's t exceeds with the probability ``tail``, which is at most 1/4."""
+    low, high = _QUANTILE_RANGE
+    while not math.isclose(low, high):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if _t_tail(middle, freedom) > tail else (low, middle)
+    return high
+
+
+def _interval(ratios: Sequence[float], alpha: float) -> tuple[float, float, float]:
+    """The geometric mean, between the ends of its t interval. Look number k gets alpha / (k (k + 1))."""
     logs, look = [math.log(ratio) for ratio in ratios], len(ratios) - LEAST_PAIRS + 1
-    quantile = -stdtrit(len(logs) - 1, alpha / (look * (look + 1)))
+    quantile = t_quantile(alpha / (look * (look + 1)), len(logs) - 1)
     mean, reach = statistics.fmean(logs), quantile * max(statistics.stdev(logs), _LEAST_SPREAD) / math.sqrt(len(logs))
     return math.exp(mean - reach), math.exp(mean), math.exp(mean + reach)
 

@@ -5,9 +5,10 @@ import random
 from types import SimpleNamespace
 
 import pytest
+from scipy.special import stdtrit
 
 from pytest_perfguard.timing.blocks import Block
-from pytest_perfguard.timing.together import time_together
+from pytest_perfguard.timing.together import t_quantile, time_together
 
 
 def touching(size):
@@ -71,3 +72,9 @@ def test_calls_that_are_quicker_once_they_are_warm(seconds, calls):
     )
     timing = time_together((side, side), 0.4, 1 / 1.1, 0.001, 10, SimpleNamespace(now=float), lambda *_: None)
     assert (timing and timing.calls) == calls
+
+
+@pytest.mark.parametrize("freedom", [3, 4, 5, 10, 31, 200, 2000])
+@pytest.mark.parametrize("tail", [0.25, 0.025, 5e-4, 1e-8, 1e-30])
+def test_students_quantile_is_scipys(freedom, tail):
+    assert t_quantile(tail, freedom) == pytest.approx(-stdtrit(freedom, tail), rel=1e-7)
