@@ -16,10 +16,12 @@ from .tracing import Watcher
 
 Array = NDArray[Any]
 RowIndex = int | slice | list[int]
-_COMMON_TYPES = frozenset({np.ndarray, bool, int, float, str, type(None), tuple, list, dict})  # no adapter's
-Filler = Callable[[int, int], object]  # allocates that many bytes, and sets each to the given one
-Profiler = Callable[[Callable[[], object]], dict[str, tuple[float, int]]]  # each operator's seconds and calls
-Meter = Callable[[Callable[[], object]], int]  # runs a function, and gives its peak extra bytes
+# No adapter handles these.
+_COMMON_TYPES = frozenset({np.ndarray, bool, int, float, str, type(None), tuple, list, dict})
+Filler = Callable[[int, int], object]  # A filler allocates that many bytes, and sets each to the given value.
+# A profiler runs a function, and gives each operator's seconds and number of calls.
+Profiler = Callable[[Callable[[], object]], dict[str, tuple[float, int]]]
+Meter = Callable[[Callable[[], object]], int]  # A meter runs a function, and gives its peak extra bytes.
 
 
 class Span(NamedTuple):
@@ -32,7 +34,7 @@ class Span(NamedTuple):
 
     @classmethod
     def of_object(cls, value: object) -> "Span":
-        """For a value that shares memory only with itself, as far as we can tell."""
+        """The span of a value that, as far as we can tell, shares memory only with itself."""
         return cls(value, id(value), id(value) + 1, frees_it=bool(type(value).__weakrefoffset__))
 
 
@@ -41,7 +43,7 @@ class Library:
 
     name: str
     types: tuple[type, ...] = ()
-    layouts: tuple[str, ...] = ()  # of those that ``vary`` tries, the ones that ``with_values`` keeps
+    layouts: tuple[str, ...] = ()  # ``with_values`` keeps these layouts, out of those that ``vary`` tries.
 
     def to_host(self, value: Any) -> Any:
         """The value as a numpy or scipy.sparse array, which may share its memory."""
@@ -70,7 +72,7 @@ class Library:
         return True
 
     def dtype_name(self, value: Any) -> str:
-        """As numpy spells it."""
+        """The name of the dtype, as numpy spells it."""
         return str(getattr(value, "dtype", ""))
 
     def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
@@ -81,7 +83,7 @@ class Library:
         return value
 
     def evaluation_mode(self, model: Any) -> AbstractContextManager[object] | None:
-        """For one of the library's models, a context in which it is not in training mode."""
+        """A context in which the model is not in training mode, or None if the model is not this library's."""
         return None
 
     def join_rows(self, parts: Sequence[Any], axis: int, stack: bool) -> Any:
@@ -104,7 +106,7 @@ class Library:
         return False
 
     def to_numpy_scalar(self, item: Any) -> np.generic | None:
-        """For a scalar of the library's that holds more than the Python type which it derives from."""
+        """The numpy form of a scalar that holds more than the Python type from which it derives."""
         return None
 
     def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
@@ -136,7 +138,7 @@ class Library:
         return Span.of_object(value)
 
     def fillers(self) -> list[Filler]:
-        """One for each allocator of the library's that is in use."""
+        """A filler for each of the library's allocators that is in use."""
         return []
 
     def is_spent(self, value: Any) -> bool:
@@ -158,14 +160,14 @@ class Library:
         return {}
 
     def unmetered_device(self) -> str | None:
-        """One in use whose memory no meter sees."""
+        """A device in use whose memory no meter sees."""
         return None
 
     def limit_threads(self, threads: int) -> AbstractContextManager[object]:
         return nullcontext()
 
     def memory_meters(self) -> list[Meter]:
-        """One for each allocator of the library's that tracemalloc does not see."""
+        """A meter for each of the library's allocators that tracemalloc does not see."""
         return []
 
     def settings(self) -> dict[str, Any]:
@@ -217,7 +219,7 @@ class TableLibrary(Library, ABC):
 
     @abstractmethod
     def to_plain(self, value: Any) -> Any:
-        """For comparing: a column as an array that is masked where it has no value, a frame as a dict of those."""
+        """The form that is compared: an array that is masked where a column has no value, or a dict of those."""
 
     @abstractmethod
     def to_objects(self, frame: Any) -> Array:
@@ -225,7 +227,7 @@ class TableLibrary(Library, ABC):
 
     @abstractmethod
     def columns(self, frame: Any) -> list[tuple[Hashable, Array]]:
-        """For feeding a model: each column's name, and its values as the library itself converts them."""
+        """The form that a model is fed: each column's name, and its values as the library converts them."""
 
     @abstractmethod
     def column_types(self, frame: Any) -> str:

@@ -113,7 +113,7 @@ class Backend:
         kind, model = classify(model)
         runner = self._runner(kind, model, outputs, RuntimeOptions(providers, session_options))
         if runner is None and implementations and kind != ONNX_MODEL and not self.xp:
-            runner = FunctionRunner(model, self, outputs)  # written for this very backend
+            runner = FunctionRunner(model, self, outputs)  # The user wrote it for this very backend.
         if runner is None:
             raise UnsupportedModelError(
                 self.name,

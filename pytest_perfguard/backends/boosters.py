@@ -42,7 +42,7 @@ def register_converters(estimator: Any) -> None:
 
     for kind, library in libraries_in(estimator).items():
         try:
-            get_model_alias(kind)  # the user has a converter of their own
+            get_model_alias(kind)  # This succeeds if the user has registered a converter.
         except RuntimeError:
             module, name = _CONVERTERS[library]
             converter = getattr(import_module(module), name)

@@ -21,8 +21,8 @@ DEFAULT_BACKENDS: tuple[str, ...] = ("numpy", "torch", "onnxruntime", *CUDA_BACK
 class BuiltIn(NamedTuple):
     module: str
     class_name: str
-    library: str  # what it imports
-    requirement: str  # what to give pip
+    library: str  # The backend imports this module.
+    requirement: str  # The user gives this to pip.
 
 
 BUILT_IN = {
@@ -35,7 +35,7 @@ BUILT_IN = {
     "onnxruntime-cuda": BuiltIn("onnxruntime.backend", "OrtCudaBackend", "onnxruntime", "onnxruntime-gpu"),
     "openvino": BuiltIn("openvino", "OpenVinoEngine", "openvino", "openvino onnx onnxscript"),
 }
-_REPLACEABLE = {"openvino"}  # packages added a backend of this name before we had one
+_REPLACEABLE = {"openvino"}  # Other packages added a backend of this name before we had one.
 
 
 @cached()

@@ -14,25 +14,28 @@ from ..errors import PerfguardError
 from ..wording import error_line
 from .watched_file import WatchedFile
 
-LARGEST_MESSAGE = 2**31 - 2**26  # protobuf stops at 2 GiB
-WRAPPED = "perfguard_wrapped"  # the attribute under which our exporter's wrapper holds the user's module
-# An entry of external data as protobuf writes it: its key, then the length of the file's name.
-_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
+LARGEST_MESSAGE = 2**31 - 2**26  # protobuf stops at 2 GiB, and the graph needs room beside the weights.
+WRAPPED = "perfguard_wrapped"  # Our exporter's wrapper holds the user's module under this attribute.
+# protobuf writes an entry of external data as its key, and then the length of the file's name as a varint.
+_LOCATION_KEY = b"\x0a\x08location"
+_LOCATION = re.compile(_LOCATION_KEY + rb"\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OnnxModel:
     data: bytes
     path: Path | None = None
-    advice: str = "Export or download it again, with any file that holds its weights."  # if it will not load
+    # The error says this if the model cannot be loaded.
+    advice: str = "Export or download it again, with any file that holds its weights."
     files: tuple[WatchedFile, ...] = ()  # With external data: its own file, and then those of its weights.
 
     @classmethod
     def read(cls, source: Any) -> OnnxModel:
-        """From a path, bytes or a ``ModelProto``. A file is read now, as it may change later."""
+        """The source is a path, bytes or a ``ModelProto``. A file is read now, as it may change later."""
         if not isinstance(source, str | os.PathLike):
             return cls(source if isinstance(source, bytes) else source.SerializeToString())
-        path = Path(source).expanduser().absolute()  # not resolved: weights lie beside a link, not its target
+        # Links are not resolved, since weights lie beside a link and not beside its target.
+        path = Path(source).expanduser().absolute()
         try:
             model = cls(path.read_bytes(), path)
             weights = model._files_of_weights()
@@ -44,7 +47,7 @@ class OnnxModel:
             ) from None
 
     def _files_of_weights(self) -> list[Path]:
-        """Found in the bytes, since onnxruntime runs a file where onnx is not installed to parse it."""
+        """The bytes are searched and not parsed, since onnxruntime also runs where onnx is not installed."""
         found = []
         for entry in () if self.is_ort_format else _LOCATION.finditer(self.data):
             length = sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(entry[1]))
@@ -60,7 +63,7 @@ class OnnxModel:
             )
 
     def refuse_changed_weights(self) -> None:
-        """Call this before reading them again."""
+        """Call this before reading the weights again."""
         self._refuse(file for file in self.files[1:] if file.has_changed())
 
     def refuse_overwritten_weights(self) -> None:
@@ -72,9 +75,7 @@ class OnnxModel:
 
     @property
     def may_have_external_data(self) -> bool:
-        return (
-            not self.is_ort_format and b"\x0a\x08location" in self.data
-        )  # the key of such an entry, as protobuf writes it
+        return not self.is_ort_format and _LOCATION_KEY in self.data
 
     @property
     def is_ort_format(self) -> bool:
@@ -82,7 +83,7 @@ class OnnxModel:
 
     @property
     def source(self) -> str | bytes:
-        """For a runtime, which finds external data only from a path."""
+        """What a runtime is given. It finds external data only from a path."""
         if not (self.path and self.may_have_external_data):
             return self.data
         self._refuse(file for file in self.files if file.has_changed())
@@ -117,13 +118,13 @@ class OnnxModel:
         return proto
 
     def file_of_weights(self, location: str) -> Path:
-        relative = PureWindowsPath(location)  # it knows both kinds of separator
+        relative = PureWindowsPath(location)  # This class knows both kinds of separator.
         if self.path is None or relative.anchor or ".." in relative.parts:
             raise ValueError(f"its weights in {location!r} do not lie beside its file")
         return self.path.parent.joinpath(*relative.parts)
 
     def stored_bytes(self, tensor: Any) -> bytes:
-        """Of a tensor with external data. onnx's own reader refuses links, which caches of models are made of."""
+        """Read a tensor's external data. onnx's own reader refuses links, which caches of models are made of."""
         entries = {each.key: each.value for each in tensor.external_data}
         try:
             path, start = self.file_of_weights(entries["location"]), int(entries.get("offset", 0))
@@ -149,7 +150,7 @@ class OnnxModel:
         return sorted({entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"})
 
     def self_contained(self) -> bytes | str:
-        """With its weights, or else its path, if those do not fit in one message."""
+        """The model with its weights, or its path if they do not fit in one message."""
         if not (self.path and (files := [self.path.parent / each for each in self.external_files()])):
             return self.data
         if sum(file.stat().st_size for file in files if file.exists()) + len(self.data) > LARGEST_MESSAGE:

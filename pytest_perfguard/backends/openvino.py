@@ -22,7 +22,7 @@ def _core() -> Any:
 
 
 def _names_of_ports(graph: Any, ports: int) -> list[str]:
-    """By order. OpenVINO renames an input whose reader it removes, and may drop one that is not read."""
+    """Match ports to inputs by order, since OpenVINO may rename an input, or drop one that is not read."""
     weights = {each.name for each in graph.initializer}
     declared = [each.name for each in graph.input if each.name not in weights]
     read = {name for node in graph.node for name in reads_of(node)} | {each.name for each in graph.output}

@@ -8,7 +8,7 @@ import pandas
 
 from ..arrays.libraries import Array, RowIndex, TableLibrary, expect, index_along
 
-_BYTES_PER_HASHED_LABEL = 64
+_BYTES_PER_HASHED_LABEL = 64  # This allows for the label and its slot in the hash table.
 _MOST_BITS_IN_A_BOUND = 128  # The length of a range with longer bounds is a slow division.
 
 

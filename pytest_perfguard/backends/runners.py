@@ -27,7 +27,7 @@ WantedOutputs = Sequence[str | int] | None  # The names or positions of the outp
 
 
 class RuntimeOptions(NamedTuple):
-    """As ``load`` was given them."""
+    """The settings for the runtime that ``load`` was given."""
 
     providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None
     session_options: Any = None
@@ -39,10 +39,10 @@ class Setup(NamedTuple):
 
 
 def argument_names(model: Any) -> list[str]:
-    """Those that can be given by position."""
+    """The names of the arguments that can be given by position."""
     try:
         parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
-    except (TypeError, ValueError):  # an ONNX model, or a compiled function
+    except (TypeError, ValueError):  # ONNX models and compiled functions have no signature.
         return []
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
@@ -58,11 +58,12 @@ class Call:
     fn: Callable[..., Any]
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    finish: Callable[[Any], Any] = unchanged  # gives the result the form that the user expects
+    finish: Callable[[Any], Any] = unchanged  # This gives the result the form that the user expects.
     scope: Callable[[], AbstractContextManager[object]] = nullcontext
-    readable: Callable[[Any], Any] = unchanged  # gives an argument a form in which a change shows
-    around: Callable[[], AbstractContextManager[object]] = nullcontext  # each single call, outside the clock
-    select: Callable[[Any], Any] = unchanged  # the part of the raw result that ``finish`` keeps
+    readable: Callable[[Any], Any] = unchanged  # This gives an argument a form in which a change shows.
+    # This surrounds each single call, outside the clock.
+    around: Callable[[], AbstractContextManager[object]] = nullcontext
+    select: Callable[[Any], Any] = unchanged  # This picks the part of the raw result that ``finish`` keeps.
 
     def run(self) -> Any:
         with self.scope(), self.around():
@@ -70,13 +71,13 @@ class Call:
 
 
 Binder = Callable[[tuple[Any, ...], Mapping[str, Any]], Call]
-OperatorSeconds = dict[str, tuple[float, int]]  # with the number of calls
-Watched = Callable[[Watcher], Any]  # runs a model once, and gives its output
+OperatorSeconds = dict[str, tuple[float, int]]  # Each operator has its seconds and its number of calls.
+Watched = Callable[[Watcher], Any]  # This runs a model once, and gives its output.
 
 
 class StageName(NamedTuple):
-    kind: Literal["code", "module", "export", "graph", "optimiser"]  # "module" is one that is then exported
-    level: str | None = None  # the optimiser's
+    kind: Literal["code", "module", "export", "graph", "optimiser"]  # A "module" is code that is then exported.
+    level: str | None = None  # This is the optimiser's level.
 
 
 class Stage(NamedTuple):
@@ -108,13 +109,13 @@ class Runner:
 
     backend_name: str | None = None
     on_device = False
-    runs_graph = False  # a file with fixed types and no gradients, as opposed to code
-    dynamic: Dynamic | None = None  # as load() was given it
-    runtime_options = RuntimeOptions()  # those that apply to it, as plain values
-    traced_on: Case | None = None  # what the one export for all sizes was made from
-    is_opaque = False  # its result is the caller's business: it is not awaited, waited for or refused
-    is_a_model = False  # as opposed to a function, which may or may not have layers
-    requires: tuple[str, ...] = ()  # modules that a replay needs and no pickle names
+    runs_graph = False  # True for a graph with fixed types and no gradients, as opposed to code.
+    dynamic: Dynamic | None = None  # ``load`` was given these axes.
+    runtime_options = RuntimeOptions()  # These are the options that apply to this runner, as plain values.
+    traced_on: Case | None = None  # The one export for all sizes was made from this case.
+    is_opaque = False  # True if the result is not inspected: it is not awaited, waited for or refused.
+    is_a_model = False  # False for a function, which may or may not have layers.
+    requires: tuple[str, ...] = ()  # A replay needs these modules, though no pickle names them.
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -124,7 +125,7 @@ class Runner:
         return lambda args, kwargs: Call(self.model, args, kwargs)
 
     def stamp(self) -> object:
-        """Changes when ``open`` has to run again. Cheap, and so not proof against every change."""
+        """A value that changes when ``open`` has to run again. It is cheap, and so misses some changes."""
         return None
 
     def synchronizer(self) -> Callable[[], object] | None:
@@ -149,7 +150,7 @@ class Runner:
         return self
 
     def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
-        """Those whose length the model declares, each as the id of its array and its number."""
+        """The axes whose length the model declares, each as the id of its array and its number."""
         return set()
 
     @property
@@ -166,11 +167,11 @@ class Runner:
         return None
 
     def stages(self, setup: Setup, case: Case) -> Iterator[Stage]:
-        """From the first to the one that runs. Each takes other arguments too, if they have the same shapes."""
+        """The model's stages, ending with the one that runs. Each also takes other cases with the same shapes."""
         yield code_stage(StageName("code"), self, setup)
 
     def operator_seconds(self, setup: Setup, case: Case, runs: int) -> OperatorSeconds | None:
-        """From its runtime's own profiler. None for code, whose libraries have theirs."""
+        """The result of the runtime's own profiler. It is None for code, which its libraries profile."""
         return None
 
     def peak_bytes(self, setup: Setup, case: Case) -> int | None:

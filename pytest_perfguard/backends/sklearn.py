@@ -26,8 +26,9 @@ from .runners import Runner, WantedOutputs
 
 __tracebackhide__ = True
 
-_HIGHEST_OPSET = 21  # of the oldest onnxruntime that we declare
-# For each method, the names that skl2onnx gives its result, best first.
+_HIGHEST_OPSET = 21  # The oldest onnxruntime that we declare supports this one.
+_ML_OPSET = 3  # The tree operators that the converters write date from this version.
+# skl2onnx gives each method's result one of these names. The first is preferred.
 _OUTPUT_NAMES = {
     "predict": ("label", "output_label", "variable", "GPmean"),
     "predict_proba": ("probabilities", "output_probability"),
@@ -36,7 +37,7 @@ _OUTPUT_NAMES = {
     "score_samples": ("score_samples",),
     "transform": ("variable", "scores", "transformed_column"),
 }
-_EXPORTS = PerModel[dict[tuple[str, str], Export]](dict)  # by method and form of the input
+_EXPORTS = PerModel[dict[tuple[str, str], Export]](dict)  # The key is the method and the form of the input.
 
 
 def _end_step(estimator: Any, end: int) -> Any:
@@ -70,13 +71,13 @@ def _convert(estimator: Any, method: str, sample: Any) -> Any:
             sample,
             initial_types=types,
             options={id(final): options} if options else None,
-            target_opset={"": min(get_latest_tested_opset_version(), _HIGHEST_OPSET), "ai.onnx.ml": 3},
+            target_opset={"": min(get_latest_tested_opset_version(), _HIGHEST_OPSET), "ai.onnx.ml": _ML_OPSET},
         )
 
 
 def _make_export(model: Any, sample: Any, fed: Any) -> Export:
     estimator, method = model.__self__, model.__name__
-    expected = model(sample)  # also raises the estimator's own errors, such as "not fitted"
+    expected = model(sample)  # This also raises the estimator's own errors, such as "not fitted".
     label = f"{type(estimator).__name__}.{method}"
     try:
         if not hasattr(expected, "shape"):
@@ -99,7 +100,7 @@ def _make_export(model: Any, sample: Any, fed: Any) -> Export:
         if is_zipmap(result):
             result = zipmap_matrix(result).astype(np.float32)
         if method == "decision_function" and not trailing and result.shape[1:] == (2,):
-            return result[:, 1]  # two classes: scikit-learn gives only the second's score
+            return result[:, 1]  # With two classes, scikit-learn gives only the second's score.
         if method == "predict_log_proba":
             with np.errstate(divide="ignore"):
                 result = np.log(result)
@@ -115,7 +116,7 @@ class _Feed(NamedTuple):
     for_estimator: Any
     for_converter: Any
     arguments: tuple[Array, ...]
-    form: str  # inputs of one form share an export
+    form: str  # Inputs of one form share an export.
 
 
 def _feed_for(estimator: Any, given: Any) -> _Feed:
@@ -133,7 +134,7 @@ def _feed_for(estimator: Any, given: Any) -> _Feed:
 
 
 class EstimatorRunner(ExportRunner):
-    """Its model is a bound method of a fitted estimator."""
+    """Runs a bound method of a fitted estimator through its export."""
 
     def __init__(self, model: Any, launcher: Launcher, outputs: WantedOutputs) -> None:
         super().__init__(model, launcher, outputs)

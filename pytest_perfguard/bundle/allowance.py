@@ -9,8 +9,10 @@ from typing import Any
 
 from ..wording import size_in_bytes
 
-FOR_ANY_BUNDLE = 2**29
-_FOR_EACH_BYTE = 32
+FOR_ANY_BUNDLE = 2**29  # Reading may take FOR_ANY_BUNDLE + _FOR_EACH_BYTE * the bundle's size.
+_FOR_EACH_BYTE = 32  # This leaves room for packed values, such as lists of numbers, to grow when they are read.
+# Parsed JSON takes about this many bytes for each list or dict and each item, and at most the last for each byte.
+_PER_CONTAINER, _PER_ITEM, _PER_JSON_BYTE = 80, 16, 24
 
 
 class Names:
@@ -25,7 +27,7 @@ class Names:
 
 
 class Allowance:
-    """For all but the first copy of each file. Work that is slow and not large is counted as bytes too."""
+    """The first copy of each file is free. Work that is slow, and not large, is counted as bytes too."""
 
     def __init__(self, bundle_size: float = math.inf) -> None:
         self._whole = self._left = FOR_ANY_BUNDLE + _FOR_EACH_BYTE * bundle_size
@@ -51,6 +53,6 @@ class Allowance:
     def parse_json(self, path: Path) -> Any:
         """A zip can hold a thousand times its size in brackets, and each becomes an object."""
         text = path.read_bytes()
-        objects = 80 * (text.count(b"[") + text.count(b"{")) + 16 * text.count(b",")
-        self.spend(min(objects, 24 * len(text)), "its JSON")  # the lesser, since strings hold brackets too
-        return json.loads(text)  # detects a BOM, and UTF-16
+        objects = _PER_CONTAINER * (text.count(b"[") + text.count(b"{")) + _PER_ITEM * text.count(b",")
+        self.spend(min(objects, _PER_JSON_BYTE * len(text)), "its JSON")  # Brackets in strings cost nothing.
+        return json.loads(text)  # From bytes, json detects a BOM and UTF-16.

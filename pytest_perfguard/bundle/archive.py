@@ -8,9 +8,10 @@ from ..errors import BundleError
 from ..wording import error_line, size_in_bytes
 from .file_names import is_inside
 
-LARGEST_UNPACKED = 2**30 + 2**24  # the default cap, and room for the reports
-_MOST_FILES = 100_000
-_MOST_FOLDERS_DEEP = 64
+_DEFAULT_CAP = 2**30
+LARGEST_UNPACKED = _DEFAULT_CAP + 2**24  # The reports come on top of a bundle's cap.
+_MOST_FILES = 100_000  # Each file takes time and an inode, however small it is.
+_MOST_FOLDERS_DEEP = 64  # Removing deeper folders could exhaust the recursion limit.
 # zipfile expands the others without a limit, whatever size is stated.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _UNZIP_IT = "If you trust it, unzip it yourself and give the folder."
@@ -33,10 +34,10 @@ def unpack(archive: Path, folder: Path) -> None:
                 total += entry.file_size
                 if total > LARGEST_UNPACKED:
                     raise BundleError(
-                        f"{archive} expands past {size_in_bytes(2**30)} at {entry.filename!r}. {_UNZIP_IT}"
+                        f"{archive} expands past {size_in_bytes(_DEFAULT_CAP)} at {entry.filename!r}. {_UNZIP_IT}"
                     )
             for entry in entries:
-                entry.filename = entry.filename.replace("\\", "/")  # as older PowerShell writes them
+                entry.filename = entry.filename.replace("\\", "/")  # Older versions of PowerShell write backslashes.
                 if not entry.is_dir() and "__MACOSX" not in entry.filename.split("/"):
                     zipped.extract(entry, folder)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:

@@ -5,6 +5,7 @@ import io
 import math
 import mmap
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -17,12 +18,12 @@ from ..caches import cached
 from .allowance import Allowance
 from .refusals import exactly
 
-_LONGEST_HEADER = 2**16
-_HUGE_PAGES_FROM = 2**22  # numpy asks for them from this size on
+_LONGEST_HEADER = 2**16  # numpy parses a header as Python, which is slow for a long one.
+_HUGE_PAGES_FROM = 2**22  # numpy asks for huge pages from this size on.
 
 
 def _values_in(dtype: np.dtype[Any]) -> int:
-    """In one element. Those that take no room still take time."""
+    """The number of values in one element. Values that take no room still take time."""
     if dtype.subdtype:
         return max(math.prod(dtype.shape), 1) * _values_in(dtype.base)
     return max(sum(_values_in(dtype[name]) for name in dtype.names or ()), 1)
@@ -34,7 +35,7 @@ class _Header(NamedTuple):
     dtype: np.dtype[Any]
 
 
-@cached(maxsize=64)  # parsing takes longer than reading a small array, and many leaves have one shape
+@cached(maxsize=64)  # Parsing takes longer than reading a small array, and many leaves have one shape.
 def _parsed(text: bytes, is_first_version: bool) -> _Header:
     # Version 3 differs from 2 only in how the names of fields are encoded.
     read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
@@ -71,7 +72,7 @@ def _span(array: Array, strides: Sequence[int]) -> int:
 
 
 def _touched(array: Array, strides: Sequence[int]) -> int:
-    """At most this much of the span is written to: each run of near elements takes its pages, and a page table."""
+    """An upper bound on the bytes written to: each run of near elements takes its pages, and a page table."""
     runs, run = array.size, array.itemsize
     least = runs * (run + 2 * mmap.PAGESIZE)
     for stride, length in sorted(zip(map(abs, strides), array.shape, strict=True)):
@@ -84,7 +85,7 @@ def _spread_thinly(array: Array, strides: Sequence[int]) -> Array:
     """``with_strides`` on small pages, of which only those that hold an element take memory."""
     pages = mmap.mmap(-1, _span(array, strides), access=mmap.ACCESS_COPY)
     if hasattr(mmap, "MADV_NOHUGEPAGE"):
-        with contextlib.suppress(OSError):  # a kernel that has none
+        with contextlib.suppress(OSError):  # The kernel may have no huge pages.
             pages.madvise(mmap.MADV_NOHUGEPAGE)
     offset = -sum(stride * (length - 1) for stride, length in zip(strides, array.shape, strict=True) if stride < 0)
     spread: Array = np.ndarray(array.shape, array.dtype, pages, offset, tuple(strides))
@@ -95,15 +96,15 @@ def _spread_thinly(array: Array, strides: Sequence[int]) -> Array:
 def laid_out(array: Array, strides: Sequence[int], allowance: Allowance, exact: bool) -> Array:
     """Without ``exact``, an array whose gaps cannot be afforded stays packed."""
     expect(array.nbytes and len(strides) == array.ndim, "a stride for each axis of an array with data")
-    expect(all(abs(exactly(int, stride)) < 2**63 for stride in strides), "strides that fit in memory")
+    expect(all(abs(exactly(int, stride)) <= sys.maxsize for stride in strides), "strides that fit in memory")
     span = _span(array, strides)
     gaps = max(span - array.nbytes, 0)
-    if exact:  # a check will copy it as it is
+    if exact:  # A check will copy the array with its gaps.
         allowance.spend(gaps, "its strides")
         return with_strides(array, strides)
     if span < _HUGE_PAGES_FROM or not gaps:
         return with_strides(array, strides) if allowance.try_to_spend(gaps) else array
     try:
         return _spread_thinly(array, strides) if allowance.try_to_spend(_touched(array, strides)) else array
-    except (OSError, OverflowError):  # this machine has too few addresses
+    except (OSError, OverflowError):  # This machine has too few addresses.
         return array

@@ -28,13 +28,13 @@ from .pickling import Capture
 from .project import changed_globals, in_source_folder, needed_files
 from .staging import Staging
 
-_MOST_NAMED = 5
+_MOST_NAMED = 5  # The list of omissions names this many paths or globals, so that it stays readable.
 # With these, nothing more can be written, and no bundle is better than half of one.
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EIO)
 
 
 class _Kept(NamedTuple):
-    what: str  # as the user knows it
+    what: str  # The user knows the value by this name.
     value: object
 
 
@@ -49,7 +49,7 @@ class Contents:
 
     def __init__(self, staging: Staging, in_checkout: Callable[[Path], Path] = Path) -> None:
         self._staging, self._in_checkout = staging, in_checkout
-        self._objects: dict[str, _Kept] = {}  # by key
+        self._objects: dict[str, _Kept] = {}  # Each has a key in the pickle.
         self._models: dict[int, CallableEntry] = {}
         self.libraries: set[str] = set()
         self.not_captured: list[Omission] = []
@@ -108,7 +108,7 @@ class Contents:
         return self._models[id(value)]
 
     def add_callable(self, name: str, value: Any) -> CallableEntry | None:
-        """Its entry for the manifest. ONNX models need no code."""
+        """Return the callable's entry for the manifest. ONNX models need no code."""
         what = _as_the_user_knows_it(name)
         with self.trying(what, needed=True):
             if is_session(value):
@@ -172,14 +172,14 @@ class Contents:
         return {"python": ".".join(platform.python_version_tuple()[:2]) if is_bound else None}
 
     def add_code(self) -> CodeEntry | None:
-        """One pickle for all, so that what they share stays shared."""
+        """All objects go into one pickle, so that what they share stays shared."""
         if not self._objects:
             return None
         objects, known = {key: value for key, (_, value) in self._objects.items()}, len(self.not_captured)
         with self.trying("the code", needed=True):
             return self._add_pickle(objects)
         together = self.not_captured.pop()
-        for key, (what, value) in self._objects.items():  # find out whose fault it is
+        for key, (what, value) in self._objects.items():  # Find out which object cannot be pickled.
             del objects[key]
             with self.trying(what, needed=True):
                 self._capture().dumps(value)

@@ -10,7 +10,7 @@ from types import CodeType
 
 from ..caches import cached
 
-Address = tuple[str, int, int]  # name, first line, and which of those that share both
+Address = tuple[str, int, int]  # This is the name, the first line, and the position among code that shares both.
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -25,10 +25,13 @@ from .refusals import array_with, exactly, refusing
 # Gives the live object for a tree that names a class, or None.
 Lookup = Callable[[Tree], Any]
 
-_DEEPEST = 2 * MAX_DEPTH  # an array of objects that is met again may lie deeper than where its depth was checked
+_DEEPEST = 2 * MAX_DEPTH  # An array of objects that is met again may lie deeper than where its depth was checked.
 _COPYING_TYPES = ("scalar", "library")
-_NUMBER_IN_A_LIST = 40
-_CLASS, _FIELD = 2**15, 2**13  # of a named tuple, whose class is compiled
+# These are costs in bytes of the allowance.
+_BOOL_IN_A_LIST, _NUMBER_IN_A_LIST = 8, 40  # Each item is a pointer, and a number is an object too.
+_NAMED_TUPLE_CLASS, _NAMED_TUPLE_FIELD = 2**15, 2**13  # The class of a named tuple is compiled.
+_KEY_COMPARISON = 16
+_BIT_PAIRS_PER_BYTE = 2**10  # A long division takes a step for each pair of 32-bit digits.
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Decoder:
         self._arrays: dict[str, Array] = {}
         self._library_values: dict[str, Any] = {}
         self._named_tuples: dict[tuple[str, ...], Callable[..., Any]] = {}
-        self._open_types: list[str] = []  # of the nodes around the current one
+        self._open_types: list[str] = []  # These are the types of the nodes around the current one.
 
     def decode(self, tree: Any) -> Any:
         value = self._with_marks(tree)
@@ -113,15 +116,15 @@ class Decoder:
         expect(form.accepts(arguments), f"the arguments of a {tree['type']}")
         if form.kind in (set, frozenset):
             self._spend_on_keys(arguments[0])
-        if form.kind is range:  # its length is a long division
+        if form.kind is range:  # The length of a range is a long division.
             start, stop, step = arguments
-            self._allowance.spend((stop - start).bit_length() * step.bit_length() // 2**10, "a range")
+            self._allowance.spend((stop - start).bit_length() * step.bit_length() // _BIT_PAIRS_PER_BYTE, "a range")
         return form.kind(*arguments)
 
     def _spend_on_keys(self, keys: Iterable[Any]) -> None:
         """Keys with one hash are all compared with each other, and numbers can be chosen to have one."""
         comparisons = sum(number * (number - 1) for number in Counter(map(hash, keys)).values())
-        self._allowance.spend(16 * comparisons, "keys with equal hashes")
+        self._allowance.spend(_KEY_COMPARISON * comparisons, "keys with equal hashes")
 
     def _array(self, tree: Tree) -> Array:
         name = exactly(str, tree["file"])
@@ -147,7 +150,7 @@ class Decoder:
 
     def _array_of_items(self, tree: Tree) -> Array:
         items, is_text = exactly(list, tree["items"]), tree["dtype"] == "T"
-        if is_text:  # numpy would turn anything else into text; these two stand for missing strings
+        if is_text:  # numpy would turn anything else into text. Floats and objects stand for missing strings.
             expect(all(type(item) is not dict or item["type"] in ("float", "object") for item in items), "strings")
         array = np.empty(len(items), "T" if is_text else object)
         for index, item in enumerate(items):
@@ -157,7 +160,8 @@ class Decoder:
     def _numbers(self, tree: Tree) -> Any:
         array = array_with(1, self.decode(tree["array"]))
         expect(array.dtype.kind in "fib", "an array of numbers")
-        self._allowance.spend(array.size * (8 if array.dtype == bool else _NUMBER_IN_A_LIST), "a list of numbers")
+        per_item = _BOOL_IN_A_LIST if array.dtype == bool else _NUMBER_IN_A_LIST
+        self._allowance.spend(array.size * per_item, "a list of numbers")
         return array.tolist()
 
     def _masked(self, tree: Tree) -> Any:
@@ -165,7 +169,7 @@ class Decoder:
         expect(isinstance(data, np.ndarray) and isinstance(mask, np.ndarray), "arrays as data and mask")
         fits = mask.shape == data.shape and mask.dtype == np.ma.make_mask_descr(data.dtype)
         expect(fits, "a mask that fits its data")
-        if data.dtype.names:  # numpy goes through such a mask
+        if data.dtype.names:  # numpy reads all of a structured mask.
             self._allowance.spend(mask.nbytes, "a mask")
         return np.ma.MaskedArray(data, mask)
 
@@ -200,7 +204,8 @@ class Decoder:
     def _named_tuple(self, names: tuple[str, ...]) -> Callable[..., Any]:
         expect(all(type(name) is str for name in names), "text as the names of fields")
         if names not in self._named_tuples:
-            self._allowance.spend(_CLASS + _FIELD * len(names) + len(names) ** 2, "a named tuple")
+            cost = _NAMED_TUPLE_CLASS + _NAMED_TUPLE_FIELD * len(names) + len(names) ** 2
+            self._allowance.spend(cost, "a named tuple")
             self._named_tuples[names] = namedtuple("Fields", names, rename=True)
         return self._named_tuples[names]
 

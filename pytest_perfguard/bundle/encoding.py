@@ -15,13 +15,15 @@ from ..arrays.copies import has_plain_memory
 from ..arrays.libraries import Array, library_of
 from ..arrays.nested import Node, Outputs, check_depth, rebuild, refuse_endless, split
 from ..errors import NotCapturedError
+from .file_names import LONGEST_NAME
 from .forms import ARGUMENT_FORMS, TEXT_FORMS, class_name
 from .hiding import EnvironmentCopy, replaced_in
 from .manifest import Tree
 from .staging import Staging
 
-_LONGEST_INLINE_LIST = 64
+_LONGEST_INLINE_LIST = 64  # A longer list of numbers is stored as an array, which is smaller and quicker than JSON.
 _BUILT_IN_CONTAINERS = (tuple, list, dict, OrderedDict, deque, SimpleNamespace, Outputs)
+_EXACT_IN_JSON = 2**53  # Many readers of JSON keep numbers as float64.
 
 
 def _nearest_built_in(container: Any, node: Node) -> str:
@@ -63,7 +65,7 @@ class Encoder:
         def inner(child: Any, name: Any = "") -> Any:
             return self.encode(child, "-".join(filter(None, [path, str(name)])), depth + 1)
 
-        if value is None or kind in (bool, str) or (kind is int and abs(value) < 2**53):
+        if value is None or kind in (bool, str) or (kind is int and abs(value) < _EXACT_IN_JSON):
             return value
         if isinstance(value, Path):
             self.paths.add(value)
@@ -125,13 +127,14 @@ class Encoder:
         tree: Tree = {"type": "array", "writeable": array.flags.writeable}
         if has_plain_memory(array):
             tree["strides"] = array.strides
-        if array.dtype.type.__module__ == "ml_dtypes":  # .npy would forget the type
+        if array.dtype.type.__module__ == "ml_dtypes":  # A .npy file would forget the type.
             tree["ml_dtype"] = array.dtype.name
             array = array.view(f"u{array.itemsize}")
             self.libraries.add("ml_dtypes")
-        stem = re.sub(r"[^a-z0-9_-]+", "_", self._hide(path).lower())[:60] or "value"
+        stem = re.sub(r"[^a-z0-9_-]+", "_", self._hide(path).lower())[:LONGEST_NAME] or "value"
         name = f"{self._folder}/{stem}.npy"
-        if name in self._staging.files or re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", stem):  # Windows' devices
+        # Windows reserves these names for devices.
+        if name in self._staging.files or re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", stem):
             name = f"{self._folder}/{stem}+{len(self._staging.files)}.npy"
         tree["file"] = self._staging.write(name, array.nbytes, lambda file: np.save(file, array, allow_pickle=False))
         return tree

@@ -62,9 +62,9 @@ def describe_environment(libraries: Iterable[str]) -> Environment:
 
 
 def requirements(environment: Environment) -> str:
-    """Names and versions only, so that no URL or credential can get in."""
+    """The text has only names and versions, so that no URL or credential can get in."""
     lines = []
     for name, version in environment["packages"].items():
-        public, _, build = version.partition("+")  # an index serves 2.1.0, not 2.1.0+cpu
+        public, _, build = version.partition("+")  # An index serves 2.1.0, not 2.1.0+cpu.
         lines.append(f"{name}=={public}" + (f"  # the {build} build" if build else ""))
     return "\n".join([f"# Recorded on Python {environment['python']}", *lines, ""])

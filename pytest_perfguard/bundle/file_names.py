@@ -19,7 +19,7 @@ TENSORS = "tensors"  # It lies in MODELS, since a runtime looks for weights only
 WORTH_SHARING = 2**16  # From this many bytes on, data is stored once and linked into each bundle.
 OLD = "old"
 TEXT_SUFFIXES = (".py", ".txt", ".html", ".json")
-_LONGEST_SLUG = 60  # Windows limits a whole path to 260 characters.
+LONGEST_NAME = 60  # Windows limits a whole path to 260 characters.
 
 
 def is_inside(name: str) -> bool:
@@ -55,7 +55,7 @@ class Origin(NamedTuple):
         """The name is short, safe on every file system, and the same for each run of one check."""
         name = unicodedata.normalize("NFKD", self.test.partition("::")[2] or self.test)
         slug = (
-            re.sub(r"[^A-Za-z0-9_]+", "-", name.encode("ascii", "ignore").decode())[:_LONGEST_SLUG].strip("-") or "test"
+            re.sub(r"[^A-Za-z0-9_]+", "-", name.encode("ascii", "ignore").decode())[:LONGEST_NAME].strip("-") or "test"
         )
         identity = json.dumps([self.test, self.position])
         return f"{slug}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 
 class TextForm(NamedTuple):
-    """For a type that its text restores exactly."""
+    """The form of a type that its text restores exactly."""
 
     kind: type
     to_text: Callable[[Any], str]
@@ -18,18 +18,18 @@ class TextForm(NamedTuple):
 
 
 class ArgumentForm(NamedTuple):
-    """For a type that is rebuilt from a few arguments."""
+    """The form of a type that is rebuilt from a few arguments."""
 
     kind: type
     to_arguments: Callable[[Any], list[Any]]
-    argument_types: tuple[type, ...]  # with others, such as a length for the bytes, the value could have any size
+    argument_types: tuple[type, ...]  # With other types, such as a length for the bytes, the value could have any size.
 
     def accepts(self, arguments: list[Any]) -> bool:
         return len(arguments) == len(self.argument_types) and all(map(isinstance, arguments, self.argument_types))
 
 
 def _fraction(text: str) -> Fraction:
-    if not re.fullmatch(r"-?[0-9]+(/[0-9]+)?", text):  # Fraction would also work out an exponent
+    if not re.fullmatch(r"-?[0-9]+(/[0-9]+)?", text):  # Fraction would also work out an exponent.
         raise ValueError("expected a fraction such as 1/3")
     return Fraction(text)
 

@@ -10,8 +10,8 @@ from ..arrays.nested import leaves
 
 GENERATOR_TYPES = ("generator", "RandomState", "Random")
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
-_TWISTER_WORDS = 624
-_PHILOX_WORDS = 4
+_TWISTER_WORDS = 624  # This is the length of MT19937's state, the longest of all.
+_PHILOX_WORDS = 4  # This is the length of Philox's buffer.
 
 
 def _is_part_of_a_state(value: Any) -> bool:

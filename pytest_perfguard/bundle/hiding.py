@@ -14,7 +14,7 @@ from ..redaction import Replacer, Secrets, is_a_variable, is_in_environment, sec
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-_SLAB_BYTES = 2**22
+_SLAB_BYTES = 2**22  # Data is searched in slabs, so that a large array is not copied whole.
 _NOT_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 

@@ -17,7 +17,7 @@ __tracebackhide__ = True
 
 
 def _model_names(bundle: Bundle) -> dict[str, str]:
-    """By role where a model has one."""
+    """The file of each model, by its role where it has one."""
     roles = {role: entry["onnx"] for role, entry in bundle.manifest["callables"].items() if entry and "onnx" in entry}
     files = (PurePosixPath(name) for name in bundle.manifest["files"] if name not in roles.values())
     others = (each for each in files if each.parts[0] == MODELS and each.suffix == ".onnx")
@@ -31,7 +31,7 @@ def _files_of_model(bundle: Bundle, name: str) -> list[str]:
 
 
 def _model_paths(path: Path) -> dict[str, Path]:
-    """Copies, unless it is one file in a folder: a zip's files do not last, and onnx refuses hard-linked weights."""
+    """Models are copied unless each is one file in a folder: a zip's files do not last, and onnx refuses hard links."""
     with open_bundle(path) as bundle:
         names = _model_names(bundle)
         files = {each for name in set(names.values()) for each in _files_of_model(bundle, name)}
@@ -51,9 +51,10 @@ class BundleData:
 
     args: tuple[Any, ...] | None
     kwargs: dict[str, Any] | None
-    reference: Any  # the outputs, before ``post``
+    reference: Any  # Both outputs are from before ``post``.
     candidate: Any
-    smallest: tuple[tuple[Any, ...], dict[str, Any]] | None  # args and kwargs of the fewest rows that fail
+    # These are the args and kwargs of the fewest rows that fail.
+    smallest: tuple[tuple[Any, ...], dict[str, Any]] | None
     manifest: Mapping[str, Any]
     _path: Path | None = field(default=None, repr=False, compare=False)
 

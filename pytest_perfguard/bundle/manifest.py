@@ -11,7 +11,7 @@ from ..wording import brief
 if TYPE_CHECKING:
     from ..backends.onnxruntime.settings import SessionDescription
 
-Tree = dict[str, Any]  # a value in a tree.json; its "type" says which other keys it has
+Tree = dict[str, Any]  # This is a value in a tree.json. Its "type" says which other keys it has.
 
 
 class FileEntry(TypedDict):
@@ -30,7 +30,7 @@ class CallableEntry(TypedDict, total=False):
 
 
 class CodeEntry(TypedDict):
-    python: str | None  # the version that it needs, if any
+    python: str | None  # The code needs this version, if it needs a particular one.
 
 
 class StoredAssertion(TypedDict):
@@ -48,7 +48,8 @@ class Manifest(StoredAssertion):
     check: str
     parameters: Mapping[str, object]
     options: Mapping[str, object]
-    old: StoredAssertion | None  # as another revision has it, with its files under old/; 0.2.0 lacks this key
+    # This is the other revision's, with its files under old/. Bundles of 0.2.0 lack this key.
+    old: StoredAssertion | None
     libraries: list[str]
     not_captured: list[Omission]
     secrets: Mapping[str, str]  # The variable behind each mark. Bundles before 0.4.0 lack this key.

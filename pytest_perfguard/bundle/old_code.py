@@ -19,7 +19,7 @@ from .manifest import StoredAssertion
 from .reader import Bundle
 from .staging import Staging
 
-_CAP = 2**32  # the bundle's own cap applies in the second step
+_CAP = 2**32  # The bundle's own cap applies in the second step.
 
 
 class _Description(TypedDict):
@@ -31,7 +31,7 @@ class _Description(TypedDict):
 
 
 def store_old_code(assertion: Assertion, inputs: Case, folder: Path, in_checkout: Callable[[Path], Path]) -> str:
-    """In the helper. Whatever was in ``folder`` goes."""
+    """This runs in the helper process, and replaces whatever was in ``folder``."""
     shutil.rmtree(folder, ignore_errors=True)
     with Staging(folder.parent / "data", _CAP, Secrets()) as staging, warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -65,7 +65,7 @@ def add_old_code(contents: Contents, staging: Staging, old: OldCode | None, agai
 
 
 def old_side_of(bundle: Bundle) -> Bundle:
-    """As if it were a bundle of its own."""
+    """The other revision's part, as if it were a bundle of its own."""
     manifest = bundle.manifest
     assert manifest["old"]
     files = {

@@ -9,7 +9,7 @@ PACKAGE = __name__.partition(".")[0]
 
 class Home(NamedTuple):
     module: str
-    module_in_0_2_0: str  # that release's pickles name it
+    module_in_0_2_0: str  # That release's pickles name this module.
 
 
 # Each name is stored in bundles, and so has to stay. Not all are exported: some come back from what is.
@@ -37,7 +37,7 @@ def is_our_module(name: object) -> bool:
 
 
 def our_object(name: str) -> object:
-    """By an exported name, or one from ``_HOMES``."""
+    """The object with an exported name, or with a name from ``_HOMES``."""
     module = f"{PACKAGE}.{_HOMES[name].module}" if name in _HOMES else PACKAGE
     return getattr(import_module(module), name)
 

@@ -98,11 +98,12 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         self._describe, self._ask_if_private = describe, is_private
         self.is_private: dict[Path, bool] = {}  # For each source file that was met.
         self.modules: set[str] = set()
-        self.sources: dict[str, tuple[str, bytes]] = {}  # by original path: the name in the bundle, the text
+        # Each original path maps to the name in the bundle and the text.
+        self.sources: dict[str, tuple[str, bytes]] = {}
         self.paths: set[Path] = set()
         self.has_bytecode = False
         self._libraries = imported_libraries()
-        self._library_globals: dict[int, tuple[ModuleType, str]] = {}  # by id
+        self._library_globals: dict[int, tuple[ModuleType, str]] = {}  # The key is the value's id.
         self._by_value: dict[str, bool] = {}
         self._registered = contextlib.ExitStack()
 

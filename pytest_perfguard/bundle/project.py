@@ -19,10 +19,12 @@ from ..caches import cached
 from .file_names import is_inside
 from .our_objects import PACKAGE
 
+_LONGEST_FILE_NAME = 100  # A longer string in the source is taken for text, and is not looked up.
+
 
 @cached()
 def _distributions() -> dict[str, list[importlib.metadata.Distribution]]:
-    """By top-level module. On Python 3.10, importlib's own mapping leaves out numpy and many others."""
+    """The distributions of each top-level module. On Python 3.10, importlib's own mapping leaves out numpy."""
     found: dict[str, list[importlib.metadata.Distribution]] = {}
     for distribution in importlib.metadata.distributions():
         files = (distribution.read_text("RECORD") or distribution.read_text("top_level.txt") or "").splitlines()
@@ -34,7 +36,7 @@ def _distributions() -> dict[str, list[importlib.metadata.Distribution]]:
 @cached()
 def distributions_of(module: str) -> list[importlib.metadata.Distribution]:
     found = _distributions().get(module.partition(".")[0], []) if module else []
-    names = [each.name for each in found]  # only now, as each name is parsed from its package's metadata
+    names = [each.name for each in found]  # Names are read only now, as each is parsed from its package's metadata.
     return [importlib.metadata.distribution(name) for name in dict.fromkeys(names) if name]
 
 
@@ -82,7 +84,7 @@ def is_project_file(file: str | None, module: str = "") -> bool:
 
 
 def file_of(module: ModuleType | None) -> str | None:
-    file = getattr(module, "__dict__", {}).get("__file__")  # not getattr: lazy modules would load
+    file = getattr(module, "__dict__", {}).get("__file__")  # getattr would make a lazy module load.
     return file if isinstance(file, str) else None
 
 
@@ -135,7 +137,7 @@ def imports_in(tree: ast.AST, package: str) -> Iterator[str]:
 def _named_data_files(tree: ast.AST, folder: Path) -> Iterator[str]:
     """Files beside or under a module that its source names. Hidden ones may hold secrets."""
     texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    names = {text for text in texts if len(text) < 100 and text.isprintable() and is_inside(text)}
+    names = {text for text in texts if len(text) < _LONGEST_FILE_NAME and text.isprintable() and is_inside(text)}
     names = {name for name in names if not any(part.startswith(".") for part in name.split("/"))}
     for subfolder in ["", *(f"{name}/" for name in names if (folder / name).is_dir())]:
         yield from (subfolder + name for name in names if "." in name and (folder / subfolder / name).is_file())

@@ -21,14 +21,15 @@ from .hiding import LookedUp
 from .manifest import FileEntry, Manifest, check_form
 from .refusals import exactly, refusing
 
-_LARGEST_MANIFEST = 2**26
+_LARGEST_MANIFEST = 2**26  # A manifest is parsed whole, and no real one comes near this size.
 _FETCH_AGAIN = "Fetch the bundle again, or rerun its test."
+_MOST_TOP_FOLDERS = 3  # Zip tools and CI systems put folders around a bundle.
 
 
 def read_manifest(root: Path, allowance: Allowance | None = None) -> Manifest:
     path = root / MANIFEST
     try:
-        if not path.is_file():  # a device or a pipe has no end
+        if not path.is_file():  # A device or a pipe has no end.
             raise ValueError("it is not a file")
         if path.stat().st_size > _LARGEST_MANIFEST:
             raise ValueError("it is far too large")
@@ -69,7 +70,7 @@ def _matches_as_text(name: str, path: Path, entry: FileEntry) -> bool:
 class Bundle:
     root: Path
     manifest: Manifest
-    size: int = 0  # of its zip, or else of its files
+    size: int = 0  # This is the size of the zip, or else of the files.
     _folders_inside: set[Path] = field(default_factory=set, init=False, repr=False, compare=False)
 
     def _leads_outside(self, path: Path) -> bool:
@@ -93,7 +94,7 @@ class Bundle:
     def verify(self) -> int:
         """Check every hash, and return the size of the files."""
         names, total = Names(), 0
-        verified: set[tuple[object, ...]] = set()  # a file is hashed once, however many names it has
+        verified: set[tuple[object, ...]] = set()  # A file is hashed once, however many names it has.
         with refusing(MANIFEST):
             for name, entry in self.manifest["files"].items():
                 path = self.file(name)
@@ -138,7 +139,7 @@ class Bundle:
 
 
 def _find_root(folder: Path, given: Path) -> Path:
-    for depth in range(4):  # zip tools add folders on top
+    for depth in range(_MOST_TOP_FOLDERS + 1):
         found = [path.parent for path in folder.glob("*/" * depth + MANIFEST) if "__MACOSX" not in path.parts]
         if len(found) == 1:
             return found[0]

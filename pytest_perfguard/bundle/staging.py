@@ -23,7 +23,7 @@ from .run_room import Claim
 from .store import STORE, make_ignored, partial_folder, remove_abandoned_once, remove_unlinked
 
 Fill = Callable[[IO[bytes]], object]
-_MOST_LOST_RACES = 10
+_MOST_LOST_RACES = 10  # An error that comes this often is not a race with another process.
 
 
 def _files_if_untouched(folder: Path) -> Mapping[str, FileEntry] | None:
@@ -44,7 +44,7 @@ def _created(path: Path) -> IO[bytes]:
     except FileNotFoundError:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError:
-        path.unlink()  # never write through a link to another bundle's file
+        path.unlink()  # Writing through a link would change another bundle's file.
     return path.open("xb")
 
 
@@ -75,7 +75,7 @@ class Staging:
         self._bundles, self._store = directory / "bundles", directory / STORE
         for folder in (directory, self._bundles, self._store):
             make_ignored(folder)
-        remove_abandoned_once(directory)  # first, since the disk may be full of it
+        remove_abandoned_once(directory)  # This comes first, since abandoned folders may have filled the disk.
         self._cleanup = contextlib.ExitStack()
         self._linked: set[str] = set()  # The digests of this bundle's shared files, and those of one that it replaces.
         self._cleanup.callback(lambda: remove_unlinked(self._store / digest for digest in self._linked))
@@ -117,7 +117,7 @@ class Staging:
         self.room -= entry["size"] - replaced
         # Text is left alone: an edit to a shared file would reach every bundle.
         if entry["size"] >= WORTH_SHARING and path.suffix not in TEXT_SUFFIXES:
-            with contextlib.suppress(OSError):  # no hard links here
+            with contextlib.suppress(OSError):  # The file system may have no hard links.
                 self._share(path, self._store / entry["sha256"])
                 self._linked.add(entry["sha256"])
         return name

@@ -15,13 +15,13 @@ from ..log import logger
 
 STORE = "perfguard-store"
 _LOCK, _OWNER = "lock", "owner"
-_ABANDONED_AFTER = 24 * 3600
+_ABANDONED_AFTER = 24 * 3600  # Where no lock can tell, a folder this many seconds old is abandoned.
 
 
 def _this_machine() -> bytes:
     name = os.fsencode(platform.node())
     try:
-        return name + b" " + Path("/etc/machine-id").read_bytes()  # many machines are called localhost
+        return name + b" " + Path("/etc/machine-id").read_bytes()  # Many machines are called localhost.
     except OSError:
         return name
 
@@ -57,7 +57,7 @@ def partial_folder(store: Path) -> Iterator[Path]:
     folder.mkdir()
     try:
         with _locked(folder) as is_held:
-            if is_held:  # only now, or another run could find the lock still free
+            if is_held:  # The owner is written only now, or another run could find the lock still free.
                 (folder / _OWNER).write_bytes(_this_machine())
             yield folder
     finally:
@@ -79,14 +79,14 @@ def _is_abandoned(folder: Path) -> bool:
 def _paths_named(store: Path, pattern: str) -> list[Path]:
     try:
         return [path for path in store.iterdir() if re.fullmatch(pattern, path.name) and not path.is_symlink()]
-    except OSError:  # no bundle was ever written here
+    except OSError:  # No bundle was ever written here.
         return []
 
 
 def remove_abandoned(directory: Path) -> None:
     """Remove what dead processes left in ``directory``'s store, and the files that no bundle links to any more."""
     for folder in _paths_named(directory / STORE, "partial-[0-9a-f]{32}"):
-        with contextlib.suppress(OSError):  # it is in use, or another run was quicker
+        with contextlib.suppress(OSError):  # The folder is in use, or another run was quicker.
             if _is_abandoned(folder):
                 _remove(folder)
     remove_unlinked(_paths_named(directory / STORE, "[0-9a-f]{64}"))

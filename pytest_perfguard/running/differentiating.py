@@ -22,12 +22,15 @@ from ..wording import error_line
 __tracebackhide__ = True
 
 Shape = tuple[int, ...]
+# Upstream gradients are (k + 0.5) / 16 for whole k from -24 to 23, so they lie within 1.5 of 0 and need 6 bits.
+_UPSTREAM_STEPS, _STEPS_PER_UNIT = 24, 16
 
 
 class GradientPlan(NamedTuple):
     argument_names: Sequence[str] = ()
-    parameters: Mapping[str, str] | None = None  # this side's name for each; None for all that can be trained
-    out_axis: int = 0  # these two are for a loop
+    # Each shared name maps to this side's own. None stands for all parameters that can be trained.
+    parameters: Mapping[str, str] | None = None
+    out_axis: int = 0  # This and ``stacks`` say how a loop's outputs are joined.
     stacks: bool = False
 
 
@@ -66,12 +69,13 @@ def _in_fixed_order(value: Any) -> Iterator[Any]:
 
 
 def _seeded(shape: Shape, occurrence: int, is_complex: bool) -> Array:
-    """Of both signs, never 0, and exact in every float type. Equal values would hide a softmax's gradient.
+    """An upstream gradient of both signs, never 0, and exact in every float type. Equal values would hide a softmax's.
 
-    It goes by size, so that an output gets the same one flattened or with an axis of length 1.
+    The seed is the size, so that an output gets the same values when it is flattened or gains an axis of length 1.
     """
     rng = np.random.default_rng(zlib.crc32(repr((math.prod(shape), occurrence)).encode()))
-    real, imaginary = ((rng.integers(-24, 24, shape, np.int8) + np.float32(0.5)) / 16 for _ in range(2))
+    steps = (rng.integers(-_UPSTREAM_STEPS, _UPSTREAM_STEPS, shape, np.int8) for _ in range(2))
+    real, imaginary = ((each + np.float32(0.5)) / _STEPS_PER_UNIT for each in steps)
     return np.asarray(real + 1j * imaginary if is_complex else real)
 
 
@@ -80,14 +84,14 @@ def _cannot(why: str) -> PerfguardError:
 
 
 class Differentiation:
-    """For one side."""
+    """Differentiates the calls of one side."""
 
     def __init__(self, runner: Runner, plan: GradientPlan) -> None:
         self._runner, self._plan = runner, plan
         self._found: tuple[Library, Differentiator] | None = None
         self._whole: dict[tuple[Shape, int, bool], Array] = {}
         self._upstream: dict[tuple[object, ...], Any] = {}
-        self.shapes: list[Shape] = []  # of the outputs that took part in the first call
+        self.shapes: list[Shape] = []  # These outputs took part in the first call.
 
     def _libraries_met(self, call: Call) -> Iterator[Library | None]:
         """The backend's library, then those of the arguments, and only then those of a trial call's result."""
@@ -109,7 +113,7 @@ class Differentiation:
         key = shape, occurrence, item, output.dtype
         if key not in self._upstream:
             rows: tuple[slice | int, ...] = ()
-            if item and (shape or plan.stacks):  # its rows of what the batched call gets
+            if item and (shape or plan.stacks):  # One call of a loop gets its own rows of the batched call's gradient.
                 axis = plan.out_axis % (len(shape) + plan.stacks)
                 length = 1 if plan.stacks else shape[axis]
                 own = item.number if plan.stacks else slice(item.number * length, (item.number + 1) * length)
@@ -172,7 +176,7 @@ class Differentiation:
             except PerfguardError:
                 raise
             except Exception as error:
-                call.fn(*case[0], **case[1])  # an error of its own comes first
+                call.fn(*case[0], **case[1])  # If the call itself fails, its error comes first.
                 raise _cannot(error_line(error)) from error
 
         def finish(raw: tuple[Any, list[Any]]) -> Differentiated:

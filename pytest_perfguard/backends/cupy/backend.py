@@ -15,8 +15,8 @@ class CupyBackend(Backend):
         self.xp = array_api_compat.cupy
 
     def unavailable(self) -> str | None:
-        cupy.cuda.runtime.getDeviceCount()  # raises with the driver's own reason
-        (cupy.ones(1) + 1).get()  # a listed device may still have no compiler
+        cupy.cuda.runtime.getDeviceCount()  # This raises with the driver's own reason.
+        (cupy.ones(1) + 1).get()  # A listed device may still have no compiler.
         return None
 
     def asarray(self, x: Any) -> Any:

@@ -17,7 +17,7 @@ from ...log import logger
 def has_device() -> bool:
     try:
         return bool(cupy.cuda.runtime.getDeviceCount())
-    except Exception:  # no driver
+    except Exception:  # There is no driver.
         logger.debug("CuPy finds no device", exc_info=True)
         return False
 
@@ -101,7 +101,7 @@ class CupyLibrary(Library):
             return cupy.asarray(value)
         import cupyx.scipy.sparse
 
-        sparse = cupyx.scipy.sparse  # arrays came with CuPy 14.2
+        sparse = cupyx.scipy.sparse  # CuPy before 14.2 has only matrices.
         return (getattr(sparse, type(value).__name__, None) or getattr(sparse, f"{value.format}_matrix"))(value)
 
     def copy(self, value: Any) -> Any:
@@ -158,5 +158,5 @@ class CupyLibrary(Library):
         return "CUPY_TF32 is set, which keeps about 3 digits; to rule it out, unset it"
 
 
-has_device()  # loads the driver, which must not count as part of a first call
+has_device()  # This loads the driver, which must not count as part of a first call.
 LIBRARY = CupyLibrary()

@@ -17,7 +17,7 @@ class JaxBackend(Backend):
     xp = jax.numpy
 
     def unavailable(self) -> str | None:
-        jax.devices()  # raises if the platform that was asked for is missing
+        jax.devices()  # This raises if the platform that was asked for is missing.
         return None
 
     def asarray(self, x: Any) -> Any:

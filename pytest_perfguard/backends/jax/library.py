@@ -14,12 +14,13 @@ from ...arrays.tracing import Watcher
 from .gradients import JaxDifferentiator
 
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_jit", "jax_default_prng_impl")
+_BYTES_WITHOUT_X64 = 4  # jax narrows wider numbers unless x64 is on.
 
 
 def x64_scope() -> Any:
     if hasattr(jax, "enable_x64"):
         return jax.enable_x64(True)
-    from jax.experimental import enable_x64  # before jax 0.8
+    from jax.experimental import enable_x64  # jax before 0.8 has it here.
 
     return enable_x64()
 
@@ -42,7 +43,7 @@ def needs_x64(value: Any) -> bool:
 
 
 def _arrays_in(value: Any) -> list[Any]:
-    """Also those in plain dataclasses and other objects, which jax.block_until_ready skips."""
+    """The arrays in a value, including those in plain objects, which jax.block_until_ready skips."""
     arrays, pending, seen = [], [value], set()
     while pending:
         item = pending.pop()
@@ -101,7 +102,7 @@ class JaxLibrary(Library):
 
     def copy(self, value: Any) -> Any:
         # Arrays are immutable, but a call may be given one's buffer. This copy compiles nothing.
-        with x64_scope() if value.dtype.itemsize >= 8 else contextlib.nullcontext():
+        with x64_scope() if value.dtype.itemsize > _BYTES_WITHOUT_X64 else contextlib.nullcontext():
             return jax.device_put(value, may_alias=False).block_until_ready()
 
     def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
@@ -153,7 +154,7 @@ class JaxLibrary(Library):
         if (
             not arrays
             or x64_is_on()
-            or any(array.dtype.itemsize > 4 and array.dtype != np.complex64 for array in arrays)
+            or any(array.dtype.itemsize > _BYTES_WITHOUT_X64 and array.dtype != np.complex64 for array in arrays)
         ):
             return None
         if not needs_x64([leaf for leaf in leaves(inputs) if isinstance(leaf, np.ndarray)]):

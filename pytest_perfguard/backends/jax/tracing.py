@@ -16,7 +16,7 @@ import numpy as np
 from ...arrays.tracing import Place, Step, Watcher
 from ...own_code import frames_of_the_call, source_line
 
-_CORE = jax.extend.core if hasattr(jax.extend.core, "set_current_trace") else jax.core  # it moved in jax 0.8
+_CORE = jax.extend.core if hasattr(jax.extend.core, "set_current_trace") else jax.core  # The function moved in jax 0.8.
 
 
 def _is_plain(value: Any) -> bool:
@@ -26,13 +26,13 @@ def _is_plain(value: Any) -> bool:
 class _Steps:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
-        self._numbers: dict[int, tuple[weakref.ref[Any], int]] = {}  # by the array's id
+        self._numbers: dict[int, tuple[weakref.ref[Any], int]] = {}  # The key is the array's id.
 
     def _show(self, value: Any, step: Step) -> Any:
         number, replacement = self._watcher(step)
         if replacement is not None:
             value = jax.numpy.asarray(replacement, value.dtype)
-        with contextlib.suppress(TypeError):  # a literal, which the next reader sees as given anew
+        with contextlib.suppress(TypeError):  # A literal cannot be tracked, so its next reader sees a new input.
             self._numbers[id(value)] = weakref.ref(value), number
         return value, number
 

@@ -16,10 +16,11 @@ from ..onnx_model import WRAPPED, OnnxModel, messages_in
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _NOT_THE_USERS = re.compile(r"[/\\](torch|pytest_perfguard)[/\\]")
+_LOWEST_IR_VERSION = 4  # Before this version, each weight had to be an input too.
 
 
 def reads_of(node: Any) -> list[str]:
-    """Its inputs, and what its subgraphs take from outside."""
+    """The node's inputs, and what its subgraphs take from outside."""
     names = list(node.input)
     if any(attribute.HasField("g") or attribute.graphs for attribute in node.attribute):
         graphs = [each for each in messages_in(node) if isinstance(each, onnx.GraphProto)]
@@ -49,7 +50,7 @@ def place_of(node: Any) -> Place:
     """torch's exporter records the module and the source line. A node without a name goes by its output's."""
     place = Place(node.op_type, node=node.name or node.output[0])
     notes = {each.key.removeprefix("pkg.torch.onnx."): each.value for each in node.metadata_props}
-    try:  # the last of each is the operation itself
+    try:  # The last item of each list is the operation itself.
         path, kind = (ast.literal_eval(notes[key])[-2] for key in ("name_scopes", "class_hierarchy"))
         path, kind = path.removeprefix(WRAPPED).removeprefix("."), kind.rpartition(".")[2]
     except (KeyError, IndexError, ValueError, SyntaxError, TypeError, AttributeError):
@@ -73,7 +74,7 @@ class Graph:
         proto = model.parse_with_weights()
         if proto.functions:
             proto = onnx.inliner.inline_local_functions(proto)
-        self._ir_version = max(proto.ir_version, 4)  # before that, each weight had to be an input too
+        self._ir_version = max(proto.ir_version, _LOWEST_IR_VERSION)
         self._opsets = [onnx.helper.make_opsetid(each.domain, each.version) for each in proto.opset_import]
         self.weights: dict[str, Array] = {
             each.name: onnx.numpy_helper.to_array(each) for each in proto.graph.initializer
@@ -82,7 +83,7 @@ class Graph:
         for node in _in_running_order(list(proto.graph.node)):
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 self.weights[node.output[0]] = onnx.numpy_helper.to_array(node.attribute[0].t)
-            else:  # a copy, or it would keep the whole message and its weights alive
+            else:  # The node is copied, or it would keep the whole message and its weights alive.
                 self.nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
 
     def model_of(
@@ -105,7 +106,7 @@ class Graph:
         )
 
     def nodes_between(self, inputs: Collection[str], output: str) -> list[Any] | None:
-        """None if the output needs more than these inputs and the weights."""
+        """The nodes that compute the output, or None if it needs more than these inputs and the weights."""
         wanted, found = {output}, []
         for node in reversed(self.nodes):
             if not wanted.isdisjoint(node.output):

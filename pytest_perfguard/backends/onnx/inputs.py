@@ -13,7 +13,7 @@ from ...wording import count, suggest
 
 class Input(NamedTuple):
     name: str
-    dtype: str | None  # numpy's name, "str", or None for what is not a tensor
+    dtype: str | None  # This is numpy's name, "str", or None if the input is not a tensor.
     shape: tuple[int | str | None, ...] | None
     required: bool = True
 
@@ -63,7 +63,7 @@ def _checked(spec: Input, value: Any) -> Any:
     if spec.dtype == "str" and array.dtype.kind in "OUT":
         array = array.astype(object)
     elif spec.dtype != "str" and not hasattr(value, "shape") and np.can_cast(array.dtype, spec.dtype, "same_kind"):
-        array = np.asarray(value, spec.dtype)  # Python numbers have no width of their own
+        array = np.asarray(value, spec.dtype)  # Python numbers have no width of their own.
     elif array.dtype.name != spec.dtype:
         raise PerfguardError(
             f"input {spec.name!r} is {array.dtype.name}, but the ONNX model takes {spec.dtype}. "

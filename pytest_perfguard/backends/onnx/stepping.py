@@ -17,15 +17,15 @@ from .graph import Graph, place_of, reads_of
 
 _SHAPE_READERS = ("Shape", "Size")
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div")
-_LONGEST_SHAPE = 8
+_LONGEST_SHAPE = 8  # A constant result with at most this many elements is taken for a shape.
 
 
 class _Node(NamedTuple):
     proto: Any
     reads: list[str]
     place: Place
-    anonymous: Any  # with plain names for its inputs and outputs, so that equal nodes share an executor
-    feed_names: list[str]  # for ``reads``
+    anonymous: Any  # This copy has generic names for its inputs and outputs, so that equal nodes share an executor.
+    feed_names: list[str]  # These are the copy's names for ``reads``.
 
 
 def _prepared(node: Any) -> _Node:
@@ -45,7 +45,7 @@ def _type_of(value: Any) -> object:
 
 
 def _is_worth_showing(value: Any, sources: Sequence[int]) -> bool:
-    """As opposed to a sequence, text, or a computed shape."""
+    """False for a sequence, text, or a computed shape."""
     if not isinstance(value, np.ndarray) or value.dtype.hasobject or not value.size:
         return False
     return bool(sources) or value.size > _LONGEST_SHAPE
@@ -61,8 +61,8 @@ class _NodeRecipe:
     stepper: "Stepper"
     node: Any
     output: str
-    steps: Mapping[str, int]  # the inputs that steps gave
-    constants: Mapping[str, Array]  # the others
+    steps: Mapping[str, int]  # Earlier steps gave these inputs.
+    constants: Mapping[str, Array]  # These are the other inputs.
 
     def assemble(self, recipes: Mapping[int, "_NodeRecipe"], given: Mapping[int, Array], last: int) -> Program:
         ordered = [recipes[number] for number in sorted(recipes)]
@@ -154,7 +154,7 @@ class Stepper:
     def program(
         self, nodes: Sequence[Any], inputs: Mapping[str, Array], constants: Mapping[str, Array], output: str
     ) -> Program:
-        """Of an optimised graph, the nodes as they were written, if the optimiser makes the same of them alone."""
+        """For an optimised graph, the program has the original nodes if they alone give the same result."""
         form, plain = self._form, self._program(nodes, inputs, constants, output, self._form.unoptimised)
         if form.optimisation is None:
             return plain

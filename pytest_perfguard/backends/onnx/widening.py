@@ -7,7 +7,7 @@ import numpy as np
 from ..onnx_model import OnnxModel, messages_in
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
-_ALWAYS_FLOAT32 = {"Resize": 2, "Upsample": 1}  # the position of an input that takes no other type
+_ALWAYS_FLOAT32 = {"Resize": 2, "Upsample": 1}  # The input at this position takes only float32.
 
 
 def _cast_back_where_needed(graph: Any) -> None:

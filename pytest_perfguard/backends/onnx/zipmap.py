@@ -8,6 +8,8 @@ import numpy as np
 from ...arrays.libraries import Array
 from ...arrays.nested import is_flat_list
 
+_SUM_TOLERANCE = 1e-3  # Probabilities in float32 add up to 1 only within their rounding.
+
 
 def _is_row(value: Any, labels: Collection[Hashable]) -> bool:
     return type(value) is dict and value.keys() == labels and set(map(type, value.values())) == {float}
@@ -30,11 +32,11 @@ def labels_of(zipmap: Sequence[Mapping[Hashable, float]]) -> list[Hashable]:
 
 
 def zipmap_matrix(zipmap: Sequence[Mapping[Hashable, float]], labels: Sequence[Hashable] | None = None) -> Array:
-    """With a column for each label; in float32, if that is what the Python floats were."""
+    """A matrix with a column for each label. It is float32 if the Python floats came from float32."""
     labels = labels or labels_of(zipmap)
     matrix = np.array([[row[label] for label in labels] for row in zipmap])
     # Round numbers are exact in float32 by chance, so only probabilities get its looser tolerance.
-    if not (((matrix >= 0) & (matrix <= 1)).all() and np.allclose(matrix.sum(axis=1), 1, atol=1e-3)):
+    if not (((matrix >= 0) & (matrix <= 1)).all() and np.allclose(matrix.sum(axis=1), 1, atol=_SUM_TOLERANCE)):
         return matrix
     narrow = matrix.astype(np.float32)
     return narrow if np.array_equal(narrow, matrix) else matrix

@@ -23,6 +23,7 @@ PROBE_MODEL = bytes.fromhex(
     "08083a370a100a017812017922084964656e746974791201675a0f0a0178120a0a08080112040a020801"
     "620f0a0179120a0a08080112040a02080142040a001011"
 )
+_LONGEST_DETAIL = 200  # A reason to skip should fit on a line or two.
 
 
 class OrtBackend(Backend):
@@ -61,7 +62,7 @@ class OrtCudaBackend(OrtBackend):
                 onnxruntime.preload_dlls()
             session = onnxruntime.InferenceSession(PROBE_MODEL, providers=[CUDA], enable_fallback=0)
         if CUDA not in session.get_providers():
-            detail = printed.getvalue().strip().partition("\n")[0][:200]
+            detail = printed.getvalue().strip().partition("\n")[0][:_LONGEST_DETAIL]
             return f"onnxruntime-gpu found no usable driver, CUDA or cuDNN. {detail}".strip()
         return None
 

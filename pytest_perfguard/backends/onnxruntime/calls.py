@@ -50,7 +50,7 @@ def bound_call(session: Any, feed: Mapping[str, Any], names: list[str], device: 
     binding, held = session.io_binding(), []
     for name, value in feed.items():
         if is_narrow(value):
-            held.append(to_ort_value(value))  # binding it copies it to where the model reads it
+            held.append(to_ort_value(value))  # Binding copies it to where the model reads it.
         else:
             held.append(onnxruntime.OrtValue.ortvalue_from_numpy(value, device, device_id))
         binding.bind_ortvalue_input(name, held[-1])

@@ -21,7 +21,7 @@ def _optimised(model: OnnxModel, description: SessionDescription) -> OnnxModel:
     with tempfile.TemporaryDirectory(prefix="perfguard-") as folder:
         path = Path(folder, "optimised.onnx")
         build_session(model, description, optimized_model_filepath=str(path))
-        return replace(model, data=path.read_bytes())  # weights that it left alone stay beside the original
+        return replace(model, data=path.read_bytes())  # Unchanged weights stay beside the original.
 
 
 def forms_of(

@@ -17,7 +17,7 @@ Event = dict[str, Any]
 
 
 def _events(model: OnnxModel, description: SessionDescription, feed: dict[str, Any], runs: int) -> list[Event]:
-    """In a session of its own, since profiling cannot be switched on later."""
+    """Profile the runs in a new session, since profiling cannot be switched on later."""
     with tempfile.TemporaryDirectory(prefix="perfguard-") as folder:
         session = build_session(model, description, enable_profiling=True, profile_file_prefix=str(Path(folder, "run")))
         call = host_call(session, feed, [output.name for output in session.get_outputs()])
@@ -46,7 +46,7 @@ def operator_seconds(
 
 
 def peak_bytes(model: OnnxModel, description: SessionDescription, feed: dict[str, Any]) -> int:
-    """From its arena's counters after each node. In a first run, tensors are still allocated one by one."""
+    """Read the arena's counters after each node. In a first run, tensors are still allocated one by one."""
     settings = with_options(description, enable_cpu_mem_arena=True, execution_mode="ORT_SEQUENTIAL")
     nodes = [event["args"] for event in _events(model, settings, feed, 1) if _is_kernel(event)]
     if not nodes:
@@ -64,7 +64,7 @@ def peak_bytes(model: OnnxModel, description: SessionDescription, feed: dict[str
         )
     first, peak = counts[0], 0
     weights = first["mem_bytes_requested_in_use"] - first["mem_requested_in_use_delta"]
-    highest = first["mem_arena_held"] - first["mem_arena_held_delta"]  # loading cannot have used more
+    highest = first["mem_arena_held"] - first["mem_arena_held_delta"]  # Loading cannot have used more.
     for node in counts:
         # What a node frees again before it ends shows only as a new peak of the arena.
         scratch = node["mem_in_use_peak"] - node["mem_bytes_in_use"] if node["mem_in_use_peak"] > highest else 0

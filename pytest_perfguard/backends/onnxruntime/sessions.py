@@ -13,6 +13,8 @@ from .library import narrow_dtype
 from .settings import SessionDescription, build_session, describe_settings
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "str"}
+_FATAL_ONLY = 4  # At this log level, onnxruntime does not print the error of a run.
+_PROBE_LENGTH = 2  # Made-up inputs have this length on each dynamic axis.
 
 
 def inputs_of(session: Any) -> list[Input]:
@@ -32,10 +34,10 @@ def _probe(session: Any) -> bytes | None:
     try:
         for spec in inputs_of(session):
             if spec.required:
-                shape = [length if isinstance(length, int) else 2 for length in spec.shape or ()]
+                shape = [length if isinstance(length, int) else _PROBE_LENGTH for length in spec.shape or ()]
                 feed[spec.name] = np.asarray(2 * rng.random(shape)).astype(spec.dtype)
         quiet = onnxruntime.RunOptions()
-        quiet.log_severity_level = 4
+        quiet.log_severity_level = _FATAL_ONLY
         outputs = session.run(None, feed, quiet)
         return b"".join(
             each.tobytes() if isinstance(each, np.ndarray) and not each.dtype.hasobject else repr(each).encode()
@@ -50,7 +52,8 @@ def _is_same_model(session: Any, rebuilt: Any) -> bool:
     if inputs_of(session) != inputs_of(rebuilt):
         return False
     expected = _probe(session)
-    return expected is None or expected == _probe(rebuilt) or expected != _probe(session)  # the last: it is random
+    # A model that does not repeat its own outputs is random, and cannot be told apart.
+    return expected is None or expected == _probe(rebuilt) or expected != _probe(session)
 
 
 def describe_session(session: Any) -> tuple[OnnxModel, SessionDescription]:

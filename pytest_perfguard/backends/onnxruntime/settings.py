@@ -11,7 +11,7 @@ from ..onnx_model import OnnxModel
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 IN_CUDA_MEMORY = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
-ERRORS_ONLY = 3
+ERRORS_ONLY = 3  # This is one of onnxruntime's log levels.
 # Only options that write no file, since a bundle that holds no code may come from anyone.
 _PLAIN_OPTIONS = (
     "intra_op_num_threads",
@@ -44,7 +44,7 @@ _CUDA_OPTIONS = ("device_id", "use_tf32", "cudnn_conv_algo_search", "prefer_nhwc
 
 
 class SessionDescription(TypedDict):
-    """As a bundle's manifest stores it."""
+    """A session's settings, as a bundle's manifest stores them."""
 
     options: dict[str, bool | int | str]
     providers: list[tuple[str, dict[str, str]]]
@@ -54,7 +54,7 @@ def describe_options(options: Any) -> dict[str, bool | int | str]:
     values = {name: getattr(options, name) for name in _PLAIN_OPTIONS if hasattr(options, name)}
     values.update({name: getattr(options, name).name for name in _ENUM_OPTIONS})
     for name in _ENTRIES:
-        with contextlib.suppress(RuntimeError):  # not set
+        with contextlib.suppress(RuntimeError):  # The entry is not set.
             values[name] = options.get_session_config_entry(name)
     return values
 

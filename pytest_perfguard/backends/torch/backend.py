@@ -33,8 +33,8 @@ class TorchCudaBackend(TorchBackend):
     def unavailable(self) -> str | None:
         if not torch.backends.cuda.is_built():
             return f"torch {torch.__version__} is built without CUDA: install a CUDA build of torch"
-        torch.cuda.init()  # raises with the driver's own reason
-        (torch.ones(1, device=self._device()) + 1).item()  # a listed device may still have no kernels
+        torch.cuda.init()  # This raises with the driver's own reason.
+        (torch.ones(1, device=self._device()) + 1).item()  # A listed device may still have no kernels.
         return None
 
     def synchronize(self) -> None:

@@ -13,15 +13,15 @@ from ...log import logger
 
 def _started_devices(kind: str) -> list[Any]:
     module: Any = getattr(torch, kind, None)
-    if kind == "mps":  # it has one device, and does not tell whether it has started
+    if kind == "mps":  # MPS has one device, and does not tell whether it has started.
         return (
             [torch.device(kind, 0)] if torch.backends.mps.is_available() and module.current_allocated_memory() else []
         )
     if not (hasattr(module, "is_initialized") and module.is_initialized()):
         return []
-    try:  # touching any other would start it
+    try:  # Only devices that hold memory count, since touching another would start it.
         indices = [index for index in range(module.device_count()) if module.memory_reserved(index)]
-    except (RuntimeError, AttributeError):  # a pluggable allocator keeps no count
+    except (RuntimeError, AttributeError):  # A pluggable allocator keeps no count.
         logger.debug("torch does not tell which devices hold memory", exc_info=True)
         indices = [module.current_device()]
     return [torch.device(kind, index) for index in indices]
@@ -29,7 +29,8 @@ def _started_devices(kind: str) -> list[Any]:
 
 def in_use() -> list[Any]:
     kinds = {"cuda", "mps", "xpu"}
-    with contextlib.suppress(AttributeError, RuntimeError):  # torch is built for none, or is too old to say
+    # torch may be built for no accelerator, or be too old to say.
+    with contextlib.suppress(AttributeError, RuntimeError):
         kinds.add(torch.accelerator.current_accelerator().type)
     return [device for kind in sorted(kinds) for device in _started_devices(kind)]
 

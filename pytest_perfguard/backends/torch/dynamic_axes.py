@@ -19,7 +19,7 @@ class ArrayAxes(NamedTuple):
 
 
 def dynamic_axes(module: Any, dynamic: Dynamic | None, case: Case) -> list[ArrayAxes]:
-    """For every array among the arguments, in order. By default its first axis is dynamic."""
+    """The dynamic axes of each array among the arguments, in order. The default is the first axis."""
     args, kwargs = case
     names = argument_names(module)
     names += [f"argument {at}" for at in range(len(names), len(args))]

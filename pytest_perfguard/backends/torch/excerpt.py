@@ -24,7 +24,7 @@ class Operation:
     function: Any
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    position: int | None  # among its results, if it has several
+    position: int | None  # This picks one result of an operation that has several.
 
     def assemble(self, recipes: Mapping[int, "Operation"], given: Mapping[int, Array], last: int) -> Program:
         builder = _Builder(torch.fx.Graph(), torch.nn.Module(), {})

@@ -33,14 +33,15 @@ from .settings import readable_tf32_flags
 
 __tracebackhide__ = True
 
-_TENSOR_PLACE = object()  # where a tensor goes in a template of inputs or outputs
+_TENSOR_PLACE = object()  # This marks where a tensor goes in a template of inputs or outputs.
+_LEAST_DYNAMIC_LENGTH = 2  # torch assumes this for every dynamic axis, yet the graph serves shorter ones.
 
 
 @dataclass(frozen=True)
 class _ExportForSignature:
     signature: object
     export: CachedExport
-    rows: list[int | str | None]  # per input: a frozen length, a symbol, or None for a scalar
+    rows: list[int | str | None]  # Each input has a frozen length, a symbol, or None if it is a scalar.
     ranges: dict[str, tuple[float, float]]
 
     def fits(self, tensors: Sequence[Any]) -> bool:
@@ -82,7 +83,7 @@ class _FlatModule(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, module: Any, template: Any) -> None:
         super().__init__()
         self.add_module(WRAPPED, module)
-        self.training = False  # not eval(), which would reach the user's module
+        self.training = False  # eval() would also change the user's module.
         # The exporter undoes changes to a module's attributes, so the template leaves through a closure.
         templates: list[Any] = []
         self.output_template: Callable[[], Any] = lambda: templates[-1]
@@ -137,7 +138,7 @@ class _Request(NamedTuple):
     template: Any
     signature: object
     arrays: Sequence[ArrayAxes]
-    traced_on: Case | None  # None unless the user has named the axes
+    traced_on: Case | None  # This is None unless the user has named the axes.
 
 
 def _only_length(size: Any) -> int | None:
@@ -166,7 +167,8 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
     with _quiet(), inference(module), readable_tf32_flags():
         program = torch.onnx.export(
             flat,
-            tuple(tensor.detach().clone() for tensor in tensors),  # the same tensor twice would be one input
+            # Without a copy, a tensor that is given twice would become one input.
+            tuple(tensor.detach().clone() for tensor in tensors),
             dynamo=True,
             verbose=False,
             dynamic_shapes=(shapes,),
@@ -179,9 +181,8 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
     if request.traced_on:
         _refuse_frozen_axes(request, program.exported_program)
     rows = [_first_axis(info) for info in program.model.graph.inputs]
-    # torch assumes two or more rows for every dynamic axis, yet the graph serves fewer.
     ranges = {
-        str(symbol): (float(bounds.lower) if bounds.lower > 2 else 0.0, float(bounds.upper))
+        str(symbol): (float(bounds.lower) if bounds.lower > _LEAST_DYNAMIC_LENGTH else 0.0, float(bounds.upper))
         for symbol, bounds in program.exported_program.range_constraints.items()
     }
 
@@ -247,7 +248,7 @@ def _export_finder(model: Any, dynamic: Dynamic | None) -> ExportFinder:
             traced_on = None if dynamic is None else Case(*copy_inputs(arguments))
             with making_an_export():
                 found = _make_export(_Request(model, template, signature, arrays, traced_on), tensors)
-                gc.collect()  # the exporter's graphs hold copies of the weights, in cycles
+                gc.collect()  # The exporter's graphs hold copies of the weights, in cycles.
             exports.append(found)
         return found.export.get(), tuple(map(leaf_to_host, tensors))
 

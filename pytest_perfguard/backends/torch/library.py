@@ -32,8 +32,8 @@ def _sparse_to_host(tensor: Any) -> Any:
     if coo.dense_dim():
         inner = np.indices(values.shape).reshape(values.ndim, -1)
         indices = np.concatenate([indices[:, inner[0]], inner[1:]])
-    if values.is_floating_point() and values.element_size() < 4:
-        values = values.float()  # scipy.sparse has no narrower float
+    if values.is_floating_point() and values.element_size() < torch.float32.itemsize:
+        values = values.float()  # scipy.sparse has no narrower float.
     arrays = values.reshape(-1).numpy(), tuple(indices)
     parts = {"format": "coo", "kind": "array", "shape": tuple(coo.shape), "arrays": arrays}
     return library_named("scipy.sparse").unpack(parts)
@@ -73,7 +73,7 @@ def _cpu_peak(run: Callable[[], object]) -> int:
 
 def _filled_on_cpu(size: int, byte: int) -> object:
     tensor = torch.empty(size, dtype=torch.uint8, device="cpu")
-    tensor.numpy().fill(byte)  # torch would wake its threads for this
+    tensor.numpy().fill(byte)  # torch would wake its threads for this.
     return tensor
 
 
@@ -187,7 +187,7 @@ class TorchLibrary(Library):
         if host is parts["host"]:
             return value
         source = to_tensor(host)
-        if value.device.type != "cpu":  # to() would close the gaps of a strided view
+        if value.device.type != "cpu":  # to() would close the gaps of a strided view.
             source = torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device=value.device).copy_(
                 source
             )

@@ -36,7 +36,7 @@ def running_device(own: Any, wanted: Any) -> Any:
 
 
 def _attributes(module: Any) -> list[Any]:
-    """Modes, settings, hooks and loose tensors."""
+    """The module's modes, settings, hooks and loose tensors."""
     return [
         (type(part), name, id(leaf) if callable(leaf) else fingerprint(leaf))
         for part in module.modules()
@@ -47,13 +47,13 @@ def _attributes(module: Any) -> list[Any]:
 
 
 def stamp(module: Any) -> object:
-    """Sees changed modes, attributes and weights, but not a write through ``.data``."""
+    """A value that changes with modes, attributes and weights, but not with a write through ``.data``."""
     versions = [(id(weight), 0 if weight.is_inference() else weight._version) for weight in module.parameters()]
     return _attributes(module), versions, fingerprint(list(module.buffers()))
 
 
 def state_of(module: Any) -> object:
-    """Like ``stamp``, but reads every weight, and what the module's code reads outside it."""
+    """A thorough ``stamp``, which reads every weight and what the module's code reads outside the module."""
     return _attributes(module), fingerprint(list(_tensors(module))), surroundings(map(type, module.modules()))
 
 
@@ -90,7 +90,7 @@ def inference(module: Any) -> Iterator[None]:
 
 
 def dtype_misuse(module: Any, inputs: Any, error: Exception) -> str | None:
-    """Only after an error, since a module may well cast its own inputs."""
+    """Ask this only after an error, since a module may well cast its own inputs."""
     weights = {tensor.dtype for tensor in _tensors(module) if tensor.is_floating_point()}
     if not weights or not isinstance(error, RuntimeError) or "type" not in str(error).lower():
         return None

@@ -17,7 +17,7 @@ _CPU_MATMUL = "mkldnn.matmul.fp32_precision"
 def _precision_holders() -> dict[str, Any]:
     holders = {}
     for name in (_MATMUL, _CONV, _RNN, _CPU_MATMUL):
-        with contextlib.suppress(AttributeError):  # nothing stops a project from having an older torch
+        with contextlib.suppress(AttributeError):  # A project may have an older torch than we declare.
             holder = operator.attrgetter(name.removesuffix(".fp32_precision"))(torch.backends)
             if isinstance(holder.fp32_precision, str):
                 holders[name] = holder
@@ -44,7 +44,7 @@ def _set_precisions(wanted: Mapping[str, str]) -> None:
 
 @contextlib.contextmanager
 def readable_tf32_flags() -> Iterator[None]:
-    """For an export, which fails once only one of cuDNN's precisions is set, though neither changes its result."""
+    """An export fails if only one of cuDNN's precisions is set, though neither changes its result."""
     before = _precisions()
     try:
         torch.backends.cudnn.allow_tf32  # noqa: B018 (reading it is the test)

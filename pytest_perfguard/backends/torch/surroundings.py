@@ -21,7 +21,7 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 def _is_installed(value: object) -> bool:
     try:
         return inspect.getfile(value).startswith(_INSTALLED)  # type: ignore[arg-type]
-    except (TypeError, OSError):  # built in, or defined in a notebook
+    except (TypeError, OSError):  # It is built in, or defined in a notebook.
         return getattr(value, "__module__", None) != "__main__"
 
 
@@ -29,12 +29,12 @@ def _read_by(function: types.FunctionType) -> Iterator[object]:
     names = list(_names_in(function.__code__))
     values = [function.__globals__[name] for name in names if name in function.__globals__]
     for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not set yet
+        with contextlib.suppress(ValueError):  # The cell is not set yet.
             values.append(cell.cell_contents)
     for value in values:
         if not isinstance(value, types.ModuleType):
             yield value
-        elif not _is_installed(value):  # as in `settings.SCALE`
+        elif not _is_installed(value):  # The code may read an attribute, as in `settings.SCALE`.
             yield from (vars(value)[name] for name in names if name in vars(value))
 
 
@@ -47,7 +47,7 @@ def _attributes_of(kind: type) -> Iterator[object]:
 
 
 def surroundings(kinds: Iterable[type]) -> list[object]:
-    """Changes when what these classes read does. Installed code is not followed beyond its classes' attributes."""
+    """A value that changes with what these classes read. Installed code is followed only to its class attributes."""
     pending = [value for kind in dict.fromkeys(kinds) for value in _attributes_of(kind)]
     found: dict[int, object] = {}
     state = []
@@ -62,6 +62,6 @@ def surroundings(kinds: Iterable[type]) -> list[object]:
             elif isinstance(value, types.FunctionType):
                 if not _is_installed(value):
                     pending += _read_by(value)
-                elif hasattr(value, "__wrapped__"):  # under torch.no_grad(), say
+                elif hasattr(value, "__wrapped__"):  # A decorator such as torch.no_grad() hides the user's function.
                     pending.append(value.__wrapped__)
     return state

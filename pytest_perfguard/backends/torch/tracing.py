@@ -46,10 +46,10 @@ def _read(tensor: Any) -> Array:
 class _Memory:
     """What is known about one storage. Tensors cannot be told by identity, as TorchScript keeps none."""
 
-    views: dict[tuple[object, ...], int] = field(default_factory=dict)  # the step that gave each
+    views: dict[tuple[object, ...], int] = field(default_factory=dict)  # Each view maps to the step that gave it.
     writes: list[int] = field(default_factory=list)
-    is_fixed: bool = False  # weights, or memory that nothing has written to yet
-    owner: Any = None  # the module that holds it
+    is_fixed: bool = False  # True for weights, and for memory that nothing has written to yet.
+    owner: Any = None  # This module holds the memory.
 
     def sources(self, tensor: Any) -> list[int]:
         step = self.views.get(_view_of(tensor))
@@ -69,7 +69,7 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping it would import it, which takes seconds
+        return False  # Skipping dynamo would import it, which takes seconds.
 
     def _learn(self, root: Any) -> None:
         for path, module in root.named_modules():
@@ -84,9 +84,11 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
         if unknown := [module for module in modules if id(module) not in self._paths]:
             if len(unknown) == len(modules):
                 self._learn(unknown[-1])
-            modules = [module for module in modules if id(module) in self._paths]  # one made on the fly has no path
+            # A module that is made during the call has no path.
+            modules = [module for module in modules if id(module) in self._paths]
         module, source = next(iter(modules), None), source_line(frames, ("torch", "array_api_compat"))
-        if isinstance(module, torch.jit.ScriptModule):  # it has no frames, but its weights tell who is running
+        # A script has no frames, but its weights tell which module is running.
+        if isinstance(module, torch.jit.ScriptModule):
             known = (self._memory.get(tensor.untyped_storage()) for tensor in tensors)
             module = next((each.owner for each in known if each and each.owner is not None), None)
         if module is None:
@@ -115,7 +117,7 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
                 tensor = value.clone()
             elif 0 in tensor.stride():
                 tensor = value.contiguous().clone()
-            else:  # later views count on its strides
+            else:  # Later views rely on the tensor's strides.
                 tensor = tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(value)
         memory = self._memory.setdefault(tensor.untyped_storage(), _Memory())
         memory.views[_view_of(tensor)], memory.is_fixed = number, False
@@ -134,7 +136,7 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
         result = function(*args, **kwargs)
         is_mutable = function._schema.is_mutable
         outputs = list(leaves(result))
-        if is_mutable and not any(map(_is_plain, outputs)):  # a kernel that fills its argument and returns nothing
+        if is_mutable and not any(map(_is_plain, outputs)):  # Some kernels fill an argument and return nothing.
             named = {**dict(zip((each.name for each in function._schema.arguments), args, strict=False)), **kwargs}
             written = (each.name for each in function._schema.arguments if each.alias_info and each.alias_info.is_write)
             outputs = list(leaves([named.get(each) for each in written]))
