@@ -9,7 +9,7 @@ PACKAGE = __name__.partition(".")[0]
 
 class Home(NamedTuple):
     module: str
-    module_in_0_2_0: str  # that release's pickles name it
+    module_in_0_2_0: str  # That release's pickles name this module.
 
 
 # Each name is stored in bundles, and so has to stay. Not all are exported: some come back from what is.
@@ -25,8 +25,8 @@ _HOMES = {
     "Outputs": Home("arrays.nested", "values"),
     "Result": Home("results", "results"),
     "UnsupportedModelError": Home("errors", "errors"),
-    "NoNamespace": Home("backends.no_namespace", ""),
-    "_NoNamespace": Home("backends.no_namespace", "backends.onnxruntime_backend"),
+    "NoNamespace": Home("backends.base", ""),
+    "_NoNamespace": Home("backends.base", "backends.onnxruntime_backend"),
     "diff": Home("equivalence.api", "equivalence.api"),
     "load_bundle": Home("bundle.loading", "bundle.reader"),
 }
@@ -37,7 +37,7 @@ def is_our_module(name: object) -> bool:
 
 
 def our_object(name: str) -> object:
-    """By an exported name, or one from ``_HOMES``."""
+    """The object with an exported name, or with a name from ``_HOMES``."""
     module = f"{PACKAGE}.{_HOMES[name].module}" if name in _HOMES else PACKAGE
     return getattr(import_module(module), name)
 

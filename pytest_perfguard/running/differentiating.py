@@ -11,24 +11,26 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.gradients import Backward, Differentiated, Differentiator
-from ..arrays.libraries import Array, Library, library_named, library_of
+from ..arrays.libraries import Array, Library, imported_libraries, library_of
 from ..arrays.nested import leaves, map_leaves, split
 from ..arrays.to_numpy import dtype_name, has_floats, is_dense_array, leaf_to_host
-from ..backends.conversion import convert_arrays
-from ..backends.runners import Call, Runner
+from ..backends.names import library_behind
+from ..backends.runners import Call, Runner, convert_arrays
 from ..errors import PerfguardError
 from ..wording import error_line
 
 __tracebackhide__ = True
 
 Shape = tuple[int, ...]
-_LIBRARIES = ("torch", "jax")
+# Upstream gradients are (k + 0.5) / 16 for whole k from -24 to 23, so they lie within 1.5 of 0 and need 6 bits.
+_UPSTREAM_STEPS, _STEPS_PER_UNIT = 24, 16
 
 
 class GradientPlan(NamedTuple):
     argument_names: Sequence[str] = ()
-    parameters: Mapping[str, str] | None = None  # this side's name for each; None for all that can be trained
-    out_axis: int = 0  # these two are for a loop
+    # Each shared name maps to this side's own. None stands for all parameters that can be trained.
+    parameters: Mapping[str, str] | None = None
+    out_axis: int = 0  # This and ``stacks`` say how a loop's outputs are joined.
     stacks: bool = False
 
 
@@ -67,12 +69,13 @@ def _in_fixed_order(value: Any) -> Iterator[Any]:
 
 
 def _seeded(shape: Shape, occurrence: int, is_complex: bool) -> Array:
-    """Of both signs, never 0, and exact in every float type. Equal values would hide a softmax's gradient.
+    """An upstream gradient of both signs, never 0, and exact in every float type. Equal values would hide a softmax's.
 
-    It goes by size, so that an output gets the same one flattened or with an axis of length 1.
+    The seed is the size, so that an output gets the same values when it is flattened or gains an axis of length 1.
     """
     rng = np.random.default_rng(zlib.crc32(repr((math.prod(shape), occurrence)).encode()))
-    real, imaginary = ((rng.integers(-24, 24, shape, np.int8) + np.float32(0.5)) / 16 for _ in range(2))
+    steps = (rng.integers(-_UPSTREAM_STEPS, _UPSTREAM_STEPS, shape, np.int8) for _ in range(2))
+    real, imaginary = ((each + np.float32(0.5)) / _STEPS_PER_UNIT for each in steps)
     return np.asarray(real + 1j * imaginary if is_complex else real)
 
 
@@ -81,24 +84,28 @@ def _cannot(why: str) -> PerfguardError:
 
 
 class Differentiation:
-    """For one side."""
+    """Differentiates the calls of one side."""
 
     def __init__(self, runner: Runner, plan: GradientPlan) -> None:
         self._runner, self._plan = runner, plan
         self._found: tuple[Library, Differentiator] | None = None
         self._whole: dict[tuple[Shape, int, bool], Array] = {}
         self._upstream: dict[tuple[object, ...], Any] = {}
-        self.shapes: list[Shape] = []  # of the outputs that took part in the first call
+        self.shapes: list[Shape] = []  # These outputs took part in the first call.
 
-    def _find_library(self, call: Call) -> Library:
+    def _libraries_met(self, call: Call) -> Iterator[Library | None]:
+        """The backend's library, then those of the arguments, and only then those of a trial call's result."""
+        own = library_behind(self._runner.backend_name or "")
+        yield from (library for library in imported_libraries() if library.name == own)
+        yield from map(library_of, leaves((call.args, call.kwargs)))
+        yield from map(library_of, leaves(call.fn(*call.args, **call.kwargs)))
+
+    def _find_library(self, call: Call) -> tuple[Library, Differentiator]:
         if self._runner.runs_graph:
             raise _cannot("an ONNX model has no gradients. Compare them in a check of its own, on torch or jax.")
-        if (name := (self._runner.backend_name or "").removesuffix("-cuda")) in _LIBRARIES:
-            return library_named(name)
-        for look in (lambda: (call.args, call.kwargs), lambda: call.fn(*call.args, **call.kwargs)):
-            libraries = (library_of(leaf) for leaf in leaves(look()))
-            if library := next((each for each in libraries if each and each.name in _LIBRARIES), None):
-                return library
+        for library in self._libraries_met(call):
+            if library and (differentiator := library.differentiator()):
+                return library, differentiator
         raise _cannot("it neither takes nor returns torch's or jax's arrays. Load it on one of those backends.")
 
     def _upstream_for(self, output: Any, occurrence: int, item: Item | None, differentiator: Differentiator) -> Any:
@@ -106,7 +113,7 @@ class Differentiation:
         key = shape, occurrence, item, output.dtype
         if key not in self._upstream:
             rows: tuple[slice | int, ...] = ()
-            if item and (shape or plan.stacks):  # its rows of what the batched call gets
+            if item and (shape or plan.stacks):  # One call of a loop gets its own rows of the batched call's gradient.
                 axis = plan.out_axis % (len(shape) + plan.stacks)
                 length = 1 if plan.stacks else shape[axis]
                 own = item.number if plan.stacks else slice(item.number * length, (item.number + 1) * length)
@@ -126,12 +133,7 @@ class Differentiation:
 
     def of(self, call: Call, item: Item | None) -> Call:
         with call.scope():
-            if self._found is None:
-                library = self._find_library(call)
-                differentiator = library.differentiator()
-                assert differentiator
-                self._found = library, differentiator
-            library, differentiator = self._found
+            library, differentiator = self._found = self._found or self._find_library(call)
             case = convert_arrays(differentiator.convert, (call.args, call.kwargs))
         named = named_inputs(case, self._plan.argument_names)
         places = [at for at, (_, leaf) in enumerate(named) if is_dense_array(leaf) and has_floats(leaf)]
@@ -174,7 +176,7 @@ class Differentiation:
             except PerfguardError:
                 raise
             except Exception as error:
-                call.fn(*case[0], **case[1])  # an error of its own comes first
+                call.fn(*case[0], **case[1])  # If the call itself fails, its error comes first.
                 raise _cannot(error_line(error)) from error
 
         def finish(raw: tuple[Any, list[Any]]) -> Differentiated:

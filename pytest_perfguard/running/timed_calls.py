@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from ..arrays.fingerprints import fingerprint
-from ..backends.compilation import Compilation
-from ..backends.compilers import watching
+from ..backends.compilers import Compilation, watching
 from ..backends.runners import Call, Runner
 from ..timing.blocks import Block
 from ..timing.garbage import CollectorWatch, Sweeper, collector_on

@@ -7,7 +7,7 @@ from typing import Any
 
 import cupy
 
-from ...arrays.libraries import Filler, Library, Meter, RowIndex, Span, index_along, sparse_library_of
+from ...arrays.libraries import Filler, Library, Meter, RowIndex, Span, index_along, library_named, sparse_library_of
 from ...caches import cached
 from ...errors import PerfguardError
 from ...log import logger
@@ -17,7 +17,7 @@ from ...log import logger
 def has_device() -> bool:
     try:
         return bool(cupy.cuda.runtime.getDeviceCount())
-    except Exception:  # no driver
+    except Exception:  # There is no driver.
         logger.debug("CuPy finds no device", exc_info=True)
         return False
 
@@ -87,8 +87,11 @@ class CupyLibrary(Library):
     types = (_CupyValue,)
 
     def to_host(self, value: Any) -> Any:
-        _device_of(value).synchronize()  # get() waits for the current stream alone
-        return value.get(order="A") if isinstance(value, cupy.ndarray) else value.get()
+        _device_of(value).synchronize()  # get() waits only for the current stream.
+        if self.is_dense(value):
+            return value.get(order="A")
+        library_named("scipy.sparse")  # Without scipy, this says what to install.
+        return value.get()
 
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         value = parts["host"]
@@ -98,7 +101,7 @@ class CupyLibrary(Library):
             return cupy.asarray(value)
         import cupyx.scipy.sparse
 
-        sparse = cupyx.scipy.sparse  # arrays came with CuPy 14.2
+        sparse = cupyx.scipy.sparse  # CuPy before 14.2 has only matrices.
         return (getattr(sparse, type(value).__name__, None) or getattr(sparse, f"{value.format}_matrix"))(value)
 
     def copy(self, value: Any) -> Any:
@@ -155,5 +158,5 @@ class CupyLibrary(Library):
         return "CUPY_TF32 is set, which keeps about 3 digits; to rule it out, unset it"
 
 
-has_device()  # loads the driver, which must not count as part of a first call
+has_device()  # This loads the driver, which must not count as part of a first call.
 LIBRARY = CupyLibrary()

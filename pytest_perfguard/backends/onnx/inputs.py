@@ -1,4 +1,4 @@
-"""Bind a call's arguments to an ONNX model's inputs."""
+"""The inputs that an ONNX model declares, and how a call's arguments bind to them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,9 +13,26 @@ from ...wording import count, suggest
 
 class Input(NamedTuple):
     name: str
-    dtype: str | None  # numpy's name, "str", or None for what is not a tensor
+    dtype: str | None  # This is numpy's name, "str", or None if the input is not a tensor.
     shape: tuple[int | str | None, ...] | None
     required: bool = True
+
+
+def _declared_input(info: Any, required: bool) -> Input:
+    import onnx
+
+    if not info.type.HasField("tensor_type"):
+        return Input(info.name, None, None, required and not info.type.HasField("optional_type"))
+    tensor = info.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    shape = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim)
+    return Input(info.name, "str" if dtype == "object" else dtype, shape, required)
+
+
+def declared_inputs(graph: Any) -> list[Input]:
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [_declared_input(info, info.name not in weights) for info in graph.input]
+    return sorted(inputs, key=lambda spec: not spec.required)
 
 
 def _by_name(inputs: Sequence[Input], args: tuple[Any, ...]) -> dict[str, Any]:
@@ -46,7 +63,7 @@ def _checked(spec: Input, value: Any) -> Any:
     if spec.dtype == "str" and array.dtype.kind in "OUT":
         array = array.astype(object)
     elif spec.dtype != "str" and not hasattr(value, "shape") and np.can_cast(array.dtype, spec.dtype, "same_kind"):
-        array = np.asarray(value, spec.dtype)  # Python numbers have no width of their own
+        array = np.asarray(value, spec.dtype)  # Python numbers have no width of their own.
     elif array.dtype.name != spec.dtype:
         raise PerfguardError(
             f"input {spec.name!r} is {array.dtype.name}, but the ONNX model takes {spec.dtype}. "

@@ -1,5 +1,6 @@
 """Run an ONNX graph one node at a time, keeping only the values that are still needed."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,20 +12,20 @@ import onnx
 from ...arrays.libraries import Array
 from ...arrays.tracing import Place, Program, Step, Watcher
 from ..onnx_model import OnnxModel
-from .executor import Executor, Form, run_once
+from .executor import Executor, Form
 from .graph import Graph, place_of, reads_of
 
 _SHAPE_READERS = ("Shape", "Size")
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div")
-_LONGEST_SHAPE = 8
+_LONGEST_SHAPE = 8  # A constant result with at most this many elements is taken for a shape.
 
 
 class _Node(NamedTuple):
     proto: Any
     reads: list[str]
     place: Place
-    anonymous: Any  # with plain names for its inputs and outputs, so that equal nodes share an executor
-    feed_names: list[str]  # for ``reads``
+    anonymous: Any  # This copy has generic names for its inputs and outputs, so that equal nodes share an executor.
+    feed_names: list[str]  # These are the copy's names for ``reads``.
 
 
 def _prepared(node: Any) -> _Node:
@@ -44,10 +45,15 @@ def _type_of(value: Any) -> object:
 
 
 def _is_worth_showing(value: Any, sources: Sequence[int]) -> bool:
-    """As opposed to a sequence, text, or a computed shape."""
+    """False for a sequence, text, or a computed shape."""
     if not isinstance(value, np.ndarray) or value.dtype.hasobject or not value.size:
         return False
     return bool(sources) or value.size > _LONGEST_SHAPE
+
+
+def _run_once(executor: Executor, feed: Mapping[str, Any]) -> list[Any]:
+    with contextlib.closing(executor):
+        return list(executor.call(dict(feed), executor.output_names, True).run())
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,8 @@ class _NodeRecipe:
     stepper: "Stepper"
     node: Any
     output: str
-    steps: Mapping[str, int]  # the inputs that steps gave
-    constants: Mapping[str, Array]  # the others
+    steps: Mapping[str, int]  # Earlier steps gave these inputs.
+    constants: Mapping[str, Array]  # These are the other inputs.
 
     def assemble(self, recipes: Mapping[int, "_NodeRecipe"], given: Mapping[int, Array], last: int) -> Program:
         ordered = [recipes[number] for number in sorted(recipes)]
@@ -141,14 +147,14 @@ class Stepper:
         output: str,
         executor_for: Callable[[OnnxModel], Executor],
     ) -> Program:
-        (value,) = run_once(executor_for(self._graph.model_of(nodes, inputs, constants, {output: None})), inputs)
+        (value,) = _run_once(executor_for(self._graph.model_of(nodes, inputs, constants, {output: None})), inputs)
         model = self._graph.model_of(nodes, inputs, constants, {output: value})
-        return Program(".onnx", model.data, inputs, run_once(executor_for(model), inputs)[0])
+        return Program(".onnx", model.data, inputs, _run_once(executor_for(model), inputs)[0])
 
     def program(
         self, nodes: Sequence[Any], inputs: Mapping[str, Array], constants: Mapping[str, Array], output: str
     ) -> Program:
-        """Of an optimised graph, the nodes as they were written, if the optimiser makes the same of them alone."""
+        """For an optimised graph, the program has the original nodes if they alone give the same result."""
         form, plain = self._form, self._program(nodes, inputs, constants, output, self._form.unoptimised)
         if form.optimisation is None:
             return plain

@@ -23,29 +23,25 @@ from ...caches import PerModel
 from ...errors import PerfguardError
 from ...log import logger
 from ...wording import error_line
-from ..conversion import convert_arrays
-from ..onnx.runners import Export, Exporting
-from ..onnx.shelf import Shelved, making_an_export
+from ..onnx.exports import CachedExport, Export, making_an_export
+from ..onnx.runners import ExportFinder, ExportRunner
 from ..onnx_model import LARGEST_MESSAGE, WRAPPED, OnnxModel
-from ..runners import Dynamic, Runner
+from ..runners import Dynamic, Runner, Setup, Stage, StageName, code_stage, convert_arrays
 from .dynamic_axes import ArrayAxes, dynamic_axes
 from .module import ModuleRunner, device_of, dtype_misuse, inference, on_device, randomness, stamp, state_of
 from .settings import readable_tf32_flags
 
 __tracebackhide__ = True
 
-__all__ = ["CAN_BE_WATCHED", "TAKES_DYNAMIC", "exporting", "free_axes", "original", "randomness", "requires", "stamp"]
-
-TAKES_DYNAMIC = True
-CAN_BE_WATCHED = True
-_TENSOR_PLACE = object()  # where a tensor goes in a template of inputs or outputs
+_TENSOR_PLACE = object()  # This marks where a tensor goes in a template of inputs or outputs.
+_LEAST_DYNAMIC_LENGTH = 2  # torch assumes this for every dynamic axis, yet the graph serves shorter ones.
 
 
 @dataclass(frozen=True)
 class _ExportForSignature:
     signature: object
-    export: Shelved
-    rows: list[int | str | None]  # per input: a frozen length, a symbol, or None for a scalar
+    export: CachedExport
+    rows: list[int | str | None]  # Each input has a frozen length, a symbol, or None if it is a scalar.
     ranges: dict[str, tuple[float, float]]
 
     def fits(self, tensors: Sequence[Any]) -> bool:
@@ -87,7 +83,7 @@ class _FlatModule(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, module: Any, template: Any) -> None:
         super().__init__()
         self.add_module(WRAPPED, module)
-        self.training = False  # not eval(), which would reach the user's module
+        self.training = False  # eval() would also change the user's module.
         # The exporter undoes changes to a module's attributes, so the template leaves through a closure.
         templates: list[Any] = []
         self.output_template: Callable[[], Any] = lambda: templates[-1]
@@ -142,7 +138,7 @@ class _Request(NamedTuple):
     template: Any
     signature: object
     arrays: Sequence[ArrayAxes]
-    traced_on: Case | None  # None unless the user has named the axes
+    traced_on: Case | None  # This is None unless the user has named the axes.
 
 
 def _only_length(size: Any) -> int | None:
@@ -171,7 +167,8 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
     with _quiet(), inference(module), readable_tf32_flags():
         program = torch.onnx.export(
             flat,
-            tuple(tensor.detach().clone() for tensor in tensors),  # the same tensor twice would be one input
+            # Without a copy, a tensor that is given twice would become one input.
+            tuple(tensor.detach().clone() for tensor in tensors),
             dynamo=True,
             verbose=False,
             dynamic_shapes=(shapes,),
@@ -184,9 +181,8 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
     if request.traced_on:
         _refuse_frozen_axes(request, program.exported_program)
     rows = [_first_axis(info) for info in program.model.graph.inputs]
-    # torch assumes two or more rows for every dynamic axis, yet the graph serves fewer.
     ranges = {
-        str(symbol): (float(bounds.lower) if bounds.lower > 2 else 0.0, float(bounds.upper))
+        str(symbol): (float(bounds.lower) if bounds.lower > _LEAST_DYNAMIC_LENGTH else 0.0, float(bounds.upper))
         for symbol, bounds in program.exported_program.range_constraints.items()
     }
 
@@ -194,7 +190,7 @@ def _export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignature:
         return _put_in_tensors(output_template, outputs)
 
     export = Export(model, restore, request.traced_on)
-    return _ExportForSignature(request.signature, Shelved(export), rows, ranges)
+    return _ExportForSignature(request.signature, CachedExport(export), rows, ranges)
 
 
 def _with_no_single_rows(tensor: Any, axes: Sequence[int]) -> Any:
@@ -233,15 +229,7 @@ def _make_export(request: _Request, tensors: Sequence[Any]) -> _ExportForSignatu
         ) from error
 
 
-def requires(model: Any) -> tuple[str, ...]:
-    return "torch", "onnx", "onnxscript"
-
-
-def free_axes(model: Any, dynamic: Dynamic | None, arguments: Case) -> set[tuple[int, int]]:
-    return {(id(each.array), axis) for each in dynamic_axes(model, dynamic, arguments) for axis in each.axes}
-
-
-def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
+def _export_finder(model: Any, dynamic: Dynamic | None) -> ExportFinder:
     exports, device = _EXPORTS.entry(model, state_of(model)), device_of(model)
 
     def export_for(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Export, tuple[Any, ...]]:
@@ -260,12 +248,36 @@ def exporting(model: Any, dynamic: Dynamic | None) -> Exporting:
             traced_on = None if dynamic is None else Case(*copy_inputs(arguments))
             with making_an_export():
                 found = _make_export(_Request(model, template, signature, arrays, traced_on), tensors)
-                gc.collect()  # the exporter's graphs hold copies of the weights, in cycles
+                gc.collect()  # The exporter's graphs hold copies of the weights, in cycles.
             exports.append(found)
         return found.export.get(), tuple(map(leaf_to_host, tensors))
 
     return export_for
 
 
-def original(model: Any, outputs: Sequence[str | int] | None) -> Runner:
-    return ModuleRunner(model, outputs=outputs)
+class ModuleExportRunner(ExportRunner):
+    requires = ("torch", "onnx", "onnxscript")
+
+    def export_finder(self) -> ExportFinder:
+        return _export_finder(self.model, self.dynamic)
+
+    def free_axes(self, case: Case) -> set[tuple[int, int]]:
+        return {(id(each.array), axis) for each in dynamic_axes(self.model, self.dynamic, case) for axis in each.axes}
+
+    @property
+    def has_only_a_batch_axis(self) -> bool:
+        return self.dynamic is None
+
+    def stamp(self) -> object:
+        return stamp(self.model)
+
+    def randomness(self) -> str | None:
+        return randomness(self.model)
+
+    def widened(self) -> Runner:
+        """An export should come near the module itself in float64."""
+        return ModuleRunner(self.model, outputs=self._outputs).widened()
+
+    def stages(self, setup: Setup, case: Case) -> Iterator[Stage]:
+        yield code_stage(StageName("module"), ModuleRunner(self.model, outputs=self._outputs), setup)
+        yield from super().stages(setup, case)

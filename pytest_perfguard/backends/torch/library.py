@@ -3,22 +3,22 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, Span
+from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, Span, expect, library_named
 from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
 from . import devices
+from .compiled import reduce_compiled
 from .gradients import TorchDifferentiator
-from .pickling import reduce_torch_object
-from .profiling import operator_seconds
 from .settings import current_settings, tf32_hint, using_settings
-from .tensors import is_narrow_float, name_of, span_of, to_tensor
+from .tensors import is_narrow_float, name_of, reduce_tensor, span_of, to_tensor
 from .tracing import watching
 from .widening import in_float64
 
@@ -27,16 +27,36 @@ _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
 
 
 def _sparse_to_host(tensor: Any) -> Any:
-    import scipy.sparse
-
     coo = tensor.to_sparse_coo().coalesce()
     indices, values = coo.indices().numpy(), coo.values()
     if coo.dense_dim():
         inner = np.indices(values.shape).reshape(values.ndim, -1)
         indices = np.concatenate([indices[:, inner[0]], inner[1:]])
-    if values.is_floating_point() and values.element_size() < 4:
-        values = values.float()  # scipy.sparse has no narrower float
-    return scipy.sparse.coo_array((values.reshape(-1).numpy(), tuple(indices)), shape=tuple(coo.shape))
+    if values.is_floating_point() and values.element_size() < torch.float32.itemsize:
+        values = values.float()  # scipy.sparse has no narrower float.
+    arrays = values.reshape(-1).numpy(), tuple(indices)
+    parts = {"format": "coo", "kind": "array", "shape": tuple(coo.shape), "arrays": arrays}
+    return library_named("scipy.sparse").unpack(parts)
+
+
+def _outermost_operators(events: Iterable[Any]) -> Iterator[Any]:
+    """The user called ``linear``, and not the ``addmm`` in it. A compiled region that holds none counts as one."""
+    for event in events:
+        inner = [] if "::" in event.name else list(_outermost_operators(event.cpu_children))
+        yield from inner or [event]
+
+
+def _operator_seconds(run: Callable[[], object]) -> dict[str, tuple[float, int]]:
+    device = "cuda" if torch.cuda.is_initialized() else None
+    with torch.autograd.profiler.profile(use_device=device, use_kineto=True) as profile:
+        run()
+    on_host = (each for each in profile.function_events if each.device_type == torch.autograd.DeviceType.CPU)
+    totals: dict[str, tuple[float, int]] = {}
+    for event in _outermost_operators(each for each in on_host if each.cpu_parent is None):
+        name = event.name.removeprefix("aten::")
+        seconds, calls = totals.get(name, (0.0, 0))
+        totals[name] = seconds + max(event.cpu_time_total, event.device_time_total) / 1e6, calls + 1
+    return totals
 
 
 def _cpu_peak(run: Callable[[], object]) -> int:
@@ -53,7 +73,7 @@ def _cpu_peak(run: Callable[[], object]) -> int:
 
 def _filled_on_cpu(size: int, byte: int) -> object:
     tensor = torch.empty(size, dtype=torch.uint8, device="cpu")
-    tensor.numpy().fill(byte)  # torch would wake its threads for this
+    tensor.numpy().fill(byte)  # torch would wake its threads for this.
     return tensor
 
 
@@ -110,12 +130,22 @@ class TorchLibrary(Library):
             "requires_grad": value.requires_grad,
         }
 
+    def unpacking_cost(self, parts: Mapping[str, Any]) -> int:
+        """A compressed layout has a pointer for each row or column."""
+        if parts["layout"] not in _SPARSE_LAYOUTS:
+            return 0
+        *batch, rows, columns = parts["host"].shape
+        lines = rows if parts["layout"] == "sparse_csr" else columns
+        return int(torch.int64.itemsize * math.prod(max(length, 1) for length in batch) * (lines + 1))
+
+    def cheaper_parts(self, parts: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**parts, "layout": "sparse_coo"}
+
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         devices.require(parts["device"])
         host, dtype = parts["host"], getattr(torch, parts["dtype"])
         is_as_packed = isinstance(host, np.ndarray) if parts["layout"] in _DENSE_LAYOUTS else host.format == "coo"
-        if not is_as_packed or dtype.itemsize > host.dtype.itemsize:  # either could be many times the file's size
-            raise ValueError("expected a host value of the tensor's layout and dtype")
+        expect(is_as_packed and dtype.itemsize <= host.dtype.itemsize, "a host value of the tensor's layout and dtype")
         tensor = to_tensor(host).to(parts["device"], dtype)
         if parts["layout"] in _SPARSE_LAYOUTS:
             tensor = getattr(tensor, _SPARSE_LAYOUTS[parts["layout"]])()
@@ -157,7 +187,7 @@ class TorchLibrary(Library):
         if host is parts["host"]:
             return value
         source = to_tensor(host)
-        if value.device.type != "cpu":  # to() would close the gaps of a strided view
+        if value.device.type != "cpu":  # to() would close the gaps of a strided view.
             source = torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device=value.device).copy_(
                 source
             )
@@ -176,7 +206,7 @@ class TorchLibrary(Library):
         return watching(watcher, model)
 
     def operator_profiler(self) -> Profiler:
-        return operator_seconds
+        return _operator_seconds
 
     def span_of(self, value: Any) -> Span:
         try:
@@ -231,7 +261,7 @@ class TorchLibrary(Library):
         return tf32_hint() if torch.cuda.is_initialized() else None
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
-        return reduce_torch_object(value)
+        return reduce_tensor(value) if type(value) is torch.Tensor else reduce_compiled(value)
 
 
 LIBRARY = TorchLibrary()

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,8 +11,8 @@ import torch
 from ...arrays.fingerprints import fingerprint
 from ...arrays.nested import leaves
 from ...arrays.to_numpy import leaf_to_host
-from ..conversion import convert_arrays, with_transfers
-from ..runners import Binder, Call, Runner, Setup, picking
+from ..runners import Binder, Call, Runner, Setup, WantedOutputs, convert_arrays, picking, with_transfers
+from .compiled import uncompiled_path
 from .surroundings import surroundings
 from .tensors import to_tensor
 from .widening import widened_copy
@@ -36,7 +36,7 @@ def running_device(own: Any, wanted: Any) -> Any:
 
 
 def _attributes(module: Any) -> list[Any]:
-    """Modes, settings, hooks and loose tensors."""
+    """The module's modes, settings, hooks and loose tensors."""
     return [
         (type(part), name, id(leaf) if callable(leaf) else fingerprint(leaf))
         for part in module.modules()
@@ -47,13 +47,13 @@ def _attributes(module: Any) -> list[Any]:
 
 
 def stamp(module: Any) -> object:
-    """Sees changed modes, attributes and weights, but not a write through ``.data``."""
+    """A value that changes with modes, attributes and weights, but not with a write through ``.data``."""
     versions = [(id(weight), 0 if weight.is_inference() else weight._version) for weight in module.parameters()]
     return _attributes(module), versions, fingerprint(list(module.buffers()))
 
 
 def state_of(module: Any) -> object:
-    """Like ``stamp``, but reads every weight, and what the module's code reads outside it."""
+    """A thorough ``stamp``, which reads every weight and what the module's code reads outside the module."""
     return _attributes(module), fingerprint(list(_tensors(module))), surroundings(map(type, module.modules()))
 
 
@@ -90,7 +90,7 @@ def inference(module: Any) -> Iterator[None]:
 
 
 def dtype_misuse(module: Any, inputs: Any, error: Exception) -> str | None:
-    """Only after an error, since a module may well cast its own inputs."""
+    """Ask this only after an error, since a module may well cast its own inputs."""
     weights = {tensor.dtype for tensor in _tensors(module) if tensor.is_floating_point()}
     if not weights or not isinstance(error, RuntimeError) or "type" not in str(error).lower():
         return None
@@ -110,7 +110,7 @@ class ModuleRunner(Runner):
     requires = ("torch",)
     is_a_model = True
 
-    def __init__(self, model: Any, device: Any = None, outputs: Sequence[str | int] | None = None) -> None:
+    def __init__(self, model: Any, device: Any = None, outputs: WantedOutputs = None) -> None:
         super().__init__(model)
         self._device = running_device(device_of(model), device)
         self._outputs, self._running = outputs, model
@@ -141,7 +141,7 @@ class ModuleRunner(Runner):
         return ModuleRunner(widened_copy(self.model), self._device, self._outputs)
 
     def parameters(self) -> Mapping[str, Any]:
-        return {name.replace("_orig_mod.", ""): weight for name, weight in self._running.named_parameters()}
+        return {uncompiled_path(name): weight for name, weight in self._running.named_parameters()}
 
     def own_array(self) -> object:
         return torch.zeros(1, device=self._device)
