@@ -69,8 +69,8 @@ class _NodeRecipe:
 class Stepper:
     def __init__(self, form: Form) -> None:
         self._form, self._graph = form, Graph(form.model())
-        self._nodes = [_prepared(node) for node in self._graph.nodes]
-        self._last_reader = {name: at for at, node in enumerate(self._nodes) for name in node.reads}
+        self._nodes: list[_Node] = []  # Each is prepared when a run first reaches it, so that a watcher can end that.
+        self._last_reader = {name: at for at, node in enumerate(self._graph.nodes) for name in reads_of(node)}
         self._executors: dict[object, Executor] = {}
 
     def close(self) -> None:
@@ -96,7 +96,10 @@ class Stepper:
             if replacement is not None:
                 values[name] = np.asarray(replacement, values[name].dtype, order="C")
 
-        for position, node in enumerate(self._nodes):
+        for position, proto in enumerate(self._graph.nodes):
+            if position == len(self._nodes):
+                self._nodes.append(_prepared(proto))
+            node = self._nodes[position]
             for name in node.reads:
                 if name in feed and name not in shown and _is_worth_showing(feed[name], [0]):
                     show(name, Step(node.place, (), functools.partial(values.__getitem__, name), is_given=True))
