@@ -1,6 +1,8 @@
 """The first place at which two models part."""
 
 import copy
+import itertools
+import math
 import subprocess
 import sys
 import tracemalloc
@@ -133,6 +135,72 @@ def test_out_of_time_it_says_how_far_it_got(monkeypatch):
     outcome = compare(*chains(), X)
     assert (outcome.kind, outcome.layer) == ("mismatch", None)
     assert "out of time after 3 values of the reference, up to ONNX node step0" in outcome.message
+
+
+class WorkClock:
+    """Counts calls of functions in place of seconds, so that it reads the same on a busy machine."""
+
+    def __init__(self):
+        self.calls, self.readings = 0, []
+
+    def now(self):
+        self.readings.append(self.calls)
+        return self.calls
+
+    def count(self, *_):
+        self.calls += 1
+
+
+def search_on_a_work_clock(monkeypatch, sides, budget):
+    clock, search, profiler = WorkClock(), locate.locate, sys.getprofile()
+
+    def counted(*arguments):
+        sys.setprofile(clock.count)
+        try:
+            return search(*arguments[:-1], Deadline(clock, budget))
+        finally:
+            sys.setprofile(profiler)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(locate, "locate", counted)
+        return compare(*sides, X), clock
+
+
+def deep_model(steps, factors):
+    """Rotations, which neither damp an error nor magnify it. ``factors`` scales some of them."""
+    names, rotation = ["x", *(f"v{at}" for at in range(steps - 1)), "y"], np.linalg.qr(normal(8, 8))[0]
+    nodes = [("MatMul", [names[at], f"w{at}"], [names[at + 1]]) for at in range(steps)]
+    weights = {f"w{at}": rotation * np.float32(factors.get(at, 1)) for at in range(steps)}
+    return session(onnx_model(nodes, {"x": ["n", 8]}, ["y"], weights))
+
+
+@pytest.mark.parametrize(
+    ("steps", "factors"),
+    [(200, {100: 1.5}), (40, dict.fromkeys(range(40), 1.01))],
+    ids=["one fault", "error builds up"],
+)
+def test_the_budget_bounds_every_part_of_the_search(monkeypatch, steps, factors):
+    sides = deep_model(steps, {}), deep_model(steps, factors)
+    compare(*chains(), X)  # The first search imports modules.
+    outcome, whole = search_on_a_work_clock(monkeypatch, sides, math.inf)
+    assert where(outcome) and not outcome.conclusion.find(SearchEnded)
+    # Wherever the time runs out, the search goes on to its next reading of the clock, and then makes its findings.
+    stretches = itertools.pairwise([*whole.readings, whole.calls])
+    assert all(end - start <= max(0.2 * start, 0.05 * whole.calls) for start, end in stretches)
+    for share in (0.1, 0.5, 0.9):
+        outcome, clock = search_on_a_work_clock(monkeypatch, sides, share * whole.calls)
+        assert clock.calls <= 1.2 * share * whole.calls
+        assert "search    out of time after" in outcome.message
+
+
+def test_an_optimiser_is_not_started_without_the_time_for_it(monkeypatch):
+    sides = session(gelu_model()), session(gelu_model(), **{"optimization.enable_gelu_approximation": "1"})
+    clock, sketch_of, search = WorkClock(), traces.sketch_of, locate.locate
+    monkeypatch.setattr(traces, "sketch_of", lambda array: clock.count() or sketch_of(array))
+    monkeypatch.setattr(locate, "locate", lambda *arguments: search(*arguments[:-1], Deadline(clock, 20)))
+    outcome = compare(*sides, X.reshape(2, 3, 8), rtol=0, atol=1e-5)
+    assert outcome.conclusion.find(SearchEnded).limit == "time"
+    assert clock.calls == 2 * 9  # The input and eight nodes, of each graph as it is written.
 
 
 def raising(error):

@@ -16,6 +16,7 @@ from .sketches import distance
 from .traces import Trace
 
 LARGEST = 24 * 2**20  # GitHub takes attachments of up to 25 MB
+_MOST_ASSEMBLED = 500  # Making a model of the steps cannot be interrupted, so a longer stretch keeps only its values.
 _ROLES = ("reference", "candidate")
 # No text of the user's is pasted into it.
 _SCRIPT = b'''"""Show the difference on its own: python show.py
@@ -91,14 +92,16 @@ def _cut(
 ) -> tuple[dict[str, Array], Array, Program | None]:
     inputs = [*inputs, *(number for number in region if trace.values[number].is_given)]
     recipes: dict[int, Recipe] = {}
+    to_assemble = set(region) if len(region) <= _MOST_ASSEMBLED else set()
 
     def keep_recipe(number: int, step: Step) -> None:
-        if number in region and step.recipe:
+        if number in to_assemble and step.recipe:
             recipes[number] = step.recipe()
 
     values = trace.fetch({*inputs, last}, keep_recipe)
     given, program = {number: values[number] for number in inputs}, None
     if last in recipes and all(each.dtype.kind != "V" for each in values.values()):
+        trace.budget.check()
         try:
             program = recipes[last].assemble(recipes, given, last)
         except Exception:

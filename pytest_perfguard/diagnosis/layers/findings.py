@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ...arrays.tracing import Place
 from ...backends.runners import StageName
 from ...findings import Attachment, Files, Finding, SideName
-
-SearchLimit = Literal["time", "memory", "steps", "opaque"]
+from .budget import SearchLimit
 
 
 class Spot(NamedTuple):

@@ -14,23 +14,26 @@ from ...log import logger
 from ...running.pair import SidePair
 from ...running.runtime import Deadline
 from ...running.side import Side
+from .budget import Budget, LimitError, SearchLimit
 from .buildup import Added, added_errors
 from .excerpts import excerpt_of
-from .findings import Excerpt, InStage, RowsMix, SearchEnded, SearchLimit, Where
+from .findings import Excerpt, InStage, RowsMix, SearchEnded, Where
 from .matching import CANDIDATE, REFERENCE, Matching, output_steps
 from .mismatch import Mismatch
 from .mixing import first_mixing_step
 from .naming import confirmed_place, spot_of
 from .outcome import outcome_of
 from .search import Search
-from .traces import LimitError, Trace, UnrepeatableError
+from .traces import Trace, UnrepeatableError
 
 _SHOWS_FROM = 0.3  # of the mismatch
+# An optimiser cannot be interrupted, and can take this many times as long as following the graph before it did.
+_OPTIMISER_COST = 2
 
 
 class _Locator:
-    def __init__(self, pair: SidePair[Side], deadline: Deadline, stack: contextlib.ExitStack) -> None:
-        self._pair, self._deadline, self._stack = pair, deadline, stack
+    def __init__(self, pair: SidePair[Side], budget: Budget, stack: contextlib.ExitStack) -> None:
+        self._pair, self.budget, self._stack = pair, budget, stack
         self._following: tuple[int, Trace | None] | None = REFERENCE, None
         self._search: Search | None = None
         self._errors: dict[int, Added] = {}
@@ -41,12 +44,16 @@ class _Locator:
     def _trace(self, side: int, case: Case, mismatch: Mismatch) -> tuple[Trace, Callable[[Case], Watched]] | None:
         """In the first of its forms that shows the mismatch, together with what runs that form."""
         owner, earlier = self._pair.sides[side], list[StageName]()
+        self._following, left_before = (side, None), self.budget.seconds_left
         for stage in owner.stages(case):
-            if self._deadline.has_passed():
+            self.budget.check()
+            left = self.budget.seconds_left
+            if stage.name.kind == "optimiser" and left < _OPTIMISER_COST * (left_before - left):
                 raise LimitError("time")
+            left_before = left
             with contextlib.ExitStack() as stack:
                 watched_on = stack.enter_context(stage.open())
-                trace = Trace(watched_on(owner.calls_for(case)[0]), self._deadline)
+                trace = Trace(watched_on(owner.calls_for(case)[0]), self.budget)
                 self._following = side, trace
                 trace.record()
                 if not trace.values:
@@ -66,7 +73,8 @@ class _Locator:
             if (traced := self._trace(side, case, mismatch)) is None:
                 return
             traces.append(traced[0])
-        self._following, matching = None, Matching(*traces)
+        self._following = None
+        matching = Matching(*traces)
         self._search = search = Search(matching, mismatch.share_left)
         search.run(mismatch.size)
         found = search.confirmed
@@ -97,10 +105,11 @@ class _Locator:
         values = trace.values if trace else []
         name = None if side is None else self._pair.names[side]
         self._others.append(
-            SearchEnded(limit, name, len(values), values[-1].place if values else None, self._deadline.seconds)
+            SearchEnded(limit, name, len(values), values[-1].place if values else None, self.budget.seconds)
         )
 
     def findings(self) -> list[Finding]:
+        self.budget.lift()
         if self._search is None:
             return [*filter(None, [self._place]), *self._others]
         found = outcome_of(self._pair.names, self._search, self._place, self._errors, self._excerpt)
@@ -112,6 +121,7 @@ def _locate_in_loop(
 ) -> None:
     """If the rows stand alone, one row shows the mismatch too, unless it comes with the size of the batch."""
     if not locator.find_mixing(case, mismatch):
+        locator.budget.check()
         row = pair.batch(case).take(case, [0])
         if (of_row := Mismatch(pair, pair.run(row), by_tolerances)).size:
             locator.compare(row, of_row)
@@ -125,14 +135,14 @@ def _search(
     with contextlib.ExitStack() as stack:
         # The sketches' small products would set a second pool of threads spinning against the model's.
         stack.enter_context(threadpoolctl.threadpool_limits(1, "blas"))
-        locator = _Locator(pair, deadline, stack)
+        locator = _Locator(pair, Budget(deadline), stack)
         try:
             if pair.reference.is_loop:
                 _locate_in_loop(locator, pair, case, mismatch, by_tolerances)
             else:
                 locator.compare(case, mismatch)
         except LimitError as error:
-            locator.ended_by(error.args[0])
+            locator.ended_by(error.limit)
         except MemoryError:
             locator.ended_by("memory")
         return locator.findings()

@@ -1,7 +1,7 @@
 """Pair the values of two sides by how near they are, and tell which of them lie on the way to the mismatch."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ...arrays.nested import leaves
 from ...equivalence.tolerance import is_float
 from .sketches import Catalogue, Sketch, rounding_of, sketch_of
-from .traces import LimitError, Trace
+from .traces import Trace
 
 NEAR = 0.5  # unrelated values are about 1.4 apart
 REFERENCE, CANDIDATE = 0, 1
@@ -24,7 +24,7 @@ class Partner(NamedTuple):
 def output_steps(trace: Trace) -> list[int]:
     """Found by value, since an output may have gone through numpy."""
     arrays = (leaf for leaf in leaves(trace.output) if isinstance(leaf, np.ndarray | np.generic))
-    catalogue = Catalogue(trace.sketches())
+    catalogue = trace.catalogue()
     sketches = (sketch_of(np.asarray(each)) for each in arrays if each.size and each.dtype.kind not in "OSUTMm")
     return [max(found) for each in sketches if (found := catalogue.within(each, 1e-12))] or [len(trace.values) - 1]
 
@@ -32,36 +32,41 @@ def output_steps(trace: Trace) -> list[int]:
 class Matching:
     def __init__(self, reference: Trace, candidate: Trace) -> None:
         self.traces = reference, candidate
-        self._catalogues = [Catalogue(trace.sketches()) for trace in self.traces]
-        self.partners = [self._partners_of(side) for side in (REFERENCE, CANDIDATE)]
+        self._catalogues = [trace.catalogue() for trace in self.traces]
+        self.partners = [
+            [Partner(*catalogue.nearest(value.sketch)) for value in trace.values]
+            for trace, catalogue in zip(self.traces, self._catalogues[::-1], strict=True)
+        ]
         self.outputs = [output_steps(trace) for trace in self.traces]
-        self.counterparts = self.counterparts_among(candidate.sketches())
+        self.counterparts = self._mutual(
+            self.partners[REFERENCE].__getitem__, self.partners[CANDIDATE].__getitem__, after=-1
+        )
+        dtypes = {value.dtype for trace in self.traces for value in trace.values if value.is_computed}
+        # How far apart rounding alone may put two values.
+        self.rounding = 4 * max(map(rounding_of, dtypes), default=0.0) or 1e-15
 
-    def _partners_of(self, side: int) -> list[Partner]:
-        trace, partners = self.traces[side], []
-        for value in trace.values:
-            if trace.deadline.has_passed():
-                raise LimitError("time")
-            partners.append(Partner(*self._catalogues[1 - side].nearest(value.sketch)))
-        return partners
+    def counterparts_among(self, sketches: Mapping[int, Sketch], after: int) -> dict[Pair, float]:
+        """Pair the reference's steps after ``after`` with these sketches of the candidate's."""
+        reference = self.traces[REFERENCE]
+        catalogue = Catalogue(sketches, reference.budget)
+        return self._mutual(
+            lambda number: Partner(*catalogue.nearest(reference.values[number].sketch)),
+            lambda other: Partner(*self._catalogues[REFERENCE].nearest(sketches[other])),
+            after,
+        )
 
-    @property
-    def rounding(self) -> float:
-        """How far apart rounding alone may put two values."""
-        values = (value for trace in self.traces for value in trace.values if value.is_computed)
-        return 4 * max((rounding_of(value.dtype) for value in values), default=0.0) or 1e-15
-
-    def counterparts_among(self, sketches: Mapping[int, Sketch], after: int = -1) -> dict[Pair, float]:
-        """The reference's computed floats on the way to an output, in order, each with the candidate's step if the
-        two are each other's nearest."""
-        reference, catalogue, pairs = self.traces[REFERENCE], Catalogue(sketches), {}
+    def _mutual(
+        self, in_candidate: Callable[[int], Partner], in_reference: Callable[[int], Partner], after: int
+    ) -> dict[Pair, float]:
+        """Pair each computed float on the reference's way to an output, if it and its partner are each other's nearest."""
+        reference, pairs = self.traces[REFERENCE], {}
         for number in sorted(reference.ancestors(self.outputs[REFERENCE], lambda number: number > after)):
             value = reference.values[number]
             if not (value.is_computed and value.sketch.kind == "values" and is_float(value.dtype)):
                 continue
-            other, distance = catalogue.nearest(value.sketch)
+            other, distance = in_candidate(number)
             if other is not None and distance <= NEAR:
-                back, _ = self._catalogues[REFERENCE].nearest(sketches[other])
+                back = in_reference(other).number
                 if back is not None and reference.origin_of(back) == number:
                     pairs[number, other] = distance
         return pairs

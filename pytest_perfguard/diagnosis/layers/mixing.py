@@ -29,7 +29,7 @@ def _values(run: Watched, trace: Trace, numbers: Collection[int] | None) -> dict
         if (numbers is None or number in numbers) and (array := step.read()).shape == value.shape:
             found[number] = comparable(sample(array, _SAMPLED) if numbers is None else array.reshape(-1))
 
-    watch(run, look, trace.deadline)
+    watch(run, look, trace.budget)
     return found
 
 

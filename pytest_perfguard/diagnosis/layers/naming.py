@@ -1,5 +1,6 @@
 """From steps to the place that a user knows, claiming no more than the experiments have shown."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Sequence
@@ -28,8 +29,9 @@ def spot_of(trace: Trace, steps: Sequence[int]) -> Spot:
     first, last = trace.values[steps[0]].place, trace.values[steps[-1]].place
     if last.module or last.node or not last.source:
         return Spot(last, first)
-    visits = [number for number, value in enumerate(trace.values) if value.place == last and not value.is_given]
-    return Spot(last, first, visits.index(steps[-1]) + 1 if len(visits) > 1 and steps[-1] in visits else None)
+    visits = trace.visits.get(last, [])
+    is_repeated = len(visits) > 1 and not trace.values[steps[-1]].is_given
+    return Spot(last, first, bisect.bisect(visits, steps[-1]) if is_repeated else None)
 
 
 def _unit(trace: Trace, number: int) -> object:

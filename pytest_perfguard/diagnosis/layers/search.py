@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ...equivalence.tolerance import is_float
 from .matching import CANDIDATE, NEAR, REFERENCE, Agreement, Matching, Pair
-from .sketches import Catalogue
 from .traces import Value
 from .trials import Gap, Outcome, Trials
 
@@ -60,7 +59,7 @@ def _could_stand_in(one: Value, other: Value, depths: tuple[int, int]) -> bool:
     return are_first and len(one.shape) == len(other.shape) > 1
 
 
-def _pairs(agreement: Agreement, regions: tuple[Collection[int], Collection[int]], lone: Pair) -> Iterator[Pair]:
+def _pairs(agreement: Agreement, regions: tuple[set[int], set[int]], lone: Pair) -> Iterator[Pair]:
     """The likeliest first: values that are near each other, and then any that could stand in for each other.
 
     A side whose region is empty offers its ``lone`` step.
@@ -69,7 +68,7 @@ def _pairs(agreement: Agreement, regions: tuple[Collection[int], Collection[int]
     near = (pair for pair in agreement.matching.counterparts if pair[0] in regions[0] and pair[1] in regions[1])
     yield from itertools.islice(near, _NEAR_PAIRS)
     depths = [_depths(agreement, side, regions[side]) or {lone[side]: 0} for side in (REFERENCE, CANDIDATE)]
-    catalogue = Catalogue(candidate.sketches(depths[CANDIDATE]))
+    catalogue = candidate.catalogue(depths[CANDIDATE])
     ranked: dict[object, tuple[int, float, Pair]] = {}
     for one in sorted(depths[REFERENCE]):
         distances = dict(zip(*catalogue.distances(reference.values[one].sketch), strict=True))
@@ -92,7 +91,7 @@ class Search:
 
     def _narrow(self, agreement: Agreement, trials: Trials) -> bool:
         """Whether no pair was left untried."""
-        tried, regions = set[Pair](), (sorted(agreement.suspects[0]), sorted(agreement.suspects[1]))
+        tried, regions = set[Pair](), (agreement.suspects[REFERENCE], agreement.suspects[CANDIDATE])
         while True:
             best = self.confirmed
             lone = best.pair if best else (self.matching.outputs[0][0], self.matching.outputs[1][0])
@@ -104,7 +103,7 @@ class Search:
                 later = (best.pair, best.outcome) if best else None
                 if outcome := trials.exchange(pair, later, pending[position:]):
                     self.confirmed = Confirmed(agreement, pair, outcome)
-                    regions = self.confirmed.region(REFERENCE), self.confirmed.region(CANDIDATE)
+                    regions = set(self.confirmed.region(REFERENCE)), set(self.confirmed.region(CANDIDATE))
                     break
             else:
                 return True

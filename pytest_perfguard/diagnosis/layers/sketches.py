@@ -9,10 +9,13 @@ import numpy as np
 from ...arrays.libraries import Array
 from ...caches import cached
 from ...equivalence.tolerance import is_float, precision_of
+from .budget import Budget
 
 _COLUMNS, _DRAWS = 31, 4  # a prime, so that the columns fall in line with no axis
 _AXIS_DRAWS = 16
 _MASK_FROM = -5e3  # attention masks add -1e4, or less
+_CANCELS_BELOW = 0.01  # Above this relative distance, the fast formula for it is right to about 12 digits.
+_TIE = 1e-6  # Distances that differ by less than this share are equal but for rounding.
 Kind = Literal["values", "constant", "booleans", "mask"]
 
 
@@ -144,52 +147,61 @@ def has_same_elements(one: Sketch, other: Sketch) -> bool:
     )
 
 
-class _Shelf(NamedTuple):
-    """Sketches of one shape, with a row for each."""
+def sketch_distance(one: Sketch, other: Sketch) -> float:
+    """Estimate the ``distance`` of the two arrays. It is infinite if they cannot be compared."""
+    if one.group != other.group:
+        return math.inf
+    return float(_Shelf({0: one}).distances(other)[0])
 
-    lengths: tuple[int, ...]
-    numbers: list[int]
-    norms: Array
-    in_order: Array
-    by_axes: Array
+
+class _Shelf:
+    """Sketches of one shape, as matrices with a row for each."""
+
+    def __init__(self, sketches: Mapping[int, Sketch]) -> None:
+        self.numbers, self._lengths = np.array(list(sketches)), next(iter(sketches.values())).lengths
+        rows = [(each.norm, each.in_order, each.by_axes) for each in sketches.values()]
+        self._norms, self._in_order, self._by_axes = map(np.array, zip(*rows, strict=True))
+        self._squares = np.einsum("ij,ij->i", self._in_order, self._in_order)
+
+    def distances(self, sketch: Sketch) -> Array:
+        # |a - b|^2 = |a|^2 + |b|^2 - 2ab is ten times as fast as subtracting, but is inexact for near rows.
+        with np.errstate(all="ignore"):
+            squares = self._squares + sketch.in_order @ sketch.in_order
+            apart = np.sqrt(squares - 2 * (self._in_order @ sketch.in_order))
+            near = np.flatnonzero(~(apart > _CANCELS_BELOW * np.sqrt(squares)))
+        apart[near] = np.linalg.norm(self._in_order[near] - sketch.in_order, axis=1)
+        if is_transposed(self._lengths, sketch.lengths):
+            apart = np.minimum(apart, np.linalg.norm(self._by_axes - sketch.by_axes, axis=1))
+        shares: Array = apart / np.maximum(self._norms, max(sketch.norm, 1e-300))
+        return shares
 
 
 class Catalogue:
     """Many sketches, each with a number, among which to find the nearest."""
 
-    def __init__(self, sketches: Mapping[int, Sketch]) -> None:
-        by_shape: dict[tuple[object, tuple[int, ...]], list[int]] = {}
+    def __init__(self, sketches: Mapping[int, Sketch], budget: Budget) -> None:
+        by_shape: dict[tuple[object, tuple[int, ...]], dict[int, Sketch]] = {}
         for number, sketch in sketches.items():
-            by_shape.setdefault((sketch.group, sketch.lengths), []).append(number)
-        self._shelves: dict[object, list[_Shelf]] = {}
-        for (group, lengths), numbers in by_shape.items():
-            rows = [(sketches[at].norm, sketches[at].in_order, sketches[at].by_axes) for at in numbers]
-            norms, in_order, by_axes = map(np.array, zip(*rows, strict=True))
-            self._shelves.setdefault(group, []).append(_Shelf(lengths, numbers, norms, in_order, by_axes))
+            by_shape.setdefault((sketch.group, sketch.lengths), {})[number] = sketch
+        self._budget, self._shelves = budget, dict[object, list[_Shelf]]()
+        for (group, _), alike in by_shape.items():
+            self._shelves.setdefault(group, []).append(_Shelf(alike))
 
-    def distances(self, sketch: Sketch) -> tuple[list[int], Array]:
-        """The numbers of those in its group, and the estimate of ``distance`` for each."""
-        numbers, found = [], [np.zeros(0)]
-        for shelf in self._shelves.get(sketch.group, ()):
-            apart = np.linalg.norm(shelf.in_order - sketch.in_order, axis=1)
-            if is_transposed(shelf.lengths, sketch.lengths):
-                apart = np.minimum(apart, np.linalg.norm(shelf.by_axes - sketch.by_axes, axis=1))
-            numbers += shelf.numbers
-            found.append(apart / np.maximum(np.maximum(shelf.norms, sketch.norm), 1e-300))
-        return numbers, np.concatenate(found)
+    def distances(self, sketch: Sketch) -> tuple[Array, Array]:
+        """Return the numbers of the sketches in the same group, and the estimated ``distance`` to each."""
+        self._budget.check()
+        shelves = self._shelves.get(sketch.group, ())
+        numbers = np.concatenate([np.zeros(0, int), *(shelf.numbers for shelf in shelves)])
+        return numbers, np.concatenate([np.zeros(0), *(shelf.distances(sketch) for shelf in shelves)])
 
     def nearest(self, sketch: Sketch) -> tuple[int | None, float]:
-        """Of equally near ones, the first."""
+        """Return the number of the nearest sketch, and its distance. A tie goes to the lowest number."""
         numbers, found = self.distances(sketch)
-        if not numbers:
+        if not numbers.size:
             return None, math.inf
         least = float(found.min())
-        return min(numbers[at] for at in np.flatnonzero(found <= least * (1 + 1e-6))), least
+        return int(numbers[found <= least * (1 + _TIE)].min()), least
 
     def within(self, sketch: Sketch, limit: float) -> list[int]:
         numbers, found = self.distances(sketch)
-        return [numbers[at] for at in np.flatnonzero(found <= limit)]
-
-
-def sketch_distance(one: Sketch, other: Sketch) -> float:
-    return Catalogue({0: one}).nearest(other)[1]
+        return [int(number) for number in numbers[found <= limit]]

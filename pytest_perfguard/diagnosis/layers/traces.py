@@ -1,8 +1,9 @@
 """Run one side under a watcher: to sketch its values, to fetch a few of them, or to change some on the way."""
 
 import itertools
+import math
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,15 +14,11 @@ from ...arrays.libraries import Array
 from ...arrays.tracing import Place, Seen, Step
 from ...backends.runners import Watched
 from ...log import logger
-from ...running.runtime import Deadline
-from .sketches import Sketch, has_same_elements, sketch_distance, sketch_of
+from .budget import Budget, LimitError
+from .sketches import Catalogue, Sketch, has_same_elements, sketch_distance, sketch_of
 
 MOST_STEPS = 20_000
 Look = Callable[[int, Step], Array | None]  # gives a replacement for the value of the step with this number
-
-
-class LimitError(Exception):
-    """The search has run into a limit, which is the argument."""
 
 
 class UnrepeatableError(Exception):
@@ -43,21 +40,22 @@ class Value:
     sketch: Sketch
     is_given: bool
     is_moved: bool  # it holds the elements of a source, as a view or a copy does
+    origin: int  # the step that computed those elements, which may be this one
 
     @property
     def is_computed(self) -> bool:
         return not (self.is_given or self.is_moved)
 
 
-def watch(run: Watched, look: Look, deadline: Deadline) -> Any:
+def watch(run: Watched, look: Look, budget: Budget) -> Any:
     """The output as host values, or None if ``look`` had enough."""
+    budget.check()
     numbers, endings = itertools.count(), list[BaseException]()
 
     def watcher(step: Step) -> Seen:
         number = next(numbers)
         try:
-            if deadline.has_passed():
-                raise LimitError("time")
+            budget.check()
             if number >= MOST_STEPS:
                 raise LimitError("steps")
             return Seen(number, look(number, step))
@@ -81,22 +79,35 @@ def watch(run: Watched, look: Look, deadline: Deadline) -> Any:
 class Trace:
     """One side's steps on one input."""
 
-    def __init__(self, run: Watched, deadline: Deadline) -> None:
-        self._run, self.deadline = run, deadline
+    def __init__(self, run: Watched, budget: Budget) -> None:
+        self._run, self.budget = run, budget
         self.values: list[Value] = []
+        self.visits: dict[Place, list[int]] = {}  # the steps at each place, without the given ones
         self.output: Any = None
 
     def watch(self, look: Look) -> Any:
-        return watch(self._run, look, self.deadline)
+        return watch(self._run, look, self.budget)
 
     def record(self) -> None:
-        def look(_: int, step: Step) -> None:
+        def look(number: int, step: Step) -> None:
             array = step.read()
             sketch = sketch_of(array)
-            is_moved = any(has_same_elements(self.values[source].sketch, sketch) for source in step.sources)
+            sources = (self.values[source] for source in step.sources)
+            origin = next((each.origin for each in sources if has_same_elements(each.sketch, sketch)), number)
             self.values.append(
-                Value(step.place, tuple(step.sources), array.shape, array.dtype, sketch, step.is_given, is_moved)
+                Value(
+                    step.place,
+                    tuple(step.sources),
+                    array.shape,
+                    array.dtype,
+                    sketch,
+                    step.is_given,
+                    origin != number,
+                    origin,
+                )
             )
+            if not step.is_given:
+                self.visits.setdefault(step.place, []).append(number)
 
         self.output = self.watch(look)
 
@@ -122,10 +133,11 @@ class Trace:
 
     def size_of(self, number: int) -> int:
         value = self.values[number]
-        return int(np.prod(value.shape)) * value.dtype.itemsize
+        return math.prod(value.shape) * value.dtype.itemsize
 
     def ancestors(self, numbers: Iterable[int], passes: Callable[[int], bool]) -> set[int]:
         """Those of ``numbers`` that pass, and whatever they come from through steps that pass."""
+        self.budget.check()
         found, pending = set(), list(numbers)
         while pending:
             if (number := pending.pop()) not in found and passes(number):
@@ -134,6 +146,7 @@ class Trace:
         return found
 
     def descendants(self, number: int) -> set[int]:
+        self.budget.check()
         found = {number}
         for later in range(number + 1, len(self.values)):
             if not found.isdisjoint(self.values[later].sources):
@@ -142,11 +155,9 @@ class Trace:
 
     def origin_of(self, number: int) -> int:
         """The step that computed the elements which this one holds."""
-        while (value := self.values[number]).is_moved:
-            number = next(at for at in value.sources if has_same_elements(self.values[at].sketch, value.sketch))
-        return number
+        return self.values[number].origin
 
-    def sketches(self, numbers: Iterable[int] | None = None) -> Mapping[int, Sketch]:
-        return {
-            number: self.values[number].sketch for number in (range(len(self.values)) if numbers is None else numbers)
-        }
+    def catalogue(self, numbers: Iterable[int] | None = None) -> Catalogue:
+        """Return a catalogue of these steps' sketches, or of all."""
+        numbers = range(len(self.values)) if numbers is None else numbers
+        return Catalogue({number: self.values[number].sketch for number in numbers}, self.budget)

@@ -9,15 +9,16 @@ from ...arrays.libraries import Array
 from ...arrays.tracing import Step
 from ...log import logger
 from .arranging import arranged_like
+from .budget import LimitError
 from .matching import CANDIDATE, REFERENCE, Agreement, Pair
-from .sketches import Catalogue, distance, sketch_of
-from .traces import Enough, LimitError, Trace
+from .sketches import distance, sketch_of
+from .traces import Enough, Trace
 
 Gap = Callable[[int, Any], float]  # how far this output of one side is from the other's, as a share of the mismatch
 _CLOSED = 0.2
 _PATIENCE = 200  # steps after a change, within which some value has to agree again
 _MANY = 6
-_KEPT_BYTES = 2**25
+_KEPT_BYTES, _KEPT_VALUES = 2**25, 6
 
 
 class Outcome(NamedTuple):
@@ -58,9 +59,11 @@ class Trials:
         """One run fetches those that are needed ``soon`` too, if they are small."""
         if self._kept[0] != side or number not in self._kept[1]:
             trace, wanted, self._kept = self._traces[side], [number], (side, {})
-            for other in soon:
-                if other not in wanted and sum(map(trace.size_of, [*wanted, other])) <= _KEPT_BYTES and len(wanted) < 6:
+            room = _KEPT_BYTES - trace.size_of(number)
+            for other in dict.fromkeys(soon):
+                if other != number and len(wanted) < _KEPT_VALUES and trace.size_of(other) <= room:
                     wanted.append(other)
+                    room -= trace.size_of(other)
             self._kept = side, trace.fetch(wanted)
         return self._kept[1][number]
 
@@ -76,7 +79,7 @@ class Trials:
         given = self._value(1 - side, pair[1 - side], [each[1 - side] for each in soon])
         awaited = giver.descendants(pair[1 - side]) - self._agreement.agreeing[1 - side]
         catalogue, changed = (
-            Catalogue(giver.sketches([*awaited, *([later[0][1 - side]] if later else [])])),
+            giver.catalogue([*awaited, *([later[0][1 - side]] if later else [])]),
             {pair[side]},
         )
         recovered: tuple[set[int], set[int]] = set(), set()
