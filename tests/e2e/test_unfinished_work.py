@@ -1,23 +1,24 @@
 """Work that is not done when a call returns is counted, and work that is done costs nothing more."""
 
-import functools
 import gc
-import os
+import itertools
+import math
 import subprocess
 import sys
 import threading
 import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from helpers import compare, normal, passes, spin
 
 from pytest_perfguard.running.lazy_arrays import defers_its_work
-from pytest_perfguard.timing.affinity import choose_core, pinned, usable_cores
+from pytest_perfguard.timing import blocks, leftovers, stopwatch
+from pytest_perfguard.timing.blocks import Block
 from pytest_perfguard.timing.leftovers import Leftovers
-from pytest_perfguard.timing.workers import Worker, read
+from pytest_perfguard.timing.workers import Reading, Worker, python_threads, read
 
 X = normal(50_000, dtype=np.float64)
 LOOSE = {"max_slowdown": 1000, "budget": 0.3}
@@ -118,114 +119,193 @@ def test_images_and_arrow_arrays_pay_for_no_conversion():
         assert not passes(plain.copy, lambda eager=eager: eager, min_speedup=5, post=np.asarray).notes
 
 
-def work():
-    return spin(0.003)
+@dataclass
+class Job:
+    """What a simulated thread or child process is doing."""
+
+    left: float = 0.0  # seconds of work
+    cpu: float = 0.0
+    needs_gil: bool = False
+    ends_when_done: bool = False
 
 
-@linux_only
-def test_a_thread_that_goes_on_computing():
-    def long_work():  # starting a thread can itself take one turn of the GIL, which is 5 ms
-        return spin(0.025)
+class Machine:
+    """A fake clock, with threads and child processes that compute as it advances."""
 
-    outcome = compare(long_work, lambda: threading.Thread(target=long_work).start() or 1, min_speedup=2, budget=0.3)
+    def __init__(self):
+        self.now = self.own_cpu = self.threads_cpu = self.queued = 0.0
+        self.sleeps = self.preemptions = 0
+        self.jobs, self._ids = {}, itertools.count(1)
+
+    def start(self, is_thread, **fields):
+        job = self.jobs[Worker(next(self._ids), is_thread)] = Job(**fields)
+        return job
+
+    def _advance(self, seconds, gil_is_free):
+        self.now += seconds
+        for worker, job in list(self.jobs.items()):
+            done = min(job.left, seconds) if gil_is_free or not job.needs_gil else 0.0
+            job.left, job.cpu = job.left - done, job.cpu + done
+            self.threads_cpu += done if worker.is_thread else 0.0
+            if job.ends_when_done and not job.left:
+                del self.jobs[worker]
+
+    def compute(self, seconds):
+        self.own_cpu += seconds
+        self._advance(seconds, gil_is_free=False)
+        return 1
+
+    def sleep(self, seconds):
+        self.sleeps += 1
+        self._advance(seconds, gil_is_free=True)
+        return 1
+
+    def lose_the_core(self, seconds):
+        self.preemptions, self.queued = self.preemptions + 1, self.queued + seconds
+        self._advance(seconds, gil_is_free=False)
+        return 1
+
+    def hand_over(self, job, seconds):
+        job.left += seconds
+        return self.compute(2e-5)
+
+    def read(self, worker):
+        job = self.jobs.get(worker)
+        return job and Reading(job.left > 0, job.cpu)
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Stands in for all that the timing asks the system. The tests of real workers below hold it to the truth."""
+    machine = Machine()
+    for module, name, fake in [
+        (time, "perf_counter", lambda: machine.now),
+        (time, "thread_time", lambda: machine.own_cpu),
+        (time, "process_time", lambda: machine.own_cpu + machine.threads_cpu),
+        (time, "sleep", machine.sleep),
+        (blocks, "cpu_tick", lambda: 0.0),
+        (stopwatch, "cpu_tick", lambda: 0.0),
+        (stopwatch, "_switches", lambda: (machine.sleeps, machine.preemptions)),
+        (stopwatch, "_queued_seconds", lambda: machine.queued),
+        (leftovers, "read", machine.read),
+        (leftovers, "cpu_seconds", lambda worker: machine.jobs[worker].cpu if worker in machine.jobs else None),
+        (leftovers, "python_threads", lambda: [each for each in machine.jobs if each.is_thread]),
+        (leftovers, "descendants", lambda: [each for each in machine.jobs if not each.is_thread]),
+    ]:
+        monkeypatch.setattr(module, name, fake)
+    monkeypatch.setenv("PERFGUARD_HAS_TURN", "1")  # Waiting for the real lock would advance the fake clock.
+    return machine
+
+
+def test_a_thread_that_goes_on_computing(machine):
+    def candidate():
+        return machine.hand_over(machine.start(is_thread=True, needs_gil=True, ends_when_done=True), 0.025)
+
+    outcome = compare(lambda: machine.compute(0.025), candidate, min_speedup=2, budget=0.3)
     assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message
 
 
+@pytest.mark.parametrize("needs_gil", [True, False], ids=["holds the GIL", "releases it"])
+def test_a_pool_that_is_not_waited_for(machine, needs_gil):
+    pool = machine.start(is_thread=True, needs_gil=needs_gil)
+    outcome = compare(lambda: machine.compute(0.003), lambda: machine.hand_over(pool, 0.003), min_speedup=4, budget=0.3)
+    assert outcome.kind == "speed"
+
+
+@pytest.mark.parametrize("is_thread", [True, False], ids=["a pool", "a child process"])
+def test_work_that_is_waited_for(machine, is_thread):
+    job = machine.start(is_thread)
+
+    def candidate():
+        machine.hand_over(job, 0.005)
+        return machine.sleep(job.left)
+
+    assert not passes(lambda: machine.compute(0.005), candidate, **LOOSE).notes
+
+
+def test_a_thread_that_only_sleeps_is_not_waited_for(machine):
+    def candidate():
+        machine.start(is_thread=True)
+        return machine.sleep(0.002)
+
+    assert passes(lambda: machine.sleep(0.002), candidate, **LOOSE).timing.seconds[1] == pytest.approx(0.002)
+
+
+@pytest.mark.parametrize("backlog", [0, 0.15], ids=["at rest", "still at work when the check begins"])
+def test_a_child_process_that_goes_on_computing(machine, backlog):
+    child = machine.start(is_thread=False, left=backlog)
+    outcome = compare(lambda: machine.compute(0.025), lambda: machine.hand_over(child, 0.025), min_speedup=3, budget=1)
+    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message, outcome.timing
+
+
+def test_a_child_process_that_is_done_before_it_is_looked_at(machine, monkeypatch):
+    child, looking = machine.start(is_thread=False), Leftovers._wait
+    monkeypatch.setattr(Leftovers, "_wait", lambda self: machine.lose_the_core(0.02) and looking(self))
+    outcome = compare(lambda: machine.compute(0.005), lambda: machine.hand_over(child, 0.005), **LOOSE)
+    assert outcome.timing.seconds[1] == pytest.approx(0.005)
+    assert "leaves work to threads or processes" in outcome.notes[0]
+
+
+def test_a_child_process_that_takes_the_callers_core(machine):
+    child = machine.start(is_thread=False)
+
+    def candidate():  # The child runs the moment that it wakes, so the caller never sleeps.
+        machine.hand_over(child, 0.005)
+        return machine.lose_the_core(child.left)
+
+    outcome = compare(lambda: machine.compute(0.005), candidate, **LOOSE)
+    assert outcome.timing.seconds[1] == pytest.approx(0.005)
+    assert outcome.timing.ratio == pytest.approx(1)
+
+
+def test_a_child_that_was_busy_before_the_check_is_not_waited_for(machine):
+    machine.start(is_thread=False, left=math.inf)
+    assert not passes(lambda: machine.compute(0.003), lambda: machine.compute(0.003), **LOOSE).notes
+
+
+def wait_until(condition):
+    """The limit is only there so that a broken test ends."""
+    limit = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < limit
+        time.sleep(0.001)
+
+
 @linux_only
-@pytest.mark.parametrize("task", [work, lambda: np.sin(X)], ids=["holds the GIL", "releases it"])
-def test_a_pool_that_is_not_waited_for(task):
-    with ThreadPoolExecutor(1) as pool:
-        assert (
-            compare(lambda: (task(), 1)[1], lambda: pool.submit(task) and 1, min_speedup=4, budget=0.3).kind == "speed"
-        )
-
-
-def test_a_pool_that_is_waited_for():
-    with ThreadPoolExecutor(1) as pool:
-        assert not passes(work, lambda: pool.submit(work).result(), **LOOSE).notes
-
-
-def test_a_thread_that_only_sleeps_is_not_waited_for():
-    done = threading.Event()
-    try:
-        candidate = lambda: threading.Thread(target=done.wait).start() or time.sleep(0.002) or 1  # noqa: E731
-        assert passes(lambda: time.sleep(0.002) or 1, candidate, **LOOSE).timing.seconds[1] < 0.05
-    finally:
-        done.set()
+def test_a_real_thread_is_seen_to_compute_to_rest_and_to_end():
+    computed, may_end = threading.Event(), threading.Event()
+    thread = threading.Thread(target=lambda: (spin(0.005), computed.set(), may_end.wait()), daemon=True)
+    thread.start()
+    worker = Worker(thread.native_id, is_thread=True)
+    computed.wait()
+    wait_until(lambda: not read(worker).is_runnable)
+    assert worker in python_threads() and read(worker).cpu >= 0.005
+    may_end.set()
+    wait_until(lambda: read(worker) is None)
 
 
 SERVER = """
 import sys, time
+print(flush=True)
 for line in sys.stdin:
-    kind, seconds = line.split()
-    end = time.thread_time() + float(seconds)
+    end = time.thread_time() + float(line)
     while time.thread_time() < end:
         pass
-    if kind == "answer":
-        print(1, flush=True)
 """
 
 
-@pytest.fixture
-def ask_child():
+@linux_only
+def test_the_work_of_a_real_child_process_is_waited_for_and_counted():
+    """The child computes for a fixed CPU time, which a busy machine cannot shorten."""
     with subprocess.Popen([sys.executable, "-c", SERVER], stdin=-1, stdout=-1, text=True, bufsize=1) as child:
-
-        def ask(waits, seconds=0.005):
-            child.stdin.write(f"{'answer' if waits else 'later'} {seconds}\n")
-            return int(child.stdout.readline()) if waits else 1
-
-        ask(True)
-        ask.pid = child.pid
-        yield ask
-        child.kill()
-
-
-@linux_only
-@pytest.mark.parametrize("backlog", [0, 6], ids=["at rest", "still at work when the check begins"])
-def test_a_child_process_that_goes_on_computing(ask_child, backlog):
-    # Longer than a turn on the core, so that it is still going when the call returns, whoever runs first.
-    hand_over = functools.partial(ask_child, waits=False, seconds=0.025)
-    for _ in range(backlog):
-        hand_over()
-    outcome = compare(lambda: spin(0.025), hand_over, min_speedup=3, budget=1, diagnosis_budget=0)
-    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message, outcome.timing
-
-
-@linux_only
-def test_a_child_process_that_is_done_before_it_is_looked_at(ask_child, monkeypatch):
-    looking = Leftovers._wait
-    monkeypatch.setattr(Leftovers, "_wait", lambda self: time.sleep(0.02) or looking(self))  # as on a busy machine
-    outcome = compare(lambda: spin(0.005), lambda: ask_child(waits=False), max_slowdown=1000, budget=0.3)
-    assert outcome.timing.seconds[1] >= 0.005 and "leaves work to threads or processes" in outcome.notes[0]
-
-
-@linux_only
-def test_a_child_process_that_takes_the_callers_core(ask_child):
-    core, child = choose_core(usable_cores()), Worker(ask_child.pid, is_thread=False)
-
-    def candidate():
-        ask_child(waits=False)
-        while read(child).is_runnable:  # as when it runs the moment that it wakes: the caller never sleeps
-            os.sched_yield()
-        return 1
-
-    os.sched_setaffinity(child.id, {core})
-    with pinned(core):
-        outcome = compare(lambda: spin(0.005), candidate, max_slowdown=1000, budget=0.3)
-    assert outcome.timing.seconds[1] >= 0.005
-    assert outcome.timing.ratio < 1.5
-
-
-def test_a_child_process_that_has_finished_at_return(ask_child):
-    assert not passes(lambda: spin(0.005), lambda: ask_child(waits=True), **LOOSE).notes
-
-
-def test_a_child_that_was_busy_before_the_check_is_not_waited_for():
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as child:
-        try:
-            assert not passes(work, work, **LOOSE).notes
-        finally:
-            child.kill()
+        child.stdout.readline()
+        worker, left_behind = Worker(child.pid, is_thread=False), Leftovers()
+        for _ in range(2):  # The first time may be chance, and does not count.
+            wait_until(lambda: not read(worker).is_runnable)
+            left_behind.before_calls()
+            child.stdin.write("0.025\n")
+            block = left_behind.after_calls(Block(calls=1, wall=1e-5))
+    assert block.wall >= 0.025
 
 
 class Cycle:
@@ -234,14 +314,14 @@ class Cycle:
 
 
 @pytest.mark.parametrize("per_call", [1, 20_000])
-def test_cyclic_garbage_does_not_pile_up(per_call):
+def test_cyclic_garbage_does_not_pile_up(machine, per_call):
     alive, most = weakref.WeakSet(), [0]
 
     def littering():
         for _ in range(per_call):
             alive.add(Cycle())
             most[0] = max(most[0], len(alive))
-        return spin(1e-4)
+        return machine.compute(1e-4 + 2e-6 * per_call)
 
     outcome = passes(littering, littering, measure=True, budget=0.3, on_inconclusive="warn")
     assert most[0] < 0.2 * per_call * len(outcome.timing.pairs) * sum(outcome.timing.calls)
