@@ -6,27 +6,26 @@ from typing import NamedTuple
 
 from ...arrays.libraries import Array
 from ...arrays.tracing import Step
-from .arranging import arranged_like
 from .findings import Contribution
 from .matching import REFERENCE, Matching, Pair
-from .naming import spot_of
-from .sketches import Sketch, distance, sketch_of
-from .traces import Enough, Trace
-from .trials import watch_changed
+from .sketches import Sketch, arranged_like, distance, sketch_of
+from .traces import Trace
+from .watching import Enough
 
-_MOST_BYTES, _LEAST_WINDOWS = 2**26, 3
-_TRUSTED, _LOOK_AHEAD = 0.08, 400
-_MOST_FUSED = 2
-_WORTH_NAMING = 0.1  # of the largest
+_MOST_BYTES, _LEAST_WINDOWS = 2**26, 3  # Values are held in windows of at most this size, and never all at once.
+_TRUSTED = 0.08  # Two values that are further apart may be each other's nearest by chance.
+_LOOK_AHEAD = 400  # One run sketches this many steps, since later ones have drifted too far to be paired.
+_MOST_FUSED = 2  # An error that follows more unpaired steps than this cannot be put down to one place.
+_WORTH_NAMING = 0.1  # An error below this share of the largest is not listed.
 
 
 class Added(NamedTuple):
     error: float
-    first: int  # it arose in the steps from this one on, whose values could not be compared
+    first: int  # The error arose in the steps from this one on, whose values could not be compared.
 
 
 def _forced_sketches(matching: Matching, partner_of: Mapping[int, int]) -> dict[int, Sketch]:
-    """Of the candidate's steps that come after those with a partner, when these give exactly their partner's value."""
+    """Sketch the candidate's later steps, in a run where each paired step has exactly its partner's value."""
     reference, candidate = matching.traces
     later = set(range(len(candidate.values))) - candidate.ancestors(partner_of, lambda _: True)
     forced, sketches = _paired_inputs(candidate, later, partner_of), {}
@@ -39,7 +38,7 @@ def _forced_sketches(matching: Matching, partner_of: Mapping[int, int]) -> dict[
             raise Enough
         return arranged_like(given[partner_of[number]], step.read()) if number in forced else None
 
-    watch_changed(candidate, look)
+    candidate.watch_changed(look)
     return sketches
 
 
@@ -49,7 +48,7 @@ def _paired_inputs(candidate: Trace, steps: set[int], partner_of: Mapping[int, i
 
 
 def _next_pairs(matching: Matching, partner_of: Mapping[int, int]) -> dict[Pair, float]:
-    """The next few. Once much error has built up, the nearest value is no longer the counterpart."""
+    """Pair only the next few steps. Once much error has built up, the nearest value is no longer the counterpart."""
     if partner_of:
         pairs = matching.counterparts_among(_forced_sketches(matching, partner_of), after=max(partner_of.values()))
     else:
@@ -59,7 +58,7 @@ def _next_pairs(matching: Matching, partner_of: Mapping[int, int]) -> dict[Pair,
 
 
 def _windows(trace: Trace, pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
-    """Only the values of one are in memory at a time."""
+    """Split the pairs into windows, so that only one window's values are in memory at a time."""
     room = min(
         _MOST_BYTES, sum(trace.size_of(at) for at, each in enumerate(trace.values) if each.is_computed) / _LEAST_WINDOWS
     )
@@ -89,14 +88,14 @@ def _errors_in(matching: Matching, window: Sequence[Pair], partner_of: dict[int,
             raise Enough
         return exact
 
-    watch_changed(candidate, look)
+    candidate.watch_changed(look)
     return errors
 
 
 def _of_single_steps(
     matching: Matching, errors: Mapping[int, float], partner_of: Mapping[int, int]
 ) -> dict[int, Added]:
-    """Where many steps without a partner lead up to one, the error may have arisen in any of them."""
+    """Keep the errors that can be put down to one step, or to a few that the candidate has fused."""
     reference, paired = matching.traces[REFERENCE], set(partner_of.values())
 
     def is_unpaired(number: int) -> bool:
@@ -106,18 +105,16 @@ def _of_single_steps(
     found = {}
     for number, error in errors.items():
         unpaired = reference.ancestors(reference.values[number].sources, is_unpaired)
-        before = [
-            at for at in unpaired if reference.values[at].is_computed and reference.values[at].sketch.kind == "values"
-        ]
+        before = [at for at in unpaired if reference.values[at].is_computed and reference.values[at].varies]
         if len(before) <= _MOST_FUSED:
             found[number] = Added(error, min(before, default=number))
     return found
 
 
 def added_errors(matching: Matching, errors: dict[int, Added]) -> None:
-    """Fills ``errors`` by the reference's step as it goes, since time may run out."""
+    """Fill ``errors``, by the reference's step. It is filled in place because the time may run out."""
     partner_of: dict[int, int] = {}
-    doubtful: dict[int, Added] = {}  # of a pair that is far apart, until those after it show that it is one
+    doubtful: dict[int, Added] = {}  # A distant pair's error waits here until later pairs confirm the pairing.
     while pairs := _next_pairs(matching, partner_of):
         is_trusted = max(pairs.values()) <= _TRUSTED
         errors.update(doubtful if is_trusted else {})
@@ -129,12 +126,12 @@ def added_errors(matching: Matching, errors: dict[int, Added]) -> None:
 
 
 def contributions(reference: Trace, errors: Mapping[int, Added], rounding: float) -> list[Contribution]:
-    """The largest first, and one for each place."""
+    """Return the largest error of each place, the largest first."""
     least = max(_WORTH_NAMING * max((each.error for each in errors.values()), default=0), rounding)
     by_name: dict[object, Contribution] = {}
     for number, (error, first) in sorted(errors.items(), key=lambda item: -item[1].error):
         if error > least:
-            spot, start = spot_of(reference, [number]), spot_of(reference, [first])
+            spot, start = reference.spot_of(number), reference.spot_of(first)
             found = Contribution(spot, error, None if start.name == spot.name else start)
             by_name.setdefault((spot.name, spot.visit), found)
     return list(by_name.values())

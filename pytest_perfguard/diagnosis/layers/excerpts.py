@@ -9,16 +9,16 @@ import numpy as np
 from ...arrays.libraries import Array
 from ...arrays.tracing import Program, Recipe, Step
 from ...log import logger
-from .arranging import arranged_like, axis_order
 from .findings import Excerpt
 from .search import Confirmed
-from .sketches import distance
+from .sketches import arranged_like, axis_order, distance
 from .traces import Trace
 
-LARGEST = 24 * 2**20  # GitHub takes attachments of up to 25 MB
+_MOST_BYTES = 24 * 2**20  # GitHub takes attachments of up to 25 MB.
+_FAITHFUL = 0.1  # A cut-down model has to give its side's value to within this share of the sides' distance.
 _MOST_ASSEMBLED = 500  # Making a model of the steps cannot be interrupted, so a longer stretch keeps only its values.
 _ROLES = ("reference", "candidate")
-# No text of the user's is pasted into it.
+# No text of the user's is pasted into this script.
 _SCRIPT = b'''"""Show the difference on its own: python show.py
 
 Each .npz holds a side's inputs at this place, and its output. Where a side has a model here, it runs again.
@@ -68,22 +68,18 @@ else:
 '''
 
 
-def _plain(array: Array) -> Array:
-    """numpy's files know no bfloat16."""
-    return array.astype(np.float32) if array.dtype.kind == "V" else array
-
-
 def _npz(values: Mapping[str, Array]) -> bytes:
     file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:  # np.savez refuses some names, such as "file"
+    with zipfile.ZipFile(file, "w") as archive:  # np.savez refuses some names, such as "file".
         for name, array in values.items():
-            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), _npy(_plain(array)))
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), _npy(array))
     return file.getvalue()
 
 
 def _npy(array: Array) -> bytes:
     file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
+    storable = array.astype(np.float32) if array.dtype.kind == "V" else array  # numpy's files know no bfloat16.
+    np.save(file, storable, allow_pickle=False)
     return file.getvalue()
 
 
@@ -110,9 +106,9 @@ def _cut(
 
 
 def excerpt_of(found: Confirmed) -> Excerpt | None:
-    """A side's model is kept only if it gives that side's value again. None if even the values are too large."""
+    """Keep a side's model only if it gives that side's value again. Return None if even the values are too large."""
     traces, sides = found.agreement.traces, (0, 1)
-    if sum(traces[side].size_of(at) for side in sides for at in {*found.inputs(side), found.pair[side]}) > LARGEST:
+    if sum(traces[side].size_of(at) for side in sides for at in {*found.inputs(side), found.pair[side]}) > _MOST_BYTES:
         return None
     cuts = [_cut(traces[side], found.region(side), found.inputs(side), found.pair[side]) for side in sides]
     (_, reference, _), (_, candidate, _) = cuts
@@ -120,11 +116,14 @@ def excerpt_of(found: Confirmed) -> Excerpt | None:
     apart = distance(arranged, reference) if candidate.size == reference.size else 1.0
     if order := axis_order(candidate, reference):
         files["axes.npy"] = _npy(np.array(order))
-    room, runnable = LARGEST - sum(each.nbytes for inputs, output, _ in cuts for each in (*inputs.values(), output)), []
+    room, runnable = (
+        _MOST_BYTES - sum(each.nbytes for inputs, output, _ in cuts for each in (*inputs.values(), output)),
+        [],
+    )
     for role, (inputs, output, program) in zip(_ROLES, cuts, strict=True):
         values = {**inputs, "saved output": output}
         is_faithful = (
-            program and program.output.shape == output.shape and distance(program.output, output) <= apart / 10
+            program and program.output.shape == output.shape and distance(program.output, output) <= _FAITHFUL * apart
         )
         if program and is_faithful and (room := room - len(program.data)) >= 0:
             values = {**program.inputs, "saved output": output}

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from ...arrays.tracing import Place
 from ...backends.runners import StageName
 from ...findings import Attachment, Files, Finding, SideName
-from .budget import SearchLimit
+from .watching import SearchLimit
 
 
 class Spot(NamedTuple):
     """One step, or a few in one module."""
 
-    place: Place  # of the last
+    place: Place  # This is the place of the last step.
     first: Place
-    visit: int | None = None  # which one this is, on a line that runs several times
+    visit: int | None = None  # This counts the calls on a line that runs several times.
 
     @property
     def name(self) -> str:
@@ -25,7 +25,7 @@ class Spot(NamedTuple):
 
 @dataclass(frozen=True)
 class Where(Finding):
-    """Spots are the reference's, unless they say otherwise."""
+    """A place of the mismatch. Its spots are the reference's, unless their names say otherwise."""
 
     sides: tuple[SideName, SideName]
 
@@ -37,8 +37,8 @@ class Where(Finding):
 @dataclass(frozen=True)
 class Located(Where):
     spot: Spot
-    in_candidate: Spot | None  # None if the candidate lacks this step
-    agreeing: int  # values before it
+    in_candidate: Spot | None  # It is None if the candidate lacks this step.
+    agreeing: int  # This many values before it agree.
     mends_outputs: bool
 
     @property
@@ -48,12 +48,12 @@ class Located(Where):
 
 @dataclass(frozen=True)
 class Between(Where):
-    after: Spot | None  # the last that agrees; None for the inputs
-    until: Spot | None  # the first that does not; None for the output
+    after: Spot | None  # This is the last step that agrees, or None for the inputs.
+    until: Spot | None  # This is the first step that does not, or None for the output.
     in_candidate: Spot | None = None
-    fused_from: Spot | None = None  # the first of the steps that are one in the candidate
-    is_extra: bool = False  # the candidate's steps have none to match them
-    within: str | None = None  # a layer that is confirmed to hold it
+    fused_from: Spot | None = None  # The steps from this one on are one step in the candidate.
+    is_extra: bool = False  # The reference has no steps to match the candidate's.
+    within: str | None = None  # This layer is confirmed to hold the fault.
 
     @property
     def layer(self) -> str | None:
@@ -62,15 +62,15 @@ class Between(Where):
 
 class Contribution(NamedTuple):
     spot: Spot
-    error: float  # with exact inputs, as a share of its values
-    start: Spot | None  # if it may have arisen in an earlier place too
+    error: float  # This is the step's relative error when its inputs are exact.
+    start: Spot | None  # The error may have arisen anywhere from this earlier place on.
 
 
 @dataclass(frozen=True)
 class BuildsUp(Where):
     largest: tuple[Contribution, ...]
-    adding: int  # how many steps add error
-    follows_a_place: bool  # one was located, and these differ too
+    adding: int  # This many steps add error.
+    follows_a_place: bool  # One place was located, and these differ too.
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,15 @@ class InStage(Finding):
     """The first of a side's forms that shows the mismatch."""
 
     side: SideName
-    stage: StageName | None  # None if it is gone whenever the side runs step by step
-    earlier: tuple[StageName, ...]  # those that do not show it
+    stage: StageName | None  # It is None if the mismatch is gone whenever the side runs step by step.
+    earlier: tuple[StageName, ...]  # These stages do not show the mismatch.
 
 
 @dataclass(frozen=True)
 class SearchEnded(Finding):
     limit: SearchLimit
-    side: SideName | None  # the one that was being followed; None once both had been
-    values: int  # how many of its values had been
+    side: SideName | None  # This side was being recorded. It is None once both had been.
+    values: int  # This many of its values had been recorded.
     last: Place | None
     budget: float
 
@@ -114,7 +114,7 @@ class ErrorByLayer(Finding):
 @dataclass(frozen=True)
 class Excerpt(Finding):
     files: Mapping[str, bytes]
-    runnable: tuple[str, ...]  # the files with a model that was checked to give the stored output
+    runnable: tuple[str, ...]  # Each of these files holds a model that was checked to give the stored output.
 
     @property
     def attachment(self) -> Attachment:

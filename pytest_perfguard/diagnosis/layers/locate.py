@@ -14,26 +14,26 @@ from ...log import logger
 from ...running.pair import SidePair
 from ...running.runtime import Deadline
 from ...running.side import Side
-from .budget import Budget, LimitError, SearchLimit
 from .buildup import Added, added_errors
 from .excerpts import excerpt_of
 from .findings import Excerpt, InStage, RowsMix, SearchEnded, Where
 from .matching import CANDIDATE, REFERENCE, Matching, output_steps
 from .mismatch import Mismatch
 from .mixing import first_mixing_step
-from .naming import confirmed_place, spot_of
-from .outcome import outcome_of
+from .naming import confirmed_place, outcome_of
 from .search import Search
-from .traces import Trace, UnrepeatableError
+from .traces import Trace
+from .watching import Budget, LimitError, SearchLimit, UnrepeatableError
 
-_SHOWS_FROM = 0.3  # of the mismatch
+_SHOWS_FROM = 0.3  # A stage shows the mismatch if it has at least this share of it.
+_MIXING_SHARE, _MIXING_ALWAYS = 0.01, 1e-3  # Rows mix from this share of the mismatch on, or from this relative change.
 # An optimiser cannot be interrupted, and can take this many times as long as following the graph before it did.
 _OPTIMISER_COST = 2
 
 
 class _Locator:
     def __init__(self, pair: SidePair[Side], budget: Budget, stack: contextlib.ExitStack) -> None:
-        self._pair, self.budget, self._stack = pair, budget, stack
+        self._pair, self._budget, self._stack = pair, budget, stack
         self._following: tuple[int, Trace | None] | None = REFERENCE, None
         self._search: Search | None = None
         self._errors: dict[int, Added] = {}
@@ -42,18 +42,18 @@ class _Locator:
         self._others: list[Finding] = []
 
     def _trace(self, side: int, case: Case, mismatch: Mismatch) -> tuple[Trace, Callable[[Case], Watched]] | None:
-        """In the first of its forms that shows the mismatch, together with what runs that form."""
+        """Record the first of the side's stages that shows the mismatch. Also return what runs that stage."""
         owner, earlier = self._pair.sides[side], list[StageName]()
-        self._following, left_before = (side, None), self.budget.seconds_left
+        self._following, left_before = (side, None), self._budget.seconds_left
         for stage in owner.stages(case):
-            self.budget.check()
-            left = self.budget.seconds_left
+            self._budget.check()
+            left = self._budget.seconds_left
             if stage.name.kind == "optimiser" and left < _OPTIMISER_COST * (left_before - left):
                 raise LimitError("time")
             left_before = left
             with contextlib.ExitStack() as stack:
                 watched_on = stack.enter_context(stage.open())
-                trace = Trace(watched_on(owner.calls_for(case)[0]), self.budget)
+                trace = Trace(watched_on(owner.calls_for(case)[0]), self._budget)
                 self._following = side, trace
                 trace.record()
                 if not trace.values:
@@ -84,53 +84,51 @@ class _Locator:
         if not (found and found.outcome.mends_outputs):
             added_errors(matching, self._errors)
 
-    def find_mixing(self, case: Case, mismatch: Mismatch) -> bool:
+    def _find_mixing(self, case: Case, mismatch: Mismatch) -> bool:
+        """Return False if the rows are not seen to mix, so that a single row is worth comparing."""
         batch = self._pair.batch(case)
         if batch.size < 2 or (traced := self._trace(CANDIDATE, case, mismatch)) is None:
             return batch.size >= 2
         (trace, watched_on), rows = traced, range(batch.size)
         changed = ([(row + 1) % batch.size if row % 2 == parity else row for row in rows] for parity in (0, 1))
         runs = [watched_on(batch.take(case, each)) for each in (list(rows), *changed)]
-        step = first_mixing_step(trace, runs, output_steps(trace), min(mismatch.size / 100, 1e-3))
+        step = first_mixing_step(trace, runs, output_steps(trace), min(_MIXING_SHARE * mismatch.size, _MIXING_ALWAYS))
         if step is None:
             self._others.clear()
             return False
-        self._place = RowsMix(self._pair.names, spot_of(trace, [step]))
+        self._place = RowsMix(self._pair.names, trace.spot_of(step))
         return True
+
+    def compare_with_loop(self, case: Case, mismatch: Mismatch, by_tolerances: bool) -> None:
+        """If the rows stand alone, one row shows the mismatch too, unless it comes with the size of the batch."""
+        if not self._find_mixing(case, mismatch):
+            self._budget.check()
+            row = self._pair.batch(case).take(case, [0])
+            if (of_row := Mismatch(self._pair, self._pair.run(row), by_tolerances)).size:
+                self.compare(row, of_row)
 
     def ended_by(self, limit: SearchLimit) -> None:
         side, trace = self._following or (None, None)
         if limit == "opaque" and not any(each.runner.is_a_model for each in self._pair.sides):
-            return  # of two plain functions, nobody expects layers
+            return  # Nobody expects layers of two plain functions.
         values = trace.values if trace else []
         name = None if side is None else self._pair.names[side]
         self._others.append(
-            SearchEnded(limit, name, len(values), values[-1].place if values else None, self.budget.seconds)
+            SearchEnded(limit, name, len(values), values[-1].place if values else None, self._budget.seconds)
         )
 
     def findings(self) -> list[Finding]:
-        self.budget.lift()
+        self._budget.lift()
         if self._search is None:
             return [*filter(None, [self._place]), *self._others]
         found = outcome_of(self._pair.names, self._search, self._place, self._errors, self._excerpt)
         return sorted([*self._others, *found], key=lambda each: not isinstance(each, Where))
 
 
-def _locate_in_loop(
-    locator: _Locator, pair: SidePair[Side], case: Case, mismatch: Mismatch, by_tolerances: bool
-) -> None:
-    """If the rows stand alone, one row shows the mismatch too, unless it comes with the size of the batch."""
-    if not locator.find_mixing(case, mismatch):
-        locator.budget.check()
-        row = pair.batch(case).take(case, [0])
-        if (of_row := Mismatch(pair, pair.run(row), by_tolerances)).size:
-            locator.compare(row, of_row)
-
-
 def _search(
     pair: SidePair[Side], case: Case, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
 ) -> list[Finding]:
-    if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # only gradients differ
+    if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # Only gradients differ.
         return []
     with contextlib.ExitStack() as stack:
         # The sketches' small products would set a second pool of threads spinning against the model's.
@@ -138,7 +136,7 @@ def _search(
         locator = _Locator(pair, Budget(deadline), stack)
         try:
             if pair.reference.is_loop:
-                _locate_in_loop(locator, pair, case, mismatch, by_tolerances)
+                locator.compare_with_loop(case, mismatch, by_tolerances)
             else:
                 locator.compare(case, mismatch)
         except LimitError as error:
@@ -151,7 +149,7 @@ def _search(
 def locate(
     pair: SidePair[Side], case: Case, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
 ) -> list[Finding]:
-    """Nothing that happens here may change the verdict."""
+    """Find where the sides part. Nothing that happens here may change the verdict."""
     try:
         return _search(pair, case, outputs, by_tolerances, deadline)
     except (UnrepeatableError, PerfguardError):

@@ -11,9 +11,11 @@ from ...equivalence.tolerance import is_float
 from .sketches import Catalogue, Sketch, rounding_of, sketch_of
 from .traces import Trace
 
-NEAR = 0.5  # unrelated values are about 1.4 apart
+NEAR = 0.5  # Unrelated values are about 1.4 apart.
+_IDENTICAL = 1e-12  # Two sketches of one array differ by less than this.
+_ROUNDING_ULPS, _LEAST_ROUNDING = 4, 1e-15  # Rounding alone may put two values this far apart.
 REFERENCE, CANDIDATE = 0, 1
-Pair = tuple[int, int]  # a step of the reference, and one of the candidate
+Pair = tuple[int, int]  # These are a step of the reference and a step of the candidate.
 
 
 class Partner(NamedTuple):
@@ -22,11 +24,11 @@ class Partner(NamedTuple):
 
 
 def output_steps(trace: Trace) -> list[int]:
-    """Found by value, since an output may have gone through numpy."""
+    """Find the steps that gave the outputs. This goes by value, since an output may have gone through numpy."""
     arrays = (leaf for leaf in leaves(trace.output) if isinstance(leaf, np.ndarray | np.generic))
     catalogue = trace.catalogue()
     sketches = (sketch_of(np.asarray(each)) for each in arrays if each.size and each.dtype.kind not in "OSUTMm")
-    return [max(found) for each in sketches if (found := catalogue.within(each, 1e-12))] or [len(trace.values) - 1]
+    return [max(found) for each in sketches if (found := catalogue.within(each, _IDENTICAL))] or [len(trace.values) - 1]
 
 
 class Matching:
@@ -42,8 +44,7 @@ class Matching:
             self.partners[REFERENCE].__getitem__, self.partners[CANDIDATE].__getitem__, after=-1
         )
         dtypes = {value.dtype for trace in self.traces for value in trace.values if value.is_computed}
-        # How far apart rounding alone may put two values.
-        self.rounding = 4 * max(map(rounding_of, dtypes), default=0.0) or 1e-15
+        self.rounding = _ROUNDING_ULPS * max(map(rounding_of, dtypes), default=0.0) or _LEAST_ROUNDING
 
     def counterparts_among(self, sketches: Mapping[int, Sketch], after: int) -> dict[Pair, float]:
         """Pair the reference's steps after ``after`` with these sketches of the candidate's."""
@@ -58,11 +59,11 @@ class Matching:
     def _mutual(
         self, in_candidate: Callable[[int], Partner], in_reference: Callable[[int], Partner], after: int
     ) -> dict[Pair, float]:
-        """Pair each computed float on the reference's way to an output, if it and its partner are each other's nearest."""
+        """Pair the computed floats on the way to an output, where two are each other's nearest."""
         reference, pairs = self.traces[REFERENCE], {}
         for number in sorted(reference.ancestors(self.outputs[REFERENCE], lambda number: number > after)):
             value = reference.values[number]
-            if not (value.is_computed and value.sketch.kind == "values" and is_float(value.dtype)):
+            if not (value.is_computed and value.varies and is_float(value.dtype)):
                 continue
             other, distance = in_candidate(number)
             if other is not None and distance <= NEAR:
@@ -73,8 +74,10 @@ class Matching:
 
 
 class Agreement:
-    """Which values agree, at one threshold. A value without a partner, such as a fused one, matters only if what
-    comes of it does not agree either."""
+    """Which values agree, at one threshold.
+
+    A value without a partner, such as a fused one, matters only if what comes of it does not agree either.
+    """
 
     def __init__(self, matching: Matching, threshold: float) -> None:
         self.matching, self.traces, self.threshold = matching, matching.traces, threshold
@@ -87,26 +90,26 @@ class Agreement:
         for number, (value, partner) in enumerate(
             zip(self.traces[side].values, self.matching.partners[side], strict=True)
         ):
-            if (value.sketch.kind == "values" and is_float(value.dtype)) or not varying.isdisjoint(value.sources):
+            if (value.varies and is_float(value.dtype)) or not varying.isdisjoint(value.sources):
                 varying.add(number)
             if partner.distance <= self.threshold and not (value.sketch.kind == "constant" and number in varying):
                 agreeing.add(number)
         return agreeing
 
     def region(self, side: int, numbers: Iterable[int]) -> set[int]:
-        """The steps from the last values that agree up to these."""
+        """Return the steps from the last values that agree up to these."""
         return self.traces[side].ancestors(numbers, lambda number: number not in self.agreeing[side])
 
     def frontier(self, side: int, region: Collection[int]) -> list[int]:
-        """What the region reads."""
+        """Return the steps outside the region that it reads."""
         return sorted(
             {source for number in region for source in self.traces[side].values[number].sources} - set(region)
         )
 
     def vouched_for(self, side: int, also_agreeing: Collection[int], never: int) -> set[int]:
-        """Values without a partner that went whole into one that agrees, as a mask does."""
+        """Return the values without a partner that went whole into one that agrees, as a mask does."""
         trace, found = self.traces[side], set()
-        pending = [at for at in (*self.agreeing[side], *also_agreeing) if trace.values[at].sketch.kind == "values"]
+        pending = [at for at in (*self.agreeing[side], *also_agreeing) if trace.values[at].varies]
         while pending:
             value = trace.values[pending.pop()]
             for source in value.sources:

@@ -13,13 +13,15 @@ from ...arrays.tracing import Step
 from ...backends.runners import Watched
 from ...equivalence.tolerance import sample
 from .sketches import comparable, rounding_of
-from .traces import Enough, Trace, watch
+from .traces import Trace
+from .watching import Enough, watch
 
-_SAMPLED = 512
+_SAMPLED = 512  # Only this many elements of each value are kept, so that all values fit in memory.
+_ROUNDING_ULPS = 8  # A smaller change may be rounding.
 
 
 def _values(run: Watched, trace: Trace, numbers: Collection[int] | None) -> dict[int, Array]:
-    """Those that are named, or else a sample of each. It ends where this run takes another way than the trace."""
+    """Return the named values, or else a sample of each, up to where the run takes another way than the trace."""
     found = {}
 
     def look(number: int, step: Step) -> None:
@@ -34,14 +36,16 @@ def _values(run: Watched, trace: Trace, numbers: Collection[int] | None) -> dict
 
 
 def first_mixing_step(trace: Trace, runs: Collection[Watched], outputs: list[int], least: float) -> int | None:
-    """``runs`` are on the batch and on both changed ones. A change counts from the share ``least`` on."""
+    """``runs`` are on the batch and on both changed batches. A relative change counts from ``least`` on."""
 
     def mixed(numbers: Collection[int] | None) -> set[int]:
         plain, *changed = (_values(run, trace, numbers) for run in runs)
         found = set()
         for number in set(plain).intersection(*changed):
             values = plain[number]
-            limit = max(least, 8 * rounding_of(trace.values[number].dtype)) * np.sqrt(np.mean(np.square(values)))
+            limit = max(least, _ROUNDING_ULPS * rounding_of(trace.values[number].dtype)) * np.sqrt(
+                np.mean(np.square(values))
+            )
             if np.logical_and(*(np.abs(each[number] - values) > limit for each in changed)).any():
                 found.add(number)
         return found
@@ -50,6 +54,6 @@ def first_mixing_step(trace: Trace, runs: Collection[Watched], outputs: list[int
     if not (chain := trace.ancestors(outputs, mixed(None).__contains__)):
         return None
     first = min(chain)
-    while (sources := trace.values[first].sources) and (earlier := mixed(sources)):  # a sample may have missed it
+    while (sources := trace.values[first].sources) and (earlier := mixed(sources)):  # A sample may have missed it.
         first = min(earlier)
     return None if trace.values[first].is_given else first

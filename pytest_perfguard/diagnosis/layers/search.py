@@ -8,22 +8,28 @@ from typing import NamedTuple
 from ...equivalence.tolerance import is_float
 from .matching import CANDIDATE, NEAR, REFERENCE, Agreement, Matching, Pair
 from .traces import Value
-from .trials import Gap, Outcome, Trials
+from .trials import Outcome, ShareLeft, Trials
 
-_FIRST_STEPS = 60  # of each side's suspects, to make pairs of
-_NEAR_PAIRS, _MOST_TRIALS = 4, 60
-_LOOSEST = 0.02
-_JUMP = 4
+_FIRST_STEPS = 60  # Pairs are made of only this many of each side's first suspects, as their number is quadratic.
+_NEAR_PAIRS = 4  # This many pairs of counterparts are tried before any others.
+_MOST_TRIALS = 60  # Each trial runs a side once.
+_UNLIKELY = 2  # A pair ranks this many steps deeper if its values are not near, and again if they are incomparable.
+_INCOMPARABLE = 9.0  # This stands in for the distance of such values, and is larger than any real one.
+_SAME_DIGITS = 6  # Distances that agree to this many digits are of the same two values.
+_LEAST_MISMATCH = 3  # A mismatch below this many times the rounding cannot be told from it.
+_FIRST_SHARE, _LOOSEST = 0.1, 0.02  # At first, values agree within this share of the mismatch, up to this distance.
+_TIGHTENING = 20  # Each further round divides that threshold by this.
+_OWN_SHARE, _JUMP = 0.5, 4  # On exact inputs, a new error keeps this share, and is this many times the inherited one.
 
 
 class Confirmed(NamedTuple):
     agreement: Agreement
     pair: Pair
     outcome: Outcome
-    is_narrowest: bool = False  # every earlier pair was tried, and the error is not inherited
+    is_narrowest: bool = False  # Every earlier pair was tried, and the error is not inherited.
 
     def region(self, side: int) -> list[int]:
-        """Empty if only the other side takes a step here."""
+        """Return this side's steps at the place. There are none if only the other side takes a step here."""
         agreement, last = self.agreement, self.pair[side]
         vouched = agreement.vouched_for(side, self.outcome.recovered[side], never=last)
         agreeing = agreement.agreeing[side]
@@ -35,7 +41,7 @@ class Confirmed(NamedTuple):
 
 
 def _depths(agreement: Agreement, side: int, region: Collection[int]) -> dict[int, int]:
-    """For its first steps and what they read, the longest chain of the region's steps that leads to each."""
+    """Give the region's first steps, and what they read, the length of the longest chain in the region up to each."""
     values, depths = agreement.traces[side].values, dict[int, int]()
     for number in sorted(region):
         depths[number] = 1 + max((depths.get(source, 0) for source in values[number].sources), default=0)
@@ -60,7 +66,7 @@ def _could_stand_in(one: Value, other: Value, depths: tuple[int, int]) -> bool:
 
 
 def _pairs(agreement: Agreement, regions: tuple[set[int], set[int]], lone: Pair) -> Iterator[Pair]:
-    """The likeliest first: values that are near each other, and then any that could stand in for each other.
+    """Yield the likeliest first: values that are near each other, then any that could stand in for each other.
 
     A side whose region is empty offers its ``lone`` step.
     """
@@ -73,24 +79,26 @@ def _pairs(agreement: Agreement, regions: tuple[set[int], set[int]], lone: Pair)
     for one in sorted(depths[REFERENCE]):
         distances = dict(zip(*catalogue.distances(reference.values[one].sketch), strict=True))
         for other in sorted(depths[CANDIDATE]):
-            depth, apart = (depths[REFERENCE][one], depths[CANDIDATE][other]), float(distances.get(other, 9))
+            depth, apart = (
+                (depths[REFERENCE][one], depths[CANDIDATE][other]),
+                float(distances.get(other, _INCOMPARABLE)),
+            )
             if apart > agreement.threshold and _could_stand_in(reference.values[one], candidate.values[other], depth):
                 # Views of the same two values need one trial, unless they order them differently.
-                key = reference.origin_of(one), candidate.origin_of(other), round(apart, 6)
-                ranked.setdefault(
-                    key, (sum(depth) + 2 * (apart > NEAR) + 2 * (other not in distances), apart, (one, other))
-                )
+                key = reference.origin_of(one), candidate.origin_of(other), round(apart, _SAME_DIGITS)
+                rank = sum(depth) + _UNLIKELY * ((apart > NEAR) + (other not in distances))
+                ranked.setdefault(key, (rank, apart, (one, other)))
     yield from (pair for _, _, pair in sorted(ranked.values()))
 
 
 class Search:
-    def __init__(self, matching: Matching, gap: Gap) -> None:
-        self.matching, self._gap = matching, gap
-        self.agreement: Agreement | None = None  # these two say how far it got
+    def __init__(self, matching: Matching, share_left: ShareLeft) -> None:
+        self.matching, self._share_left = matching, share_left
+        self.agreement: Agreement | None = None  # This and ``confirmed`` say how far the search got.
         self.confirmed: Confirmed | None = None
 
     def _narrow(self, agreement: Agreement, trials: Trials) -> bool:
-        """Whether no pair was left untried."""
+        """Confirm ever earlier pairs. Return whether every pair was tried."""
         tried, regions = set[Pair](), (agreement.suspects[REFERENCE], agreement.suspects[CANDIDATE])
         while True:
             best = self.confirmed
@@ -109,24 +117,24 @@ class Search:
                 return True
 
     def _is_new_error(self, found: Confirmed, trials: Trials) -> bool:
-        """As opposed to a smaller one from before, which this step only magnifies."""
+        """Tell a new error from a smaller one from before, which this step only magnifies."""
         agreement, inputs, inherited = found.agreement, {}, 0.0
         for number in found.inputs(CANDIDATE):
             partner, value = self.matching.partners[CANDIDATE][number], agreement.traces[CANDIDATE].values[number]
-            if number in agreement.agreeing[CANDIDATE] and value.sketch.kind == "values" and partner.number is not None:
+            if number in agreement.agreeing[CANDIDATE] and value.varies and partner.number is not None:
                 inputs[number], inherited = partner.number, max(inherited, partner.distance)
         as_run, on_equal_inputs = trials.own_error(found.pair, inputs)
-        return on_equal_inputs >= max(as_run / 2, _JUMP * inherited)
+        return on_equal_inputs >= max(_OWN_SHARE * as_run, _JUMP * inherited)
 
     def run(self, mismatch: float) -> None:
         """``mismatch`` is the distance of the outputs. Values count as agreeing at ever smaller shares of it."""
-        threshold, rounding = min(mismatch / 10, _LOOSEST), self.matching.rounding
-        if mismatch < 3 * rounding:
+        threshold, rounding = min(_FIRST_SHARE * mismatch, _LOOSEST), self.matching.rounding
+        if mismatch < _LEAST_MISMATCH * rounding:
             return
         while True:
             threshold = max(threshold, rounding)
             self.agreement, self.confirmed = Agreement(self.matching, threshold), None
-            trials = Trials(self.agreement, self._gap)
+            trials = Trials(self.agreement, self._share_left)
             is_complete = self._narrow(self.agreement, trials)
             if found := self.confirmed:
                 if self._is_new_error(found, trials):
@@ -137,8 +145,9 @@ class Search:
                 return
             if threshold == rounding:
                 return
-            threshold /= 20
+            threshold /= _TIGHTENING
 
     def _inherits_much(self, agreement: Agreement) -> bool:
         frontier = agreement.frontier(REFERENCE, agreement.suspects[REFERENCE])
-        return any(self.matching.partners[REFERENCE][at].distance > agreement.threshold / 20 for at in frontier)
+        tighter = agreement.threshold / _TIGHTENING
+        return any(self.matching.partners[REFERENCE][at].distance > tighter for at in frontier)

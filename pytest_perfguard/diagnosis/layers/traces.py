@@ -1,32 +1,22 @@
-"""Run one side under a watcher: to sketch its values, to fetch a few of them, or to change some on the way."""
+"""The recorded steps of one side, and runs that fetch or change a few of their values."""
 
-import itertools
+import bisect
 import math
-import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...arrays.copies import snapshot
 from ...arrays.libraries import Array
-from ...arrays.tracing import Place, Seen, Step
+from ...arrays.tracing import Place, Step
 from ...backends.runners import Watched
 from ...log import logger
-from .budget import Budget, LimitError
+from .findings import Spot
 from .sketches import Catalogue, Sketch, has_same_elements, sketch_distance, sketch_of
+from .watching import Budget, Enough, LimitError, Look, UnrepeatableError, watch
 
-MOST_STEPS = 20_000
-Look = Callable[[int, Step], Array | None]  # gives a replacement for the value of the step with this number
-
-
-class UnrepeatableError(Exception):
-    """A side computes other values from one run to the next."""
-
-
-class Enough(BaseException):
-    """Ends a run early. The user's code must not catch it."""
+_REPEATS_WITHIN = 1e-4  # Threads may change a value's rounding from one run to the next, but not by this much.
 
 
 @dataclass(frozen=True)
@@ -36,44 +26,19 @@ class Value:
     place: Place
     sources: tuple[int, ...]
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.generic]
     sketch: Sketch
     is_given: bool
-    is_moved: bool  # it holds the elements of a source, as a view or a copy does
-    origin: int  # the step that computed those elements, which may be this one
+    moved_from: int | None  # A view or a copy holds the elements that this earlier step computed.
 
     @property
     def is_computed(self) -> bool:
-        return not (self.is_given or self.is_moved)
+        return not self.is_given and self.moved_from is None
 
-
-def watch(run: Watched, look: Look, budget: Budget) -> Any:
-    """The output as host values, or None if ``look`` had enough."""
-    budget.check()
-    numbers, endings = itertools.count(), list[BaseException]()
-
-    def watcher(step: Step) -> Seen:
-        number = next(numbers)
-        try:
-            budget.check()
-            if number >= MOST_STEPS:
-                raise LimitError("steps")
-            return Seen(number, look(number, step))
-        except (Enough, LimitError, MemoryError) as ending:
-            endings.append(ending)
-            raise Enough from None
-
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        try:
-            return snapshot(run(watcher))
-        except (Enough, Exception):  # TorchScript turns ours into an error of its own
-            if not endings:
-                raise
-            logger.debug("a watched run was ended", exc_info=True)
-    if not isinstance(endings[0], Enough):
-        raise endings[0]
-    return None
+    @property
+    def varies(self) -> bool:
+        """Tell whether it holds ordinary numbers, as opposed to a constant, booleans or a mask."""
+        return self.sketch.kind == "values"
 
 
 class Trace:
@@ -82,37 +47,38 @@ class Trace:
     def __init__(self, run: Watched, budget: Budget) -> None:
         self._run, self.budget = run, budget
         self.values: list[Value] = []
-        self.visits: dict[Place, list[int]] = {}  # the steps at each place, without the given ones
+        self._visits: dict[Place, list[int]] = {}  # This lists the steps at each place, without the given ones.
         self.output: Any = None
 
     def watch(self, look: Look) -> Any:
         return watch(self._run, look, self.budget)
 
+    def watch_changed(self, look: Look) -> Any:
+        """Watch a run in which ``look`` replaces values. Return None if the side cannot go on with them."""
+        try:
+            return self.watch(look)
+        except (LimitError, MemoryError):
+            raise
+        except Exception:
+            logger.debug("a side does not take the other's value", exc_info=True)
+            return None
+
     def record(self) -> None:
         def look(number: int, step: Step) -> None:
             array = step.read()
             sketch = sketch_of(array)
-            sources = (self.values[source] for source in step.sources)
-            origin = next((each.origin for each in sources if has_same_elements(each.sketch, sketch)), number)
+            same = (at for at in step.sources if has_same_elements(self.values[at].sketch, sketch))
+            moved_from = next(map(self.origin_of, same), None)
             self.values.append(
-                Value(
-                    step.place,
-                    tuple(step.sources),
-                    array.shape,
-                    array.dtype,
-                    sketch,
-                    step.is_given,
-                    origin != number,
-                    origin,
-                )
+                Value(step.place, tuple(step.sources), array.shape, array.dtype, sketch, step.is_given, moved_from)
             )
             if not step.is_given:
-                self.visits.setdefault(step.place, []).append(number)
+                self._visits.setdefault(step.place, []).append(number)
 
         self.output = self.watch(look)
 
     def fetch(self, numbers: Collection[int], also: Callable[[int, Step], object] | None = None) -> dict[int, Array]:
-        """Whole values, from a run that ends with the last of them."""
+        """Return these steps' whole values, from a run that ends with the last of them."""
         found: dict[int, Array] = {}
 
         def look(number: int, step: Step) -> None:
@@ -126,7 +92,8 @@ class Trace:
         if numbers:
             self.watch(look)
         if len(found) < len(numbers) or any(
-            sketch_distance(sketch_of(array), self.values[number].sketch) > 1e-4 for number, array in found.items()
+            sketch_distance(sketch_of(array), self.values[number].sketch) > _REPEATS_WITHIN
+            for number, array in found.items()
         ):
             raise UnrepeatableError
         return found
@@ -136,7 +103,7 @@ class Trace:
         return math.prod(value.shape) * value.dtype.itemsize
 
     def ancestors(self, numbers: Iterable[int], passes: Callable[[int], bool]) -> set[int]:
-        """Those of ``numbers`` that pass, and whatever they come from through steps that pass."""
+        """Return those of ``numbers`` that pass, and whatever they come from through steps that pass."""
         self.budget.check()
         found, pending = set(), list(numbers)
         while pending:
@@ -154,10 +121,23 @@ class Trace:
         return found - {number}
 
     def origin_of(self, number: int) -> int:
-        """The step that computed the elements which this one holds."""
-        return self.values[number].origin
+        """Return the step that computed the elements which this one holds."""
+        origin = self.values[number].moved_from
+        return number if origin is None else origin
 
     def catalogue(self, numbers: Iterable[int] | None = None) -> Catalogue:
         """Return a catalogue of these steps' sketches, or of all."""
         numbers = range(len(self.values)) if numbers is None else numbers
         return Catalogue({number: self.values[number].sketch for number in numbers}, self.budget)
+
+    def telling(self, steps: Sequence[int]) -> list[int]:
+        """Return the computed steps if there are any, since views and inputs say little about a place."""
+        return [number for number in steps if self.values[number].is_computed] or list(steps)
+
+    def spot_of(self, *steps: int) -> Spot:
+        telling = self.telling(steps)
+        first, last = telling[0], telling[-1]
+        place, visits = self.values[last].place, self._visits.get(self.values[last].place, [])
+        is_only_a_line = place.source and not (place.module or place.node or self.values[last].is_given)
+        visit = bisect.bisect(visits, last) if is_only_a_line and len(visits) > 1 else None
+        return Spot(place, self.values[first].place, visit)

@@ -7,56 +7,44 @@ import numpy as np
 
 from ...arrays.libraries import Array
 from ...arrays.tracing import Step
-from ...log import logger
-from .arranging import arranged_like
-from .budget import LimitError
 from .matching import CANDIDATE, REFERENCE, Agreement, Pair
-from .sketches import distance, sketch_of
-from .traces import Enough, Trace
+from .sketches import arranged_like, distance, sketch_of
+from .watching import Enough
 
-Gap = Callable[[int, Any], float]  # how far this output of one side is from the other's, as a share of the mismatch
-_CLOSED = 0.2
-_PATIENCE = 200  # steps after a change, within which some value has to agree again
-_MANY = 6
-_KEPT_BYTES, _KEPT_VALUES = 2**25, 6
+ShareLeft = Callable[[int, Any], float]  # It gives the share of the mismatch that is left with this output of a side.
+_MENDED = 0.2  # The outputs count as mended if no more than this share of the mismatch is left.
+_HARDLY_BETTER, _WORSE = 0.8, 1.5  # Above these shares, a change has hardly helped, or has done harm.
+_PATIENCE = 200  # Within this many steps after a change, some value has to agree again.
+_MANY_RECOVERED = 6  # A factor that the sides apply at different steps makes fewer values than this agree.
+_PARALLEL = 1e-3  # Two values whose directions are this near are multiples of each other.
+_KEPT_BYTES, _KEPT_VALUES = 2**25, 6  # One run fetches up to this much for the coming trials, which saves runs.
 
 
 class Outcome(NamedTuple):
-    """Of a run in which one value was the other side's."""
+    """The outcome of a run in which one value was the other side's."""
 
-    recovered: tuple[frozenset[int], frozenset[int]]  # on each side, the later steps that then agree
-    gap: float
+    recovered: tuple[frozenset[int], frozenset[int]]  # These later steps of each side then agree.
+    share_left: float
 
     @property
     def mends_outputs(self) -> bool:
-        return self.gap <= _CLOSED
+        return self.share_left <= _MENDED
 
 
 def _is_multiple(one: Array, other: Array) -> bool:
     if one.shape != other.shape:
         return False
     one, other = (each.astype(np.complex128 if each.dtype.kind == "c" else np.float64) for each in (one, other))
-    return distance(*(each / (np.linalg.norm(each) or 1) for each in (one, other))) < 1e-3
-
-
-def watch_changed(trace: Trace, look: Callable[[int, Step], Array | None]) -> Any:
-    """None if the side cannot go on with a changed value."""
-    try:
-        return trace.watch(look)
-    except (LimitError, MemoryError):
-        raise
-    except Exception:
-        logger.debug("a side does not take the other's value", exc_info=True)
-        return None
+    return distance(*(each / (np.linalg.norm(each) or 1) for each in (one, other))) < _PARALLEL
 
 
 class Trials:
-    def __init__(self, agreement: Agreement, gap: Gap) -> None:
-        self._agreement, self._traces, self._gap = agreement, agreement.traces, gap
+    def __init__(self, agreement: Agreement, share_left: ShareLeft) -> None:
+        self._agreement, self._traces, self._share_left = agreement, agreement.traces, share_left
         self._kept: tuple[int, dict[int, Array]] = REFERENCE, {}
 
     def _value(self, side: int, number: int, soon: Collection[int]) -> Array:
-        """One run fetches those that are needed ``soon`` too, if they are small."""
+        """Fetch one value. The same run fetches those that are needed ``soon``, if they are small."""
         if self._kept[0] != side or number not in self._kept[1]:
             trace, wanted, self._kept = self._traces[side], [number], (side, {})
             room = _KEPT_BYTES - trace.size_of(number)
@@ -68,20 +56,18 @@ class Trials:
         return self._kept[1][number]
 
     def exchange(self, pair: Pair, later: tuple[Pair, Outcome] | None, soon: Collection[Pair]) -> Outcome | None:
-        """If these two steps are counterparts whose difference matters, what follows from making them equal.
+        """Make these two steps equal, and return the outcome if they are counterparts whose difference matters.
 
-        That is certain if it mends the outputs or a ``later`` pair that was confirmed. If there is a second fault,
-        it has to make some values agree, and the outputs no worse.
+        That is certain if the change mends the outputs or a ``later`` pair that was confirmed. If there is a second
+        fault, the change has to make some values agree, and the outputs no worse.
         """
         # A value that agrees may have other readers, which must keep it.
         side = REFERENCE if pair[CANDIDATE] in self._agreement.agreeing[CANDIDATE] else CANDIDATE
         trace, giver, threshold = self._traces[side], self._traces[1 - side], self._agreement.threshold
         given = self._value(1 - side, pair[1 - side], [each[1 - side] for each in soon])
         awaited = giver.descendants(pair[1 - side]) - self._agreement.agreeing[1 - side]
-        catalogue, changed = (
-            giver.catalogue([*awaited, *([later[0][1 - side]] if later else [])]),
-            {pair[side]},
-        )
+        catalogue = giver.catalogue([*awaited, *([later[0][1 - side]] if later else [])])
+        changed = {pair[side]}
         recovered: tuple[set[int], set[int]] = set(), set()
         is_multiple = mends_later = False
 
@@ -109,22 +95,27 @@ class Trials:
                 raise Enough
             return None
 
-        output = watch_changed(trace, look)
+        output = trace.watch_changed(look)
         if later and mends_later:
             both = (frozenset({*recovered[at], *later[1].recovered[at], later[0][at]} - {pair[at]}) for at in (0, 1))
-            return Outcome((next(both), next(both)), later[1].gap if output is None else self._gap(side, output))
+            return Outcome(
+                (next(both), next(both)), later[1].share_left if output is None else self._share_left(side, output)
+            )
         if output is None:
             return None
-        outcome = Outcome((frozenset(recovered[0]), frozenset(recovered[1])), self._gap(side, output))
-        if later and later[0][side] == pair[side] and outcome.gap > max(later[1].gap, _CLOSED):
-            return None  # this step does better with the value that it had before
+        outcome = Outcome((frozenset(recovered[0]), frozenset(recovered[1])), self._share_left(side, output))
+        if later and later[0][side] == pair[side] and outcome.share_left > max(later[1].share_left, _MENDED):
+            return None  # This step does better with the value that it had before.
         computed = len({giver.origin_of(at) for at in recovered[1 - side]} - {giver.origin_of(pair[1 - side])})
-        # A factor that the sides apply at different steps makes the values between them agree too.
-        is_enough = computed >= (_MANY if is_multiple and outcome.gap > 0.8 else 1)
-        return outcome if outcome.mends_outputs or (is_enough and outcome.gap < 1.5 and outcome.gap != 1) else None
+        is_enough = computed >= (_MANY_RECOVERED if is_multiple and outcome.share_left > _HARDLY_BETTER else 1)
+        return (
+            outcome
+            if outcome.mends_outputs or (is_enough and outcome.share_left < _WORSE and outcome.share_left != 1)
+            else None
+        )
 
     def own_error(self, pair: Pair, inputs: Mapping[int, int]) -> tuple[float, float]:
-        """How far apart the pair is: as it runs, and when the candidate's ``inputs`` are exactly their partners."""
+        """Return the pair's distance as it runs, and when the candidate's ``inputs`` are exactly their partners."""
         reference, candidate = self._traces
         self._kept = REFERENCE, {}
         given = reference.fetch({pair[REFERENCE], *inputs.values()})
@@ -136,7 +127,7 @@ class Trials:
                 raise Enough
             return arranged_like(given[inputs[number]], step.read()) if number in inputs else None
 
-        watch_changed(candidate, look)
+        candidate.watch_changed(look)
         wanted = given[pair[REFERENCE]]
         apart = [distance(arranged_like(wanted, each), each) if each.size == wanted.size else 1.0 for each in found]
         return apart[0], apart[-1]
