@@ -7,7 +7,7 @@ import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
@@ -17,21 +17,23 @@ from ..log import logger
 from ..own_code import is_our_file
 from ..running.profiling import BUILT_IN, FunctionKey, Profile
 
-_SLICE = 0.015  # the sides take turns, since the machine's pace changes
+_SLICE = 0.015  # The sides take turns of this many seconds, since the machine's pace changes.
 _SLICES, _SLICES_OF_SLOW_CALLS = 5, 2
-_SLOW_CALL, _SLOWEST_CALL = 0.1, 5.0
-_DEEPEST_CALLBACK = 20  # library frames between two of the project's
-_MOST_CHANGES, _LEAST_SHARE, _MOST_OF_IT = 3, 0.1, 0.5
+_SLOW_CALL, _SLOWEST_CALL = 0.1, 5.0  # From these seconds on, a call gets fewer slices, and then none.
+_DEEPEST_CALLBACK = 20  # This many library frames may lie between two of the project's.
+_MOST_NAMED, _LEAST_SHARE = 3, 0.1  # A function is named only if it takes this share of the added time.
+_MOST_OF_IT = 0.5  # Whatever takes this share of the added time explains it.
 
 Key = TypeVar("Key", bound=Hashable)
-Locator = Callable[[str], str | None]  # gives a file's path in the project, or None for a library's
+Slice = TypeVar("Slice")
+Locator = Callable[[str], str | None]  # It gives a file's path in the project, or None for a library's file.
 
 
-class Change(NamedTuple):
+class SlowerFunction(NamedTuple):
     function: str
-    file: str | None  # in the project: where it is defined or, for a library's function, called
+    file: str | None  # This file of the project defines the function, or calls it if it is a library's.
     line: int
-    calls: tuple[float, float]  # for one call of the side, before and after
+    calls: tuple[float, float]  # One call of the side calls it this often, before and after.
     added_seconds: float
 
 
@@ -45,15 +47,15 @@ class Holder(NamedTuple):
 
 @dataclass(frozen=True)
 class Changes(Finding):
-    changes: tuple[Change, ...]
-    holders: tuple[Holder, ...]  # if the changes explain less than half
+    changes: tuple[SlowerFunction, ...]
+    holders: tuple[Holder, ...]  # These are given if the functions explain less than half.
     added_seconds: float
 
 
 @dataclass(frozen=True)
 class SavedProfile(Finding):
     path: str
-    profile: bytes  # in pstats' format
+    profile: bytes  # This is in pstats' format.
 
     @property
     def attachment(self) -> Attachment:
@@ -61,14 +63,17 @@ class SavedProfile(Finding):
 
 
 class _Place(NamedTuple):
-    """The same in both revisions, so it has no line."""
+    """A place has no line, so that it is the same in both revisions."""
 
     file: str | None
     function: str
-    callee: str | None  # a library's function that it calls
+    callee: str | None  # This is a library's function that ``function`` calls.
 
 
 class _Cost(NamedTuple):
+    """The figures are for one call of the side."""
+
+    place: _Place
     calls: float
     seconds: float
     source: FunctionKey
@@ -85,7 +90,7 @@ def _library_name(key: FunctionKey) -> str:
 
 
 def _shares_calling_back(profile: Profile, own: Collection[FunctionKey]) -> dict[FunctionKey, float]:
-    """For each library function, the share of its time that is the project's code again, as in sum(generator)."""
+    """Return the share of each library function's time that is the project's code again, as in sum(generator)."""
     shares: dict[FunctionKey, float] = {}
     for _ in range(_DEEPEST_CALLBACK):
         seconds = defaultdict[FunctionKey, float](float)
@@ -97,43 +102,29 @@ def _shares_calling_back(profile: Profile, own: Collection[FunctionKey]) -> dict
     return shares
 
 
-def _costs(profile: Profile, locate: Locator) -> Iterator[tuple[_Place, _Cost]]:
+def _costs(profile: Profile, locate: Locator) -> Iterator[_Cost]:
     """A function of the project counts without what it calls, and a library's with all but the project's code."""
 
     def in_project(file: str) -> str | None:
         if file == BUILT_IN or is_our_file(file):
             return None
-        return file if file.startswith("<") and not file.startswith("<frozen") else locate(file)  # generated code
+        is_generated = file.startswith("<") and not file.startswith("<frozen")
+        return file if is_generated else locate(file)
 
     paths = {key: path for key in profile.stats if (path := in_project(key[0]))}
     calling_back = _shares_calling_back(profile, paths)
     for key, (_, calls, own, _, callers) in profile.stats.items():
         if key in paths:
-            yield _Place(paths[key], key[2], None), _Cost(calls, own, key)
+            yield _Cost(_Place(paths[key], key[2], None), calls / profile.runs, own / profile.runs, key)
         elif not is_our_file(key[0]):
             for caller, (calls_from, _, _, seconds) in callers.items():
                 if caller in paths:
-                    cost = _Cost(calls_from, seconds * (1 - calling_back.get(key, 0)), caller)
-                    yield _Place(paths[caller], caller[2], _library_name(key)), cost
-
-
-def _by_place(profile: Profile, locate: Locator) -> dict[_Place, _Cost]:
-    """For one call of the side."""
-    found = defaultdict[_Place, list[_Cost]](list)
-    for place, cost in _costs(profile, locate):
-        found[place].append(cost)
-    return {
-        place: _Cost(
-            sum(cost.calls for cost in costs) / profile.runs,
-            sum(cost.seconds for cost in costs) / profile.runs,
-            max(costs, key=lambda cost: cost.seconds).source,
-        )
-        for place, costs in found.items()
-    }
+                    place, share = _Place(paths[caller], caller[2], _library_name(key)), 1 - calling_back.get(key, 0)
+                    yield _Cost(place, calls_from / profile.runs, share * seconds / profile.runs, caller)
 
 
 def _line_of_call(caller: FunctionKey, callee: str) -> int:
-    """A profile knows only where the caller begins, and that is the answer unless it has just one such call."""
+    """Find the call's line if the caller has just one such call. A profile knows only where the caller begins."""
     file, start, _ = caller
     lines = [
         call.lineno
@@ -146,68 +137,69 @@ def _line_of_call(caller: FunctionKey, callee: str) -> int:
     return lines[0] if len(lines) == 1 else start
 
 
-def _changes(slices: Sequence[Sequence[dict[_Place, _Cost]]], added_seconds: float) -> Iterator[Change]:
-    def figures(place: _Place, side: int, field: str) -> list[float]:
-        return [getattr(pair[side][place], field) if place in pair[side] else 0.0 for pair in slices]
+def _gains(
+    slices: Sequence[Sequence[Slice]], seconds_of: Callable[[Slice], Iterable[tuple[Key, float]]]
+) -> dict[Key, list[float]]:
+    """Return, for each key and each pair of slices, how many more seconds the new code spends on it."""
+    gains = defaultdict[Key, list[float]](lambda: [0.0] * len(slices))
+    for at, pair in enumerate(slices):
+        for sign, each in zip((-1, 1), pair, strict=True):
+            for key, seconds in seconds_of(each):
+                gains[key][at] += sign * seconds
+    return gains
 
-    gains = {
-        place: [new - old for old, new in zip(figures(place, 0, "seconds"), figures(place, 1, "seconds"), strict=True)]
-        for place in {place for pair in slices for costs in pair for place in costs}
-    }
-    typical = {place: statistics.median(each) for place, each in gains.items()}
-    # Profiling slows calls down, so the gains are scaled to what was timed without it.
+
+def _medians(gains: Mapping[Key, Sequence[float]]) -> dict[Key, float]:
+    return {key: statistics.median(each) for key, each in gains.items()}
+
+
+def _slower_functions(costs: Sequence[Sequence[list[_Cost]]], added_seconds: float) -> Iterator[SlowerFunction]:
+    gains = _gains(costs, lambda each: ((cost.place, cost.seconds) for cost in each))
+    typical = _medians(gains)
     if sum(typical.values()) <= 0:
         return
-    total = sum(gain for gain in typical.values() if gain > 0)  # So the shares add up, even if some place got faster.
-    for place in sorted(typical, key=lambda place: -typical[place])[:_MOST_CHANGES]:
-        is_steady = sum(gain <= 0 for gain in gains[place]) <= len(slices) // _SLICES
+    # Profiling slows calls down, so each gain is given as its share of the time that was added without profiling.
+    total = sum(gain for gain in typical.values() if gain > 0)
+    for place in sorted(typical, key=lambda place: -typical[place])[:_MOST_NAMED]:
+        is_steady = sum(gain <= 0 for gain in gains[place]) <= len(costs) // _SLICES
         if is_steady and typical[place] >= _LEAST_SHARE * total:
-            source = next(pair[1][place].source for pair in slices if place in pair[1])
+            old, new = ([[cost for cost in pair[side] if cost.place == place] for pair in costs] for side in (0, 1))
+            source = max(next(filter(None, new)), key=lambda cost: cost.seconds).source
             line = _line_of_call(source, place.callee) if place.callee else source[1]
-            calls = statistics.fmean(figures(place, 0, "calls")), statistics.fmean(figures(place, 1, "calls"))
-            share = typical[place] / total
-            yield Change(place.callee or place.function, place.file, line, calls, share * added_seconds)
+            before, after = (sum(cost.calls for each in side for cost in each) / len(costs) for side in (old, new))
+            seconds = typical[place] / total * added_seconds
+            yield SlowerFunction(place.callee or place.function, place.file, line, (before, after), seconds)
 
 
-def _gains(
-    profiles: Sequence[Sequence[Profile]], seconds_of: Callable[[Profile], Iterator[tuple[Key, float]]]
-) -> dict[Key, float]:
-    """What a call of the side typically spends on each key, more than it did. Seconds of one key add up."""
-    gains = [defaultdict[Key, float](float) for _ in profiles]
-    for gain, pair in zip(gains, profiles, strict=True):
-        for sign, profile in zip((-1, 1), pair, strict=True):
-            for key, seconds in seconds_of(profile):
-                gain[key] += sign * seconds / profile.runs
-    return {key: statistics.median(gain.get(key, 0.0) for gain in gains) for key in set().union(*gains)}
-
-
-def _holders(profiles: Sequence[Sequence[Profile]], locate: Locator, added_seconds: float) -> Iterator[Holder]:
-    def everywhere(profile: Profile) -> Iterator[tuple[bool, float]]:
-        return ((key[0] == BUILT_IN, each[2]) for key, each in profile.stats.items() if not is_our_file(key[0]))
-
-    def by_file(profile: Profile) -> Iterator[tuple[str, float]]:
-        return ((str(place.file), cost.seconds) for place, cost in _costs(profile, locate))
+def _holders(
+    profiles: Sequence[Sequence[Profile]], costs: Sequence[Sequence[list[_Cost]]], locate: Locator, added_seconds: float
+) -> Iterator[Holder]:
+    def by_being_compiled(profile: Profile) -> Iterator[tuple[bool, float]]:
+        for (file, _, _), (_, _, own, _, _) in profile.stats.items():
+            if not is_our_file(file):
+                yield file == BUILT_IN, own / profile.runs
 
     def by_caller(profile: Profile) -> Iterator[tuple[tuple[str, str], float]]:
         for (file, _, name), (*_, cumulative, _) in profile.stats.items():
             if file != BUILT_IN and not is_our_file(file) and (path := locate(file)):
-                yield (path, name), cumulative
+                yield (path, name), cumulative / profile.runs
 
     def holding_most(gains: Mapping[Key, float], sizes: Mapping[Key, float]) -> Key | None:
         return min((key for key in gains if gains[key] >= _MOST_OF_IT * total), key=sizes.__getitem__, default=None)
 
-    by_being_compiled = _gains(profiles, everywhere)
-    if (total := sum(by_being_compiled.values())) <= 0:
+    compiled = _medians(_gains(profiles, by_being_compiled))
+    if (total := sum(compiled.values())) <= 0:
         return
-    files, callers = _gains(profiles, by_file), _gains(profiles, by_caller)
+    files = _medians(_gains(costs, lambda each: ((str(cost.place.file), cost.seconds) for cost in each)))
+    callers = _medians(_gains(profiles, by_caller))
     if file := holding_most(files, files):
         yield Holder("file", file, min(files[file] / total, 1) * added_seconds)
-    # Of those that hold it, the innermost takes least in all.
+    # Of the callers that hold most of the added time, the innermost takes the least time in all.
     if caller := holding_most(callers, defaultdict(lambda: math.inf, by_caller(profiles[-1][1]))):
         line = next(key[1] for key in profiles[-1][1].stats if (locate(key[0]), key[2]) == caller)
         yield Holder("caller", f"{caller[1]} ({caller[0]}:{line})", min(callers[caller] / total, 1) * added_seconds)
-    if holding_most(by_being_compiled, by_being_compiled):
-        yield Holder("compiled", "", min(by_being_compiled[True] / total, 1) * added_seconds)
+    if holding_most(compiled, compiled):
+        yield Holder("compiled", "", min(compiled[True] / total, 1) * added_seconds)
 
 
 def find_changes(
@@ -215,18 +207,18 @@ def find_changes(
     seconds: tuple[float, float],
     locate: Locator,
 ) -> list[Finding]:
-    """Both tuples hold the old code's first."""
+    """In both tuples, the old code comes first."""
     if seconds[1] > _SLOWEST_CALL:
         return []
     try:
         number = _SLICES if seconds[1] < _SLOW_CALL else _SLICES_OF_SLOW_CALLS
         profiles = [[profile(_SLICE) for profile in profilers] for _ in range(number)]
-        slices = [[_by_place(profile, locate) for profile in pair] for pair in profiles]
+        costs = [[list(_costs(profile, locate)) for profile in pair] for pair in profiles]
         added = seconds[1] - seconds[0]
         old, current = (marshal.dumps(profile.stats) for profile in profiles[-1])
-        single = tuple(_changes(slices, added))
+        single = tuple(_slower_functions(costs, added))
         is_explained = sum(change.added_seconds for change in single) >= _MOST_OF_IT * added
-        changes = Changes(single, () if is_explained else tuple(_holders(profiles, locate, added)), added)
+        changes = Changes(single, () if is_explained else tuple(_holders(profiles, costs, locate, added)), added)
         return [changes, SavedProfile("profile-old.prof", old), SavedProfile("profile.prof", current)]
     except Exception:
         logger.warning("the two revisions could not be profiled", exc_info=True)

@@ -1,6 +1,5 @@
 """Findings about the place at which two models part."""
 
-from ...arrays.tracing import Place
 from ...backends.runners import StageName
 from ...diagnosis.layers.findings import (
     Between,
@@ -142,10 +141,6 @@ def _in_stage(finding: InStage) -> Rendering:
     return Rendering([labelled("stage", _stage_text(finding.side.role, finding.stage, finding.earlier))])
 
 
-def _last_text(place: Place | None) -> str:
-    return f", up to {spot_text(Spot(place, place))}" if place else ""
-
-
 @render.register
 def _search_ended(finding: SearchEnded) -> Rendering:
     side = finding.side
@@ -153,10 +148,9 @@ def _search_ended(finding: SearchEnded) -> Rendering:
         assert side
         text = f"no layer can be named: the {side.role} runs no torch or jax code. Pass an ONNX model or session itself"
         return Rendering([labelled("search", text)])
+    last = f", up to {spot_text(Spot(finding.last, finding.last))}" if finding.last else ""
     reached = (
-        f"after {count(finding.values, 'value')} of the {side.role}{_last_text(finding.last)}"
-        if side
-        else "after both sides were followed"
+        f"after {count(finding.values, 'value')} of the {side.role}{last}" if side else "after both sides were followed"
     )
     text = {
         "time": f"out of time {reached}. It had {finding.budget:.2g} s: raise diagnosis_budget, or use a smaller input",

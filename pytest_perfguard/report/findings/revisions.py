@@ -10,7 +10,7 @@ from ...checks.gate.findings import (
     SlowCallsInTurns,
     TimedTogether,
 )
-from ...diagnosis.added_time import Change, Changes, Holder, SavedProfile
+from ...diagnosis.added_time import Changes, Holder, SavedProfile, SlowerFunction
 from ...results import difference_text, labelled
 from ...wording import count, duration, some, times
 from ..rendering import Rendering, render
@@ -82,7 +82,7 @@ def _calls_text(calls: tuple[float, float]) -> str:
     return f"{after} {noun} as before" if before == after else f"{before} -> {after} {noun}"
 
 
-def _change_text(change: Change, total: float) -> str:
+def _change_text(change: SlowerFunction, total: float) -> str:
     return (
         f"{change.function} ({change.file}:{change.line}): {_calls_text(change.calls)}, "
         f"+{duration(change.added_seconds)} of the +{duration(total)}"
