@@ -20,8 +20,8 @@ from ..running.side_findings import SideRaisedError
 from ..running.single_thread import SingleThreadProbe
 from ..timing.affinity import pinned
 from ..timing.blocks import SystemClock
-from ..timing.footprint import forget_touched, touched_bytes
 from ..timing.quiet import undisturbed
+from ..timing.workers import forget_touched, touched_bytes
 from .channel import Channel
 from .children import Children, loaded_modules
 from .failures import failure_of

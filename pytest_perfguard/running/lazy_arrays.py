@@ -6,18 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays.libraries import library_of
+from ..arrays.libraries import Array, library_of
 from ..arrays.nested import SCALARS, leaves
 
 __tracebackhide__ = True
 
-_FEWEST_TRIALS = 2  # one pause can spoil a single one
-_MOST_TRIALS, _LONGEST_TRIALS = 3, 0.05
-_CLEARLY_MORE, _FAR_MORE = 1.5, 4
-_EAGER_PACKAGES = ("pyarrow", "polars", "PIL", "onnxruntime")  # their arrays hold their values
+_FEWEST_TRIALS = 2  # One pause can spoil a single trial.
+_MOST_TRIALS, _LONGEST_TRIALS = 3, 0.05  # A third trial is made only if the first two took fewer seconds than this.
+_READS = 3  # One read is the first, and the faster of the other two stands for later reads.
+_LIKE_A_COPY = 2  # A read within this factor of a copy's time may be only a copy.
+_CLEARLY_MORE, _FAR_MORE = 1.5, 4  # A lazy read takes these multiples of a fresh copy, and of any cheaper work.
+_LEAST_SHARE = 0.1  # A first read below this share of the call's time would not change a verdict.
+_EAGER_PACKAGES = ("pyarrow", "polars", "PIL", "onnxruntime")  # Their arrays hold their values.
 
 
-def _is_unknown_array(leaf: Any) -> bool:
+def _is_unknown_array(leaf: object) -> bool:
     kind = type(leaf)
     if kind in SCALARS or isinstance(leaf, np.ndarray | np.generic) or library_of(leaf):
         return False
@@ -26,35 +29,35 @@ def _is_unknown_array(leaf: Any) -> bool:
     return hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
 
 
-def unknown_arrays(output: Any) -> list[Any]:
+def unknown_arrays(output: object) -> list[Any]:
     return [leaf for leaf in leaves(output) if _is_unknown_array(leaf)]
 
 
-def _read(array: Any) -> Any:
+def _read(array: Any) -> Array:
     return np.asarray(array) if hasattr(array, "__array__") else np.from_dlpack(array)
 
 
-def read_unknown_arrays(output: Any) -> list[Any]:
+def read_unknown_arrays(output: object) -> list[Array]:
     return [_read(leaf) for leaf in unknown_arrays(output)]
 
 
 class _Copying:
-    """The dearest that an eager array can be to read."""
+    """The worst case for an eager array: one copy for each read."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: Array) -> None:
         self._values = values
 
-    def __array__(self, dtype: object = None, copy: object = None) -> Any:
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
         return np.copy(self._values)
 
 
 class _CopyingInPlace:
     """A copy without the price of new pages of memory, which can be ten times that of the copy."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: Array) -> None:
         self._values, self._target = values, np.copy(values)
 
-    def __array__(self, dtype: object = None, copy: object = None) -> Any:
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
         np.copyto(self._target, self._values)
         return self._target
 
@@ -76,7 +79,7 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def _first_and_later_read(arrays: list[Any]) -> tuple[float, float]:
-    first, *later = (_timed(lambda: [_read(each) for each in arrays])[1] for _ in range(3))
+    first, *later = (_timed(lambda: [_read(each) for each in arrays])[1] for _ in range(_READS))
     return first, min(later)
 
 
@@ -90,10 +93,10 @@ def _trial(call: Callable[[], Any]) -> _Trial:
 
 
 def _is_evaluated_once(best: _Trial) -> bool:
-    each_read_copies = best.later_read > best.later_copy / 2
-    if each_read_copies and best.first_read <= 2 * best.first_copy:
+    each_read_copies = best.later_read > best.later_copy / _LIKE_A_COPY
+    if each_read_copies and best.first_read <= _LIKE_A_COPY * best.first_copy:
         return False
-    return best.first_read > max(_FAR_MORE * best.later_read, 0.1 * best.call)
+    return best.first_read > max(_FAR_MORE * best.later_read, _LEAST_SHARE * best.call)
 
 
 def _is_evaluated_at_each_read(best: _Trial) -> bool:
@@ -102,7 +105,7 @@ def _is_evaluated_at_each_read(best: _Trial) -> bool:
 
 
 def defers_its_work(prepare: Callable[[], Callable[[], Any]]) -> bool:
-    """Whether reading the output is where the work is done. ``prepare`` gives a call that is ready to be made."""
+    """Tell whether reading the output is what does the work. ``prepare`` gives a call that is ready to be made."""
     trials = [_trial(prepare()) for _ in range(_FEWEST_TRIALS)]
     while len(trials) < _MOST_TRIALS and sum(map(sum, trials)) < _LONGEST_TRIALS:
         trials.append(_trial(prepare()))

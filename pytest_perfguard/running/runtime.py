@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..timing.blocks import Clock, SystemClock
-from ..timing.turns import own_turn
+from ..timing.quiet import own_turn
 
 _FULL_BUDGETS = 3
 

@@ -7,8 +7,11 @@ from typing import NamedTuple, Protocol
 
 from ..caches import cached
 
-_SHORTEST_WINDOW = 0.012  # Linux adds up other threads' CPU time once a tick, which takes up to 10 ms
-_LONGEST_REST = 0.5  # OpenBLAS spins for about 0.11 s, Intel's OpenMP for 0.2 s
+_SHORTEST_WINDOW = 0.012  # Linux adds up other threads' CPU time once a tick, which takes up to 10 ms.
+_TICKS_IN_WINDOW = 2.5  # A window this long holds two whole ticks.
+_LONGEST_REST = 0.5  # OpenBLAS spins for about 0.11 s, and Intel's OpenMP for 0.2 s.
+_IDLE_SHARE = 0.05  # Threads that compute for less of a window are at rest.
+_DOUBT_SIGMAS = 5  # Chance does not explain this many standard deviations.
 
 
 class Block(NamedTuple):
@@ -16,20 +19,20 @@ class Block(NamedTuple):
 
     calls: int
     wall: float
-    cpu: float = 0.0  # of the calling thread
-    workers: float = 0.0  # CPU time of all other threads
-    only_computed: bool = False  # known not to have slept, or waited for a thread or a device
+    cpu: float = 0.0  # This is the calling thread's CPU time.
+    workers: float = 0.0  # This is the CPU time of all other threads.
+    only_computed: bool = False  # It is known not to have slept, or waited for a thread or a device.
     preempted: bool = False
-    queued: float = 0.0  # how long the calling thread waited for a core, where the system tells
+    queued: float = 0.0  # The calling thread waited this long for a core, where the system tells.
 
     @property
     def own_seconds(self) -> float:
-        """Without the time spent waiting for a core, where that can be told."""
+        """Leave out the time spent waiting for a core, where that can be told."""
         return min(self.cpu, self.wall) if self.only_computed and self.preempted else self.wall
 
     @property
     def unqueued_seconds(self) -> float:
-        """Like ``own_seconds``, and also for a block that slept."""
+        """Leave out the time spent waiting for a core, even from a block that slept."""
         if self.only_computed:
             return self.own_seconds
         return min(self.wall, max(self.cpu, self.wall - self.queued))
@@ -37,14 +40,14 @@ class Block(NamedTuple):
 
 class Timed(Protocol):
     def time_block(self, calls: int) -> Block:
-        """It may hold fewer calls, if getting them ready takes long."""
+        """The block may hold fewer calls, if getting them ready takes long."""
 
 
 class Clock(Protocol):
     def now(self) -> float: ...
 
     def rest(self) -> bool:
-        """Wait until other threads are idle. False if they never were."""
+        """Wait until other threads are idle. Return False if they never were."""
 
 
 def worker_time() -> float:
@@ -53,7 +56,7 @@ def worker_time() -> float:
 
 @cached()
 def cpu_tick() -> float:
-    """The step of the CPU clocks. On Windows it is 15.6 ms, whatever ``get_clock_info`` says."""
+    """Measure the step of the CPU clocks. On Windows it is 15.6 ms, whatever ``get_clock_info`` says."""
 
     def next_step() -> float:
         start = time.thread_time()
@@ -63,14 +66,14 @@ def cpu_tick() -> float:
 
 
 def worker_window() -> float:
-    """Long enough for a busy thread to show."""
-    return max(_SHORTEST_WINDOW, 2.5 * cpu_tick())
+    """Return a time that is long enough for a busy thread to show."""
+    return max(_SHORTEST_WINDOW, _TICKS_IN_WINDOW * cpu_tick())
 
 
 def cores_kept_busy(blocks: Sequence[Block]) -> float:
-    """At least. A coarse clock charges each block a whole number of ticks, by chance."""
+    """Return a lower bound, since a coarse clock charges each block a whole number of ticks, by chance."""
     tick = cpu_tick()
-    doubt = 5 * math.sqrt(sum(min(block.wall * tick, tick**2 / 4) for block in blocks)) + 2 * tick
+    doubt = _DOUBT_SIGMAS * math.sqrt(sum(min(block.wall * tick, tick**2 / 4) for block in blocks)) + 2 * tick
     return max(sum(block.cpu + block.workers for block in blocks) - doubt, 0.0) / max(
         sum(block.wall for block in blocks), 1e-12
     )
@@ -85,6 +88,6 @@ class SystemClock:
         while self.now() < deadline:
             before = worker_time()
             time.sleep(window)
-            if worker_time() - before < 0.05 * window:
+            if worker_time() - before < _IDLE_SHARE * window:
                 return True
         return False

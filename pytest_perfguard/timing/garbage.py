@@ -55,7 +55,7 @@ def collector_on() -> Iterator[None]:
 
 
 class Sweeper:
-    """Collects between blocks."""
+    """Collect garbage between blocks."""
 
     def __init__(self) -> None:
         self._peak = peak_bytes()

@@ -9,12 +9,13 @@ from .workers import Reading, Worker, cpu_seconds, descendants, python_threads, 
 
 __tracebackhide__ = True
 
-_WINDOW = 0.0003
-_BUSY_SHARE = 0.2
-_LEAST_SECONDS, _LEAST_SHARE = 0.0005, 0.1  # a pool's own bookkeeping stays below these
-_LONGEST_WAIT = 10.0
-_CLEAN_BLOCKS = 3
-_PATIENCE, _LONGEST_PATIENCE = 0.2, 2.0  # for a child to come to rest: of its CPU time, and on the clock
+_WINDOW = 0.0003  # Workers are looked at this often, in seconds.
+_BUSY_SHARE = 0.2  # A worker is busy if it computes for this share of a window.
+_LEAST_SECONDS, _LEAST_SHARE = 0.0005, 0.1  # A pool's own bookkeeping stays below these.
+_LONGEST_WAIT = 10.0  # Work that goes on for longer may never end.
+_CLEAN_BLOCKS = 3  # Looking costs time, so it stops once this many blocks in a row have left nothing.
+_UNCLEAN_BLOCKS = 2  # Work counts from this many blocks in a row on. Once may be a bystander that woke up just then.
+_PATIENCE, _LONGEST_PATIENCE = 0.2, 2.0  # A child gets this much CPU time, and this much wall time, to come to rest.
 
 
 def _was_busy(before: Reading, now: Reading) -> bool:
@@ -22,7 +23,7 @@ def _was_busy(before: Reading, now: Reading) -> bool:
 
 
 class Leftovers:
-    """For one side. It stops looking once a few blocks in a row have left nothing."""
+    """The work that one side leaves behind."""
 
     def __init__(self) -> None:
         self._bystanders = self._busy_threads()
@@ -51,7 +52,7 @@ class Leftovers:
         return [worker for worker in (*python_threads(), *descendants()) if worker not in self._bystanders]
 
     def let_children_rest(self) -> None:
-        """One that is at work when a call begins passes for a bystander, and more calls would then keep it at work."""
+        """Wait for busy children. They would pass for bystanders, and more calls would then keep them at work."""
         children = set(descendants()) - self._restless_children
         busy = {child: now.cpu for child in children if (now := read(child)) and now.is_runnable}
         deadline = time.perf_counter() + _LONGEST_PATIENCE
@@ -79,30 +80,30 @@ class Leftovers:
         # A child may be done before we look, or take the caller's core and be done when the call returns.
         was_not_awaited = by_child - block.wall >= least or (block.only_computed and by_child >= max(least, block.cpu))
         has_left_work = was_not_awaited or min(cpu, wall) >= least
-        if (taken := min(by_child, block.queued)) >= least:  # that was no neighbour's turn
+        if (taken := min(by_child, block.queued)) >= least:  # The child had the core then, and not a neighbour.
             block = block._replace(only_computed=False, queued=block.queued - taken)
         if not has_left_work:
             self._unclean_in_a_row = 0
-            if by_child >= least:  # next time it may not be done so soon
+            if by_child >= least:  # Next time the child may not be done so soon.
                 self._clean_in_a_row = 0
-            elif block.wall >= _LEAST_SECONDS:  # fewer calls may leave too little to see
+            elif block.wall >= _LEAST_SECONDS:  # A shorter block may leave too little to see.
                 self._clean_in_a_row += 1
             return block
         self._clean_in_a_row, self._unclean_in_a_row = 0, self._unclean_in_a_row + 1
-        if self._unclean_in_a_row < 2:  # once may be a bystander that woke up just then
+        if self._unclean_in_a_row < _UNCLEAN_BLOCKS:
             return block
         self._counted_blocks += 1
-        # With its waiting for a core, which then counts for the other side too.
+        # This time includes waiting for a core, which then counts for the other side too.
         return block._replace(wall=max(block.wall + wall, by_child), only_computed=False)
 
     def _work_of_busiest_child(self) -> float:
-        """Its CPU time since the calls began, among those that were at rest then."""
+        """Return the most CPU time that a child has used since the calls began, of those at rest then."""
         children = {worker: then for worker, then in self._before.items() if then and not worker.is_thread}
         at_rest = {child: then.cpu for child, then in children.items() if not then.is_runnable}
         return max(((cpu_seconds(child) or cpu) - cpu for child, cpu in at_rest.items()), default=0.0)
 
     def _set_going(self, at_return: Mapping[Worker, float | None]) -> dict[Worker, Reading]:
-        """Those that are new or have stirred since the calls began, and were not at work already."""
+        """Return the workers that are new or have stirred since the calls began, and were not at work already."""
         found = {}
         for worker in {*at_return, *self._workers()}:
             before = self._before.get(worker)
@@ -114,8 +115,8 @@ class Leftovers:
         return found
 
     def _wait(self) -> tuple[float, float]:
-        """The CPU time of what was left, and how long it took."""
-        # Threads first, as they go on as soon as we let go of the GIL.
+        """Wait for the work that was left. Return its CPU time and its wall time."""
+        # Read the threads first, as they go on as soon as we let go of the GIL.
         start, process_cpu = time.perf_counter(), worker_time()
         going = self._set_going({thread: cpu_seconds(thread) for thread in python_threads()})
         known, cpu, window_start, busy_until = {*going, *self._before}, 0.0, start, start
@@ -124,7 +125,7 @@ class Leftovers:
             readings = {worker: read(worker) for worker in going}
             alive = {worker: reading for worker, reading in readings.items() if reading}
             now, ended = time.perf_counter(), going.keys() - alive.keys()
-            # One that has ended has taken its clock with it.
+            # A worker that has ended has taken its clock with it.
             cpu += sum(reading.cpu - going[worker].cpu for worker, reading in alive.items())
             if ended:
                 cpu += worker_time() - process_cpu if all(each.is_thread for each in ended) else now - window_start

@@ -1,17 +1,24 @@
-"""Keep tracers and the garbage collector out of the clock."""
+"""Keep tracers, the garbage collector and other processes' timing out of the clock."""
 
 import contextlib
 import functools
 import gc
+import os
 import sys
+import tempfile
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, TypeVar
 
 __tracebackhide__ = True
 
 T = TypeVar("T")
-_MONITORING_TOOLS = 6
+_MONITORING_TOOLS = 6  # sys.monitoring has this many tool ids.
+_HELD = "PERFGUARD_HAS_TURN"
+_REPORT_EVERY, _POLL_EVERY = 0.25, 0.02  # These are seconds, while waiting for a turn.
 
 
 def _pause_monitoring(stack: contextlib.ExitStack, monitoring: Any) -> None:
@@ -44,7 +51,7 @@ def undisturbed(work: Callable[[], T]) -> T:
         resume = (
             functools.partial(sys.setprofile, profiler) if callable(profiler) else getattr(profiler, "enable", None)
         )
-        # Both in this very frame: a tracer counts calls and returns, and would lose its place.
+        # Pause and resume in this very frame: a tracer counts calls and returns, and would lose its place.
         try:
             sys.settrace(None)
             if resume:
@@ -54,3 +61,30 @@ def undisturbed(work: Callable[[], T]) -> T:
             if resume:
                 resume()
             sys.settrace(tracer)
+
+
+def _acquired(path: Path, on_wait: Callable[[float], None] | None) -> AbstractContextManager[object]:
+    import filelock
+
+    lock, start = filelock.FileLock(path, mode=0o666), time.monotonic()
+    while True:
+        with contextlib.suppress(filelock.Timeout):
+            return lock.acquire(timeout=_REPORT_EVERY, poll_interval=_POLL_EVERY)
+        if on_wait:
+            on_wait(time.monotonic() - start)
+
+
+@contextlib.contextmanager
+def own_turn(on_wait: Callable[[float], None] | None = None) -> Iterator[None]:
+    """Wait for other processes' timing to end. The system releases the lock if its holder is killed."""
+    with contextlib.ExitStack() as stack:
+        # A check inside a timed callable, or in a process that it starts, would wait for itself.
+        if _HELD not in os.environ:
+            # Where another user's file cannot be opened, at least this user's processes take turns.
+            for name in ("pytest-perfguard.lock", f"pytest-perfguard-{getattr(os, 'getuid', str)()}.lock"):
+                with contextlib.suppress(OSError, NotImplementedError):
+                    stack.enter_context(_acquired(Path(tempfile.gettempdir(), name), on_wait))
+                    break
+            stack.callback(os.environ.pop, _HELD, None)
+            os.environ[_HELD] = "1"
+        yield

@@ -8,24 +8,30 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..results import Verdict
-from . import betting
 from .blocks import Block, Clock, Timed, cores_kept_busy, worker_window
-from .result import CLEAR_MARGIN, Timing
-from .series import ENOUGH_CALLS, ENOUGH_SECONDS, Series
-from .stalls import PERIOD, SLOWEST_WATCHED, hides_stalls
-from .trend import find_slowing
+from .result import CLEAR_MARGIN, Timing, find_slowing
+from .series import ENOUGH_CALLS, ENOUGH_SECONDS, Series, pairs_needed
 
 __tracebackhide__ = True
 
-MIN_PAIRS = 3
-_BLOCK = 0.001  # long against the clock's cost, short against a scheduler's time slice
-_THREADED_BLOCK = 0.02
-_LONGEST_MATCHED_BLOCK = 0.1  # beside a slower call, a longer block would add time and no precision
-_WORKER_SHARE = 0.1
-_GROWTH = 4
-_PAIRS_FOR_EARLY_FAILURE = 4
-_OVERTIME = 3  # times the budget, while the estimate misses the limit
-_PAIRS_BEFORE_GROWTH = 40  # lets a lone hiccup fade from the totals first
+_MIN_PAIRS = 3  # The median of fewer pairs is at the mercy of one.
+_BLOCK = 0.001  # A block is long against the clock's cost, and short against a scheduler's time slice.
+_THREADED_BLOCK = 0.02  # A pool of threads needs longer blocks, as it takes time to wake.
+_LONGEST_MATCHED_BLOCK = 0.1  # Beside a slower call, a longer block would add time and no precision.
+_FASTEST_CALL = 1e-9  # A coarse clock can read zero for a block.
+_WARM_UP_GROWTH, _MOST_WARM_UP_CALLS = 10, 10**6  # The first calls may mislead, so blocks grow step by step.
+_WARM_UP_ERROR = 3  # Blocks are sized again if calls turn out this many times as fast as in the warm-up.
+_WORKER_SHARE = 0.1  # A side uses threads if they compute for this share of its time.
+_FIRST_ALPHA_SHARE = 0.75  # Most timings need only one block size, so the first gets most of alpha.
+_GROWTH = 4  # Blocks that are too short to hold the stalls grow by this factor.
+_PAIRS_BEFORE_GROWTH = 40  # This many pairs let a lone hiccup fade from the totals.
+_PAIRS_FOR_EARLY_FAILURE = 4  # A false failure costs more than a slow one, so it needs one pair more than a pass.
+_OVERTIME = 3  # While the estimate misses the limit, timing may go on for this many times the budget.
+_PRECISE, _PRECISE_FOR, _ROUGH = 1.02, 1.0, 1.1  # A measurement wants high / low within 2% for a second, then 10%.
+_BUDGET_MARGIN = 1.5  # A suggested budget is this many times the estimate.
+_STALL_PERIOD = 50  # After a pass, the second side is watched for stalls that come at least this often, in calls.
+_SLOWEST_WATCHED = 0.0125  # Only calls of up to 10 ms are watched, with room for a sleep's overshoot.
+_LEAST_STALL = 3  # A stall takes at least this many times as long as a usual block.
 
 
 class Race(NamedTuple):
@@ -56,13 +62,13 @@ class Sampler:
         self._threads_rest = True
         self._met_stalls = False
         self._looked_for_workers = False
-        self._recent = [0.0, 0.0]  # wall and worker time since the last look
-        self._last: int | None = None
+        self._spent = [0.0, 0.0]  # These are the wall time and the other threads' CPU time so far.
+        self._last_side: int | None = None
         self._series_begun = 0
         self._series: Series | None = None
 
     def run(self, limit: float | None, alpha: float, budget: float, may_stop_early: bool = False) -> Timing:
-        """Is the ratio at least ``limit``? With no limit, measure it."""
+        """Settle whether the ratio is at least ``limit``. With no limit, measure it."""
         task = _Task(limit, alpha, budget, may_stop_early, start=self._clock.now())
         for side in (0, 1):
             self._warm_up(side)
@@ -70,14 +76,14 @@ class Sampler:
         if limit is None or timing.verdict != "pass" or not self._hides_stalls(series, limit, task):
             return timing
         self._met_stalls = True
-        with_stalls, _ = self._settle(task, PERIOD * timing.seconds[1])
+        with_stalls, _ = self._settle(task, _STALL_PERIOD * timing.seconds[1])
         # The pass stands, unless blocks long enough to hold the stalls speak against it.
         return timing if with_stalls.verdict == "inconclusive" and with_stalls.ratio >= limit else with_stalls
 
     def _new_series(self, duration: float, alpha: float) -> Series:
         # Each new block size starts the test afresh, so the series share alpha: 3/4, 1/8, 1/24, 1/48, ...
         restarts, self._series_begun = self._series_begun, self._series_begun + 1
-        share = 1 / (4 * restarts * (restarts + 1)) if restarts else 0.75
+        share = 1 / (4 * restarts * (restarts + 1)) if restarts else _FIRST_ALPHA_SHARE
         computes = self._series is not None and self._series.mostly_computes and not any(self._threaded)
         self._series = Series(self._block_sizes(duration), share * alpha, sleeps_only_in_stalls=computes)
         return self._series
@@ -104,26 +110,35 @@ class Sampler:
                 verdict = self._verdict(series, task.limit, elapsed, can_grow)
                 early = _early_verdict(series, task) if verdict == "inconclusive" else None
                 if early or verdict != "inconclusive" or self._is_out_of_time(series, task, elapsed):
-                    timing = self._timing(series, task.limit, task.alpha, early or verdict, elapsed, in_series)
+                    timing = self._timing(series, task, early or verdict, elapsed, in_series)
                     return replace(timing, stopped_early=early is not None), series
                 continue
             series, began = self._new_series(duration, task.alpha), self._clock.now()
 
     def _hides_stalls(self, series: Series, limit: float, task: _Task) -> bool:
-        calls = series.calls[1]
+        """After a pass on few calls, watch the second side alone for recurring stalls that would cost the pass."""
+        calls, stalls, enough = series.calls[1], 0, _STALL_PERIOD
 
-        def has_time(has_stalled: bool) -> bool:
-            return self._clock.now() - task.start < task.budget * (_OVERTIME if has_stalled else 1)
+        def has_time() -> bool:
+            return self._clock.now() - task.start < task.budget * (_OVERTIME if stalls else 1)
 
         seen = calls * len(series)
         if any(self._threaded) and seen < ENOUGH_CALLS:
-            seen = 0  # a stall may have fallen on one of the untimed calls between the blocks
-            if self._threaded[0] and self._threads_rest and self._per_call[1] <= SLOWEST_WATCHED and has_time(False):
+            seen = 0  # A stall may have fallen on one of the untimed calls between the blocks.
+            if self._threaded[0] and self._threads_rest and self._per_call[1] <= _SLOWEST_WATCHED and has_time():
                 self._clock.rest()
-        return hides_stalls(series, seen, limit, lambda: self._time(1, calls), has_time)
+        usual = statistics.median(second for _, second in series.unqueued)
+        room = _STALL_PERIOD * usual * (series.total_ratio / limit - 1)  # One stall may add this much.
+        while usual <= _SLOWEST_WATCHED and seen < enough and has_time():
+            seconds, seen = self._time(1, calls).unqueued_seconds, seen + calls
+            if seconds >= _LEAST_STALL * calls * usual and seconds - calls * usual > room:
+                if stalls:  # One stall alone may be the machine's.
+                    return True
+                stalls, enough = 1, seen + _STALL_PERIOD + calls
+        return False
 
     def race(self, most_pairs: int, expects_workers: bool) -> Race:
-        """A quick estimate with no guarantee, which ends as soon as one side is clearly slower."""
+        """Make a quick estimate with no guarantee, which ends as soon as one side is clearly slower."""
         for side in (0, 1):
             self._warm_up(side)
         self._found_workers(expects_workers)
@@ -131,7 +146,7 @@ class Sampler:
         while series is None or (len(series) < most_pairs and not _is_lopsided(ratios)):
             if series is None or self._found_workers():
                 duration = _THREADED_BLOCK if any(self._threaded) else _BLOCK
-                # Not matched to the slower side, which would double the cost of every clear loser.
+                # Matching the blocks to the slower side would double the cost of every clear loser.
                 first, second = (max(1, round(duration / seconds)) for seconds in self._per_call)
                 series = Series((first, second), alpha=0.5)
             self._time_pair(series)
@@ -140,18 +155,18 @@ class Sampler:
 
     def _time(self, side: int, calls: int) -> Block:
         block = self._sides[side].time_block(calls)
-        self._recent = [self._recent[0] + block.wall, self._recent[1] + block.workers]
-        self._last = side
+        self._spent = [self._spent[0] + block.wall, self._spent[1] + block.workers]
+        self._last_side = side
         return block
 
     def _warm_up(self, side: int) -> None:
         calls, fastest = 1, math.inf
         while True:
             block = self._time(side, calls)
-            fastest = min(fastest, max(block.unqueued_seconds / block.calls, 1e-9))
-            if block.unqueued_seconds >= _BLOCK / 2 or calls >= 10**6 or block.calls < calls:
+            fastest = min(fastest, max(block.unqueued_seconds / block.calls, _FASTEST_CALL))
+            if block.unqueued_seconds >= _BLOCK / 2 or calls >= _MOST_WARM_UP_CALLS or block.calls < calls:
                 break
-            calls = min(10 * calls, math.ceil(_BLOCK / fastest))
+            calls = min(_WARM_UP_GROWTH * calls, math.ceil(_BLOCK / fastest))
         self._per_call[side] = fastest
 
     def _block_sizes(self, duration: float) -> tuple[int, int]:
@@ -160,17 +175,17 @@ class Sampler:
 
     def _sizes_are_off(self, series: Series, duration: float) -> bool:
         """The warm-up may have met a compilation, a stall or a neighbour. Look once, after a few pairs."""
-        if len(series) != MIN_PAIRS or duration != (_THREADED_BLOCK if any(self._threaded) else _BLOCK):
+        if len(series) != _MIN_PAIRS or duration != (_THREADED_BLOCK if any(self._threaded) else _BLOCK):
             return False
         seen = [min(times) for times in zip(*series.unqueued, strict=True)]
-        if all(now > before / 3 for now, before in zip(seen, self._per_call, strict=True)):
+        if all(now > before / _WARM_UP_ERROR for now, before in zip(seen, self._per_call, strict=True)):
             return False
         self._per_call = [min(both) for both in zip(seen, self._per_call, strict=True)]
         return self._block_sizes(duration) != series.calls
 
     def _found_workers(self, expected: bool = False) -> bool:
         """Once other threads show up, find whose they are: they may be left over from before the check."""
-        (wall, workers), window = self._recent, worker_window()
+        (wall, workers), window = self._spent, worker_window()
         if self._looked_for_workers or not (expected or (wall >= window and workers >= _WORKER_SHARE * wall)):
             return False
         self._looked_for_workers = True
@@ -181,7 +196,7 @@ class Sampler:
                 return True
             block = self._time(side, math.ceil(2 * window / self._per_call[side]))
             # A pool that was spinning may have slowed the warm-up so much that this block was too short.
-            self._per_call[side] = max(block.wall / block.calls, 1e-9)
+            self._per_call[side] = max(block.wall / block.calls, _FASTEST_CALL)
             if block.wall < window:
                 block = self._time(side, math.ceil(2 * window / self._per_call[side]))
             self._threaded[side] = block.workers > _WORKER_SHARE * block.wall
@@ -190,7 +205,7 @@ class Sampler:
     def _time_pair(self, series: Series) -> None:
         blocks = {}
         for side in (0, 1) if self._coin.random() < 0.5 else (1, 0):
-            if any(self._threaded) and self._last != side:
+            if any(self._threaded) and self._last_side != side:
                 if self._threaded[1 - side] and self._threads_rest:
                     self._threads_rest = self._clock.rest()
                 if self._per_call[side] < ENOUGH_SECONDS:
@@ -212,27 +227,20 @@ class Sampler:
             return "inconclusive"
         if limit is None:
             low, high = series.interval
-            return "pass" if high <= low * (1.02 if elapsed < 1 else 1.1) else "inconclusive"
+            return "pass" if high <= low * (_PRECISE if elapsed < _PRECISE_FOR else _ROUGH) else "inconclusive"
         return "inconclusive" if series.totals_contradict(limit) else series.verdict_of_median(limit)
 
     def _is_out_of_time(self, series: Series, task: _Task, elapsed: float) -> bool:
-        if len(series) < MIN_PAIRS or elapsed < task.budget:
+        if len(series) < _MIN_PAIRS or elapsed < task.budget:
             return False
         if task.limit is None or elapsed >= _OVERTIME * task.budget:
             return True
         if min(series.median, series.total_ratio) >= task.limit:
-            return series.saw_enough  # a restart, or a busy machine, may have left too few calls to hold a stall
+            return series.saw_enough  # A restart, or a busy machine, may have left too few calls to hold a stall.
         return series.ordered[-1] * CLEAR_MARGIN <= task.limit
 
-    def _timing(
-        self,
-        series: Series,
-        limit: float | None,
-        alpha: float,
-        verdict: Verdict,
-        elapsed: float,
-        in_series: float,
-    ) -> Timing:
+    def _timing(self, series: Series, task: _Task, verdict: Verdict, elapsed: float, in_series: float) -> Timing:
+        limit = task.limit
         is_split = series.stalls_recur() or (limit is not None and series.totals_contradict(limit))
         # Even long blocks hold a whole number of stalls, so their median stays a little off.
         has_stalls = is_split or self._met_stalls
@@ -243,18 +251,18 @@ class Sampler:
         cores = [cores_kept_busy(blocks) for blocks in zip(*series.blocks, strict=True)]
         needed = None
         if limit is not None and verdict == "inconclusive":
-            pairs = betting.pairs_needed(series.share_clearing(limit), series.alpha)
+            pairs = pairs_needed(series.share_clearing(limit), series.alpha)
             if is_split:
                 needed = 2 * _GROWTH * elapsed
             elif pairs is not None:
                 pairs = max(pairs, len(series) + 1, 0 if series.saw_enough else _pairs_for_enough(series))
-                needed = 1.5 * (elapsed - in_series + pairs * in_series / len(series))
+                needed = _BUDGET_MARGIN * (elapsed - in_series + pairs * in_series / len(series))
         return Timing(
             verdict="pass" if limit is None else verdict,
             ratio=ratio,
             interval=(min(low, ratio), max(high, ratio)),
             limit=limit,
-            alpha=alpha,
+            alpha=task.alpha,
             seconds=(first, second),
             pairs=tuple(series.pairs),
             calls=series.calls,
@@ -269,8 +277,8 @@ class Sampler:
 
 
 def _early_verdict(series: Series, task: _Task) -> Verdict | None:
-    """Slow calls, of which every pair is far from the limit."""
-    if not task.may_stop_early or task.limit is None or len(series) < MIN_PAIRS or not series.saw_enough:
+    """Give a verdict on slow calls if every pair is far from the limit."""
+    if not task.may_stop_early or task.limit is None or len(series) < _MIN_PAIRS or not series.saw_enough:
         return None
     if any(max(pair) <= ENOUGH_SECONDS for pair in series.pairs):
         return None

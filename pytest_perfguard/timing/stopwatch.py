@@ -11,19 +11,20 @@ from .blocks import Block, cpu_tick, worker_time
 
 __tracebackhide__ = True
 
-_UNROLLED = 20
-_COARSE = 1e-4  # such a CPU clock cannot stand in for the time of a block
+_UNROLLED = 20  # This many calls share the cost of one turn of the loop.
+_ALONE_BELOW = 0.1  # A thread works alone if others compute for less than this share of its time.
+_COARSE = 1e-4  # A CPU clock with a longer tick cannot stand in for the time of a block.
 
 if sys.platform == "linux":
     import resource
 
     def _switches() -> tuple[int, int] | None:
-        """How often this thread has given up its core, and how often it was made to."""
+        """Return how often this thread has given up its core, and how often it was made to."""
         usage = resource.getrusage(resource.RUSAGE_THREAD)
         return usage.ru_nvcsw, usage.ru_nivcsw
 
     def _queued_seconds() -> float:
-        """How long this thread has waited for a core, in all."""
+        """Return how long this thread has waited for a core, in all."""
         try:
             with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:  # noqa: PTH123 (far quicker)
                 return int(file.read(100).split()[1]) / 1e9
@@ -52,7 +53,7 @@ def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Call
     cpu, after, workers = time.thread_time() - cpu, _switches(), max(0.0, worker_time() - workers)
     if before is None or after is None or cpu_tick() > _COARSE:
         return Block(calls, wall, cpu, workers)
-    works_alone = not synchronize and workers < 0.1 * wall
+    works_alone = not synchronize and workers < _ALONE_BELOW * wall
     slept, preempted = before[0] != after[0], before[1] != after[1]
     queued = _queued_seconds() - queued if works_alone and (slept or preempted) else 0.0
     return Block(calls, wall, cpu, workers, works_alone and not slept, preempted, queued)
@@ -60,7 +61,7 @@ def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Call
 
 @cached(maxsize=128)
 def _compile(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> types.CodeType:
-    # Written out, as timeit does: `fn(*args, **kwargs)` in a loop costs as much as a 100 ns call itself.
+    # The calls are written out, as in timeit: `fn(*args, **kwargs)` in a loop costs as much as a 100 ns call itself.
     names = [f"a{index}" for index in range(arity)]
     job = ", ".join(["fn", *names, "kwargs"])
     call = f"{'await ' if awaits else ''}fn({', '.join([*names, '**kwargs'] if has_kwargs else names)})"
@@ -81,7 +82,7 @@ def _compile(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: b
 
 
 def make_loop(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> Callable[..., Any]:
-    """``loop(jobs, times, wait)``, where a job is ``(fn, *args, kwargs)``; ``repeats`` if there is one job."""
-    # Its own code object, because Python tunes a call site to the function that it meets there.
+    """Make ``loop(jobs, times, wait)``, where a job is ``(fn, *args, kwargs)``. Set ``repeats`` for a single job."""
+    # Each loop gets its own code object, because Python tunes a call site to the function that it meets there.
     code = _compile(arity, has_kwargs, waits, awaits, repeats).replace()
     return types.FunctionType(code, {"__tracebackhide__": True})

@@ -1,8 +1,9 @@
-"""See what this process's other Python threads, and its child processes, are doing. Only Linux tells."""
+"""Ask Linux what this process is doing: its other threads, its child processes, and the memory that it touches."""
 
 import contextlib
 import math
 import os
+import re
 import sys
 import threading
 import time
@@ -13,7 +14,7 @@ from ..caches import cached
 from .blocks import worker_time
 
 _PROC = Path("/proc")
-OUR_PROCESSES: set[int] = set()  # helpers, whose work is no side's
+OUR_PROCESSES: set[int] = set()  # The work of these processes is no side's.
 
 
 class Worker(NamedTuple):
@@ -23,20 +24,20 @@ class Worker(NamedTuple):
 
 class Reading(NamedTuple):
     is_runnable: bool
-    cpu: float  # seconds in all
+    cpu: float  # This is its CPU time so far, in seconds.
 
 
 def _status(worker: Worker) -> list[bytes]:
-    """From the state on. Of a process it is the main thread's, as its libraries' idle pools may spin."""
+    """Return the status fields from the state on. A process has its main thread's, since idle pools may spin."""
     path = _PROC / str(os.getpid() if worker.is_thread else worker.id) / "task" / str(worker.id) / "stat"
     return path.read_bytes().rpartition(b")")[2].split()
 
 
 def cpu_seconds(worker: Worker) -> float | None:
-    """``None`` once it has ended. For a thread this keeps the GIL, which that thread may be waiting for."""
+    """Return None once the worker has ended. This keeps the GIL, which a thread may be waiting for."""
     try:
         if worker.is_thread:
-            # The clock that pthread_getcpuclockid gives, which may crash for a thread that has just ended.
+            # This is the clock that pthread_getcpuclockid gives. That call may crash for a thread that has just ended.
             return time.clock_gettime(~worker.id << 3 | 6)
         return int((_PROC / str(worker.id) / "schedstat").read_bytes().split()[0]) / 1e9
     except (OSError, IndexError):
@@ -63,7 +64,7 @@ def _has_children() -> bool:
     if sys.platform != "linux":
         return False
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # neither waits nor reaps
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # This neither waits nor reaps.
     except ChildProcessError:
         return False
     return True
@@ -71,7 +72,7 @@ def _has_children() -> bool:
 
 @cached()
 def _parents() -> dict[int, int]:
-    """Of every process, since reading them all takes milliseconds."""
+    """Remember each process's parent, since reading them all takes milliseconds."""
     return {}
 
 
@@ -83,7 +84,7 @@ def descendants() -> list[Worker]:
     for pid in parents.keys() - alive:
         del parents[pid]
     for pid in alive - parents.keys():
-        with contextlib.suppress(OSError, IndexError):  # it has ended
+        with contextlib.suppress(OSError, IndexError):  # The process may have ended.
             parents[pid] = int(_status(Worker(pid, is_thread=False))[1])
     found, generation = set[int](), {os.getpid()}
     while generation := {pid for pid in alive - found if parents.get(pid) in generation}:
@@ -92,7 +93,7 @@ def descendants() -> list[Worker]:
 
 
 def all_other_threads() -> list[Worker]:
-    """Those of native libraries too."""
+    """Include the threads of native libraries."""
     ids = (int(task.name) for task in (_PROC / "self/task").iterdir())
     return [Worker(each, is_thread=True) for each in ids if each != threading.get_native_id()]
 
@@ -116,6 +117,20 @@ class OthersWork:
 
     def seconds(self) -> float:
         ended, now = self._of_ended() - self._ended, self._clocks()
-        if now.keys() - self._before.keys():  # a new one, which may not have had its turn yet
+        if now.keys() - self._before.keys():  # A new worker may not have had its turn yet.
             return math.inf
         return max(ended, sum(cpu - self._before[worker] for worker, cpu in now.items()))
+
+
+def forget_touched() -> None:
+    with contextlib.suppress(OSError):
+        (_PROC / "self/clear_refs").write_text("1")
+
+
+def touched_bytes() -> int | None:
+    """Return how much memory was touched since ``forget_touched``, or None where the system does not tell."""
+    try:
+        found = re.search(r"^Referenced: +(\d+) kB", (_PROC / "self/smaps_rollup").read_text(), re.MULTILINE)
+    except OSError:
+        return None
+    return 1024 * int(found[1]) if found else None

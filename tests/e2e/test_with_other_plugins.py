@@ -40,7 +40,7 @@ def test_workers_take_turns_to_time(run_tests, pytester, own_lock):
 
 
 def test_a_killed_holder_releases_the_turn_and_waiting_costs_no_budget(own_lock):
-    hold = "from pytest_perfguard.timing.turns import own_turn\nwith own_turn(): print(flush=True); input()"
+    hold = "from pytest_perfguard.timing.quiet import own_turn\nwith own_turn(): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
         start = time.perf_counter()

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from pytest_perfguard.timing import betting
 from pytest_perfguard.timing.blocks import Block
 from pytest_perfguard.timing.sampler import Sampler
+from pytest_perfguard.timing.series import wins_needed
 
 
 class Machine:
@@ -104,7 +104,7 @@ def test_every_scale_and_ratio(seconds, ratio):
 
 
 def test_thirteen_pairs_are_the_fewest_at_the_default_alpha():
-    assert betting.wins_needed(12, 0.001) > 12
+    assert wins_needed(12, 0.001) > 12
     assert len(sample(Machine(), 0.1, 0.05, 1.5).pairs) == 13
 
 
