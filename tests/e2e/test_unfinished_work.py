@@ -256,6 +256,7 @@ def test_a_child_process_that_takes_the_callers_core(machine):
     outcome = compare(lambda: machine.compute(0.005), candidate, **LOOSE)
     assert outcome.timing.seconds[1] == pytest.approx(0.005)
     assert outcome.timing.ratio == pytest.approx(1)
+    assert "leaves work to threads or processes" in outcome.notes[0]
 
 
 def test_a_child_that_was_busy_before_the_check_is_not_waited_for(machine):
