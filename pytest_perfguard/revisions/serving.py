@@ -21,8 +21,8 @@ from ..running.single_thread import SingleThreadProbe
 from ..running.timed_calls import Timer
 from ..timing.affinity import pinned
 from ..timing.blocks import SystemClock
-from ..timing.footprint import forget_touched, touched_bytes
 from ..timing.quiet import undisturbed
+from ..timing.workers import forget_touched, touched_bytes
 from .channel import Channel
 from .children import Children, loaded_modules
 from .failures import failure_of
