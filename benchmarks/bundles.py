@@ -18,7 +18,7 @@ from pytest_perfguard.bundle.writer import write_bundle
 from pytest_perfguard.checks.catalog import CHECKS
 from pytest_perfguard.checks.check import Assertion
 from pytest_perfguard.options import Options
-from pytest_perfguard.report.account import account_of
+from pytest_perfguard.report.account import Account
 from pytest_perfguard.running.runtime import Runtime
 
 SIZES = (1_000, 10_000)
@@ -45,10 +45,10 @@ def our_times(values: dict[str, Any], folder: Path) -> list[str]:
 
     case = Assertion("compare", {"reference": dict, "candidate": shifted}, (values,), Options())
     conclusion, origin = CHECKS["compare"].run(case, Runtime()), Origin("benchmark", 1, None)
-    account = account_of(conclusion)
+    account = Account(conclusion)
 
     def write() -> None:
-        assert not write_bundle(conclusion, account, origin, folder, RunRoom(2**30)).manifest["not_captured"]
+        assert not write_bundle(account, origin, folder, RunRoom(2**30)).manifest["not_captured"]
 
     def load() -> None:
         load_bundle(folder / "bundles" / origin.bundle_name)

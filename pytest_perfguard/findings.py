@@ -1,6 +1,6 @@
 """What every finding shares. Each kind is defined beside the code that finds it, and put into words in ``report``."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
@@ -47,6 +47,11 @@ class Finding:
     @property
     def is_decided(self) -> bool:
         return True
+
+    @property
+    def result_fields(self) -> Mapping[str, object]:
+        """What this adds to the check's ``Result``."""
+        return {}
 
     @property
     def attachment(self) -> Attachment | None:

@@ -68,11 +68,11 @@ def compare_assertion(reference, candidate, *args, **options):
 class Outcome:
     """A finished check: the keys of its JSON record as attributes, and a few of its findings."""
 
-    def __init__(self, finished):
-        self.conclusion, self.account = finished.conclusion, finished.account
+    def __init__(self, account):
+        self.conclusion, self.account = account.conclusion, account
         vars(self).update(self.account.record)
         self.failed, self.labels, self.notes = self.kind != "pass", self.sides, self.account.notes
-        self.diff, self.best = finished.result.diff, finished.result.best
+        self.diff, self.best = account.result.diff, account.result.best
         raised, timed, fewest = map(self.conclusion.find, (Raised, TimedFinding, FewestRows))
         self.error = raised and raised.error
         self.timing = timed and timed.paired.timing
@@ -114,7 +114,7 @@ def batch_vs_loop(*args, **options):
 def bundle_of(case, directory, test="test_it.py::test", cap=2**30):
     outcome = run(case)
     assert outcome.failed
-    return write_bundle(outcome.conclusion, outcome.account, Origin(test, 1, None), directory, RunRoom(cap))
+    return write_bundle(outcome.account, Origin(test, 1, None), directory, RunRoom(cap))
 
 
 def command(*arguments, cwd=None, python=sys.executable):

@@ -1,9 +1,7 @@
 """From a conclusion to its bundle, and on to what the caller sees: a result, warnings or an exception."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable
 from typing import NoReturn
 
 from ..bundle.file_names import Origin
@@ -12,7 +10,7 @@ from ..comparison.limits import TimedFinding
 from ..errors import PerfguardFailure, PerfguardWarning, add_note
 from ..log import logger
 from ..own_code import nearest_users_frame
-from ..report.account import Account, account_of
+from ..report.account import Account
 from ..report.rendering import indented
 from ..results import Result
 from ..running.side_findings import Raised
@@ -22,32 +20,22 @@ from .host import BundlePlace
 __tracebackhide__ = True
 
 
-@dataclass(frozen=True)
-class Finished:
-    conclusion: Conclusion
-    account: Account
-    bundle: Path | None = None
-    bundle_lines: Sequence[str] = ()
-
-    @property
-    def result(self) -> Result:
-        return replace(self.account.result, bundle=self.bundle)
-
-
-def finish(conclusion: Conclusion, origin: Origin, place: BundlePlace | None) -> Finished:
+def finish(conclusion: Conclusion, origin: Origin, place: BundlePlace | None) -> Account:
     """Put the conclusion into words and, if it is a failure and there is a place, write its bundle."""
-    account = account_of(conclusion)
+    account = Account(conclusion)
     if conclusion.fault in (None, "new") or place is None or is_searching():
-        return Finished(conclusion, account)
+        return account
     from ..bundle.writer import write_bundle
     from ..report.bundle_text import not_written_line
 
     try:
-        written = write_bundle(conclusion, account, origin, place.directory, place.room, place.replaces)
+        written = write_bundle(account, origin, place.directory, place.room, place.replaces)
     except Exception as error:  # Trouble with a bundle must not hide the failure.
         logger.warning("the bundle was not written", exc_info=True)
-        return Finished(conclusion, account, bundle_lines=[not_written_line(error, place.moved_by)])
-    return Finished(conclusion, account, written.path, written.notes(place.seen_from))
+        account.bundle_lines = [not_written_line(error, place.moved_by)]
+    else:
+        account.bundle, account.bundle_lines = written.path, written.notes(place.seen_from)
+    return account
 
 
 def _warn(text: str, has_failed: bool) -> None:
@@ -58,18 +46,18 @@ def _warn(text: str, has_failed: bool) -> None:
             raise
 
 
-def deliver(finished: Finished, skip: Callable[[str], NoReturn]) -> Result:
+def deliver(account: Account, skip: Callable[[str], NoReturn]) -> Result:
     """Warn, and then raise, skip or return."""
-    conclusion, account = finished.conclusion, finished.account
+    conclusion = account.conclusion
     for text in account.warnings:
         _warn(text, has_failed=conclusion.fault is not None)
     if raised := conclusion.find(Raised):
-        for line in (*account.error_notes, *finished.bundle_lines):
+        for line in (*account.error_notes, *account.bundle_lines):
             add_note(raised.error, f"  {line}")
         raise raised.error
     if conclusion.fault:
-        raise PerfguardFailure(indented([*account.lines, *finished.bundle_lines]), finished.result)
+        raise PerfguardFailure(indented([*account.lines, *account.bundle_lines]), account.result)
     timed = conclusion.find(TimedFinding)
     if timed and not timed.is_decided and timed.paired.policy == "skip":
         skip(f"inconclusive: {' '.join(account.message.split())}")
-    return finished.result
+    return account.result

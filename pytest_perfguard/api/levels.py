@@ -103,4 +103,4 @@ def _with_one_way_to_judge(level: Level, backend: str | None) -> Level:
 
 
 def merge_for_backend(levels: Iterable[Level], backend: str | None) -> Options:
-    return merge([_with_cuda_spelled_out(_with_one_way_to_judge(level, backend)) for level in levels], backend)
+    return merge([_with_cuda_spelled_out(_with_one_way_to_judge(level, backend)) for level in levels if level], backend)

@@ -1,6 +1,6 @@
 """The host of a check that no pytest test surrounds."""
 
-import types
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from ..bundle.file_names import Origin
 from ..bundle.run_room import RunRoom
+from ..caches import cached
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion, Check
 from ..errors import NoValuesError
@@ -27,18 +28,20 @@ _positions = defaultdict[str, Positions](Positions)
 _room = RunRoom(DEFAULT_BUNDLE_SIZE)  # Outside pytest, the process is the run.
 
 
-def _caller_name(frame: types.FrameType) -> str:
-    """Like a pytest id: the file, the class if there is one, and the function."""
-    file, function = Path(frame.f_code.co_filename), frame.f_code.co_name
-    parts = [file.relative_to(Path.cwd()).as_posix() if file.is_relative_to(Path.cwd()) else file.name]
-    if "self" in frame.f_locals:
-        parts.append(type(frame.f_locals["self"]).__name__)
-    return "::".join([*parts, file.stem if function == "<module>" else function])
+@cached()
+def _caller_name(file_name: str, class_name: str | None, function: str, directory: str) -> str:
+    """Give a name like a pytest id: the file, the class if there is one, and the function."""
+    file = Path(file_name)
+    shown = file.relative_to(directory).as_posix() if file.is_relative_to(directory) else file.name
+    return "::".join(filter(None, [shown, class_name, file.stem if function == "<module>" else function]))
 
 
 def _next_origin() -> Origin:
     frame, _ = nearest_users_frame()
-    caller = _caller_name(frame) if frame else "script"
+    caller = "script"
+    if frame:
+        class_name = type(frame.f_locals["self"]).__name__ if "self" in frame.f_locals else None
+        caller = _caller_name(frame.f_code.co_filename, class_name, frame.f_code.co_name, os.getcwd())  # noqa: PTH109
     return Origin(caller, _positions[caller].next(), backend=None)
 
 
@@ -48,16 +51,19 @@ def _skip(reason: str) -> NoReturn:
     raise unittest.SkipTest(reason)
 
 
-def _in_working_directory() -> BundlePlace:
+@cached()
+def _place_in(directory: str) -> BundlePlace:
     # The same line of a script may check another model in each run, so nothing tells that a bundle is out of date.
-    return BundlePlace(Path.cwd() / DEFAULT_DIRECTORY, Path.cwd(), "another working directory", _room, replaces=False)
+    return BundlePlace(
+        Path(directory, DEFAULT_DIRECTORY), Path(directory), "another working directory", _room, replaces=False
+    )
 
 
 @dataclass(frozen=True)
 class StandaloneHost:
     """The fields are for a check that pytest runs outside any test, as in a module's fixture."""
 
-    place: BundlePlace = field(default_factory=_in_working_directory)
+    place: BundlePlace = field(default_factory=lambda: _place_in(os.getcwd()))  # noqa: PTH109
     overrides: Level = field(default_factory=dict)
     defaults: Level = field(default_factory=dict)
     timing: bool = True

@@ -30,6 +30,12 @@ def checksum(array: Array) -> int:
     return total
 
 
+def _of_array(value: object) -> object | None:
+    if type(value) is np.ndarray and has_plain_memory(value):
+        return value.shape, value.dtype, checksum(value)
+    return None
+
+
 def _is_random_generator(value: Any) -> bool:
     if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
         return True
@@ -65,9 +71,7 @@ class _Walk:
         if sparse := sparse_library_of(value):
             # Not its bytes: reading a sparse matrix may sort it or set flags, which changes nothing.
             return value.shape, [checksum(part) for part in sparse.entries(value)]
-        if type(value) is np.ndarray and has_plain_memory(value):
-            return value.shape, value.dtype, checksum(value)
-        return self._of_object(value)
+        return _of_array(value) or self._of_object(value)
 
     def _open(self, value: object, children: Sequence[object]) -> int:
         self._opened[id(value)] = len(self._opened), value
@@ -93,4 +97,4 @@ class _Walk:
 
 def fingerprint(value: Any) -> object:
     """Something small that changes when ``value`` does."""
-    return list(_Walk(value).parts())
+    return [part] if (part := _of_array(value)) else list(_Walk(value).parts())

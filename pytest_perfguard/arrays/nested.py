@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import NestingError
 from ..log import logger
 from .libraries import containers_of, library_of
@@ -16,6 +18,7 @@ MAX_DEPTH = 64
 MOST_PARTS = 10**8
 _PARTS_BEFORE_COUNTING = 10**5  # Counting takes a walk of its own, which a small value is spared.
 SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
+_PLAIN_LEAVES = SCALARS | {np.ndarray}  # Most values are these, and they are told apart first.
 
 
 class Outputs(tuple[Any, ...]):
@@ -54,8 +57,10 @@ def is_flat_list(value: Any) -> bool:
 
 def split(value: Any) -> Node | None:
     """The children of a container, or ``None`` for a leaf."""
-    if type(value) in SCALARS or is_flat_list(value):
+    if type(value) in _PLAIN_LEAVES or is_flat_list(value):
         return None
+    if type(value) is dict:
+        return Node(list(value.values()), list(value))
     if isinstance(value, Outputs):
         return Node(tuple(value), value.names)
     if isinstance(value, tuple):
@@ -166,7 +171,7 @@ def _mapped(fn: Callable[[Any], Any], value: Any, step: Callable[[Any, int], Nod
 
 
 def map_leaves(fn: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] | None = None) -> Any:
-    return _mapped(fn, value, _splitter(value, is_leaf), 0)
+    return fn(value) if type(value) in _PLAIN_LEAVES else _mapped(fn, value, _splitter(value, is_leaf), 0)
 
 
 def _leaves(value: Any, step: Callable[[Any, int], Node | None], depth: int) -> Iterator[Any]:
@@ -178,4 +183,4 @@ def _leaves(value: Any, step: Callable[[Any, int], Node | None], depth: int) -> 
 
 
 def leaves(value: Any, is_leaf: Callable[[Any], bool] | None = None) -> Iterator[Any]:
-    return _leaves(value, _splitter(value, is_leaf), 0)
+    return iter([value]) if type(value) in _PLAIN_LEAVES else _leaves(value, _splitter(value, is_leaf), 0)

@@ -100,8 +100,9 @@ def _add_attachments(contents: Contents, staging: Staging, conclusion: Conclusio
                     contents.add_values(attachment.path, attachment.content, is_input=False)
 
 
-def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin: Origin) -> Manifest:
+def _capture(staging: Staging, account: Account, origin: Origin) -> Manifest:
     """What a replay needs comes first, in case the cap is reached. The manifest lists no files yet."""
+    conclusion = account.conclusion
     contents, assertion = Contents(staging), conclusion.assertion
     stored = contents.add_assertion(assertion, conclusion.case)
     old = None
@@ -134,14 +135,14 @@ def _capture(staging: Staging, conclusion: Conclusion, account: Account, origin:
     return as_read_back
 
 
-def _stage(staging: Staging, conclusion: Conclusion, account: Account, origin: Origin) -> Manifest:
+def _stage(staging: Staging, account: Account, origin: Origin) -> Manifest:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pickling wakes deprecated corners of other libraries
-        manifest = _capture(staging, conclusion, account, origin)
+        manifest = _capture(staging, account, origin)
         state, environment = _state_of(manifest), manifest["environment"]
         texts = {
-            "report.txt": staging.secrets.hide(failure_text(origin.test, conclusion, account, state)),
-            "report.html": failure_page(origin.test, conclusion, account, environment, how_to_run(state)),
+            "report.txt": staging.secrets.hide(failure_text(origin.test, account, state)),
+            "report.html": failure_page(origin.test, account, environment, how_to_run(state)),
             "repro.py": _REPRO,
             "requirements.txt": requirements(environment),
         }
@@ -154,15 +155,13 @@ def _stage(staging: Staging, conclusion: Conclusion, account: Account, origin: O
     return manifest
 
 
-def write_bundle(
-    conclusion: Conclusion, account: Account, origin: Origin, directory: Path, room: RunRoom, replaces: bool = True
-) -> Written:
+def write_bundle(account: Account, origin: Origin, directory: Path, room: RunRoom, replaces: bool = True) -> Written:
     secrets = Secrets()
     origin = origin._replace(test=secrets.hide(origin.test), against=secrets.hide_in(origin.against))
     cap = min(room.max_bundle_size, room.left())
     while True:
         with Staging(directory, cap, secrets, room.why_full() if cap < room.max_bundle_size else "") as staging:
-            manifest = _stage(staging, conclusion, account, origin)
+            manifest = _stage(staging, account, origin)
             if room.claim(staging.claim(is_report_only=not cap)):
                 return Written(staging.publish(origin.bundle_name, replaces), manifest)
         cap = 0  # The reports have tipped it over, or another worker has taken the room meanwhile.

@@ -9,7 +9,7 @@ from ..backends.state import limit_threads
 from ..comparison.limits import limit_named
 from ..findings import Fault, Finding, Limit, SideName, SomeFinding, first_of
 from ..options import Options
-from ..results import Verdict
+from ..results import Result, Verdict
 from ..running.runtime import Runtime
 from ..running.side import Side
 from ..running.side_findings import ExportedModel, Raised, SideRaisedError
@@ -55,6 +55,11 @@ class Conclusion:
         if any(finding.fault and finding.is_decided for finding in self.findings):
             return "fail"
         return "pass" if all(finding.is_decided for finding in self.findings) else "inconclusive"
+
+    @property
+    def result(self) -> Result:
+        fields: dict[str, Any] = {name: value for each in self.findings for name, value in each.result_fields.items()}
+        return Result(self.verdict, **fields)
 
     def find(self, kind: type[SomeFinding]) -> SomeFinding | None:
         return first_of(kind, self.findings)

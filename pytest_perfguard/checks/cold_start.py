@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -70,6 +70,10 @@ class FirstPass(Finding):
     max_cold_ratio: float | None
 
     @property
+    def compiles(self) -> int | None:
+        return None if self.compiled is None else len(self.compiled)
+
+    @property
     def compiles_too_often(self) -> bool:
         if self.max_compiles is None:
             return False
@@ -84,6 +88,10 @@ class FirstPass(Finding):
         if self.compiles_too_often:
             return "compiles"
         return "speed" if self.is_too_slow else None
+
+    @property
+    def result_fields(self) -> Mapping[str, object]:
+        return {"compiles": self.compiles}
 
 
 class _Pass(NamedTuple):

@@ -3,7 +3,7 @@
 import bisect
 import math
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -91,6 +91,10 @@ class Growth(TimedFinding):
         """Whether the exponent is noticeably above the one that the two timings alone would give."""
         largest, _ = self.seconds_by_size[-1]
         return self.exponent > math.log(1 / self.paired.timing.ratio, largest / self.middle) + _NOTICEABLE_EXPONENT
+
+    @property
+    def result_fields(self) -> Mapping[str, object]:
+        return {"exponent": self.exponent, "interval": self.interval}
 
 
 def _measure(sides: dict[float, Side], cases: dict[float, Case], options: Options, runtime: Runtime) -> Growth:

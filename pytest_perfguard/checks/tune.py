@@ -40,6 +40,10 @@ class Ranking(Finding):
     space_size: int
     rematch_speedup: float | None = None  # the best setting's time over the chosen one's, when both were timed again
 
+    @property
+    def result_fields(self) -> Mapping[str, object]:
+        return {"best": self.best}
+
 
 @dataclass(frozen=True)
 class Unchallenged(Finding):

@@ -1,5 +1,6 @@
 """Judge two sides against a limit on speed or on memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..arrays.cases import Case
@@ -29,6 +30,10 @@ class TimedFinding(Finding):
     @property
     def is_decided(self) -> bool:
         return self.paired.is_decided
+
+    @property
+    def result_fields(self) -> Mapping[str, object]:
+        return {"speedup": self.paired.timing.ratio, "interval": self.paired.timing.interval}
 
 
 @dataclass(frozen=True)

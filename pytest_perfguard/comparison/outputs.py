@@ -1,5 +1,6 @@
 """Compare both sides on one case, and turn the score into findings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -44,9 +45,17 @@ class OutputComparison(Finding):
     accuracy: Accuracy | None = None
 
     @property
+    def error_ratio(self) -> float | None:
+        return self.accuracy.errors.ratio if self.accuracy and self.accuracy.errors else None
+
+    @property
     def fault(self) -> Fault | None:
         agree = self.objection is None and (self.diff is None or self.diff.ok)
         return None if agree else "mismatch"
+
+    @property
+    def result_fields(self) -> Mapping[str, object]:
+        return {"diff": self.diff, "error_ratio": self.error_ratio}
 
     @property
     def attachment(self) -> Attachment | None:

@@ -258,6 +258,9 @@ def _is_mixed(node: Node, other: Any) -> bool:
 
 
 def align(reference: Any, candidate: Any, path: str = "", depth: int = 0) -> Iterator[Pair]:
+    if type(reference) is type(candidate) is np.ndarray and not (reference.dtype.names or candidate.dtype.names):
+        yield Pair(path, reference, candidate)
+        return
     check_depth(depth)
     if not depth:
         for value in (reference, candidate):

@@ -105,16 +105,16 @@ class ItemHost:
     def _settle(self, assertion: Assertion, conclusion: Conclusion, origin: Origin) -> None:
         plan = self._plan
         is_replay = self._item.config.pluginmanager.has_plugin(REPLAY)  # which leaves its bundle as it is
-        finished = finish(conclusion, origin, None if is_replay else plan.settings.bundles)
-        record_check(self._item, plan, assertion.check, finished, origin)
+        account = finish(conclusion, origin, None if is_replay else plan.settings.bundles)
+        record_check(self._item, plan, assertion.check, account, origin)
         if not origin.against or CHECKS[assertion.check].only_gates:  # a check's own result, if it has two
-            plan.results[origin.position] = finished.result
+            plan.results[origin.position] = account.result
         has_own_limit = bool(conclusion.limits) and not origin.against
         would_time = CHECKS[assertion.check].always_times or assertion.options.measure or has_own_limit
         if plan.settings.skips_timed_tests and would_time:
             plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
         try:
-            deliver(finished, pytest.skip)
+            deliver(account, pytest.skip)
         except PerfguardWarning as warning:  # under -W error it fails the test, and so the check
             plan.records[-1].update({"kind": "warning", "message": str(warning)})
             raise

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from ..api.examples import in_example
-from ..api.finishing import Finished
 from ..backends.onnx.exports import take_export_seconds
 from ..bundle.file_names import Origin
 from ..log import logger
+from ..report.account import Account
 from ..report.records import CheckRecord, Environment, json_number
 from ..report.summary import name_suffix
 from .markers import Plan, place_in_grid
@@ -72,8 +72,8 @@ def _replace_earlier_example(plan: Plan, record: CheckRecord) -> None:
         record["export_seconds"] += earlier["export_seconds"]
 
 
-def record_check(item: pytest.Item, plan: Plan, check: str, finished: Finished, origin: Origin) -> None:
-    conclusion, account = finished.conclusion, finished.account
+def record_check(item: pytest.Item, plan: Plan, check: str, account: Account, origin: Origin) -> None:
+    conclusion = account.conclusion
     suffix = name_suffix(origin.position, origin.against)
     record: CheckRecord = {
         **place_in_grid(item),
@@ -86,7 +86,7 @@ def record_check(item: pytest.Item, plan: Plan, check: str, finished: Finished, 
         "measured_only": not (conclusion.is_comparison or conclusion.limits),
         **account.record,
         "note": "; ".join(account.notes) or None,
-        "bundle": str(finished.bundle) if finished.bundle else None,
+        "bundle": str(account.bundle) if account.bundle else None,
         "expected_to_fail": False,  # pytest tells once the test has ended
         "export_seconds": take_export_seconds(),
         "examples": int(in_example()),
@@ -95,8 +95,8 @@ def record_check(item: pytest.Item, plan: Plan, check: str, finished: Finished, 
         "params": _params(item),
         "environment": environment_for_reports(plan),
     }
-    if finished.bundle and is_remote_worker(item.config):
-        _pack_for_the_controller(plan, finished.bundle)
+    if account.bundle and is_remote_worker(item.config):
+        _pack_for_the_controller(plan, account.bundle)
     if in_example():
         _replace_earlier_example(plan, record)
     plan.records.append(record)

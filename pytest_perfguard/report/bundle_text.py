@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..checks.check import Conclusion
 from ..results import labelled
 from ..running.side_findings import Raised
 from ..wording import error_line
@@ -75,7 +74,7 @@ def how_to_run(state: BundleState) -> list[str]:
     return lines
 
 
-def failure_text(test: str, conclusion: Conclusion, account: Account, state: BundleState) -> str:
-    raised = conclusion.find(Raised)
+def failure_text(test: str, account: Account, state: BundleState) -> str:
+    raised = account.conclusion.find(Raised)
     traceback = user_traceback(raised.error) if raised else ""
     return "\n".join([test, "", account.message, *account.warnings, traceback, *how_to_run(state), ""])

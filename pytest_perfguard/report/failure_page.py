@@ -9,7 +9,6 @@ import numpy as np
 
 from ..arrays.libraries import Array
 from ..checks.catalog import CHECKS
-from ..checks.check import Conclusion
 from ..checks.scaling import Growth
 from ..comparison.limits import TimedFinding
 from ..comparison.outputs import OutputComparison
@@ -133,10 +132,8 @@ def _layers_section(finding: ErrorByLayer, account: Account) -> list[Section]:
     return [Section("Error by layer", text=text, figure=plot.figure())]
 
 
-def failure_page(
-    test: str, conclusion: Conclusion, account: Account, environment: Environment, how_to_run: Sequence[str]
-) -> str:
-    title, *details = account.lines
+def failure_page(test: str, account: Account, environment: Environment, how_to_run: Sequence[str]) -> str:
+    conclusion, (title, *details) = account.conclusion, account.lines
     diff = account.result.diff
     shown_below = diff_lines(diff) if diff is not None and not diff.ok else []
     # A check stops at its fault, which the page begins with.

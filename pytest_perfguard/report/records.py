@@ -59,18 +59,9 @@ class RankingRow(NamedTuple):
     note: str
 
 
-class ResultRecord(TypedDict):
-    """What a check concluded. A bundle's manifest holds one."""
+class Figures(TypedDict, total=False):
+    """The keys of a ``ResultRecord`` that single findings fill. A record has them all, most often as None."""
 
-    verdict: str
-    kind: str  # "pass", or the fault
-    message: str
-    warnings: list[str]
-    sides: list[str]
-    roles: list[str]
-    backends: list[str]
-    limit: str
-    found: str
     max_abs: JsonNumber | None
     error: str | None
     new: str | None
@@ -91,27 +82,18 @@ class ResultRecord(TypedDict):
     together: bool
 
 
-class Figures(TypedDict, total=False):
-    """The keys of a ``ResultRecord`` that single findings fill."""
+class ResultRecord(Figures):
+    """What a check concluded. A bundle's manifest holds one."""
 
-    max_abs: JsonNumber | None
-    error: str | None
-    new: str | None
-    memory: tuple[int, int] | None
-    exponent: list[JsonNumber] | None
-    by_size: Sequence[tuple[float, float]] | None
-    compiles: int | None
-    cold_pass: ColdPassRecord | None
-    ranking: Sequence[RankingRow] | None
-    timing: TimingRecord | None
-    error_ratio: JsonNumber | None
-    excused: int
-    layer: str | None
-    varied: VariedRecord | None
-    process_speedups: list[float] | None
-    imported: Mapping[str, Mapping[str, str]] | None
-    left_out: list[str] | None
-    together: bool
+    verdict: str
+    kind: str  # "pass", or the fault
+    message: str
+    warnings: list[str]
+    sides: list[str]
+    roles: list[str]
+    backends: list[str]
+    limit: str
+    found: str
 
 
 class PlaceInGrid(TypedDict):

@@ -1,24 +1,11 @@
-"""What one finding adds to the messages, the reports and the ``Result``."""
+"""What one finding adds to the messages and the reports."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
 
 from ..findings import Finding, Limit
-from ..results import Diff
 from .records import Figures
-
-
-class ResultFields(TypedDict, total=False):
-    speedup: float
-    interval: tuple[float, float]
-    diff: Diff | None
-    exponent: float
-    compiles: int | None
-    best: Mapping[str, Any]
-    error_ratio: float
-    layer: str | None
 
 
 @dataclass(frozen=True)
@@ -31,7 +18,6 @@ class Rendering:
     notes: Sequence[str] = ()  # for the summary and the reports, and a failure's message
     measured: Sequence[str] = ()  # for the summary's column of that name
     figures: Figures = field(default_factory=lambda: Figures())
-    result: ResultFields = field(default_factory=lambda: ResultFields())
 
 
 @functools.singledispatch

@@ -8,7 +8,7 @@ from ..checks.check import Conclusion
 from ..findings import SideName
 from ..results import diff_lines, difference_text
 from ..running.side_findings import Raised
-from .account import account_of
+from .account import Account
 from .bundle_text import omission_text, unset_secrets_text
 from .records import Environment, Omission
 from .rendering import indented
@@ -66,7 +66,7 @@ def _against_saved_line(output: AgainstSaved) -> str:
 
 def _today_lines(replayed: Replayed) -> Iterator[str]:
     conclusion = replayed.conclusion
-    account = account_of(conclusion)
+    account = Account(conclusion)
     # Without code of the user's, the frames of an unexpected error are all a library's, and the message says enough.
     if (raised := conclusion.find(Raised)) and (replayed.ran_code or replayed.ending != "another error"):
         yield user_traceback(raised.error)

@@ -33,7 +33,9 @@ def block_sizes(output: Any, repeats: int = 1) -> Counter[int]:
 
 
 def _filled_by_numpy(size: int, byte: int) -> object:
-    return np.full(size, byte, np.uint8)
+    block = np.empty(size, np.uint8)
+    block.fill(byte)
+    return block
 
 
 def fill_free_memory(sizes: Mapping[int, int]) -> None:

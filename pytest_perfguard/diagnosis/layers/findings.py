@@ -33,6 +33,10 @@ class Where(Finding):
     def layer(self) -> str | None:
         return None
 
+    @property
+    def result_fields(self) -> Mapping[str, object]:
+        return {"layer": self.layer}
+
 
 @dataclass(frozen=True)
 class Located(Where):

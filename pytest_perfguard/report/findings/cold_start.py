@@ -53,7 +53,7 @@ def _headlines(finding: FirstPass, compilations: str) -> Iterator[str]:
 
 @render.register
 def _first_pass(finding: FirstPass) -> Rendering:
-    compiles = None if finding.compiled is None else len(finding.compiled)
+    compiles = finding.compiles
     compilations = count(compiles or 0, "compilation")
     measured = [] if compiles is None else [compilations]
     details: list[str] = []
@@ -76,4 +76,4 @@ def _first_pass(finding: FirstPass) -> Rendering:
     if finding.compiles_too_often:
         details.append(labelled("hint", "pad inputs to a few shapes, and give every call the same structure"))
     headlines = list(_headlines(finding, compilations)) or [", ".join(measured)]
-    return Rendering([*headlines, *details], measured=measured, figures=figures, result={"compiles": compiles})
+    return Rendering([*headlines, *details], measured=measured, figures=figures)

@@ -63,7 +63,7 @@ def _candidate_text(spot: Spot) -> str:
 
 def _where(finding: Where, *texts: str) -> Rendering:
     lines = [labelled("" if index else "where", text) for index, text in enumerate(texts)]
-    return Rendering(lines, figures={"layer": finding.layer}, result={"layer": finding.layer})
+    return Rendering(lines, figures={"layer": finding.layer})
 
 
 @render.register

@@ -10,7 +10,7 @@ from ...equivalence.own_check import Objection
 from ...results import Diff, diff_lines, diff_notes, diff_rows, labelled, outputs_of
 from ...wording import some, table
 from ..records import Figures, json_number
-from ..rendering import Rendering, ResultFields, render
+from ..rendering import Rendering, render
 from .accuracy import cause_lines, excuse_note, ratio_text
 
 
@@ -40,13 +40,12 @@ def _output_comparison(finding: OutputComparison) -> Rendering:
     if excused and diff:
         notes.append(excuse_note(excused, finding.accuracy))
     figures = Figures(max_abs=max_abs, excused=sum(output.excused for output in excused))
-    measured, result = [], ResultFields(diff=diff)
-    if (accuracy := finding.accuracy) and not accuracy.passes:
-        lines += cause_lines(accuracy, reference)
-    if accuracy and accuracy.errors:
-        measured.append(f"error ratio {ratio_text(accuracy.errors.ratio)}")
-        figures["error_ratio"], result["error_ratio"] = json_number(accuracy.errors.ratio), accuracy.errors.ratio
-    return Rendering(lines, notes=notes, measured=measured, figures=figures, result=result)
+    measured = []
+    if finding.accuracy and not finding.accuracy.passes:
+        lines += cause_lines(finding.accuracy, reference)
+    if (ratio := finding.error_ratio) is not None:
+        measured, figures["error_ratio"] = [f"error ratio {ratio_text(ratio)}"], json_number(ratio)
+    return Rendering(lines, notes=notes, measured=measured, figures=figures)
 
 
 @render.register

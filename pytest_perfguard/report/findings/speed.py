@@ -130,7 +130,6 @@ def speedup_rendering(paired: PairedTiming, headline: str, roles: Sequence[str])
     rendering = Rendering(
         lines,
         figures={"timing": _timing_record(timing, is_speedup=True)},
-        result={"speedup": timing.ratio, "interval": timing.interval},
     )
     return _with_caveats(paired, rendering)
 
@@ -170,7 +169,6 @@ def _growth(finding: Growth) -> Rendering:
             "by_size": by_size,
             "timing": _timing_record(timing, is_speedup=False),
         },
-        result={"exponent": finding.exponent, "interval": finding.interval},
     )
     return _with_caveats(finding.paired, rendering)
 

@@ -27,7 +27,7 @@ def _ranking(finding: Ranking) -> Rendering:
     lines = [labelled("search", tried), *ranking_lines(rows)]
     if finding.rematch_speedup:
         lines.append(rematch_text(finding.rematch_speedup))
-    return Rendering(lines, measured=[tried], figures={"ranking": rows}, result={"best": finding.best})
+    return Rendering(lines, measured=[tried], figures={"ranking": rows})
 
 
 @render.register
