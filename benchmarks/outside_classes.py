@@ -31,6 +31,8 @@ _REAL_WHEN_VARIED = {
     "refs-grad/std_mean": "NaN gradient: a constant row, where eager gives the mean's gradient",
     "refs-grad/linalg.norm": "NaN gradient: a vector of zeros, where eager gives 0",
     "refs-grad/special.entr": "NaN gradient: at 0, where eager gives the limit, which is infinity",
+    "refs-grad/xlogy": "NaN gradient: where both arguments are 0, and eager gives 0",
+    "decomp-grad/binary_cross_entropy": "NaN gradient: a probability of 0, where eager clamps",
     "refs-grad/special.xlog1py": "wrong gradient: 0 where a is 0, though the derivative there is log1p(b)",
     "refs-grad/constant_pad_nd": "wrong gradient: none reaches the part of the input that is kept",
     "refs/nn.functional.nll_loss": "refusal: an ignored target that is not a class is used to index the weights",

@@ -64,27 +64,21 @@ def _quotient(one: float, other: float) -> float:
     return one / other if other else math.inf if one else 0.0
 
 
-def measure_errors(reference: Array, candidate: Array, truth: Array, noise: Array | None = None) -> Errors:
+def measure_errors(reference: Array, candidate: Array, truth: Array, noise: float = 0.0) -> Errors:
     """``noise`` is for an output that is nothing but rounding, where it takes the place of the values' size."""
     tolerance = tolerance_at(precision_of(reference.dtype), truth, GivenTolerances())
-    atol = tolerance.atol if noise is None else root_mean_square(noise)
-    arrays = (
-        reference,
-        candidate,
-        truth,
-        *(np.broadcast_to(each, truth.shape) for each in (atol, 0 if noise is None else noise)),
-    )
+    atol = np.broadcast_to(noise or tolerance.atol, truth.shape)
     own, least, either, others = _Tally(), _Tally(), _Tally(), _Tally()
     counted, is_exact = 0, True
     with np.errstate(all="ignore"):
-        for _, parts in chunks(*arrays):
-            one, other = widened(parts[0]), widened(parts[1])
-            finite = np.isfinite(one) & np.isfinite(other) & np.isfinite(parts[2])  # The others are checked apart.
-            one, other, true, atols, own_noise = (part[finite] for part in (one, other, *parts[2:]))
+        for _, parts in chunks(reference, candidate, truth, atol):
+            wide = [widened(part) for part in parts]
+            finite = np.isfinite(wide[0]) & np.isfinite(wide[1]) & np.isfinite(wide[2])  # The others are checked apart.
+            one, other, true, atols = (part[finite] for part in wide)
             sizes = np.abs(true)
             units = np.maximum(atols + tolerance.rtol * sizes, _TINY)
             errors, theirs = (np.minimum(np.abs(each - true) / units, _HUGE) for each in (one, other))
-            floor = np.minimum(np.maximum(_rounding_of(sizes, reference.dtype), own_noise) / units, _HUGE)
+            floor = np.minimum(np.maximum(_rounding_of(sizes, reference.dtype), noise) / units, _HUGE)
             for tally, values in ((own, errors), (least, floor), (either, np.maximum(errors, floor)), (others, theirs)):
                 tally.add(values)
             counted, is_exact = counted + len(true), is_exact and not errors.any()

@@ -142,33 +142,45 @@ def _believed_truth(leaf: Compared, evidence: Evidence, is_varied: bool) -> Arra
     return truth if is_believed or _is_all_rounding(reference, candidate, truth) else NoTruth("too far", distance)
 
 
-def _noise(reference: Array, truth: Array | None, movement: Array | None, is_all_rounding: bool) -> Array:
-    noise = np.zeros(reference.shape) if movement is None else movement
+class _Noise(NamedTuple):
+    """An element's noise is the largest of its movement, its distance from ``truth``, and ``least``."""
+
+    movement: Array
+    truth: Array
+    least: float = 0.0
+
+    def of(self, reference: Array) -> Array:
+        noise: Array = np.maximum(np.maximum(self.movement, magnitudes(widened(reference) - self.truth)), self.least)
+        return noise
+
+
+def _noise(reference: Array, truth: Array | None, movement: Array | None, is_all_rounding: bool) -> _Noise:
+    noise = _Noise(np.broadcast_to(0.0, reference.shape) if movement is None else movement, reference)
     if truth is None:
         return noise
     # Code with no path for float64 may return zeros or tiny garbage, far less than rounding in float64 would leave.
     if _size(truth) >= _ALL_ROUNDING * _size(reference) * sys.float_info.epsilon / precision_of(reference.dtype).eps:
-        noise = np.maximum(noise, magnitudes(widened(reference) - truth))
+        noise = noise._replace(truth=truth)
     if is_all_rounding or not _is_redrawn(reference, truth, movement):
         # One element's error may be small by luck, and here no further runs can show what is usual for it.
-        noise = np.maximum(noise, _typical(noise))
+        noise = noise._replace(
+            least=_typical(_Noise(sample(noise.movement), sample(noise.truth)).of(sample(reference)))
+        )
     return noise
 
 
-def _grades(reference: Array, candidate: Array, tolerance: Tolerance, noise: Array) -> Array:
-    grades = np.zeros(reference.shape, np.int8)
-    atols = np.broadcast_to(tolerance.atol, reference.shape)
-    for _, (grade, wanted, got, atol, own_noise) in chunks(grades, reference, candidate, atols, noise):
-        one, other = widened(wanted), widened(got)
+def _grades(reference: Array, candidate: Array, tolerance: Tolerance, noise: _Noise) -> Array:
+    grades, atols = np.zeros(reference.shape, np.int8), np.broadcast_to(tolerance.atol, reference.shape)
+    for _, (grade, wanted, got, atol, *evidence) in chunks(grades, reference, candidate, atols, *noise[:2]):
+        one, other, own_noise = widened(wanted), widened(got), _Noise(evidence[0], evidence[1], noise.least).of(wanted)
         excess = np.abs(other - one) - atol - tolerance.rtol * np.abs(one)
-        multiples = np.nan_to_num(np.maximum(excess, 0) / own_noise, nan=np.inf, posinf=np.inf)
-        is_inside = are_same(one, other) | (excess <= 0)
-        # Where a nudge makes the reference overflow, any answer will do.
-        grade[...] = np.where(is_inside, _INSIDE, np.digitize(np.where(np.isinf(own_noise), 1, multiples), _GRADES))
+        # Where a nudge makes the reference overflow, its noise is endless, and any answer will do.
+        multiples = np.where(np.isinf(own_noise), 1, np.nan_to_num(excess / own_noise, nan=np.inf, posinf=np.inf))
+        grade[...] = np.where(are_same(one, other) | (excess <= 0), _INSIDE, np.digitize(multiples, _GRADES))
     return grades
 
 
-def _by_noise(leaf: Compared, noise: Array) -> tuple[Compared, bool]:
+def _by_noise(leaf: Compared, noise: _Noise) -> tuple[Compared, bool]:
     """Give the output with its excuses, and whether it is hopeless."""
     assert leaf.numeric
     grades = _grades(*leaf.numeric, noise)
@@ -179,26 +191,21 @@ def _by_noise(leaf: Compared, noise: Array) -> tuple[Compared, bool]:
     return _with_excuses(leaf, (grades > _INSIDE) & (grades <= most)), is_hopeless
 
 
-def _by_ratio(leaf: Compared, truth: Array, noise: Array | None) -> tuple[Compared, Errors]:
-    assert leaf.numeric and leaf.given.max_error_ratio
-    errors, limit = measure_errors(*leaf.numeric[:2], widened(truth), noise), leaf.given.max_error_ratio
+def _against_truth(leaf: Compared, truth: Array | None, floor: float) -> tuple[Compared, Errors | None]:
+    """Measure both sides' errors. Under max_error_ratio they decide, and otherwise a sample of them will do."""
+    assert leaf.numeric
+    if truth is None:
+        return leaf, None
+    arrays, limit = [*leaf.numeric[:2], truth], leaf.given.max_error_ratio
+    if limit is None and truth.size > CHUNK:
+        arrays = [np.append(sample(array, CHUNK), array[leaf.worst or (0,) * array.ndim]) for array in arrays]
+    errors = measure_errors(arrays[0], arrays[1], arrays[2], floor)
+    if limit is None:
+        return leaf, errors
     # A bias can be too much though no single element is outside the default tolerance.
     allowed = leaf.output.outside if errors.ratio <= limit else -1
     output = replace(leaf.output, tolerance=f"max_error_ratio={limit:g}; it is {errors.ratio:.3g}", allowed=allowed)
     return leaf._replace(output=output, need=None), errors
-
-
-def _sampled_errors(leaf: Compared, truth: Array, noise: Array | None) -> Errors:
-    """These only inform, so a large output gives a sample, together with its worst element."""
-    assert leaf.numeric
-
-    def part(array: Array) -> Array:
-        return array if array.size <= CHUNK else np.append(sample(array, CHUNK), array[leaf.worst or (0,) * array.ndim])
-
-    reference, candidate, _ = leaf.numeric
-    return measure_errors(
-        part(reference), part(candidate), widened(part(truth)), None if noise is None else part(noise)
-    )
 
 
 @np.errstate(all="ignore")
@@ -214,20 +221,18 @@ def weigh(leaf: Compared, evidence: Evidence, is_varied: bool) -> tuple[Compared
         return leaf, Weighing(None, no_truth, is_final=True)
 
     is_all_rounding = truth is not None and _is_all_rounding(reference, candidate, truth)
+    noise = _noise(reference, truth, evidence.movement.get(name), is_all_rounding)
+    floor, kept = (noise.least, None) if is_all_rounding else (0.0, truth)
+    judged, errors = _against_truth(leaf, truth, floor)
+    # Noise that could account for another answer altogether would leave nothing checked.
     is_far = not is_all_rounding and _distance(candidate, reference) > _FAR
-    noise = _noise(reference, truth, evidence.movement.get(name), is_all_rounding) if evidence.is_nudged else None
-    floor, kept = (noise, None) if is_all_rounding else (None, truth)
-    by_ratio = truth is not None and _goes_by_ratio(leaf)
-    judged, errors = leaf, None
-    if truth is not None:
-        judged, errors = _by_ratio(leaf, truth, floor) if by_ratio else (leaf, _sampled_errors(leaf, truth, floor))
     if judged.output.ok or not _can_be_excused(leaf, is_varied) or (is_far and not is_varied):
         return judged, Weighing(errors, no_truth, not is_all_rounding, kept)
-    if noise is None:
+    if not evidence.is_nudged:
         return judged, Weighing(errors, no_truth)
     judged, is_hopeless = _by_noise(leaf, noise)
-    if truth is not None and by_ratio:
-        judged, errors = _by_ratio(judged, truth, floor)
-    if is_far and judged.output.ok:  # The reference has no stable answer, so the agreement shows nothing.
+    if _goes_by_ratio(leaf):
+        judged, errors = _against_truth(judged, truth, floor)
+    if is_far and judged.output.ok:
         judged = judged._replace(output=replace(judged.output, informative=False))
     return judged, Weighing(errors, no_truth, is_hopeless, kept)

@@ -18,10 +18,13 @@ from .odd_rows import rows_hint
 from .scan import Scan, scan_arrays
 from .tolerance import GivenTolerances, Tolerance, is_float, precision_of, sample, tolerance_for, widened
 
-_MOST_TO_SORT = 1_000_000
-_FEWEST_FOR_PATTERN = 3
-_FEWEST_LABELS_MOVED = 5
-_UNEXPLAINED = 0.05  # the most that a guess may leave of a difference
+_MOST_TO_SORT = 1_000_000  # A hint is not worth a longer sort.
+_FEWEST_FOR_PATTERN = 3  # Any two values fit a factor or an offset.
+_FEWEST_LABELS_MOVED = 5  # With fewer distinct labels among those that differ, their counts may match by chance.
+_UNEXPLAINED = 0.05  # A guess may leave at most this share of a difference.
+_MOSTLY = 0.9  # A guess must fit this share of the single elements, within four times that.
+_GUESS_ROUNDING = 1e-6  # A guess is printed with six digits.
+_NOISE_RTOLS, _NOISE_AT_MOST = 100, 0.01  # A relative difference below both of these is noise, and not worth a sort.
 
 
 def _agree(reference: Array, candidate: Array, tolerance: Tolerance, within: float = math.inf) -> bool:
@@ -78,11 +81,11 @@ class _Guess(NamedTuple):
 
 def _guesses(one: Array, other: Array, eps: float) -> Iterator[_Guess]:
     offset = np.mean(other - one)
-    yield _Guess(f"plus {offset:.6g}", lambda values: values - offset, max(1e-6, eps) * abs(offset))
+    yield _Guess(f"plus {offset:.6g}", lambda values: values - offset, max(_GUESS_ROUNDING, eps) * abs(offset))
     factor = np.vdot(one, other) / np.vdot(one, one)
     if np.isfinite(factor) and factor not in (0, 1):
         digits = max(6, 3 - math.floor(math.log10(abs(factor - 1))))
-        rounding = 1e-6 * min(1, abs(factor - 1)) * np.abs(one).max()
+        rounding = _GUESS_ROUNDING * min(1, abs(factor - 1)) * np.abs(one).max()
         yield _Guess(f"times {factor:.{digits}g}", lambda values: values / factor, rounding)
 
 
@@ -100,11 +103,17 @@ def _factor_or_offset(reference: Array, candidate: Array, tolerance: Tolerance, 
     guess = min(_guesses(one, other, eps), key=lambda guess: float(np.abs(guess.undo(other) - one).max()))
     left = np.abs(guess.undo(other) - one)
     # Element by element, or else a few large values would decide alone.
-    if np.mean(left[one != 0] <= 4 * _UNEXPLAINED * np.abs(other - one)[one != 0]) < 0.9:
+    if np.mean(left[one != 0] <= 4 * _UNEXPLAINED * np.abs(other - one)[one != 0]) < _MOSTLY:
         return None
     within = _UNEXPLAINED * min(scan.max_abs, _extent(one))
     loose = replace(tolerance, atol=max(float(np.min(tolerance.atol)), guess.rounding))
-    scans = (scan_arrays(wanted, guess.undo(widened(got)), loose) for _, (wanted, got) in chunks(reference, candidate))
+
+    def undone(got: Array) -> Array:
+        values = guess.undo(widened(got))
+        # Two float32 arrays are scanned several times faster than a mixed pair.
+        return values.astype(np.float32) if reference.dtype == got.dtype == np.float32 else values
+
+    scans = (scan_arrays(wanted, undone(got), loose) for _, (wanted, got) in chunks(reference, candidate))
     if left.max() < within and all(each.ok and each.max_abs < within for each in scans):
         return f"the candidate is the reference {guess.words}, throughout"
     return None
@@ -143,8 +152,7 @@ def _counts_could_match_by_chance(reference: Array, candidate: Array) -> bool:
 
 
 def _reordering(reference: Array, candidate: Array, tolerance: Tolerance, scan: Scan) -> str | None:
-    # Small differences are noise, and not worth a sort.
-    if not 1 < reference.size <= _MOST_TO_SORT or scan.max_rel <= min(100 * tolerance.rtol, 0.01):
+    if not 1 < reference.size <= _MOST_TO_SORT or scan.max_rel <= min(_NOISE_RTOLS * tolerance.rtol, _NOISE_AT_MOST):
         return None
     tolerance = replace(tolerance, atol=float(np.min(tolerance.atol)))
     in_order = scan_arrays(_sorted(reference), _sorted(candidate), tolerance)

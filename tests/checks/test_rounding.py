@@ -125,9 +125,11 @@ def test_a_reference_that_casts_inside(back):
     def casting(x):
         return centred(x.astype(np.float32)).astype(back or x.dtype)
 
-    message = fails(casting, centred_otherwise, FAR)
+    passes(casting, centred_otherwise, FAR)  # Nudges show its noise, though float64 cannot.
+    fails(casting, with_wrong_element(centred_otherwise, 0.1), FAR)
+    message = fails(casting, centred_otherwise, FAR, max_error_ratio=3)
     assert ("returns float32 for float64 inputs" if back else "the same bits in float64") in message
-    passes(casting, centred_otherwise, FAR, truth=centred)
+    passes(casting, centred_otherwise, FAR, truth=centred, max_error_ratio=3)
 
 
 def chaos(x):
@@ -197,7 +199,7 @@ def times_as_wrong(factor):
 def test_max_error_ratio():
     assert passes(centred, times_as_wrong(5), FAR, max_error_ratio=6).error_ratio == pytest.approx(5, rel=0.01)
     assert "max_error_ratio=4 allowed" in fails(centred, times_as_wrong(5), FAR, max_error_ratio=4)
-    assert "max_error_ratio=5.1 allows it" in fails(centred, times_as_wrong(5), FAR)
+    assert "error is 50 times the reference's" in fails(centred, times_as_wrong(50), FAR)
     fails(np.tanh, lambda x: np.tanh(x) * (1 + 1e-5), X, max_error_ratio=3)  # within the default tolerance
 
 
