@@ -1,4 +1,4 @@
-"""What every finding shares. Each kind is defined beside the code that finds it, and put into words in ``report``."""
+"""What every finding shares, and the findings that are only words. Others stand beside the code that finds them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Attachment(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that a check found out. It holds data, and no prose."""
+    """One thing that a check found out. Unless it is a ``Remark``, it holds data, which ``report`` puts into words."""
 
     @property
     def fault(self) -> Fault | None:
@@ -56,6 +56,51 @@ class Finding:
     @property
     def attachment(self) -> Attachment | None:
         return None
+
+
+@dataclass(frozen=True)
+class Remark(Finding):
+    text: str
+
+
+class Line(Remark):
+    """This stands in the check's message."""
+
+
+class Breach(Line):
+    """This is a mismatch that the outputs' values do not show."""
+
+    @property
+    def fault(self) -> Fault:
+        return "mismatch"
+
+
+class Hint(Remark):
+    """This stands under a mismatch, in the message and in ``Result.diff``."""
+
+
+class Cause(Hint):
+    """This hint explains the mismatch, so nothing searches further."""
+
+
+class Note(Remark):
+    """This stands in the summary and the reports, also for a pass."""
+
+
+class Doubt(Remark):
+    """This becomes a warning."""
+
+
+@dataclass(frozen=True)
+class Raised(Finding):
+    """An exception from the user's code."""
+
+    side: SideName
+    error: Exception
+
+    @property
+    def fault(self) -> Fault:
+        return "error"
 
 
 SomeFinding = TypeVar("SomeFinding", bound=Finding)

@@ -29,9 +29,9 @@ from pytest_perfguard.checks.catalog import CHECKS
 from pytest_perfguard.checks.check import Assertion
 from pytest_perfguard.comparison.limits import TimedFinding
 from pytest_perfguard.diagnosis.shrinking import FewestRows
+from pytest_perfguard.findings import Raised
 from pytest_perfguard.options import Options
 from pytest_perfguard.running.runtime import Runtime
-from pytest_perfguard.running.side_findings import Raised
 
 
 @functools.cache

@@ -8,12 +8,12 @@ from ..bundle.file_names import Origin
 from ..checks.check import Conclusion
 from ..comparison.limits import TimedFinding
 from ..errors import PerfguardFailure, PerfguardWarning, add_note
+from ..findings import Raised
 from ..log import logger
 from ..own_code import nearest_users_frame
 from ..report.account import Account
 from ..report.rendering import indented
 from ..results import Result
-from ..running.side_findings import Raised
 from .examples import is_searching
 from .host import BundlePlace
 

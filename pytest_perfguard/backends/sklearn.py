@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from ..arrays.cases import Case
+from ..arrays.editing import take_rows
 from ..arrays.fingerprints import fingerprint
 from ..arrays.libraries import Array, frame_library_of, sparse_library_of
 from ..arrays.nested import Outputs, leaves
-from ..arrays.rows import take_rows
 from ..arrays.to_numpy import leaf_to_host
 from ..caches import PerModel
 from ..errors import PerfguardError

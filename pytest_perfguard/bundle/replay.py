@@ -13,12 +13,11 @@ from ..comparison.outputs import OutputComparison
 from ..equivalence.api import diff_values
 from ..equivalence.tolerance import GivenTolerances
 from ..errors import BundleError, PerfguardError
-from ..findings import SideName
+from ..findings import Raised, SideName
 from ..report.bundle_text import omission_text
 from ..report.records import ResultRecord
 from ..report.replay_text import AgainstSaved, Ending, Replayed, what_is_missing
 from ..running.runtime import Runtime
-from ..running.side_findings import Raised
 from ..wording import brief
 from .carried_modules import importable
 from .environment import describe_environment

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..backends.onnx_model import OnnxModel
 from ..caches import cached
-from ..checks.check import Conclusion
+from ..checks.check import Conclusion, ExportedModel
 from ..checks.gate.findings import OldCode
 from ..comparison.outputs import OutputComparison
 from ..diagnosis.shrinking import FewestRows
@@ -21,7 +21,6 @@ from ..redaction import Secrets
 from ..report.account import Account
 from ..report.bundle_text import BundleState, bundle_lines, failure_text, how_to_run
 from ..report.failure_page import failure_page
-from ..running.side_findings import ExportedModel
 from .capture import Contents
 from .environment import describe_environment, requirements
 from .file_names import CORE, FORMAT, MANIFEST, Origin, manifest_digest

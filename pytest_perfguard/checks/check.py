@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..arrays.cases import Case, as_given
+from ..backends.onnx_model import OnnxModel
 from ..backends.state import limit_threads
 from ..comparison.limits import limit_named
-from ..findings import Fault, Finding, Limit, SideName, SomeFinding, first_of
+from ..findings import Attachment, Fault, Finding, Limit, Raised, SideName, SomeFinding, first_of
 from ..options import Options
 from ..results import Result, Verdict
 from ..running.runtime import Runtime
-from ..running.side import Side
-from ..running.side_findings import ExportedModel, Raised, SideRaisedError
+from ..running.side import Side, SideRaisedError
 
 __tracebackhide__ = True
 
@@ -86,6 +86,16 @@ class Check:
 
     def limits_in(self, options: Options) -> tuple[Limit, ...]:
         return tuple(limit for name in self.limits if (limit := limit_named(name, options)))
+
+
+@dataclass(frozen=True)
+class ExportedModel(Finding):
+    role: str
+    model: OnnxModel
+
+    @property
+    def attachment(self) -> Attachment:
+        return Attachment(f"the {self.role}'s ONNX export", f"models/{self.role}-export.onnx", self.model)
 
 
 def _about_sides(sides: Sequence[Side]) -> Iterator[Finding]:

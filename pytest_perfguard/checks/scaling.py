@@ -9,7 +9,7 @@ from typing import Any
 
 from ..arrays.cases import Case
 from ..comparison.limits import TimedFinding, limit_named
-from ..diagnosis.entry import why_slow
+from ..diagnosis.slowness import why_slow
 from ..errors import PerfguardError
 from ..findings import Finding
 from ..options import Options

@@ -8,9 +8,9 @@ from ..arrays.cases import Case
 from ..backends.state import current_settings, limit_threads, use_settings
 from ..comparison.limits import Speedup, TimedFinding, limit_named
 from ..errors import PerfguardError
-from ..findings import Finding
+from ..findings import Finding, Line, Raised
 from ..running.runtime import Runtime
-from ..running.side_findings import Raised, SideRaisedError
+from ..running.side import SideRaisedError
 from ..running.space import Point, Space
 from ..running.tournament import Tournament
 from ..wording import brief, error_line
@@ -43,20 +43,6 @@ class Ranking(Finding):
     @property
     def result_fields(self) -> Mapping[str, object]:
         return {"best": self.best}
-
-
-@dataclass(frozen=True)
-class Unchallenged(Finding):
-    """The best setting is the chosen one, or none was chosen."""
-
-    best: str
-
-
-@dataclass(frozen=True)
-class RematchFailed(Finding):
-    """Built again, the best and the chosen setting did not get as far as being timed."""
-
-    best: str
 
 
 @dataclass(frozen=True)
@@ -123,7 +109,7 @@ def _rematch(searched: Conclusion, tournament: Tournament, space: Space, chosen:
         )
         searched = replace(searched, findings=tuple(found))
     else:
-        findings.insert(0, RematchFailed(space.text(best)))
+        findings.insert(0, Line(f"the chosen setting is the candidate, and {space.text(best)} the reference"))
     return replace(compared, limits=searched.limits, findings=(*findings, *searched.findings))
 
 
@@ -143,7 +129,7 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
             return searched
         best = tournament.ranked()[0]
         if chosen is None or chosen == best:
-            return replace(searched, findings=(Unchallenged(space.text(best)), *searched.findings))
+            return replace(searched, findings=(Line(f"the best setting is {space.text(best)}"), *searched.findings))
         with limit_threads(assertion.options.threads):
             return _rematch(searched, tournament, space, chosen, runtime)
 

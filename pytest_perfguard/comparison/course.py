@@ -6,20 +6,19 @@ from dataclasses import dataclass
 from ..arrays.cases import Case
 from ..arrays.runs import Run
 from ..equivalence.judge import Score, judge
-from ..findings import Finding, Limit, SideName, has_fault
+from ..findings import Finding, Limit, Raised, has_fault
 from ..options import Options
 from ..running.runtime import Runtime
-from ..running.side import Side
-from ..running.side_findings import Raised, SideRaisedError
+from ..running.side import Side, SideRaisedError
 from .evidence import with_evidence
 from .float64 import compare_in_float64
 from .gradients import about_gradients, refuse_if_no_gradient
 from .last_round import last_round
-from .later_calls import FirstAnswers, judge_later_calls, without_moving_outputs
+from .later_calls import FirstAnswers, judge_later_calls
 from .limits import Speedup, judge_memory, judge_speed, limit_named
 from .outputs import OutputComparison, findings_of, refuse_idle_ratio
 from .pair import SidePair
-from .strict import strict_breaches
+from .strict import about_changed_arguments, strict_breaches
 from .varied import Baseline, FailingInput, baselines_of, judge_varied_cases
 
 __tracebackhide__ = True
@@ -30,14 +29,6 @@ class NotRun(Finding):
     """The user asked for these, but a failure came first."""
 
     options: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class ChangedOtherArguments(Finding):
-    """Both sides work in place, but not on the same arguments."""
-
-    sides: tuple[SideName, SideName]
-    positions: tuple[tuple[int, ...], tuple[int, ...]]
 
 
 class Tally:
@@ -108,9 +99,7 @@ class Course:
             runs = pair.reference.run(case, keep=False), pair.candidate.run(case, keep=False)
         else:
             runs = pair.run(case)
-        findings = list(strict_breaches(pair, case, runs))
-        if all(changed := (runs[0].changed, runs[1].changed)) and changed[0] != changed[1]:
-            findings.append(ChangedOtherArguments(pair.names, changed))
+        findings = [*strict_breaches(pair, case, runs), *about_changed_arguments(pair, runs)]
         if options.check is False:
             self._case = self._case or case
             return findings
@@ -149,10 +138,8 @@ class Course:
         reference, self._reference = self._reference, None
         if not (reference and self._first and self._speedup):
             return []
-        findings = judge_later_calls(
-            self.pair, case, reference, self._first, self._speedup.seconds, self._runtime.clock
-        )
-        self.pair = without_moving_outputs(self.pair, findings)
+        seconds, clock = self._speedup.seconds, self._runtime.clock
+        findings, self.pair = judge_later_calls(self.pair, case, reference, self._first, seconds, clock)
         return findings
 
     def _last_round(self, case: Case) -> list[Finding]:

@@ -24,8 +24,7 @@ from ..equivalence.judge import Score, judge
 from ..equivalence.tolerance import is_float, is_wide, widened
 from ..inputs.nudged import narrowest_bits, nudged, widened_case
 from ..log import logger
-from ..running.side import AnySide, Side
-from ..running.side_findings import SideRaisedError
+from ..running.side import AnySide, Side, SideRaisedError
 from ..timing.blocks import Clock
 from ..wording import error_line
 from .pair import SidePair

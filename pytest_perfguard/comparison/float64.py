@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from ..equivalence.api import diff_of
 from ..equivalence.judge import Score
 from ..equivalence.leaves import Compared, compare_leaves, compare_values
 from ..equivalence.tolerance import EXACT, GivenTolerances, is_wide, precision_of, tolerance_at
-from ..findings import Fault, Finding, SideName
+from ..findings import Breach, Finding, SideName
 from ..inputs.nudged import nudged, widened_case
 from ..log import logger
-from ..results import Diff
+from ..results import Diff, diff_lines, labelled
 from ..running.side import Side
 from .evidence import run_in_float64, truth_of
 from .pair import SidePair
@@ -27,16 +27,6 @@ _TINY_NUDGE = 2**32  # So many ulp of float64 are about a millionth, which float
 _MOST_UNFOLLOWED = 0.3  # A candidate follows a nudge if it misses the truth's change by at most this share.
 # Rounding goes away in float64, and a bug stays. Weights that were rounded beforehand leave a little of it.
 _MOST_LEFT_OF_EXCUSED = 0.25
-
-
-@dataclass(frozen=True)
-class DiffersInFloat64(Finding):
-    side: SideName
-    diff: Diff
-
-    @property
-    def fault(self) -> Fault:
-        return "mismatch"
 
 
 def _in_float64(judged: Compared, truth: Array, found: Array) -> Compared | None:
@@ -103,4 +93,15 @@ def compare_in_float64(pair: SidePair[Side], case: Case, score: Score) -> list[F
     except Exception:
         logger.debug("the candidate does not take float64", exc_info=True)
         return []
-    return [DiffersInFloat64(pair.candidate.name, diff_of(differing, explain=True))] if differing else []
+    return [_breach(pair.candidate.name, diff_of(differing, explain=True))] if differing else []
+
+
+def _breach(candidate: SideName, diff: Diff) -> Breach:
+    hint = "if it rounds weights on purpose, as when it folds them, have it return its own dtype for float64 inputs"
+    lines = [
+        f"{candidate.label} differs from the truth when it runs in float64 too",
+        *diff_lines(diff),
+        labelled("cause", "not rounding, which only hid it: the two compute something else"),
+        labelled("hint", hint),
+    ]
+    return Breach("\n".join(lines))

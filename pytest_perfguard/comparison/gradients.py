@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,27 +14,16 @@ from ..backends.runners import argument_names
 from ..backends.sides import runner_for
 from ..equivalence.tolerance import sample, widened
 from ..errors import PerfguardError
-from ..findings import Finding
+from ..findings import Finding, Hint, Note
 from ..options import Options
 from ..running.batching import Axis
 from ..running.differentiating import GradientPlan, Shape
 from ..running.side import Side
+from ..wording import some
 
 __tracebackhide__ = True
 
 _COPY_RTOL, _COPY_ATOL = 1e-2, 1e-7  # A copy of a weight in 16 bits is rounded by up to this much.
-
-
-@dataclass(frozen=True)
-class UnpairedParameters(Finding):
-    names: tuple[str, ...]  # the reference's
-
-
-@dataclass(frozen=True)
-class OtherOutputsDifferentiated(Finding):
-    """The two sides return other arrays, so their gradients are of other things."""
-
-    shapes: tuple[tuple[Shape, ...], tuple[Shape, ...]]
 
 
 def _are_alike(one: Any, other: Any) -> bool:
@@ -86,10 +74,13 @@ def about_gradients(sides: Sequence[Side], reference: Differentiated, agree: boo
     if ours := sides[0].runner.parameters():
         known = {name.removeprefix("parameter ") for name in reference.gradients}
         if left := [name for name, weight in ours.items() if weight.requires_grad and name not in known]:
-            yield UnpairedParameters(tuple(left))
+            yield Note(f"the gradients of {some(left, 3)} were not compared: the candidate has no clear match")
     one, other = (tuple(side.differentiation.shapes) if side.differentiation else () for side in sides)
     if not agree and not sides[0].is_loop and not _get_the_same_upstream(one, other):
-        yield OtherOutputsDifferentiated((one, other))
+        yield Hint(
+            f"the reference returns floats of shape {some(one, 3)} and the candidate {some(other, 3)}; these feed the "
+            "gradients before post= applies, so have both return the same"
+        )
 
 
 def joined_gradients(items: Sequence[Differentiated], axes: Mapping[str, object], stack: bool) -> dict[str, Any]:

@@ -1,18 +1,17 @@
 """A pass is about every call, so a candidate that was timed must still give the answer."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..arrays.cases import Case
 from ..arrays.fingerprints import fingerprint
 from ..arrays.nested import unwrap_single
 from ..arrays.runs import Run
-from ..equivalence.align import align
+from ..equivalence.align import WHOLE, align
 from ..equivalence.judge import Score
-from ..findings import Finding, SideName
-from ..running.side import AnySide
+from ..findings import Cause, Finding, Note
 from ..running.unwritten import block_sizes
 from ..timing.blocks import Clock
+from ..wording import some
 from .evidence import judge_unasked
 from .outputs import findings_of
 from .pair import SidePair, SideType
@@ -20,18 +19,6 @@ from .pair import SidePair, SideType
 __tracebackhide__ = True
 
 _QUICK_CALL = 0.01  # Below these seconds a second call costs little, and finds a side that is wrong every other time.
-
-
-@dataclass(frozen=True)
-class RightOnlyAtFirst(Finding):
-    side: SideName
-
-
-@dataclass(frozen=True)
-class ReferenceMoves(Finding):
-    """Both sides have state or are random in these outputs, so only their first calls could be compared."""
-
-    outputs: frozenset[str]
 
 
 class FirstAnswers:
@@ -60,22 +47,27 @@ class FirstAnswers:
 
 
 def judge_later_calls(
-    pair: SidePair[AnySide], case: Case, reference: Run, first: FirstAnswers, seconds: float, clock: Clock
-) -> list[Finding]:
-    """Hold the candidate, whose call takes ``seconds``, to the reference's first run."""
+    pair: SidePair[SideType], case: Case, reference: Run, first: FirstAnswers, seconds: float, clock: Clock
+) -> tuple[list[Finding], SidePair[SideType]]:
+    """Hold the candidate, whose call takes ``seconds``, to the reference's first run.
+
+    The pair that comes back leaves out the outputs in which both sides have turned out to move.
+    """
     for _ in range(2 if seconds < _QUICK_CALL else 1):
         later = pair.candidate.run(case, stale_sizes=first.sizes)
         if not first.is_candidates(later.output):
             score = judge_unasked(pair, case, (reference, later), clock)
             if not score.ok:
-                return [*findings_of(score, case), RightOnlyAtFirst(pair.candidate.name)]
+                cause = Cause(
+                    f"the first call of the {pair.candidate.name.role} agreed, and this is one after timing, when the "
+                    "other side still gave its first answer; look for state that lasts between calls, such as a "
+                    "buffer that is not cleared"
+                )
+                return [*findings_of(score, case), cause], pair
             if moving := score.rules.left_out - pair.rules.left_out:
-                return [ReferenceMoves(moving)]
+                what = "their output" if moving == {WHOLE} else some(sorted(moving), 3)
+                note = Note(f"both sides change {what} from call to call, so only their first calls were compared")
+                return [note], replace(pair, rules=score.rules)
             del score
         del later  # It goes before the next one is made.
-    return []
-
-
-def without_moving_outputs(pair: SidePair[SideType], findings: Iterable[Finding]) -> SidePair[SideType]:
-    moving = (name for each in findings if isinstance(each, ReferenceMoves) for name in each.outputs)
-    return replace(pair, rules=pair.rules.leaving_out(set(moving)))
+    return [], pair

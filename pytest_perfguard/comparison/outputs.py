@@ -13,10 +13,11 @@ from ..equivalence.leaves import Compared
 from ..equivalence.own_check import Objection
 from ..equivalence.tolerance import is_float, is_wide
 from ..errors import PerfguardError
-from ..findings import Attachment, Fault, Finding, SideName
+from ..findings import Attachment, Cause, Fault, Finding, SideName
 from ..log import logger
 from ..results import Diff, outputs_of
 from ..running.unwritten import count_filled
+from ..wording import count
 
 __tracebackhide__ = True
 
@@ -66,12 +67,6 @@ class OutputComparison(Finding):
         )
 
 
-@dataclass(frozen=True)
-class NeverWritten(Finding):
-    side: SideName
-    elements: int
-
-
 def _accuracy(score: Score) -> Accuracy | None:
     def weight(leaf: Compared) -> tuple[bool, bool, float]:
         errors, _, is_final, _ = score.weighings[leaf.output.path]
@@ -102,7 +97,11 @@ def findings_of(score: Score, case: Case, seconds: float = 0.0) -> list[Finding]
     elif score.is_by_tolerances:
         comparison = replace(comparison, diff=diff_of(score.leaves, explain=True), accuracy=_accuracy(score))
     if not score.ok and (unwritten := count_filled(score.outputs[1])) and not count_filled(score.outputs[0]):
-        return [replace(comparison, accuracy=None), NeverWritten(score.rules.sides[1], unwritten)]
+        cause = Cause(
+            f"the {score.rules.sides[1].role} never wrote {count(unwritten, 'element')} of its output, which "
+            "still hold what free memory was filled with; look at the end of its loop, and at its masks"
+        )
+        return [replace(comparison, accuracy=None), cause]
     return [comparison]
 
 

@@ -1,7 +1,6 @@
 """``strict``: what equal values leave open."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from ..arrays.cases import Case
@@ -10,37 +9,12 @@ from ..arrays.to_numpy import dtype_name, kinds_of_arrays
 from ..backends.runners import argument_names
 from ..equivalence.align import align
 from ..equivalence.judge import Rules
-from ..findings import Fault, Finding, SideName
+from ..findings import Breach, Doubt, Finding
 from ..running.side import Side
+from ..wording import some
 from .pair import SidePair
 
 __tracebackhide__ = True
-
-
-@dataclass(frozen=True)
-class Breach(Finding):
-    sides: tuple[SideName, SideName]
-
-    @property
-    def fault(self) -> Fault:
-        return "mismatch"
-
-
-@dataclass(frozen=True)
-class OtherDtype(Breach):
-    output: str
-    dtypes: tuple[str, str]
-
-
-@dataclass(frozen=True)
-class ForeignArrays(Breach):
-    found: tuple[str, ...]
-    expected: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class ChangedInputs(Breach):
-    arguments: tuple[str, ...]
 
 
 def _dtype_of(value: Any) -> str:
@@ -58,7 +32,10 @@ def _other_dtypes(rules: Rules, runs: tuple[Run, Run]) -> Iterator[Finding]:
     for each in pairs:
         dtypes = _dtype_of(each.reference), _dtype_of(each.candidate)
         if dtypes[0] != dtypes[1] and not all(name.startswith(("<U", "|S")) for name in dtypes):
-            yield OtherDtype(rules.sides, each.name, dtypes)
+            (reference, candidate), (wanted, got) = rules.sides, dtypes
+            yield Breach(
+                f"strict: {each.name} of the {candidate.label} is {got}, but the {reference.role}'s is {wanted}"
+            )
             return
 
 
@@ -67,7 +44,8 @@ def _foreign_arrays(pair: SidePair[Side], runs: tuple[Run, Run]) -> Iterator[Fin
     (reference, candidate), own = runs, pair.candidate.runner.own_array()
     expected = reference.array_kinds if own is None else kinds_of_arrays(own)
     if foreign := candidate.array_kinds - expected - (reference.array_kinds & {"float", "complex"}):
-        yield ForeignArrays(pair.names, tuple(sorted(foreign)), tuple(sorted(expected)))
+        found, wanted = (" and ".join(sorted(kinds)) for kinds in (foreign, expected))
+        yield Breach(f"strict: the {pair.names[1].label} returns {found} values, where {wanted} arrays are expected")
 
 
 def _changed_inputs(pair: SidePair[Side], case: Case, runs: tuple[Run, Run]) -> Iterator[Finding]:
@@ -77,7 +55,18 @@ def _changed_inputs(pair: SidePair[Side], case: Case, runs: tuple[Run, Run]) -> 
     if pair.options.grad:  # There, code that works in place is given copies, so each side needs one more call.
         reference, candidate = (side.forward_only().run(case, keep=False) for side in pair.sides)
     if changed := [names[at] for at in candidate.changed if at not in reference.changed]:
-        yield ChangedInputs(pair.names, tuple(changed))
+        yield Breach(
+            f"strict: the {pair.names[1].label} changes {some(changed)}, which the {pair.names[0].role} leaves alone"
+        )
+
+
+def about_changed_arguments(pair: SidePair[Side], runs: tuple[Run, Run]) -> Iterator[Finding]:
+    one, other = (", ".join(str(position + 1) for position in run.changed) for run in runs)
+    if one and other and one != other:
+        yield Doubt(
+            f"the {pair.names[0].label} changes argument {one}, but the {pair.names[1].label} changes argument "
+            f"{other}. Return the arguments from both to have them compared."
+        )
 
 
 def strict_breaches(pair: SidePair[Side], case: Case, runs: tuple[Run, Run]) -> Iterator[Finding]:

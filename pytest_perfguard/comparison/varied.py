@@ -16,13 +16,12 @@ from ..equivalence.judge import OTHER_OUTPUTS, Leeway, Rules, Score, judge
 from ..equivalence.leaves import Compared, compare_values
 from ..equivalence.tolerance import GivenTolerances, is_float, typical_magnitude
 from ..errors import PerfguardError
-from ..findings import Finding, SideName
+from ..findings import Finding, Raised, SideName
 from ..inputs.example import Example, Variation
 from ..inputs.kinds import InputKind, kinds_for, variations_of
 from ..log import logger
 from ..running.runtime import InputsTried, Runtime
-from ..running.side import Side
-from ..running.side_findings import Raised, SideRaisedError
+from ..running.side import Side, SideRaisedError
 from ..timing.blocks import Clock
 from .evidence import judge_unasked, unasked, with_evidence
 from .float64 import compare_in_float64

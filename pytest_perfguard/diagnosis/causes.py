@@ -1,21 +1,22 @@
 """After a mismatch, run the sides again to find its cause."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..arrays.cases import Case
-from ..arrays.libraries import imported_libraries
+from ..arrays.libraries import imported_libraries, library_of
+from ..arrays.nested import map_leaves
 from ..comparison.outputs import OutputComparison
 from ..comparison.pair import SidePair
 from ..errors import PerfguardError
-from ..findings import Finding, SideName, first_of
+from ..findings import Cause, Finding, Hint, first_of
 from ..log import logger
 from ..options import Options
 from ..results import Diff, OutputDiff, outputs_of
 from ..running.runtime import Deadline
-from ..running.side import Side
-from .memory_layout import layout_cause
+from ..running.side import AnySide, Side
 from .movement import NEGLIGIBLE, Movement, has_rows, movement_between, rows_of
 from .shrinking import BatchFailure, shrink_rows
 
@@ -23,28 +24,49 @@ _TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers.
 _FLOAT32_REACH = 1e-6  # Plain rounding explains this much.
 _CLEARLY_MORE = 2  # A side is blamed only if its row moves this many times as far as the other's.
 _SINGLE, _DOUBLE = {"float32", "complex64"}, {"float64", "complex128"}
+_LAYOUT_ROUNDS, _LAYOUT_SECONDS = (
+    5,
+    2.0,
+)  # A side that fails now and then could pass one round by luck.
 
 
-@dataclass(frozen=True)
-class LowPrecision(Finding):
-    """A setting is in force that could explain a difference this small."""
-
-    advice: str  # the library's own
-
-
-@dataclass(frozen=True)
-class Unstable(Finding):
-    """A side gives another result when it runs twice."""
-
-    side: SideName
-    advice: str | None
+def _contiguous_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return leaf if leaf.flags.c_contiguous else leaf.copy(order="C")
+    library = library_of(leaf)
+    return library.contiguous(leaf) if library else leaf
 
 
-@dataclass(frozen=True)
-class DependsOnBatchMates(Finding):
-    side: SideName
-    row: int
-    advice: str | None
+def _contiguous(case: Case) -> Case | None:
+    """None if they are so already."""
+    copies: dict[int, Any] = {}  # an array that is passed twice stays one array
+
+    def visit(leaf: Any) -> Any:
+        if id(leaf) not in copies and (copy := _contiguous_leaf(leaf)) is not leaf:
+            copies[id(leaf)] = copy
+        return copies.get(id(leaf), leaf)
+
+    packed: Case = map_leaves(visit, case)
+    return packed if copies else None
+
+
+def _layout_cause(pair: SidePair[AnySide], first: tuple[Any, Any], case: Case, deadline: Deadline) -> Cause | None:
+    deadline = deadline.at_most(_LAYOUT_SECONDS)
+    try:
+        if (packed := _contiguous(case)) is None:
+            return None
+        for _ in range(_LAYOUT_ROUNDS):
+            if not (score := pair.score(packed)).ok or score.is_blind or pair.score(case).ok:
+                return None
+            if deadline.has_passed():
+                break
+    except Exception:
+        logger.debug("contiguous copies are not a valid input", exc_info=True)
+        return None
+    changes = zip(pair.names, first, score.posted, strict=True)
+    roles = " and the ".join(name.role for name, before, now in changes if movement_between(pair, before, now).shows)
+    where = f": in the {roles}, the result depends on their memory layout" if roles else ""
+    return Cause(f"it passes once the inputs are made contiguous{where}")
 
 
 def _could_be_tf32(output: OutputDiff) -> bool:
@@ -57,7 +79,7 @@ def _low_precision(pair: SidePair[Side], diff: Diff) -> list[Finding]:
         return []
     advice = [side.runner.precision_hint() for side in pair.sides]
     advice += [library.precision_hint() for library in imported_libraries()]
-    return [LowPrecision(each) for each in dict.fromkeys(advice) if each]
+    return [Hint(each) for each in dict.fromkeys(advice) if each]
 
 
 def _training_advice(side: Side, options: Options, shows_symptom: Callable[[Side], bool]) -> str | None:
@@ -80,8 +102,12 @@ def _unstable_sides(pair: SidePair[Side], first: tuple[Any, Any], case: Case) ->
     def is_unstable(side: Side) -> bool:
         return movement_between(pair, side.run(case).output, side.run(case).output).shows
 
+    def cause(side: Side) -> Cause:
+        advice = _training_advice(side, pair.options, is_unstable) or "seed it, or compare what matters with check="
+        return Cause(f"the {side.name.role} gives another result when run twice; {advice}")
+
     return [
-        Unstable(side.name, _training_advice(side, pair.options, is_unstable))
+        cause(side)
         for side, before, again in zip(pair.sides, first, pair.score(case).posted, strict=True)
         if movement_between(pair, before, again).shows
     ]
@@ -122,7 +148,11 @@ def _batch_mates(pair: SidePair[Side], failure: BatchFailure, row: int, changes:
     mismatch = _change_in_row(pair, row, *failure.outputs)
     for side, own, other in zip(pair.sides, changes, changes[::-1], strict=True):
         if own.shows and not other.shows and NEGLIGIBLE * mismatch.size <= own.size > _CLEARLY_MORE * other.size:
-            return DependsOnBatchMates(side.name, row, _training_advice(side, pair.options, depends_on_mates))
+            advice = _training_advice(side, pair.options, depends_on_mates)
+            return Hint(
+                f"in the {side.name.role}, rows depend on their batch-mates: row {row} changes with the others; "
+                + (advice or "look for a statistic, a quantisation scale or an index that spans the batch")
+            )
     return None
 
 
@@ -157,13 +187,13 @@ def find_causes(pair: SidePair[Side], comparison: OutputComparison, deadline: De
             return causes
         unstable = _unstable_sides(pair, first, case)
         # Layout comes first, since a side that reads the gaps of a strided input is unstable too.
-        if deadline.allows(2 * seconds) and (layout := layout_cause(pair, first, case, deadline)):
+        if deadline.allows(2 * seconds) and (layout := _layout_cause(pair, first, case, deadline)):
             return [layout]
         if unstable or not deadline.allows(2 * seconds):
             return unstable or causes
         in_rows = _causes_in_rows(pair, first, case, diff, deadline)
         # A setting of low precision was only a suspect.
-        return in_rows if first_of(DependsOnBatchMates, in_rows) else [*causes, *in_rows]
+        return in_rows if first_of(Hint, in_rows) else [*causes, *in_rows]
     except Exception:
         logger.warning("the search for the cause of a mismatch broke off", exc_info=True)
     return causes

@@ -1,23 +1,20 @@
 """The one way into diagnosis. All of it is within ``diagnosis_budget``, and none of it changes a verdict."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 from ..arrays.cases import Case
 from ..comparison.course import NotRun
-from ..comparison.last_round import StaleAnswer
-from ..comparison.later_calls import RightOnlyAtFirst
 from ..comparison.limits import Speedup
-from ..comparison.outputs import NeverWritten, OutputComparison
+from ..comparison.outputs import OutputComparison
 from ..comparison.pair import SidePair
-from ..findings import Finding, first_of
+from ..findings import Cause, Finding, Line, first_of
+from ..results import labelled
 from ..running.runtime import Deadline, Runtime
 from ..running.side import Side
-from .causes import Unstable, find_causes
-from .hot_spots import find_hot_spots
-from .memory_layout import PassesWhenContiguous
-from .operators import find_operator_times
+from .causes import find_causes
 from .shrinking import on_smallest_variation
+from .slowness import why_slow
 
 __tracebackhide__ = True
 
@@ -25,34 +22,21 @@ __tracebackhide__ = True
 _SHARE_FOR_SHRINKING, _SHARE_FOR_CAUSES = 0.25, 0.5
 
 
-@dataclass(frozen=True)
-class Interrupted(Finding):
-    """Ctrl-C ended the diagnosis."""
-
-
 def _why_different(pair: SidePair[Side], comparison: OutputComparison, deadline: Deadline) -> Iterator[Finding]:
     assert comparison.score
     is_by_ratio = comparison.accuracy is not None and comparison.accuracy.limit is not None
     by_tolerances = not (callable(pair.options.check) or is_by_ratio)
     causes = find_causes(pair, comparison, deadline.share(_SHARE_FOR_CAUSES)) if by_tolerances else []
-    is_explained = any(isinstance(cause, Unstable | PassesWhenContiguous) for cause in causes)
-    if deadline.seconds and not is_explained:
+    if deadline.seconds and not first_of(Cause, causes):
         from .layers.locate import locate
 
         yield from locate(pair, comparison.case, comparison.score.outputs, by_tolerances, deadline)
     yield from causes
 
 
-def why_slow(sides: Sequence[Side], case: Case, seconds: Sequence[float], deadline: Deadline) -> Iterator[Finding]:
-    """The last side is the slow one, and ``seconds`` is the time of one run of each."""
-    yield from find_hot_spots(sides[-1], case, seconds[-1], deadline)
-    yield from find_operator_times(sides, case, seconds, deadline)
-
-
 def _explanations(pair: SidePair[Side], case: Case, failure: list[Finding], deadline: Deadline) -> Iterator[Finding]:
     comparison, speedup = first_of(OutputComparison, failure), first_of(Speedup, failure)
-    is_explained = any(isinstance(each, NeverWritten | RightOnlyAtFirst | StaleAnswer) for each in failure)
-    if comparison and comparison.score and comparison.fault and not is_explained:
+    if comparison and comparison.score and comparison.fault and not first_of(Cause, failure):
         yield from _why_different(replace(pair, rules=comparison.score.rules), comparison, deadline)
     elif speedup:
         yield from why_slow(pair.sides, case, speedup.paired.timing.seconds, deadline)
@@ -69,6 +53,6 @@ def diagnosed(pair: SidePair[Side], case: Case, failure: list[Finding], runtime:
             explanations.extend(_explanations(pair, case, failure, deadline))
         except KeyboardInterrupt:  # The host stops once it has reported the failure.
             runtime.diagnosis.was_interrupted = True
-            explanations.append(Interrupted())
+            explanations.append(Line(labelled("stopped", "Ctrl-C ended the search for the cause")))
     # What was not run is said last.
     return sorted([*failure, *explanations], key=lambda each: isinstance(each, NotRun))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.editing import take_rows
 from ..arrays.nested import leaves, map_leaves
-from ..arrays.rows import take_rows
 from ..comparison.pair import SidePair
 from ..equivalence.api import diff_of
 from ..equivalence.leaves import compare_values

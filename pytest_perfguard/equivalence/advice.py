@@ -9,11 +9,11 @@ import numpy as np
 from ..arrays.libraries import Array
 from ..wording import round_up
 from .chunks import chunks
-from .cosine import cosine_by_chance
+from .loose_rules import cosine_by_chance
 from .tolerance import is_float, precision_of, sample, typical_magnitude
 
-_MOST_OF_A_VALUE = 0.5
-_MOST_OF_THE_WAY_TO_CHANCE = 0.2
+_MOST_OF_A_VALUE = 0.5  # An atol of this share of a typical value would let almost anything pass.
+_MOST_OF_THE_WAY_TO_CHANCE = 0.2  # A min_cosine must stay this near to 1, on the way to what a wrong row scores.
 _BETWEEN_LABELS = 1.0
 
 

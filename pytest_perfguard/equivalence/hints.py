@@ -7,16 +7,15 @@ of the difference unexplained.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays.libraries import Array
-from .chunks import chunks
-from .narrowing import narrowing_hint
-from .odd_rows import rows_hint
+from ..wording import count, round_up, some
+from .chunks import CHUNK, chunks
 from .scan import Scan, scan_arrays
-from .tolerance import GivenTolerances, Tolerance, is_float, precision_of, sample, tolerance_for, widened
+from .tolerance import GivenTolerances, Tolerance, is_float, precision_of, sample, tolerance_at, tolerance_for, widened
 
 _MOST_TO_SORT = 1_000_000  # A hint is not worth a longer sort.
 _FEWEST_FOR_PATTERN = 3  # Any two values fit a factor or an offset.
@@ -25,6 +24,7 @@ _UNEXPLAINED = 0.05  # A guess may leave at most this share of a difference.
 _MOSTLY = 0.9  # A guess must fit this share of the single elements, within four times that.
 _GUESS_ROUNDING = 1e-6  # A guess is printed with six digits.
 _NOISE_RTOLS, _NOISE_AT_MOST = 100, 0.01  # A relative difference below both of these is noise, and not worth a sort.
+_APART = 10  # A bad row differs by this many times the largest difference in the other rows.
 
 
 def _agree(reference: Array, candidate: Array, tolerance: Tolerance, within: float = math.inf) -> bool:
@@ -172,5 +172,91 @@ def value_hints(reference: Array, candidate: Array, tolerance: Tolerance, scan: 
         )
         if pattern:
             return [pattern]
-        hints = narrowing_hint(reference, candidate, scan), rows_hint(reference, candidate, tolerance, scan)
+        hints = _narrowing_hint(reference, candidate, scan), _rows_hint(reference, candidate, tolerance, scan)
     return [hint for hint in hints if hint]
+
+
+def _scans(reference: Array, candidate: Array, rows: Array, are_bad: bool, tolerance: Tolerance) -> Iterator[Scan]:
+    """Of the bad rows or of the others, a few at a time."""
+    step = max(1, CHUNK * len(reference) // reference.size)
+    for start in range(0, len(reference), step):
+        block = slice(start, start + step)
+        wanted = rows[block] == are_bad
+        if wanted.any():
+            picked = slice(None) if wanted.all() else wanted  # a slice copies nothing
+            yield scan_arrays(reference[block][picked], candidate[block][picked], tolerance)
+
+
+def _noise_elsewhere(reference: Array, candidate: Array, tolerance: Tolerance, rows: Array) -> float | None:
+    """The largest difference in the other rows, if every bad row stands clear of it."""
+    if not tolerance.rtol and not np.any(tolerance.atol):
+        return 0.0
+    noise = max(scan.max_abs for scan in _scans(reference, candidate, rows, False, tolerance))
+    clear = _scans(reference, candidate, rows, True, Tolerance(0.0, _APART * noise, ""))
+    return noise if not noise or all(scan.bad_rows is not None and scan.bad_rows.all() for scan in clear) else None
+
+
+def _rows_hint(reference: Array, candidate: Array, tolerance: Tolerance, scan: Scan) -> str | None:
+    rows = scan.bad_rows
+    if rows is None or not 0 < (number := int(np.count_nonzero(rows))) <= len(rows) / 2:
+        return None
+    if (noise := _noise_elsewhere(reference, candidate, tolerance, rows)) is None:
+        return None
+    first = np.flatnonzero(rows[: 2**20] if number > 2**16 else rows)[:6].tolist() or [int(rows.argmax())]
+    verb = ("differs" if number == 1 else "differ") + (f" by more than {round_up(noise):.1e}" if noise else "")
+    return f"only {count(number, 'row')} of {len(rows):,} {verb}: {some(first)}{', ...' if number > len(first) else ''}"
+
+
+def _fits(array: Array, dtype: np.dtype[Any]) -> bool:
+    """Whether every value survives the narrower dtype."""
+
+    def survives(part: Array) -> bool:
+        return np.array_equal(part.astype(dtype).astype(part.dtype), part, equal_nan=True)
+
+    return survives(sample(array)) and all(survives(part) for _, (part,) in chunks(array))
+
+
+def _uses_every_bit(array: Array, dtype: np.dtype[Any]) -> bool:
+    """Round numbers fit a narrow dtype without ever having been in it."""
+    bits = np.unique(sample(array).astype(dtype).view(f"u{dtype.itemsize}"))
+    return bits.size >= _FEWEST_FOR_PATTERN and bool((bits & 1).any())
+
+
+def _agree_in(dtype: np.dtype[Any], reference: Array, candidate: Array, scan: Scan) -> bool:
+    """Whether the candidate would pass against the reference rounded to ``dtype``, where it may overflow."""
+    tolerance = tolerance_at(precision_of(dtype), reference, GivenTolerances())
+    if scan.max_rel <= tolerance.rtol or scan.max_abs <= np.min(tolerance.atol):
+        return True
+    atols = np.broadcast_to(tolerance.atol, reference.shape)
+    return all(
+        scan_arrays(widened(wanted).astype(dtype), got, replace(tolerance, atol=atol)).ok
+        for _, (wanted, got, atol) in chunks(reference, candidate, atols)
+    )
+
+
+def _narrowing_hint(reference: Array, candidate: Array, scan: Scan) -> str | None:
+    if not (is_float(reference.dtype) and is_float(candidate.dtype)):
+        return None
+    if (reference.dtype.kind == "c") != (candidate.dtype.kind == "c"):
+        return None
+    if precision_of(candidate.dtype).eps > precision_of(reference.dtype).eps:
+        if not _agree_in(candidate.dtype, reference, candidate, scan):
+            return None
+        return (
+            f"the candidate is {candidate.dtype.name}, narrower than the reference's {reference.dtype.name}, "
+            "and agrees at that precision"
+        )
+    if candidate.dtype.kind != "f" or reference.dtype.kind != "f":
+        return None
+    import ml_dtypes
+
+    for dtype in map(np.dtype, (ml_dtypes.bfloat16, np.float16, np.float32)):
+        if (
+            dtype.itemsize < min(reference.itemsize, candidate.itemsize)
+            and _fits(candidate, dtype)
+            and _uses_every_bit(candidate, dtype)
+            and not _fits(reference, dtype)
+            and _agree_in(dtype, reference, candidate, scan)
+        ):
+            return f"every value of the candidate is exact in {dtype.name}, and agrees at that precision"
+    return None

@@ -24,11 +24,10 @@ from ..wording import brief, count
 from .advice import BEYOND_HELP, Need, atol_need, cosine_need, cosine_text
 from .align import WHOLE, Pair, Unreadable, align, has_own_equality, has_parts
 from .chunks import chunks
-from .cosine import row_cosines
 from .hints import shape_hints, value_hints
+from .loose_rules import by_top1, row_cosines, with_close_share
 from .per_output import tolerances_by_output
 from .scan import scan_arrays
-from .shares import by_top1, with_close_share
 from .tolerance import (
     GivenTolerances,
     Tolerance,

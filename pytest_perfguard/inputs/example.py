@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.floats import map_floats
+from ..arrays.editing import map_floats
 from ..arrays.libraries import Array, table_library_of
 from ..arrays.nested import is_flat_list, map_leaves
 from ..arrays.to_numpy import is_dense_array, leaf_to_host

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.floats import map_floats
-from ..arrays.rows import take_rows
+from ..arrays.editing import map_floats, take_rows
 from ..arrays.to_numpy import has_floats, is_dense_array, size_of
 from .example import Example, Variation, shape_of
 from .values import redrawn, rng_for

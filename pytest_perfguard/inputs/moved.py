@@ -1,27 +1,27 @@
 """Inputs near the given ones, on which a side that reads its arguments gives another answer."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.copies import in_layout_of
+from ..arrays.editing import map_arrays, map_floats
 from ..arrays.fingerprints import fingerprint
-from ..arrays.floats import map_arrays, map_floats
 from ..arrays.libraries import Array
 from ..arrays.nested import map_leaves
 from ..arrays.to_numpy import has_floats
 from ..equivalence.chunks import chunks
 from ..equivalence.tolerance import widened
 
-Move = Literal["floats", "order"]
-MOST_CHANGE = 0.05
+_MOST_CHANGE = 0.05  # This moves an answer past the tolerance of 16 bits too, yet seldom leaves a domain.
+_OF_FLOATS, _OF_ORDER = f"floats moved by up to {_MOST_CHANGE:.0%}", "integers in another order"
 
 
 class MovedCase(NamedTuple):
     case: Case
-    move: Move
+    words: str
 
 
 def _is_plain(array: Array) -> bool:
@@ -61,7 +61,7 @@ def _within_its_range(array: Array) -> Array:
     for _, (part,) in chunks(changed):
         values = widened(part)
         distance = np.where(np.isfinite(values), values - anchor, 0)
-        values -= distance * (MOST_CHANGE / 2) * (1 + np.abs(distance) / reach)
+        values -= distance * (_MOST_CHANGE / 2) * (1 + np.abs(distance) / reach)
         part[...] = np.round(values) if stays_whole else values
     return in_layout_of(array, changed)
 
@@ -114,21 +114,21 @@ def _smaller(case: Case) -> Case:
     def array(values: Array) -> Array:
         if not _is_plain(values):
             return values
-        return in_layout_of(values, np.array(widened(values) * (1 - MOST_CHANGE), values.dtype))
+        return in_layout_of(values, np.array(widened(values) * (1 - _MOST_CHANGE), values.dtype))
 
     def scalar(leaf: object) -> object:
-        return type(leaf)(leaf * (1 - MOST_CHANGE)) if isinstance(leaf, float | np.floating) else leaf
+        return type(leaf)(leaf * (1 - _MOST_CHANGE)) if isinstance(leaf, float | np.floating) else leaf
 
     changed: Case = map_leaves(scalar, map_floats(array, case))
     return changed
 
 
 # From the move that is least likely to leave a side's domain to the one that is most likely to.
-_MOVES: tuple[tuple[Move, Callable[[Case], Case]], ...] = (
-    ("floats", lambda case: map_floats(_within_its_range, case)),
-    ("order", lambda case: _reordered(case, keep_sorted=True)),
-    ("order", lambda case: _reordered(case, keep_sorted=False)),
-    ("floats", _smaller),
+_MOVES: tuple[tuple[str, Callable[[Case], Case]], ...] = (
+    (_OF_FLOATS, lambda case: map_floats(_within_its_range, case)),
+    (_OF_ORDER, lambda case: _reordered(case, keep_sorted=True)),
+    (_OF_ORDER, lambda case: _reordered(case, keep_sorted=False)),
+    (_OF_FLOATS, _smaller),
 )
 
 
@@ -136,7 +136,7 @@ def moved(case: Case) -> MovedCase | None:
     """Apply the first move that changes anything. The given inputs stay as they are."""
     before = fingerprint(case)
     with np.errstate(all="ignore"):
-        for move, apply in _MOVES:
+        for words, apply in _MOVES:
             if fingerprint(changed := apply(case)) != before:
-                return MovedCase(changed, move)
+                return MovedCase(changed, words)
     return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.copies import in_layout_of
-from ..arrays.floats import map_floats
+from ..arrays.editing import map_floats
 from ..arrays.libraries import Array
 from ..arrays.nested import map_leaves
 from ..arrays.to_numpy import has_floats

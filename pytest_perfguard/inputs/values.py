@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.floats import map_floats
+from ..arrays.editing import map_floats
 from ..arrays.libraries import Array
 from ..equivalence.chunks import chunks
 from ..equivalence.tolerance import sample, widened

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..findings import Raised
 from ..results import labelled
-from ..running.side_findings import Raised
 from ..wording import error_line
 from .account import Account
 from .records import Omission

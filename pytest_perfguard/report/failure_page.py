@@ -14,10 +14,9 @@ from ..comparison.limits import TimedFinding
 from ..comparison.outputs import OutputComparison
 from ..diagnosis.layers.findings import ErrorByLayer
 from ..equivalence.overview import overview
-from ..findings import Finding
+from ..findings import Finding, Raised
 from ..results import diff_lines, diff_remarks, diff_rows
 from ..running.sampling import PairedTiming
-from ..running.side_findings import Raised
 from ..wording import count
 from .account import Account
 from .html import Section, Table, render_page

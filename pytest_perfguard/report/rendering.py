@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ..findings import Finding, Limit
+from ..findings import Doubt, Finding, Hint, Limit, Note, Remark
 from .records import Figures
 
 
@@ -23,6 +23,15 @@ class Rendering:
 @functools.singledispatch
 def render(finding: Finding) -> Rendering:
     raise NotImplementedError(f"{type(finding).__name__} has no rendering in report/findings")
+
+
+@render.register
+def _remark(remark: Remark) -> Rendering:
+    if isinstance(remark, Hint):
+        return Rendering(hints=[remark.text])
+    if isinstance(remark, Note):
+        return Rendering(notes=[remark.text])
+    return Rendering(warnings=[remark.text]) if isinstance(remark, Doubt) else Rendering(remark.text.splitlines())
 
 
 def limit_text(limit: Limit) -> str:

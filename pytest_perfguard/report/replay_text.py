@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ..checks.check import Conclusion
-from ..findings import SideName
+from ..findings import Raised, SideName
 from ..results import diff_lines, difference_text
-from ..running.side_findings import Raised
 from .account import Account
 from .bundle_text import omission_text, unset_secrets_text
 from .records import Environment, Omission

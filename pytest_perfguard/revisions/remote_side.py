@@ -13,7 +13,7 @@ from ..errors import PerfguardError, add_note
 from ..findings import Finding, SideName
 from ..log import logger
 from ..running.profiling import Profile
-from ..running.side_findings import SideRaisedError
+from ..running.side import SideRaisedError
 from ..running.timed_calls import Stopped, Timer
 from ..timing.blocks import Block
 from .process import HelperError, HelperProcess

@@ -15,8 +15,7 @@ from ..log import logger
 from ..own_code import is_our_file
 from ..running.profiling import take_profile
 from ..running.runtime import Runtime
-from ..running.side import Side
-from ..running.side_findings import SideRaisedError
+from ..running.side import Side, SideRaisedError
 from ..running.single_thread import SingleThreadProbe
 from ..running.timed_calls import Timer
 from ..timing.affinity import pinned

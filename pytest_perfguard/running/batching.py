@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays.cases import Case
+from ..arrays.editing import join_rows, take_rows
 from ..arrays.nested import Node, map_leaves, rebuild, split
-from ..arrays.rows import join_rows, take_rows
 from ..arrays.to_numpy import is_array
 from ..errors import PerfguardError
 from ..wording import brief, count

@@ -4,8 +4,10 @@ import functools
 import random
 import tracemalloc
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..arrays.cases import Case, SharedBuffers
+from ..backends.compilers import Compilation
 from ..errors import PerfguardError
 from ..findings import SideName
 from ..options import Options
@@ -15,12 +17,19 @@ from ..timing.sampler import Sampler
 from ..timing.series import Series
 from .runtime import PairsTimed, Runtime
 from .side import AnySide
-from .side_findings import Recompiling
 from .waiting import wait_alike
 
 __tracebackhide__ = True
 
 _WARM_UP_COMPILATIONS = 2  # A side that compiles in more blocks than this keeps compiling.
+
+
+class Recompiling(NamedTuple):
+    """A side kept compiling while it was timed."""
+
+    side: SideName
+    times: int
+    last: Compilation
 
 
 @dataclass(frozen=True)

@@ -17,23 +17,30 @@ from ..arrays.to_numpy import kinds_of_arrays, refuse_lazy, size_of
 from ..backends.runners import Call, Setup, Stage
 from ..backends.sides import runner_for
 from ..errors import PerfguardError, add_note
-from ..findings import Finding, SideName
+from ..findings import Doubt, Finding, Note, SideName
 from ..options import Options
 from ..timing.blocks import Block
 from ..timing.garbage import CollectorWatch, collector_on
 from ..timing.leftovers import Leftovers
 from ..timing.quiet import undisturbed
-from .awaiting import Awaiter
+from ..wording import error_line
 from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
-from .side_findings import DeferredWork, NarrowedInput, SideRaisedError
 from .timed_calls import CallTraits, TimedCalls, Timer, argument_fingerprints, arguments_of
 from .unwritten import fill_free_memory
-from .waiting import devices_of, waits_for
+from .waiting import Awaiter, devices_of, waits_for
 
 __tracebackhide__ = True
 
 _COLLECTIONS_OF_ITS_OWN = 2  # One collection during a call may be for earlier garbage.
+
+
+class SideRaisedError(Exception):
+    """Carries a user's exception out of a check."""
+
+    def __init__(self, side: SideName, error: Exception) -> None:
+        super().__init__(f"the {side.label} raised {error_line(error)}")
+        self.side, self.error = side, error
 
 
 class AnySide(Protocol):
@@ -70,7 +77,7 @@ class Side:
         self._bind: Callable[..., Call] | None = None
         self._traits = CallTraits()
         self._is_known = False  # True once we know how to wait for it. Finding that out must not show in a profile.
-        self._narrowed: NarrowedInput | None = None
+        self._narrowed: Doubt | None = None
         self._has_unknown_arrays = False  # True until they have been tried for laziness.
         self._leftovers = Leftovers() if will_be_timed else None
         if self._leftovers:
@@ -120,9 +127,11 @@ class Side:
         if self._narrowed:
             yield self._narrowed
         if self._is_lazy:
-            yield DeferredWork(self.name, "output")
+            yield Note(f"the {self.name.role} returns a lazy array, so reading it with numpy was timed too")
         elif self._leftovers and self._leftovers.is_habitual:
-            yield DeferredWork(self.name, "background")
+            yield Note(
+                f"the {self.name.role} leaves work to threads or processes after it returns, which was timed too"
+            )
 
     @contextlib.contextmanager
     def _blamed(self, call: Call | None = None) -> Iterator[None]:
@@ -202,7 +211,7 @@ class Side:
             return raw, seconds
         for library in imported_libraries():
             if not self._narrowed and (advice := library.narrowing((call.args, call.kwargs), raw)):
-                self._narrowed = NarrowedInput(self.name, advice)
+                self._narrowed = Doubt(f"in the {self.name.label}, {advice}")
         if is_first:
             self._traits.devices = devices_of(self.runner, call, raw)
             if not (self._traits.wait or self.runner.on_device):

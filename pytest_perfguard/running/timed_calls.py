@@ -16,8 +16,7 @@ from ..timing.blocks import Block
 from ..timing.garbage import CollectorWatch, Sweeper, collector_on
 from ..timing.leftovers import Leftovers
 from ..timing.stopwatch import make_loop, time_work
-from .awaiting import Awaiter
-from .waiting import Devices, Waited
+from .waiting import Awaiter, Devices, Waited
 
 __tracebackhide__ = True
 

@@ -15,8 +15,7 @@ from ..options import Options
 from ..timing.quiet import undisturbed
 from ..timing.sampler import Sampler
 from .runtime import Runtime, SettingsTried
-from .side import Side
-from .side_findings import SideRaisedError
+from .side import Side, SideRaisedError
 from .space import RACED_IN_FULL, Point, Space, proposals
 from .timed_calls import Timer
 from .unwritten import block_sizes

@@ -1,6 +1,6 @@
-"""Wait for two sides' devices equally often. A device that gets many calls at once hides the time to start each."""
+"""Wait until a call's work is done: await it, and wait for its devices as often as for the other side's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +9,10 @@ from ..arrays.libraries import imported_libraries, library_of
 from ..arrays.nested import SCALARS, leaves
 from ..backends.runners import Call, Runner
 from ..errors import NestingError
+from ..timing.blocks import Block
+from ..timing.stopwatch import time_work
+
+__tracebackhide__ = True
 
 Ending = Literal["finished", "queued", "unknown"]  # the state of a call's work when it returns
 
@@ -62,6 +66,40 @@ class Waited(Protocol):
 
 
 def wait_alike(timers: Sequence[Waited]) -> None:
+    """A device that gets many calls at once hides the time to start each, so both sides wait equally often."""
     runs = min(timer.most_queued() for timer in timers)
     for timer in timers:
         timer.wait_every(runs)
+
+
+class Awaiter:
+    """One event loop for all calls of a side."""
+
+    def __init__(self) -> None:
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._loop, self._thread = asyncio.new_event_loop(), None
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return
+        self._thread = ThreadPoolExecutor(1)  # the test is async itself, and loops do not nest
+
+    def _outside_running_loop(self, fn: Callable[[], Any]) -> Any:
+        return self._thread.submit(fn).result() if self._thread else fn()
+
+    def run(self, awaitable: Awaitable[Any]) -> Any:
+        return self._outside_running_loop(lambda: self._loop.run_until_complete(awaitable))
+
+    def time(self, start: Callable[[], Awaitable[Any]], calls: int, devices: Sequence[Callable[[], object]]) -> Block:
+        block: Block = self._outside_running_loop(
+            lambda: time_work(lambda: self._loop.run_until_complete(start()), calls, devices)
+        )
+        return block
+
+    def close(self) -> None:
+        if self._thread:
+            self._loop.call_soon_threadsafe(self._loop.stop)  # after Ctrl-C it may still be running
+            self._thread.shutdown()
+        self._loop.close()

@@ -10,8 +10,8 @@ from helpers import normal
 
 from pytest_perfguard import PerfguardError, diff
 from pytest_perfguard.arrays.copies import copy_inputs
+from pytest_perfguard.arrays.editing import join_rows, take_rows
 from pytest_perfguard.arrays.fingerprints import fingerprint
-from pytest_perfguard.arrays.rows import join_rows, take_rows
 from pytest_perfguard.arrays.to_numpy import dtype_name, is_dense_array, to_host
 
 X = normal(4, 3)

@@ -69,16 +69,10 @@ def test_an_output_that_moves_leaves_the_others_checked():
 
 
 def test_a_failure_names_the_steps_that_it_kept_from_running(pretend):
-    assert (
-        "not run   max_memory_ratio, max_slowdown, vary;"
-        in compare(abs, np.sin, X, vary=True, max_memory_ratio=9, **TIMED).message
-    )
-    assert (
-        "not run   vary;"
-        in compare(
-            *[lambda _, call=pretend(each): call() for each in (1e-3, 1e-2)], X, vary=True, min_speedup=1
-        ).message
-    )
+    wrong = compare(abs, np.sin, X, vary=True, max_memory_ratio=9, **TIMED)
+    assert "not run   max_memory_ratio, max_slowdown, vary;" in wrong.message
+    quick, slow = pretend(1e-3), pretend(1e-2)
+    assert "not run   vary;" in compare(lambda _: quick(), lambda _: slow(), X, vary=True, min_speedup=1).message
     assert "not run" not in compare(abs, np.sin, X).message
     assert compare(abs, lambda x: 1 / 0, X, vary=True).account.error_notes[0].startswith("not run   vary")
 

@@ -1,9 +1,8 @@
 """Every kind of finding can be put into words."""
 
 from pytest_perfguard.comparison.limits import TimedFinding
-from pytest_perfguard.comparison.strict import Breach
 from pytest_perfguard.diagnosis.layers.findings import Where
-from pytest_perfguard.findings import Finding
+from pytest_perfguard.findings import Finding, Remark
 from pytest_perfguard.report.rendering import render
 
 
@@ -12,6 +11,6 @@ def kinds_of(base):
 
 
 def test_each_finding_is_frozen_and_has_a_rendering(everything_imported):
-    kinds = kinds_of(Finding) - {TimedFinding, Breach, Where}
+    kinds = kinds_of(Finding) - {TimedFinding, Where} - kinds_of(Remark)
     assert kinds == set(render.registry) - {object}
     assert all(vars(kind)["__dataclass_params__"].frozen for kind in kinds)

@@ -53,7 +53,7 @@ class _Promoting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if any(map(_is_narrow, tensors)) and any(map(_is_input, tensors)):
             args, kwargs = map_leaves(_wide, (args, kwargs))
         if any(tensor.dtype in _WIDE for tensor in tensors):
-            args, kwargs = map_leaves(_wide_dtype, (args, kwargs))
+            args, kwargs = list(map(_wide_dtype, args)), {key: _wide_dtype(value) for key, value in kwargs.items()}
             function = torch.Tensor.double if function is torch.Tensor.float else function
         return function(*args, **kwargs)
 

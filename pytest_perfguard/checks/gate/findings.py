@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...findings import Fault, Finding, SideName
-from ...results import Diff
 
 
 @dataclass(frozen=True)
@@ -33,21 +32,8 @@ class LeftOut(Finding):
 
 
 @dataclass(frozen=True)
-class SlowCallsInTurns(Finding):
-    """The timing is undecided, and would be less noisy if both sides made their calls at the same time."""
-
-
-@dataclass(frozen=True)
 class TimedTogether(Finding):
     """Both sides made each call at the same time, and their CPU times were compared."""
-
-
-@dataclass(frozen=True)
-class OutputsChanged(Finding):
-    """Of a benchmark that never promised stable outputs."""
-
-    side: SideName
-    diff: Diff
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from ...equivalence.api import diff_of
 from ...equivalence.judge import Rules, Score, judge
 from ...equivalence.leaves import compare_values
 from ...errors import PerfguardError
-from ...findings import Finding
+from ...findings import Finding, Note
 from ...log import logger
+from ...results import difference_text
 from ...wording import some
-from .findings import LeftOut, OutputsChanged
+from .findings import LeftOut
 from .revisions import FirstCall, Process, Revisions
 
 __tracebackhide__ = True
@@ -32,7 +33,12 @@ def note_changed_outputs(rules: Rules, pickles: tuple[bytes | None, bytes | None
     except Exception:
         logger.debug("a benchmark's results cannot be compared", exc_info=True)
         return []
-    return [] if diff.ok else [OutputsChanged(rules.sides[0], diff)]
+    size = f" (max abs diff {difference_text(diff.max_abs)})" if diff.max_abs else ""
+    return (
+        []
+        if diff.ok
+        else [Note(f"the result differs from that of the {rules.sides[0].label}{size}; only time is gated")]
+    )
 
 
 def _judged(runs: tuple[Run, Run], rules: Rules) -> Score:

@@ -7,7 +7,7 @@ from ...arrays.cases import Case
 from ...arrays.runs import Run
 from ...comparison.course import Tally
 from ...comparison.last_round import last_round
-from ...comparison.later_calls import FirstAnswers, judge_later_calls, without_moving_outputs
+from ...comparison.later_calls import FirstAnswers, judge_later_calls
 from ...comparison.outputs import findings_of
 from ...comparison.pair import SidePair
 from ...diagnosis.added_time import find_changes
@@ -15,16 +15,14 @@ from ...equivalence.judge import Rules, Score
 from ...errors import PerfguardError
 from ...findings import Finding
 from ...running.runtime import Runtime
-from ...running.side import AnySide, Side
-from ...running.side_findings import SideRaisedError
+from ...running.side import AnySide, Side, SideRaisedError
 from ..catalog import CHECKS
 from ..check import Assertion, Conclusion, conclude
-from .conditions import on_one_core
 from .findings import NewCheck
 from .outputs import judge_against_old, left_out_of, note_changed_outputs
 from .revisions import CannotGateError, FirstCall, NewCheckError, Process, RemoteSide, Revisions
 from .rounds import Rounds
-from .timing import time_round
+from .timing import on_one_core, time_round
 
 __tracebackhide__ = True
 
@@ -102,9 +100,10 @@ class _Gate:
     def _look_again(self, pair: SidePair[AnySide], case: Case, score: Score, seconds: float) -> None:
         """What was timed must still give the answer, and follow its input."""
         first, clock = FirstAnswers(score), self._runtime.clock
-        self._tally.add(later := judge_later_calls(pair, case, Run(score.outputs[0]), first, seconds, clock))
+        later, pair = judge_later_calls(pair, case, Run(score.outputs[0]), first, seconds, clock)
+        self._tally.add(later)
         if not self._tally.failure and self._options.max_regression is not None:
-            self._tally.add(last_round(without_moving_outputs(pair, later), case, first, False, seconds, clock))
+            self._tally.add(last_round(pair, case, first, False, seconds, clock))
 
     def _round(self, old: RemoteSide, current: RemoteSide, case: Case) -> float:
         """Gives the time of one call of today's code."""

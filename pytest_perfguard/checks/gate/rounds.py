@@ -2,13 +2,13 @@
 
 import math
 
-from ...findings import Finding
-from .findings import SeveralProcesses, SlowCallsInTurns, TimedTogether
+from ...findings import Finding, Line, Note
+from ...results import labelled
+from .findings import SeveralProcesses, TimedTogether
 from .timing import Round
 
-_LEAD = 2
-_MOST_ROUNDS = 7
-_OVERTIME = 3  # times the budget
+_LEAD = 2  # One pair can be lucky, so one side of the limit must win by two.
+_MOST_ROUNDS, _OVERTIME = 7, 3  # After so many rounds, or so many times the budget, a lead of one decides.
 _LUCK = 1.1  # Under a tighter limit, one lucky process could hide a regression.
 
 
@@ -62,5 +62,6 @@ class Rounds:
         if verdict.was_together:
             findings.append(TimedTogether())
         elif verdict.could_be_together and not verdict.speedup.is_decided:
-            findings.append(SlowCallsInTurns())
+            advice = "--perfguard-together decides slow calls sooner, if the two revisions can run at the same time"
+            findings += [Line(labelled("hint", advice)), Note(advice)]
         return findings

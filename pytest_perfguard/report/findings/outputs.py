@@ -1,17 +1,81 @@
-"""Findings about outputs, and about why they differ."""
+"""Findings about outputs: how they differ, and what the evidence says about that."""
 
-from ...comparison.course import NotRun
-from ...comparison.outputs import OutputComparison
-from ...diagnosis.causes import DependsOnBatchMates, LowPrecision, Unstable
-from ...diagnosis.entry import Interrupted
-from ...diagnosis.memory_layout import PassesWhenContiguous
+import math
+from collections.abc import Sequence
+
+from ...comparison.outputs import Accuracy, OutputComparison
 from ...diagnosis.shrinking import FewestRows
+from ...equivalence.accuracy import Errors
+from ...equivalence.excuses import NoTruth
 from ...equivalence.own_check import Objection
-from ...results import Diff, diff_lines, diff_notes, diff_rows, labelled, outputs_of
-from ...wording import some, table
+from ...findings import SideName
+from ...results import Diff, OutputDiff, diff_lines, diff_notes, diff_rows, labelled, outputs_of
+from ...wording import count, some, table
 from ..records import Figures, json_number
 from ..rendering import Rendering, render
-from .accuracy import cause_lines, excuse_note, ratio_text
+
+_AS_ACCURATE = 3  # Up to this ratio the candidate's error is of the reference's size, so the ratio explains nothing.
+
+
+def _ratio_text(ratio: float) -> str:
+    if ratio >= 1e6:
+        return "over a million" if math.isfinite(ratio) else "endless"
+    return f"{float(f'{ratio:.2g}'):,.0f}" if ratio >= 100 else f"{ratio:.3g}"
+
+
+def _comparison_text(accuracy: Accuracy, errors: Errors) -> str:
+    truth = "the truth" if accuracy.is_truth_given else "float64"
+    start = f"against {truth} the candidate's error{'' if accuracy.is_only_output else f' in {accuracy.output}'} is"
+    if errors.shows_in_few and not accuracy.passes:
+        worst, overall = _ratio_text(errors.worst), _ratio_text(errors.overall)
+        return f"{start} {worst} times the reference's at its worst elements, and {overall} times overall"
+    return f"{start} {_ratio_text(errors.ratio)} times the reference's"
+
+
+def _obstacle_text(no_truth: NoTruth, role: str, output: str) -> str:
+    obstacle, detail = no_truth
+    if obstacle == "too far":
+        gap = f"{detail:.2g} of its values" if isinstance(detail, float) and detail < 1 else "as much as its values"
+        if role == "truth":
+            return f"in {output}, the reference differs from the truth by {gap}, which is more than rounding"
+        return (
+            f"in {output}, the {role} differs from its own float64 run by {gap}: it is unstable, or takes another path"
+        )
+    return {
+        "cannot widen": f"the {role} has no float64 form" + (f" ({detail})" if detail else ""),
+        "raises": f"the {role} does not run in float64 ({detail})",
+        "other outputs": f"in float64, the {role} has no such output as {output}",
+        "stays narrow": f"the {role} returns {detail} for float64 inputs",
+        "not repeatable": "the reference gives another result when it runs again",
+    }[obstacle]
+
+
+def _cause_lines(accuracy: Accuracy, reference: SideName) -> list[str]:
+    errors, limit = accuracy.errors, accuracy.limit
+    if accuracy.no_truth:
+        text = _obstacle_text(
+            accuracy.no_truth, "truth" if accuracy.is_truth_given else reference.role, accuracy.output
+        )
+        if limit is None:
+            return [labelled("cause", f"rounding or a bug cannot be told: {text}")]
+        advice = "" if accuracy.is_truth_given else "; truth= can stand in for it"
+        return [labelled("cause", f"max_error_ratio cannot be checked: {text}{advice}")]
+    if errors is None:
+        return []
+    if limit is not None:
+        lines = [labelled("cause", f"{_comparison_text(accuracy, errors)}; max_error_ratio={limit:g} allowed")]
+        doubt = "the reference gives the same bits in float64; if that is because it casts its inputs, give truth="
+        return [*lines, labelled("hint", doubt)] if errors.is_reference_exact and not accuracy.is_truth_given else lines
+    if errors.ratio <= _AS_ACCURATE:
+        return [labelled("cause", "not rounding: the candidate is wrong in places where the reference is accurate")]
+    return [labelled("cause", f"not rounding: {_comparison_text(accuracy, errors)}")]
+
+
+def _excuse_note(excused: Sequence[OutputDiff], accuracy: Accuracy | None) -> str:
+    elements = count(sum(output.excused for output in excused), "element")
+    where = "" if accuracy and accuracy.is_only_output else f" of {some([output.path for output in excused], 3)}"
+    note = f"{elements}{where} missed the default tolerance, but only by rounding that the reference has too"
+    return f"{note}: {_comparison_text(accuracy, accuracy.errors)}" if accuracy and accuracy.errors else note
 
 
 def objection_lines(objection: Objection) -> list[str]:
@@ -38,51 +102,14 @@ def _output_comparison(finding: OutputComparison) -> Rendering:
     excused = [output for output in outputs_of(diff) if output.excused] if diff is not None else []
     notes = diff_notes(diff) if diff else []  # A diff that fails has them among its lines.
     if excused and diff:
-        notes.append(excuse_note(excused, finding.accuracy))
+        notes.append(_excuse_note(excused, finding.accuracy))
     figures = Figures(max_abs=max_abs, excused=sum(output.excused for output in excused))
     measured = []
     if finding.accuracy and not finding.accuracy.passes:
-        lines += cause_lines(finding.accuracy, reference)
+        lines += _cause_lines(finding.accuracy, reference)
     if (ratio := finding.error_ratio) is not None:
-        measured, figures["error_ratio"] = [f"error ratio {ratio_text(ratio)}"], json_number(ratio)
+        measured, figures["error_ratio"] = [f"error ratio {_ratio_text(ratio)}"], json_number(ratio)
     return Rendering(lines, notes=notes, measured=measured, figures=figures)
-
-
-@render.register
-def _not_run(finding: NotRun) -> Rendering:
-    line = labelled("not run", f"{', '.join(finding.options)}; the check stopped at this failure")
-    return Rendering([line], error_notes=[line])
-
-
-@render.register
-def _interrupted(finding: Interrupted) -> Rendering:
-    return Rendering([labelled("stopped", "Ctrl-C ended the search for the cause")])
-
-
-@render.register
-def _low_precision(finding: LowPrecision) -> Rendering:
-    return Rendering(hints=[finding.advice])
-
-
-@render.register
-def _unstable(finding: Unstable) -> Rendering:
-    advice = finding.advice or "seed it, or compare what matters with check="
-    return Rendering(hints=[f"the {finding.side.role} gives another result when run twice; {advice}"])
-
-
-@render.register
-def _depends_on_batch_mates(finding: DependsOnBatchMates) -> Rendering:
-    advice = finding.advice or "look for a statistic, a quantisation scale or an index that spans the batch"
-    found = f"rows depend on their batch-mates: row {finding.row} changes with the others"
-    return Rendering(hints=[f"in the {finding.side.role}, {found}; {advice}"])
-
-
-@render.register
-def _passes_when_contiguous(finding: PassesWhenContiguous) -> Rendering:
-    hint = "it passes once the inputs are made contiguous"
-    if roles := " and the ".join(side.role for side in finding.sides):
-        hint += f": in the {roles}, the result depends on their memory layout"
-    return Rendering(hints=[hint])
 
 
 @render.register

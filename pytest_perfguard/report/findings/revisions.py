@@ -1,17 +1,8 @@
 """The findings of the gate against another revision."""
 
-from ...checks.gate.findings import (
-    Imported,
-    LeftOut,
-    NewCheck,
-    OldCode,
-    OutputsChanged,
-    SeveralProcesses,
-    SlowCallsInTurns,
-    TimedTogether,
-)
+from ...checks.gate.findings import Imported, LeftOut, NewCheck, OldCode, SeveralProcesses, TimedTogether
 from ...diagnosis.added_time import Changes, Holder, SavedProfile, SlowerFunction
-from ...results import difference_text, labelled
+from ...results import labelled
 from ...wording import count, duration, some, times
 from ..rendering import Rendering, render
 
@@ -36,21 +27,9 @@ def _left_out(finding: LeftOut) -> Rendering:
 
 
 @render.register
-def _slow_calls_in_turns(finding: SlowCallsInTurns) -> Rendering:
-    advice = "--perfguard-together decides slow calls sooner, if the two revisions can run at the same time"
-    return Rendering([labelled("hint", advice)], notes=[advice])
-
-
-@render.register
 def _timed_together(finding: TimedTogether) -> Rendering:
     line = labelled("timed", "together on one core, so these are CPU times")
     return Rendering([line], measured=["together"], figures={"together": True})
-
-
-@render.register
-def _outputs_changed(finding: OutputsChanged) -> Rendering:
-    size = f" (max abs diff {difference_text(finding.diff.max_abs)})" if finding.diff.max_abs else ""
-    return Rendering(notes=[f"the result differs from that of the {finding.side.label}{size}; only time is gated"])
 
 
 @render.register

@@ -9,11 +9,9 @@ from pathlib import Path
 from ...checks.scaling import Growth
 from ...checks.track import Duration
 from ...comparison.limits import Speedup
-from ...diagnosis.hot_spots import HotSpot, HotSpots
-from ...diagnosis.operators import OperatorTime, OperatorTimes
+from ...diagnosis.slowness import HotSpot, HotSpots, OperatorTime, OperatorTimes
 from ...results import labelled
-from ...running.sampling import PairedTiming
-from ...running.side_findings import Recompiling
+from ...running.sampling import PairedTiming, Recompiling
 from ...timing.result import Timing
 from ...wording import confidence, count, duration, round_up, table, times
 from ..records import TimingRecord, json_number

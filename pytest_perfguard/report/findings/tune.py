@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...checks.tune import Ranking, Regret, RematchFailed, Unchallenged
+from ...checks.tune import Ranking, Regret
 from ...results import labelled
 from ...wording import duration, error_line, times
 from ..ranking import NO_RANK, ranking_lines, rematch_text
@@ -28,16 +28,6 @@ def _ranking(finding: Ranking) -> Rendering:
     if finding.rematch_speedup:
         lines.append(rematch_text(finding.rematch_speedup))
     return Rendering(lines, measured=[tried], figures={"ranking": rows})
-
-
-@render.register
-def _unchallenged(finding: Unchallenged) -> Rendering:
-    return Rendering([f"the best setting is {finding.best}"])
-
-
-@render.register
-def _rematch_failed(finding: RematchFailed) -> Rendering:
-    return Rendering([f"the chosen setting is the candidate, and {finding.best} the reference"])
 
 
 @render.register

@@ -1,11 +1,11 @@
-"""Change the arrays in a nested value, or only its floats, whichever library holds them."""
+"""Make new values from the arrays of any library: other floats, some of the rows, or rows put together."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .libraries import Array, library_of
+from .libraries import Array, RowIndex, index_along, library_of
 from .nested import map_leaves
 from .to_numpy import has_floats
 
@@ -34,3 +34,25 @@ def map_arrays(change: Callable[[Array], Array], value: Any) -> Any:
 def map_floats(change: Callable[[Array], Array], value: Any) -> Any:
     """``change`` gets each array of floats as a numpy array, and may give it another float type."""
     return map_arrays(lambda array: change(array) if has_floats(array) and array.size else array, value)
+
+
+def take_rows(value: Any, index: RowIndex, axis: int = 0) -> Any:
+    """Index a list, an array or a data frame along one axis. An int drops that axis."""
+    if isinstance(value, list):
+        return [value[row] for row in index] if isinstance(index, list) else value[index]
+    if library := library_of(value):
+        return library.take_rows(value, index, axis)
+    return index_along(value, index, axis)
+
+
+def join_rows(parts: list[Any], axis: int, stack: bool) -> Any:
+    """Host values as one; those that are no arrays stay a list. ``stack`` adds the axis."""
+    first = parts[0]
+    if library := library_of(first):
+        return library.join_rows(parts, axis, stack)
+    if not all(isinstance(each, np.ndarray | np.generic) for each in parts):
+        return parts
+    namespace: Any = np.ma if any(np.ma.isMaskedArray(each) for each in parts) else np
+    if not first.ndim:
+        return namespace.stack(parts)
+    return namespace.stack(parts, axis=axis) if stack else namespace.concatenate(parts, axis=axis)

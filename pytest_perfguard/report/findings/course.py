@@ -1,8 +1,38 @@
-"""Findings from varied inputs."""
+"""Findings about the course of a check: exceptions, memory and varied inputs."""
 
+from ...checks.check import ExportedModel
+from ...comparison.course import NotRun
+from ...comparison.limits import MemoryPeaks
 from ...comparison.varied import FailingInput, VariedInputs
-from ...wording import count
-from ..rendering import Rendering, render
+from ...findings import Raised
+from ...results import labelled
+from ...wording import count, error_line, size_in_bytes, times
+from ..rendering import Rendering, limit_text, render
+
+
+@render.register
+def _raised(finding: Raised) -> Rendering:
+    line = f"{finding.side.label} raised {error_line(finding.error)}"
+    return Rendering([line], figures={"error": type(finding.error).__name__})
+
+
+@render.register
+def _exported_model(finding: ExportedModel) -> Rendering:
+    return Rendering()
+
+
+@render.register
+def _memory_peaks(finding: MemoryPeaks) -> Rendering:
+    (reference, candidate), (base, peak) = finding.sides, finding.peaks
+    lines = [
+        f"{candidate.label} needs {times(finding.ratio)} the memory of the {reference.label}, "
+        f"{limit_text(finding.limit)} allowed",
+        f"peak extra memory of one call: {reference.role} {size_in_bytes(base)}, "
+        f"{candidate.role} {size_in_bytes(peak)}",
+    ]
+    return Rendering(
+        lines if finding.fault else [], measured=[f"memory {times(finding.ratio)}"], figures={"memory": finding.peaks}
+    )
 
 
 @render.register
@@ -40,3 +70,9 @@ def _varied_inputs(finding: VariedInputs) -> Rendering:
             "varied": {"tried": dict(finding.tried), "dropped": dict(finding.dropped), "excused": finding.excused}
         },
     )
+
+
+@render.register
+def _not_run(finding: NotRun) -> Rendering:
+    line = labelled("not run", f"{', '.join(finding.options)}; the check stopped at this failure")
+    return Rendering([line], error_notes=[line])
