@@ -1,5 +1,7 @@
 """What a check costs in memory and time, beside the plain way to do the same. Each figure has its own process."""
 
+import contextlib
+import functools
 import os
 import resource
 import statistics
@@ -15,7 +17,7 @@ from typing import Any
 import numpy as np
 from common import print_table
 
-from pytest_perfguard import batch_vs_loop, compare
+from pytest_perfguard import PerfguardFailure, batch_vs_loop, compare
 
 MANY_CHECKS = """
 import numpy as np, pytest
@@ -97,6 +99,41 @@ def many_checks(ours: bool) -> str:
     return f"{statistics.median(ratios):.2f} times the CPU time without"
 
 
+def large_cost(factor: float) -> str:
+    """Give the CPU seconds and the extra bytes of a check of 10M float32, with its bundle if it fails."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for size in (9, 10_000_000):  # The first check only imports modules.
+            x = np.random.default_rng(0).standard_normal(size, np.float32)
+            before, start = peak_bytes(), time.process_time()
+            with contextlib.suppress(PerfguardFailure):
+                compare(lambda x: x * np.float32(0.1), lambda x: x / np.float32(10 / factor), x, diagnosis_budget=0)
+    return f"{time.process_time() - start:.2f} s, {(peak_bytes() - before) / 2**20:.0f} MiB"
+
+
+def plainly_wrong(ours: bool) -> str:
+    return large_cost(1.5 if ours else 1)
+
+
+def slightly_wrong(ours: bool) -> str:
+    return large_cost(1.01 if ours else 1)
+
+
+def deep_search(ours: bool) -> str:
+    import torch
+
+    turn = torch.linalg.qr(torch.randn(16, 16, generator=torch.Generator().manual_seed(0)))[0]
+
+    def model(factor: float) -> Callable[[Any], Any]:
+        return lambda x: functools.reduce(lambda y, at: (y * factor if at == 9_000 else y) @ turn, range(20_000), x)
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for budget in (0, 1 if ours else 0):  # The first check only imports modules.
+            start = time.perf_counter()
+            with contextlib.suppress(PerfguardFailure):
+                compare(model(1), model(1.5), torch.eye(8, 16), diagnosis_budget=budget)
+    return f"{time.perf_counter() - start:.1f} s"
+
+
 CASES: dict[Callable[[bool], str], tuple[str, str]] = {
     extra_memory: (
         "extra memory of a `compare` with a limit on speed, with 100 MB in and out",
@@ -106,6 +143,9 @@ CASES: dict[Callable[[bool], str], tuple[str, str]] = {
     slow_calls: ("a call of 1 s against one of 0.1 s, `min_speedup=2`", "`timeit`, best of 5"),
     cyclic_garbage: ("peak while timing a call that makes 1 GB of cyclic garbage", "untimed"),
     many_checks: ("5,000 untimed checks with all three reports, the median of 5", "without reports"),
+    plainly_wrong: ("10M float32 that are 50% off, with `diagnosis_budget=0`", "a pass"),
+    slightly_wrong: ("the same, 1% off", "a pass"),
+    deep_search: ("a failing function of 20,000 steps in torch, with `diagnosis_budget=1`", "with a budget of 0"),
 }
 
 

@@ -42,11 +42,11 @@ def _replay_varied(pair: SidePair[Side], case: Case, stored: Mapping[str, Any], 
     """Judge the case as it was judged when it failed. The user's limits were meant for another one."""
     leeway = {name: Leeway(*values) for name, *values in stored["leeway"]}
     for _ in range(2):  # It may have been the second call that failed.
-        failure, dropped, _ = attempt(pair, VariedCase(case, stored["words"], leeway), runtime.clock)
-        if dropped:
+        found = attempt(pair, VariedCase(case, stored["words"], leeway), runtime.clock)
+        if found.dropped:
             raise PerfguardError("the reference now refuses the saved input, or has no stable answer to it.")
-        if failure:
-            return failure
+        if found.findings:
+            return found.findings
     return []
 
 

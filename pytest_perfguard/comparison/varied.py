@@ -1,7 +1,7 @@
 """Compare the sides on a varied case. Unlike the user's own, it may be one that has no right answer."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -16,13 +16,14 @@ from ..equivalence.judge import OTHER_OUTPUTS, Leeway, Rules, Score, judge
 from ..equivalence.leaves import Compared, compare_values
 from ..equivalence.tolerance import GivenTolerances, is_float, typical_magnitude
 from ..errors import PerfguardError
-from ..findings import Finding, Raised, SideName
+from ..findings import Doubt, Finding, Note, Raised
 from ..inputs.example import Example, Variation
 from ..inputs.kinds import InputKind, kinds_for, variations_of
 from ..log import logger
 from ..running.runtime import InputsTried, Runtime
 from ..running.side import Side, SideRaisedError
 from ..timing.blocks import Clock
+from ..wording import count, some
 from .evidence import judge_unasked, unasked, with_evidence
 from .float64 import compare_in_float64
 from .outputs import findings_of
@@ -45,6 +46,7 @@ class Attempt(NamedTuple):
     findings: list[Finding]  # These are empty unless it failed.
     dropped: Dropped | None = None
     excused: int = 0
+    left_out: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,7 @@ class FailingInput(Finding):
 class VariedInputs(Finding):
     tried: Mapping[str, int]  # By kind.
     dropped: Mapping[str, int]
-    dropped_by_post: int
     excused: int  # The elements that the reference's noise excused, in the cases that were tried.
-    untried_kinds: tuple[str, ...]  # These were asked for by name.
-    batch_axis_only: SideName | None  # This side is an export with no other dynamic axis.
 
 
 class Baseline(NamedTuple):
@@ -156,7 +155,8 @@ def _attempt(pair: SidePair[Side], varied: VariedCase, clock: Clock) -> Attempt:
         return Attempt([], "no answer")
     breaches += compare_in_float64(pair, case, score)
     if score.ok and not breaches:
-        return Attempt([], excused=sum(leaf.output.excused for leaf in score.leaves))
+        excused = sum(leaf.output.excused for leaf in score.leaves)
+        return Attempt([], None, excused, score.rules.left_out - pair.rules.left_out)
     seconds = sum(run.seconds for run in runs)
     return Attempt([*([] if score.is_blind else findings_of(score, case, seconds)), *breaches])
 
@@ -167,26 +167,46 @@ def attempt(pair: SidePair[Side], varied: VariedCase, clock: Clock) -> Attempt:
     return found._replace(findings=[*found.findings, FailingInput(varied)]) if found.findings else found
 
 
+def _remarks(pair: SidePair[Side], attempts: Mapping[str, Sequence[Attempt]], has_failed: bool) -> Iterator[Finding]:
+    """Say what was not checked. ``attempts`` goes by kind."""
+    every = [each for of_kind in attempts.values() for each in of_kind]
+    if by_post := sum(each.dropped == "post" for each in every):
+        yield Note(f"post= raised on {count(by_post, 'varied input')}, which were dropped")
+    if left_out := sorted({name for each in every for name in each.left_out}):
+        yield Note(f"not compared on varied inputs, since two runs of the reference differ there: {some(left_out)}")
+    limited = [side.name.role for side in pair.sides if side.runner.has_only_a_batch_axis]
+    if limited and "shapes" in attempts:
+        yield Note(
+            f"only the batch axis was varied, as the export of the {limited[0]} has no other; see load(dynamic=)"
+        )
+    for kind, of_kind in attempts.items():
+        if pair.options.vary is not True and not has_failed and all(each.dropped for each in of_kind):
+            why = "the reference refuses each, or has no stable answer" if of_kind else "no argument allows it"
+            yield Doubt(f"vary could try no input of the kind {kind!r}: {why}.")
+
+
 def judge_varied_cases(
     pair: SidePair[Side], case: Case, baselines: Mapping[str, Baseline], runtime: Runtime
 ) -> list[Finding]:
-    asked, runners = pair.options.vary, [side.runner for side in pair.sides]
+    runners, kinds, start = [side.runner for side in pair.sides], kinds_for(pair.options.vary), runtime.clock.now()
     names = argument_names(runners[0].model) or argument_names(runners[1].model)
     example = Example(case, names, {axis for runner in runners for axis in runner.fixed_axes(*case)})
-    kinds, start = kinds_for(asked), runtime.clock.now()
-    variations = variations_of(example, kinds)
-    tried, dropped, by_post, excused, failure = Counter[str](), Counter[str](), 0, 0, list[Finding]()
+    variations, attempts = variations_of(example, kinds), {kind.name: list[Attempt]() for kind in kinds}
+    failure: list[Finding] = []
     for number, (kind, variation) in enumerate(variations):
         runtime.progress(InputsTried(number, len(variations)), runtime.clock.now() - start)
         leeway = {name: baseline.leeway(kind, variation) for name, baseline in baselines.items()}
-        varied = VariedCase(*variation.make(variation.top_level, variation.parts), leeway, variation)
-        failure, why_dropped, more = attempt(pair, varied, runtime.clock)
-        del varied  # It goes before the next one is made.
-        (dropped if why_dropped else tried)[kind.name] += 1
-        by_post, excused = by_post + (why_dropped == "post"), excused + more
-        if failure:
+        attempts[kind.name].append(
+            attempt(
+                pair,
+                VariedCase(*variation.make(variation.top_level, variation.parts), leeway, variation),
+                runtime.clock,
+            )
+        )
+        if failure := attempts[kind.name][-1].findings:
             break
-    kind_names = [kind.name for kind in kinds]
+    tried = Counter(name for name, of_kind in attempts.items() for each in of_kind if not each.dropped)
+    dropped = Counter(name for name, of_kind in attempts.items() for each in of_kind if each.dropped)
     if not tried:
         why = (
             "the reference refuses each one, or has no stable answer to it"
@@ -194,8 +214,7 @@ def judge_varied_cases(
             else "no argument is such an array"
         )
         raise PerfguardError(
-            f"vary found no input to try, among {', '.join(kind_names)}: {why}. Name other kinds, or remove it."
+            f"vary found no input to try, among {', '.join(attempts)}: {why}. Name other kinds, or remove it."
         )
-    untried = tuple(name for name in kind_names if not tried[name] and asked is not True and not failure)
-    limited = (side.name for side in pair.sides if side.runner.has_only_a_batch_axis and "shapes" in kind_names)
-    return [*failure, VariedInputs(dict(tried), dict(dropped), by_post, excused, untried, next(limited, None))]
+    excused = sum(each.excused for of_kind in attempts.values() for each in of_kind)
+    return [*failure, VariedInputs(dict(tried), dict(dropped), excused), *_remarks(pair, attempts, bool(failure))]

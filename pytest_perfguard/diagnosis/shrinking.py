@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..arrays.cases import Case, by_name
 from ..comparison.pair import SidePair
-from ..comparison.varied import FailingInput, VariedCase, VariedInputs, attempt
+from ..comparison.varied import FailingInput, VariedCase, attempt
 from ..equivalence.api import diff_of
 from ..findings import Attachment, Fault, Finding, first_of
 from ..log import logger
@@ -128,7 +128,10 @@ def on_smallest_variation(
     failing = first_of(FailingInput, failure)
     if failing is None or (variation := failing.varied.variation) is None:
         return failure
-    smallest, faults = [each for each in failure if not isinstance(each, VariedInputs)], _faults(failure)
+    end = 1 + next(
+        at for at, each in enumerate(failure) if each is failing
+    )  # What follows is about all varied cases, and stays.
+    smallest, faults = failure[:end], _faults(failure)
 
     def fails(level: int, parts: Sequence[int]) -> bool:
         nonlocal smallest
@@ -143,7 +146,7 @@ def on_smallest_variation(
     level = _least(variation.top_level, lambda lower: fails(lower, parts), has_time)
     if variation.is_divisible and len(parts) > 1:
         fewest(len(parts), 0, lambda chosen: fails(level, [parts[at] for at in chosen]), has_time)
-    return [*smallest, *(each for each in failure if isinstance(each, VariedInputs))]
+    return [*smallest, *failure[end:]]
 
 
 def _faults(findings: Iterable[Finding]) -> set[Fault]:

@@ -68,6 +68,14 @@ def test_an_output_that_moves_leaves_the_others_checked():
     assert compare(side(lambda _: 1), side(lambda call: call == 0), X, **TIMED).kind == "mismatch"
 
 
+def test_an_output_that_moves_on_varied_inputs_is_named():
+    def side(step):
+        calls = itertools.count(0, step)
+        return lambda x: {"calls": next(calls), "y": np.sin(x)}
+
+    assert passes(side(1), side(2), X, vary=["signs"]).notes[0].endswith("the reference differ there: calls")
+
+
 def test_a_failure_names_the_steps_that_it_kept_from_running(pretend):
     wrong = compare(abs, np.sin, X, vary=True, max_memory_ratio=9, **TIMED)
     assert "not run   max_memory_ratio, max_slowdown, vary;" in wrong.message
