@@ -1,11 +1,14 @@
 """Find the secrets in the environment, and put a mark in the place of each. Imports no numpy."""
 
+import itertools
 import json
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar, cast
 from urllib.parse import quote, unquote
+
+from .caches import cached
 
 Text = TypeVar("Text", str, bytes)
 Plain = TypeVar("Plain")
@@ -72,14 +75,19 @@ def _spellings(text: str) -> tuple[str, ...]:
     )
 
 
+@cached(maxsize=4096)  # Every check asks, and the environment seldom changes.
+def _secrets_of(name: str, value: str) -> tuple[Secret, ...]:
+    stem = re.sub(r"\W", "_", name, flags=re.ASCII)  # A mark is a Python name, so that source code still compiles.
+    return tuple(
+        Secret(spelling, name, f"__HIDDEN_{stem}_{number}__" if number else f"__HIDDEN_{stem}__")
+        for position, text in enumerate(_texts_in(name, value))
+        for number, spelling in enumerate(_spellings(text), 10 * position)
+        if spelling
+    )
+
+
 def secrets_in(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
-    for name, value in variables:
-        # A mark is a Python name, so that source code still compiles with it.
-        stem = re.sub(r"\W", "_", name, flags=re.ASCII)
-        for position, text in enumerate(_texts_in(name, value)):
-            for number, spelling in enumerate(_spellings(text), 10 * position):
-                if spelling:
-                    yield Secret(spelling, name, f"__HIDDEN_{stem}_{number}__" if number else f"__HIDDEN_{stem}__")
+    return itertools.chain.from_iterable(itertools.starmap(_secrets_of, variables))
 
 
 class Replacer:
@@ -129,6 +137,8 @@ class Secrets:
     def hide_in(self, value: Plain, keeping: Container[str] = ()) -> Plain:
         """Hide them in the strings of a JSON value. Its keys stay, and so do the entries named in ``keeping``."""
         hidden: object = value
+        if not (value and self.hide):
+            return value
         if isinstance(value, str):
             hidden = self.hide(value)
         elif isinstance(value, dict):

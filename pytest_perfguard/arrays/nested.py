@@ -165,7 +165,7 @@ def _splitter(value: Any, is_leaf: Callable[[Any], bool] | None) -> Callable[[An
 
 
 def _mapped(fn: Callable[[Any], Any], value: Any, step: Callable[[Any, int], Node | None], depth: int) -> Any:
-    if (node := step(value, depth)) is None:
+    if type(value) is np.ndarray or (node := step(value, depth)) is None:
         return fn(value)
     return rebuild(value, Node([_mapped(fn, child, step, depth + 1) for child in node.children], node.names))
 

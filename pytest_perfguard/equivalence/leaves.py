@@ -18,6 +18,7 @@ from ..arrays.gradients import PREFIX
 from ..arrays.libraries import Array, SparseLibrary, imported_libraries, sparse_library_of
 from ..arrays.nested import SCALARS
 from ..arrays.to_numpy import densified
+from ..caches import cached
 from ..errors import NestingError, PerfguardError
 from ..results import OutputDiff
 from ..wording import brief, count
@@ -67,6 +68,12 @@ class Compared(NamedTuple):
 
 # From a pair of leaves and the user's tolerances for it, this gives those to apply, or None to leave it out.
 Adjust = Callable[[Pair, GivenTolerances], GivenTolerances | None]
+
+
+@cached()
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    """numpy builds this text in Python, which would take a tenth of a small check's time."""
+    return dtype.name
 
 
 def _family(dtype: np.dtype[Any]) -> str:
@@ -308,7 +315,7 @@ def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolera
         for value in (reference, candidate)
     )
     dtypes = dict.fromkeys(
-        value.dtype.name if value.ndim or value.dtype.kind != "O" else type(value[()]).__name__
+        _dtype_name(value.dtype) if value.ndim or value.dtype.kind != "O" else type(value[()]).__name__
         for value in (one, other)
     )
     output = OutputDiff(path, str(one.shape), " vs ".join(dtypes), math.prod(one.shape), dtypes=tuple(dtypes))

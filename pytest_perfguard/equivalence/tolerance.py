@@ -65,9 +65,9 @@ class Tolerance:
     origin: str
 
     def __str__(self) -> str:
-        if not self.rtol and not np.any(self.atol):
+        low, high = (self.atol.min(), self.atol.max()) if isinstance(self.atol, np.ndarray) else (self.atol, self.atol)
+        if not (self.rtol or high):
             return f"exact ({self.origin})"
-        low, high = np.min(self.atol), np.max(self.atol)
         atol = f"{low:.2g}" if low == high else f"{low:.2g} to {high:.2g} by column"
         return f"rtol={self.rtol:.2g}, atol={atol} ({self.origin})"
 
@@ -134,8 +134,8 @@ def _lower_quartiles(columns: Array) -> tuple[Array, Array, Array]:
     starts, is_new = ordered > 0, ordered > 0
     starts[1:] &= clusters[1:] != clusters[:-1]
     is_new[1:] &= ordered[1:] != ordered[:-1]
-    ranks = np.cumsum(starts, axis=0)
-    at = np.argmax(ranks > (ranks[-1] - 1) // 4, axis=0)
+    ranks = starts.cumsum(axis=0)
+    at = (ranks > (ranks[-1] - 1) // 4).argmax(axis=0)
     return ordered[at, np.arange(ordered.shape[1])], is_new.sum(axis=0), ranks[-1]
 
 
@@ -210,7 +210,9 @@ def tolerance_at(precision: Precision, reference: Array, given: GivenTolerances)
     floor = max(precision.smallest, given.least_atol)
     per_scale = precision.per_scale if is_rich else min(precision.per_scale, precision.rtol)
     atol = per_scale * _by_column(reference, scale)
-    if np.min(atol) < precision.floor:  # else skip the pass that finds the largest magnitude
+    by_column = isinstance(atol, np.ndarray)
+    # The pass that finds the largest magnitude is made only if its result could matter.
+    if (np.min(atol) if by_column else atol) < precision.floor:
         largest = _largest(reference, sampled, precision.floor / (_CANCELLED_ULPS * precision.eps))
         floor = max(floor, min(precision.floor, min(_CANCELLED_ULPS * precision.eps, precision.floor) * largest))
     if reference.dtype.kind == "c":
@@ -218,4 +220,4 @@ def tolerance_at(precision: Precision, reference: Array, given: GivenTolerances)
         noise = _PEAK_ULPS * precision.eps * _largest(reference, sampled, math.inf)
         floor = max(floor, noise) if scale < noise else floor
     origin = f"{'defaults' if given.rtol is None else 'atol by default'} for {precision.name}"
-    return Tolerance(rtol, np.maximum(atol, floor) if np.ndim(atol) else max(float(atol), floor), origin)
+    return Tolerance(rtol, np.maximum(atol, floor) if by_column else max(float(atol), floor), origin)

@@ -50,7 +50,7 @@ def _is_mask(array: Array) -> bool:
 def is_symmetric(array: Array) -> bool:
     if array.ndim < 2 or array.shape[-1] != array.shape[-2] or array.shape[-1] < 2:
         return False
-    corner = widened(array.reshape(-1, *array.shape[-2:])[0, :_CORNER, :_CORNER])
+    corner = widened(np.asarray(array).reshape(-1, *array.shape[-2:])[0, :_CORNER, :_CORNER])
     return bool(np.allclose(corner, corner.conj().T, rtol=_SYMMETRY, atol=0) and len(np.unique(corner)) > 1)
 
 

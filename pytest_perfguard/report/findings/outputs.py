@@ -15,6 +15,7 @@ from ..records import Figures, json_number
 from ..rendering import Rendering, render
 
 _AS_ACCURATE = 3  # Up to this ratio the candidate's error is of the reference's size, so the ratio explains nothing.
+_LESS_ACCURATE = 30  # A plain sum is about this much worse than a pairwise one.
 
 
 def _ratio_text(ratio: float) -> str:
@@ -68,7 +69,8 @@ def _cause_lines(accuracy: Accuracy, reference: SideName) -> list[str]:
         return [*lines, labelled("hint", doubt)] if errors.is_reference_exact and not accuracy.is_truth_given else lines
     if errors.ratio <= _AS_ACCURATE:
         return [labelled("cause", "not rounding: the candidate is wrong in places where the reference is accurate")]
-    return [labelled("cause", f"not rounding: {_comparison_text(accuracy, errors)}")]
+    advice = "; if it is only a less accurate method, max_error_ratio can allow it" * (errors.ratio < _LESS_ACCURATE)
+    return [labelled("cause", f"not rounding: {_comparison_text(accuracy, errors)}{advice}")]
 
 
 def _excuse_note(excused: Sequence[OutputDiff], accuracy: Accuracy | None) -> str:
