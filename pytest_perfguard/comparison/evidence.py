@@ -4,7 +4,7 @@ These are all the calls that a difference can cost the reference, in order. They
 
     1 in float64
     1 on the same case again
-    4 on nudged cases, in each of up to 4 rounds
+    2 on nudged cases in each of up to 4 rounds, and 2 more in each if the case is a varied one
     up to 8 on the same case again, before a case that the user did not give may fail
 """
 
@@ -12,6 +12,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,13 +32,14 @@ from .pair import SidePair
 
 __tracebackhide__ = True
 
-_ROUNDS = 4  # A single run may leave an element where it was by luck, but eight hardly ever do.
-# A nudge by one ulp shows rounding, and steps that lie that near. In 16 bits it is several roundings in itself.
-_NEAR_WEIGHT, _NEAR_WEIGHT_IN_16_BITS = 0.7, 0.35
-# A wider nudge, scaled back to one ulp, shows only how sensitive the answer is, since rounding and steps do not grow.
+_ROUNDS = 4  # A single nudge may leave an element where it was by luck.
+# A wide nudge, scaled back, shows only how sensitive the answer is, since rounding and steps do not grow with it.
 _FAR_ULPS = 256
-_FINE_BITS = 32  # In a narrower float, more than one ulp is a real change.
 _ULPS_OF_A_STABLE_METHOD = 4  # A stable method gives the exact answer for inputs that are off by a few ulp.
+_FINE_BITS = 32  # In a narrower float, more than one ulp is a real change.
+# A nudge by a few ulp also shows rounding, and steps that lie that near. The user may have put a value on a step on
+# purpose, so this is for varied cases only. In 16 bits, one ulp is several roundings in itself.
+_NEAR_WEIGHT, _NEAR_WEIGHT_IN_16_BITS = 0.7, 0.35
 _FEWEST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 1.0
 
 
@@ -101,16 +103,21 @@ def _with_movement(evidence: Evidence, score: Score, posted: object, weight: flo
     return replace(evidence, movement=movement)
 
 
-def _nudges(case: Case, seed: int) -> Iterator[tuple[Case, float, bool]]:
-    """Give each case with the weight of its movement, and whether it is as near as a case can be."""
-    if (bits := narrowest_bits(case)) is None:
-        return
+class _Nudge(NamedTuple):
+    ulps: int
+    weight: float  # The movement counts this many times as noise.
+    is_near: bool
+
+
+def _nudges(bits: int, is_varied: bool, number: int) -> Iterator[_Nudge]:
+    """Give those of one round. Each round reaches one ulp further, up to what a stable method may be off by."""
     for sign in (1, -1):
-        if bits < _FINE_BITS:
-            yield from ((nudged(case, sign, each), _NEAR_WEIGHT_IN_16_BITS, True) for each in (seed, seed + _ROUNDS))
-        else:  # Each round reaches one ulp further, up to what a stable method may be off by.
-            yield nudged(case, sign * (1 + seed), seed), _NEAR_WEIGHT, True
-            yield nudged(case, sign * _FAR_ULPS, seed, ties_arrays=False), _ULPS_OF_A_STABLE_METHOD / _FAR_ULPS, False
+        if bits >= _FINE_BITS:
+            yield _Nudge(sign * _FAR_ULPS, _ULPS_OF_A_STABLE_METHOD / _FAR_ULPS, is_near=False)
+        if is_varied and bits >= _FINE_BITS:
+            yield _Nudge(sign * (1 + number), _NEAR_WEIGHT, is_near=True)
+        elif is_varied:
+            yield _Nudge(sign, _NEAR_WEIGHT_IN_16_BITS, is_near=True)
 
 
 def _again(pair: SidePair[AnySide], case: Case, score: Score) -> tuple[object, set[str]]:
@@ -132,13 +139,15 @@ def _evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Iterator[Evi
         )
     del again
     yield evidence
-    for seed in range(_ROUNDS):
-        for moved, weight, is_near in _nudges(case, seed):
+    bits = narrowest_bits(case)
+    for number in range(_ROUNDS):
+        if not (nudges := list(_nudges(bits, score.rules.leeway is not None, number)) if bits else []):
+            return
+        for ulps, weight, is_near in nudges:
             try:
                 with unasked():
-                    posted = score.as_reference(pair.reference.run(moved).output)
-                    may_overflow = is_near and score.rules.leeway is not None
-                    evidence = _with_movement(evidence, score, posted, weight, may_overflow)
+                    run = pair.reference.run(nudged(case, ulps, seed=number, ties_arrays=is_near))
+                    evidence = _with_movement(evidence, score, score.as_reference(run.output), weight, is_near)
             except Exception:
                 logger.debug("the reference refuses a nudged case", exc_info=True)
         yield replace(evidence, is_nudged=True)

@@ -15,22 +15,21 @@ from .accuracy import Errors, measure_errors, root_mean_square
 from .chunks import CHUNK, chunks
 from .leaves import Compared
 from .scan import are_same
-from .tolerance import Tolerance, is_float, is_wide, magnitudes, precision_of, sample, typical_magnitude, widened
+from .tolerance import is_float, is_wide, magnitudes, precision_of, sample, typical_magnitude, widened
 
 # What a difference exceeds its tolerance by is measured in multiples of the element's noise.
-_USUAL, _MOST_UNUSUAL = 3, 0.25  # Two honest sides differ by up to the first, in all but this share of the elements.
-_AT_MOST = 12  # No element gets more. An honest one needs this much only if its noise came out small by luck.
+_USUAL = 3  # Two honest sides differ by up to this much in most elements.
+_AT_MOST = 12  # The others may be this far off, by their own noise or by that of their row and column.
 _HOPELESS = 100  # More runs of the reference will not raise the noise this far.
-_GRADES = (0, _USUAL, _AT_MOST, _HOPELESS)
-_INSIDE, _IS_USUAL, _IS_UNUSUAL, _IS_BEYOND, _IS_HOPELESS = range(5)
+_INSIDE, _IS_USUAL, _IS_UNUSUAL, _IS_HOPELESS = range(4)
+_FEWEST_NEIGHBOURS = 8  # A shorter row or column says nothing about what is usual in it.
 
-# A run in float64 is the truth if a side lies within this many default rtol of it. Further off, it took another path.
-_BELIEVED_RTOLS = 10
-_BELIEVED_IF_ASKED = 0.02  # Under max_error_ratio, a float32 output may come from autocast or TF32.
+# These are in multiples of the default rtol, with a cap for 16 bits. Beyond them, float64 has taken another path.
+_MEAN_ERROR_RTOLS, _MEAN_ERROR_AT_MOST = 10, 0.1  # This is for the whole output, which then has no truth.
+_ONE_ERROR_RTOLS, _ONE_ERROR_AT_MOST = 1000, 0.5  # This is for one element, whose error then is no noise.
+_MEAN_ERROR_IF_ASKED = 0.02  # Under max_error_ratio, a float32 output may come from autocast or TF32.
 _FAR = 0.1  # A side that is off by this share of the values has given another answer, and has not rounded the same one.
 _ALL_ROUNDING = 1e-3  # An output whose truth is below this share of the sides' values is nothing but rounding.
-_TYPICAL = 0.75  # This quantile stands for an output's errors. The median is often zero, since rounding takes steps.
-_REDRAWN = 0.25  # A movement below this share of the error leaves most of that error as it was.
 
 Obstacle = Literal["cannot widen", "raises", "other outputs", "stays narrow", "not repeatable", "too far"]
 
@@ -66,8 +65,9 @@ def _goes_by_ratio(leaf: Compared) -> bool:
 
 
 def _can_be_excused(leaf: Compared, is_varied: bool) -> bool:
-    """The user's own tolerance was chosen for the user's own inputs, so there no noise loosens it."""
-    return is_varied or (leaf.given.are_defaults and not leaf.output.misplaced)
+    """The user's own tolerance was chosen for the user's own inputs, so there no noise loosens it, nor an integer's."""
+    assert leaf.numeric
+    return is_varied or (leaf.given.are_defaults and is_float(leaf.numeric[0].dtype) and not leaf.output.misplaced)
 
 
 def is_in_doubt(leaf: Compared, is_varied: bool) -> bool:
@@ -96,19 +96,15 @@ def without_undefined(leaf: Compared) -> Compared:
 
 
 def _distance(one: Array, other: Array) -> float:
-    """Give the median difference as a share of the values, from a sample. Zeros on both sides say nothing."""
+    """Give the mean difference as a share of the values, from a sample. No element counts for more than 1."""
     one, other = widened(sample(one)), widened(sample(other))
-    counts = np.isfinite(one) & ((one != 0) | (other != 0))
+    counts = np.isfinite(one) & ((one != 0) | (other != 0))  # Zeros on both sides say nothing.
     shares = np.abs(one - other)[counts] / np.maximum(np.abs(other[counts]), typical_magnitude(other))
-    return float(np.median(np.where(np.isnan(shares), np.inf, shares))) if shares.size else 0.0
+    return float(np.fmin(shares, 1).mean()) if shares.size else 0.0
 
 
 def _size(array: Array) -> float:
     return root_mean_square(widened(sample(array)))
-
-
-def _typical(sizes: Array) -> float:
-    return float(np.quantile(magnitudes(sample(sizes)), _TYPICAL))
 
 
 def _is_all_rounding(reference: Array, candidate: Array, truth: Array) -> bool:
@@ -116,79 +112,91 @@ def _is_all_rounding(reference: Array, candidate: Array, truth: Array) -> bool:
     return _size(truth) < _ALL_ROUNDING * (_size(reference) or _size(candidate))
 
 
-def _is_redrawn(reference: Array, truth: Array, movement: Array | None) -> bool:
-    """True if nudges move the reference about as far as it lies from the truth, and so give new draws of its error."""
-    error = _typical(widened(sample(reference)) - sample(truth))
-    return movement is not None and _typical(movement) > _REDRAWN * error
+def _believed_error(reference: Array) -> float:
+    return min(_MEAN_ERROR_RTOLS * precision_of(reference.dtype).rtol, _MEAN_ERROR_AT_MOST)
 
 
 def _believed_truth(leaf: Compared, evidence: Evidence, is_varied: bool) -> Array | NoTruth | None:
     """Give None if no truth was sought, as for a reference in float64."""
     assert leaf.numeric
-    (reference, candidate, _), name = leaf.numeric, leaf.output.path
+    reference, candidate, _ = leaf.numeric
     if not is_float(reference.dtype) or (is_wide(reference) and not evidence.is_truth_given):
         return None
-    truth, precision = evidence.truth.get(name), precision_of(reference.dtype)
+    truth, eps = evidence.truth.get(leaf.output.path), precision_of(reference.dtype).eps
     if truth is None or truth.shape != reference.shape:
         return evidence.no_truth or NoTruth("other outputs")
-    if not is_wide(truth) and not (is_float(truth.dtype) and precision_of(truth.dtype).eps < precision.eps):
+    if not is_wide(truth) and not (is_float(truth.dtype) and precision_of(truth.dtype).eps < eps):
         return NoTruth("stays narrow", truth.dtype.name)
-    near, distance = min(_BELIEVED_RTOLS * precision.rtol, _FAR), _distance(reference, truth)
+    near, distance = _believed_error(reference), _distance(reference, truth)
     if _goes_by_ratio(leaf):  # There, a reference that is far off would let any candidate pass.
-        is_believed = distance <= max(near, _FAR if evidence.is_truth_given else _BELIEVED_IF_ASKED)
-    else:
-        is_confirmed = _distance(candidate, truth) <= near or _is_redrawn(reference, truth, evidence.movement.get(name))
-        is_believed = distance <= near or (is_confirmed and (is_varied or distance <= _FAR))
+        is_believed = distance <= max(near, _FAR if evidence.is_truth_given else _MEAN_ERROR_IF_ASKED)
+    else:  # On a varied case the reference may be the inaccurate side, which a candidate near the truth confirms.
+        is_believed = distance <= near or (is_varied and _distance(candidate, truth) <= near)
     return truth if is_believed or _is_all_rounding(reference, candidate, truth) else NoTruth("too far", distance)
 
 
-class _Noise(NamedTuple):
-    """An element's noise is the largest of its movement, its distance from ``truth``, and ``least``."""
-
-    movement: Array
-    truth: Array
-    least: float = 0.0
-
-    def of(self, reference: Array) -> Array:
-        noise: Array = np.maximum(np.maximum(self.movement, magnitudes(widened(reference) - self.truth)), self.least)
-        return noise
-
-
-def _noise(reference: Array, truth: Array | None, movement: Array | None, is_all_rounding: bool) -> _Noise:
-    noise = _Noise(np.broadcast_to(0.0, reference.shape) if movement is None else movement, reference)
+def _noise(leaf: Compared, truth: Array | None, movement: Array | None, is_varied: bool) -> Array:
+    assert leaf.numeric
+    (reference, candidate, _), noise = leaf.numeric, np.zeros(leaf.numeric[0].shape)
+    if movement is not None:
+        noise[...] = movement
     if truth is None:
         return noise
-    # Code with no path for float64 may return zeros or tiny garbage, far less than rounding in float64 would leave.
-    if _size(truth) >= _ALL_ROUNDING * _size(reference) * sys.float_info.epsilon / precision_of(reference.dtype).eps:
-        noise = noise._replace(truth=truth)
-    if is_all_rounding or not _is_redrawn(reference, truth, movement):
-        # One element's error may be small by luck, and here no further runs can show what is usual for it.
-        noise = noise._replace(
-            least=_typical(_Noise(sample(noise.movement), sample(noise.truth)).of(sample(reference)))
-        )
+    precision = precision_of(reference.dtype)
+    if _is_all_rounding(reference, candidate, truth):
+        # Code with no path for float64 may return zeros or tiny garbage, far less than its rounding would leave.
+        if _size(truth) >= _ALL_ROUNDING * _size(reference) * sys.float_info.epsilon / precision.eps:
+            noise = np.maximum(noise, magnitudes(widened(reference) - truth))
+        return np.asarray(np.maximum(noise, _usual_around(noise)))  # Here an error is often zero by luck.
+    share, typical = min(_ONE_ERROR_RTOLS * precision.rtol, _ONE_ERROR_AT_MOST), typical_magnitude(reference)
+    for _, (largest, wanted, got, true) in chunks(noise, reference, candidate, truth):
+        error = magnitudes(widened(wanted) - true)
+        # A larger error comes from a threshold that float64 sees otherwise, or from a constant such as finfo.min.
+        counts = error <= share * np.maximum(magnitudes(wanted), typical)
+        if is_varied:
+            counts |= np.abs(widened(got) - true) <= _FAR * error
+        np.maximum(largest, np.where(counts, error, 0), out=largest)
     return noise
 
 
-def _grades(reference: Array, candidate: Array, tolerance: Tolerance, noise: _Noise) -> Array:
+def _upper_quartile(sizes: Array, axis: int) -> Array:
+    """Zeros do not count, since whole rows may be zero, as in an embedding's gradient."""
+    ordered, length = np.sort(sizes, axis), sizes.shape[axis]
+    return np.take_along_axis(ordered, length - 1 - np.count_nonzero(sizes, axis, keepdims=True) // 4, axis)
+
+
+def _usual_around(noise: Array) -> Array:
+    """Estimate each element's noise from its row's and its column's, for one whose own came out small by luck."""
+    rows = magnitudes(noise).reshape(-1, noise.shape[-1] if noise.ndim else 1)
+    estimate = overall = _upper_quartile(rows.reshape(1, -1), 1)
+    for axis in (0, 1):
+        if overall and min(rows.shape) > 1 and rows.shape[axis] >= _FEWEST_NEIGHBOURS:
+            estimate = estimate * (_upper_quartile(rows, axis) / overall)
+    return np.broadcast_to(estimate, rows.shape).reshape(noise.shape)
+
+
+def _grades(leaf: Compared, noise: Array, limits: tuple[int, ...]) -> Array:
+    """Give 0 for an element within its tolerance, and otherwise 1 more than the number of limits that it passes."""
+    assert leaf.numeric
+    reference, candidate, tolerance = leaf.numeric
     grades, atols = np.zeros(reference.shape, np.int8), np.broadcast_to(tolerance.atol, reference.shape)
-    for _, (grade, wanted, got, atol, *evidence) in chunks(grades, reference, candidate, atols, *noise[:2]):
-        one, other, own_noise = widened(wanted), widened(got), _Noise(evidence[0], evidence[1], noise.least).of(wanted)
+    for _, (grade, wanted, got, atol, own_noise) in chunks(grades, reference, candidate, atols, noise):
+        one, other = widened(wanted), widened(got)
         excess = np.abs(other - one) - atol - tolerance.rtol * np.abs(one)
         # Where a nudge makes the reference overflow, its noise is endless, and any answer will do.
-        multiples = np.where(np.isinf(own_noise), 1, np.nan_to_num(excess / own_noise, nan=np.inf, posinf=np.inf))
-        grade[...] = np.where(are_same(one, other) | (excess <= 0), _INSIDE, np.digitize(multiples, _GRADES))
+        passed = sum(~(excess <= limit * own_noise) & np.isfinite(own_noise) for limit in limits)
+        grade[...] = np.where(are_same(one, other) | (excess <= 0), _INSIDE, _IS_USUAL + passed)
     return grades
 
 
-def _by_noise(leaf: Compared, noise: _Noise) -> tuple[Compared, bool]:
+def _by_noise(leaf: Compared, noise: Array) -> tuple[Compared, bool]:
     """Give the output with its excuses, and whether it is hopeless."""
-    assert leaf.numeric
-    grades = _grades(*leaf.numeric, noise)
-    counts = [int(np.count_nonzero(grades == grade)) for grade in range(_IS_HOPELESS + 1)]
-    is_hopeless = counts[_IS_HOPELESS] > sum(counts[_IS_USUAL:]) / 2
-    is_mostly_usual = counts[_IS_UNUSUAL] <= _MOST_UNUSUAL * (counts[_IS_USUAL] + counts[_IS_UNUSUAL])
-    most = _IS_UNUSUAL if is_mostly_usual else _IS_USUAL
-    return _with_excuses(leaf, (grades > _INSIDE) & (grades <= most)), is_hopeless
+    grades = _grades(leaf, noise, (_USUAL, _HOPELESS))
+    _, usual, unusual, hopeless = (int(np.count_nonzero(grades == grade)) for grade in range(_IS_HOPELESS + 1))
+    # A lone element of a larger output is unusual by luck now and then.
+    if 0 < unusual + hopeless <= usual + (noise.size >= _FEWEST_NEIGHBOURS):
+        grades = _grades(leaf, np.maximum(noise, _usual_around(noise)), (_AT_MOST,))
+    return _with_excuses(leaf, grades == _IS_USUAL), hopeless > usual + unusual
 
 
 def _against_truth(leaf: Compared, truth: Array | None, floor: float) -> tuple[Compared, Errors | None]:
@@ -221,18 +229,18 @@ def weigh(leaf: Compared, evidence: Evidence, is_varied: bool) -> tuple[Compared
         return leaf, Weighing(None, no_truth, is_final=True)
 
     is_all_rounding = truth is not None and _is_all_rounding(reference, candidate, truth)
-    noise = _noise(reference, truth, evidence.movement.get(name), is_all_rounding)
-    floor, kept = (noise.least, None) if is_all_rounding else (0.0, truth)
-    judged, errors = _against_truth(leaf, truth, floor)
-    # Noise that could account for another answer altogether would leave nothing checked.
-    is_far = not is_all_rounding and _distance(candidate, reference) > _FAR
+    kept, movement = None if is_all_rounding else truth, evidence.movement.get(name)
+    floor = _size(_noise(leaf, truth, movement, is_varied)) if is_all_rounding else 0.0
+    # On a varied case, an output that has cancelled has no size to measure errors against, and goes by its elements.
+    ratio_truth = None if is_varied and is_all_rounding else truth
+    judged, errors = _against_truth(leaf, ratio_truth, floor)
+    far = max(_FAR, _USUAL * _believed_error(reference)) if is_float(reference.dtype) else _FAR
+    is_far = not is_all_rounding and _distance(candidate, reference) > far
     if judged.output.ok or not _can_be_excused(leaf, is_varied) or (is_far and not is_varied):
         return judged, Weighing(errors, no_truth, not is_all_rounding, kept)
-    if not evidence.is_nudged:
-        return judged, Weighing(errors, no_truth)
-    judged, is_hopeless = _by_noise(leaf, noise)
+    judged, is_hopeless = _by_noise(leaf, _noise(leaf, truth, movement, is_varied))
     if _goes_by_ratio(leaf):
-        judged, errors = _against_truth(judged, truth, floor)
-    if is_far and judged.output.ok:
+        judged, errors = _against_truth(judged, ratio_truth, floor)
+    if is_far and judged.output.ok:  # Noise that accounts for another answer altogether leaves nothing checked.
         judged = judged._replace(output=replace(judged.output, informative=False))
-    return judged, Weighing(errors, no_truth, is_hopeless, kept)
+    return judged, Weighing(errors, no_truth, is_hopeless and evidence.is_nudged, kept)

@@ -43,7 +43,7 @@ def _is_exact(values: Array, dtype: np.dtype[np.generic]) -> Array:
 
 def _nudged_array(array: Array, ulps: int, seed: int) -> Array:
     changed = np.array(array, order="C", subok=True)
-    data = np.ma.getdata(changed).reshape(-1)
+    data = np.asarray(changed).reshape(-1)
     reals = data.view(data.real.dtype) if data.dtype.kind == "c" else data
     mixer, eps = np.uint64(_ODD * (2 * seed + 1) % 2**64), precision_of(reals.dtype).eps
     for _, (part,) in chunks(reals):
