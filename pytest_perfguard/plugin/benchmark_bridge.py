@@ -11,8 +11,9 @@ from ..log import logger
 from ..report.records import CheckRecord, TimingRecord
 from ..report.summary import name_suffix
 from ..wording import error_line
+from .items import uses_or_is_marked
 
-# Its flags that store, compare or arrange results, with their defaults.
+# These are pytest-benchmark's flags that store, compare or arrange results, with their defaults.
 _ASKING = {
     **dict.fromkeys(("json", "save", "autosave", "compare", "histogram", "only", "verbose", "columns", "time_unit")),
     "sort": "min",
@@ -22,9 +23,9 @@ _ASKING = {
 
 
 def keep_under_benchmark_only(items: Sequence[pytest.Item]) -> None:
-    """It skips every test that lacks its own fixture, but ours are benchmarks too."""
+    """pytest-benchmark skips every test that lacks its own fixture, but ours are benchmarks too."""
     for item in items:
-        if "perfguard" in getattr(item, "fixturenames", ()) or item.get_closest_marker("perfguard"):
+        if uses_or_is_marked(item, "perfguard"):
             item.own_markers[:] = [
                 mark
                 for mark in item.own_markers
@@ -35,7 +36,7 @@ def keep_under_benchmark_only(items: Sequence[pytest.Item]) -> None:
 def _entries(record: CheckRecord, timing: TimingRecord, grouped_by: Sequence[str]) -> Iterator[Any]:
     from pytest_benchmark.stats import Metadata
 
-    # Its history goes by full name, which must not change with the revision that a run is against.
+    # Saved runs go by full name, which must not change with the revision that a run is against.
     check = name_suffix(record["position"], against=None)
     roles = ["other revision", "current code"] if record["against"] else record["roles"]
     for side, role in enumerate(roles):
@@ -58,12 +59,12 @@ def _entries(record: CheckRecord, timing: TimingRecord, grouped_by: Sequence[str
         entry = Metadata(fixture, calls, {"disable_gc": True, "timer": "perf_counter", "warmup": True})
         for pair in timing["pairs"]:
             entry.update(pair[side] * calls)
-        entry.as_dict()  # what it will call later, when an error would end the run
+        entry.as_dict()  # pytest-benchmark calls this later, when an error would end the run.
         yield entry
 
 
 def _is_asked_for(config: pytest.Config) -> bool:
-    """Otherwise its table would only repeat our summary, at great length."""
+    """Unless the user asks for it, pytest-benchmark's table would only repeat our summary at great length."""
     return any(
         config.getoption(f"benchmark_{name}", default) not in (default, None, False, [])
         for name, default in _ASKING.items()
@@ -71,10 +72,10 @@ def _is_asked_for(config: pytest.Config) -> bool:
 
 
 def add_to_benchmarks(config: Any, records: Sequence[CheckRecord]) -> list[str]:
-    """A warning for the summary, if it could not be done."""
+    """Return a warning for the summary if pytest-benchmark does not take the timings."""
     if not _is_asked_for(config):
         return []
-    # It raises for a row that lacks one of these parameters.
+    # pytest-benchmark raises for a row that lacks one of these parameters.
     grouped_by = re.findall(r"param:([^,]+)", config.getoption("benchmark_group_by"))
     try:
         entries = [

@@ -1,8 +1,11 @@
-"""A pytest test as the host of its checks."""
+"""A pytest test as the host of its checks: it runs each, and keeps its record and its JUnit properties."""
 
 import contextlib
+import inspect
+import sys
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pytest
 
 from ..api.examples import in_example, is_searching
@@ -10,24 +13,32 @@ from ..api.finishing import deliver, finish
 from ..api.host import Host
 from ..api.standalone import StandaloneHost
 from ..arrays.libraries import imported_libraries
+from ..backends.onnx.exports import take_export_seconds
 from ..bundle.file_names import Origin
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion, Check, Conclusion
 from ..checks.gate.findings import NewCheck
 from ..checks.gate.regression import regression
 from ..errors import NoValuesError, PerfguardWarning
+from ..log import logger
 from ..options import Options
+from ..report.account import Account
+from ..report.records import CheckRecord, Environment, json_number
+from ..report.summary import name_suffix
 from ..results import Result
 from ..running.runtime import DiagnosisTime, Runtime
+from .items import callspec_of, place_in_grid
 from .markers import plan_of
 from .misplaced import refuse_misplaced_options
 from .progress import Progress
-from .recording import environment_for_reports, record_check
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS
+from .summary import is_remote_worker
 
 __tracebackhide__ = True
 
 _DIAGNOSIS_SECONDS = pytest.StashKey[float]()
+_REPORTED_LIBRARIES = ("torch", "jax", "jaxlib", "onnx", "onnxruntime", "cupy", "sklearn", "pandas")
+_LONGEST_PARAM = 100  # A longer string is a test's data, and no name to group results by.
 
 
 def _is_expected_to_fail(item: pytest.Item) -> bool:
@@ -37,8 +48,33 @@ def _is_expected_to_fail(item: pytest.Item) -> bool:
     return any(any(mark.args or [mark.kwargs.get("condition", True)]) for mark in item.iter_markers("xfail"))
 
 
+def _params(item: pytest.Item) -> dict[str, object]:
+    """The test's parameters as JSON. A value that is not plain is named by its position, as in pytest's ids."""
+
+    def plain(name: str, value: object) -> object:
+        if type(value) in (bool, int, type(None)) or (isinstance(value, str) and len(value) <= _LONGEST_PARAM):
+            return str(value) if isinstance(value, str) else value
+        if isinstance(value, float | np.integer | np.floating):
+            return json_number(int(value) if isinstance(value, np.integer) else float(value))
+        return value.__name__ if inspect.isroutine(value) or inspect.isclass(value) else f"{name}{indices[name]}"
+
+    params, indices = callspec_of(item).params, callspec_of(item).indices
+    return {name: plain(name, value) for name, value in params.items()}
+
+
+def _add_properties(item: pytest.Item, record: CheckRecord) -> None:
+    values = {name: record.get(name) for name in ("verdict", "backend", "limit", "max_abs", "found", "new", "bundle")}
+    if timing := record["timing"]:
+        low, high = timing["interval"] or (None, None)
+        values.update(speedup=timing["speedup"], low=low, high=high, seconds=timing["seconds_per_call"][-1])
+    prefix = f"perfguard.{record['position']}{'.against' if record['against'] else ''}"
+    if record["examples"]:
+        item.user_properties[:] = [each for each in item.user_properties if each[0].rpartition(".")[0] != prefix]
+    item.user_properties += [(f"{prefix}.{name}", value) for name, value in values.items() if value not in (None, "")]
+
+
 def host_outside_tests(config: pytest.Config) -> Host:
-    """For a check at import time, or in a fixture that several tests share. No one test's marker is for it."""
+    """The host of a check at import time, or in a fixture that tests share. No test's marker applies to it."""
     refuse_misplaced_options(config)
     settings = config.stash[SETTINGS]
     return StandaloneHost(settings.bundles, settings.flags, settings.ini, timing=not settings.timing_off_by)
@@ -52,7 +88,7 @@ class ItemHost:
     def warm_up(self) -> None:
         """Hypothesis would hold our first imports against the test's deadline."""
         imported_libraries()
-        environment_for_reports(self._plan)
+        self._environment()
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         refuse_misplaced_options(self._item.config)
@@ -104,10 +140,10 @@ class ItemHost:
 
     def _settle(self, assertion: Assertion, conclusion: Conclusion, origin: Origin) -> None:
         plan = self._plan
-        is_replay = self._item.config.pluginmanager.has_plugin(REPLAY)  # which leaves its bundle as it is
+        is_replay = self._item.config.pluginmanager.has_plugin(REPLAY)  # A replay leaves its bundle as it is.
         account = finish(conclusion, origin, None if is_replay else plan.settings.bundles)
-        record_check(self._item, plan, assertion.check, account, origin)
-        if not origin.against or CHECKS[assertion.check].only_gates:  # a check's own result, if it has two
+        self._record(assertion.check, account, origin)
+        if not origin.against or CHECKS[assertion.check].only_gates:  # Of two results, the test gets the check's own.
             plan.results[origin.position] = account.result
         has_own_limit = bool(conclusion.limits) and not origin.against
         would_time = CHECKS[assertion.check].always_times or assertion.options.measure or has_own_limit
@@ -115,6 +151,52 @@ class ItemHost:
             plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
         try:
             deliver(account, pytest.skip)
-        except PerfguardWarning as warning:  # under -W error it fails the test, and so the check
+        except PerfguardWarning as warning:  # Under -W error, a warning fails the test, and so the check.
             plan.records[-1].update({"kind": "warning", "message": str(warning)})
             raise
+
+    def _environment(self) -> Environment | None:
+        if self._plan.settings.reports.keys().isdisjoint({"json", "html"}):
+            return None
+        from ..bundle.environment import describe_environment
+
+        return describe_environment(name for name in _REPORTED_LIBRARIES if name in sys.modules)
+
+    def _record(self, check: str, account: Account, origin: Origin) -> None:
+        item, plan, conclusion = self._item, self._plan, account.conclusion
+        suffix = name_suffix(origin.position, origin.against)
+        record: CheckRecord = {
+            **place_in_grid(item),
+            "name": item.nodeid.partition("::")[2] + suffix,
+            "suffix": suffix,
+            "check": check,
+            "position": origin.position,
+            "against": origin.against,
+            "backend": plan.backend or next(reversed(conclusion.backends), None),
+            "measured_only": not (conclusion.is_comparison or conclusion.limits),
+            **account.record,
+            "note": "; ".join(account.notes) or None,
+            "bundle": str(account.bundle) if account.bundle else None,
+            "expected_to_fail": False,  # pytest tells only once the test has ended.
+            "export_seconds": take_export_seconds(),
+            "examples": int(in_example()),
+            "group": None,
+            "extra_info": {},
+            "params": _params(item),
+            "environment": self._environment(),
+        }
+        if account.bundle and is_remote_worker(item.config):
+            from ..bundle.shipping import packed
+
+            try:
+                plan.packed_bundles[str(account.bundle)] = packed(account.bundle)
+            except OSError:  # Trouble with a bundle must not hide the failure.
+                logger.warning("%s stays on this worker", account.bundle, exc_info=True)
+        # The last of Hypothesis's examples stands for all. If the test fails, that is the smallest failing one.
+        examples = (each for each in plan.records if record["examples"] and each["examples"])
+        for earlier in [each for each in examples if each["name"] == record["name"]]:
+            plan.records.remove(earlier)
+            record["examples"] += earlier["examples"]
+            record["export_seconds"] += earlier["export_seconds"]
+        plan.records.append(record)
+        _add_properties(item, record)

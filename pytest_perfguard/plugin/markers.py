@@ -13,16 +13,15 @@ from ..backends.names import backend_list, expand_cuda
 from ..errors import PerfguardError
 from ..options import LIMITS, PER_BACKEND, RULES, Level, Options
 from ..wording import brief, suggest
+from .items import backend_of, callspec_of
 from .settings import SETTINGS
 
 if TYPE_CHECKING:
     from ..checks.check import Check
-    from ..report.records import CheckRecord, PlaceInGrid
+    from ..report.records import CheckRecord
     from ..results import Result
 
 __tracebackhide__ = True
-
-BACKEND_FIXTURE = "perfguard_backend"
 
 
 def named_backends(node: pytest.Item) -> list[str] | None:
@@ -31,20 +30,6 @@ def named_backends(node: pytest.Item) -> list[str] | None:
         if "backends" in mark.kwargs:
             return backend_list(mark.kwargs["backends"], "in the perfguard marker")
     return None
-
-
-def backend_of(item: pytest.Item) -> str | None:
-    name = getattr(getattr(item, "callspec", None), "params", {}).get(BACKEND_FIXTURE)
-    return name.lower() if isinstance(name, str) else None
-
-
-def place_in_grid(item: pytest.Item) -> PlaceInGrid:
-    """The test's id as its function, and its parameters without the backend."""
-    parameters = getattr(getattr(item, "callspec", None), "id", "")
-    function = item.nodeid.removesuffix(f"[{parameters}]")
-    if backend := backend_of(item):
-        parameters = parameters.removesuffix(backend).removesuffix("-")
-    return {"test": item.nodeid, "function": function, "parameters": parameters}
 
 
 def _marker_level(mark: pytest.Mark) -> Level:
@@ -66,17 +51,15 @@ class Plan:
         self.settings = item.config.stash[SETTINGS]
         self.backend, self.named = backend_of(item), named_backends(item)
         self.positions = Positions()
-        self.uncompared: PerfguardError | None = None  # of an example whose outputs held no values
-        self.results: dict[int, Result] = {}  # by position
-        self.records: list[CheckRecord] = []  # not yet handed to a report of pytest's
-        self.packed_bundles: dict[str, str] = {}  # by path, on a worker whose files the controller cannot see
+        self.uncompared: PerfguardError | None = None  # An example's outputs held no values.
+        self.results: dict[int, Result] = {}  # The key is a check's position.
+        self.records: list[CheckRecord] = []  # These have yet to be attached to a report of pytest's.
+        self.packed_bundles: dict[str, str] = {}  # A remote worker sends these to the controller, by path.
         self.uses_fixture = False
-        self.cannot_take_model = False  # its backend, which is why it skipped
-        self.skip_after: str | None = None  # the test runs to its end, and is then reported as skipped
+        self.cannot_take_model = False  # The test skipped because its backend cannot run the model.
+        self.skip_after: str | None = None  # The test runs to its end, and is then skipped for this reason.
         self._used: set[str] = set()
-        param_marks = [
-            mark for mark in getattr(getattr(item, "callspec", None), "marks", ()) if mark.name == "perfguard"
-        ]
+        param_marks = [mark for mark in callspec_of(item).marks if mark.name == "perfguard"]
         if any("backends" in mark.kwargs for mark in param_marks):
             raise PerfguardError(
                 "backends= has no effect on a pytest.param, as backends are chosen before parameters. "
@@ -120,7 +103,7 @@ class Plan:
         return merge_for_backend(levels, self.backend)
 
     def refuse_unused(self) -> None:
-        """Call once the test's body has passed."""
+        """Fail a test that has passed without using what its marker asks for."""
         if self.uncompared and not self.results:
             raise PerfguardError(f"in every example, {self.uncompared}")
         if self._own and not (self.uses_fixture or self.positions.last):
@@ -132,7 +115,7 @@ class Plan:
             raise PerfguardError(
                 "the marker has backends=, but this test ran only once. Add the perfguard_backend fixture to it."
             )
-        own = merge_for_backend([*self._own, dict.fromkeys(LIMITS)], self.backend)  # no defaults
+        own = merge_for_backend([*self._own, dict.fromkeys(LIMITS)], self.backend)  # No limit has a default here.
         for name in LIMITS:
             if getattr(own, name) is not None and name not in self._used:
                 from ..checks.catalog import CHECKS

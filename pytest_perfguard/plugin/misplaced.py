@@ -27,7 +27,7 @@ def _nested_tables(table: Table, name: str = "") -> Iterator[tuple[str, Table]]:
 
 
 def _tables_in(file: Path) -> dict[str, Table]:
-    """With the parsers that pytest itself depends on."""
+    """Read a file with the parsers that pytest itself depends on."""
     import iniconfig
 
     if sys.version_info >= (3, 11):

@@ -18,10 +18,8 @@ __tracebackhide__ = True
 
 
 class Replaying:
-    def __init__(self, path: Path, config: pytest.Config) -> None:
-        stack = contextlib.ExitStack()
-        config.add_cleanup(stack.close)
-        self._bundle = stack.enter_context(open_bundle(path))
+    def __init__(self, path: Path, cleanup: contextlib.ExitStack) -> None:
+        self._bundle = cleanup.enter_context(open_bundle(path))
         self._manifest = self._bundle.manifest
         self._was_reached = self._ended = False
 

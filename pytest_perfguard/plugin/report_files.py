@@ -20,7 +20,7 @@ _RUNS_NO_TESTS = (
 _OUR_START = re.compile(
     rb'\{"format": \d+, "exit_status": |### perfguard: |\s*<!doctype html>.*<title>perfguard: ', re.S
 )
-_START_BYTES = 1024
+_START_BYTES = 1024  # The HTML report's title lies within these.
 
 
 def runs_no_tests(flags: argparse.Namespace) -> bool:
@@ -58,28 +58,22 @@ def remove_stale_reports(config: pytest.Config, flags: argparse.Namespace) -> No
         return
     try:
         paths = report_paths(config, flags)
-    except PerfguardError:  # reported once pytest is configured
+    except PerfguardError:  # The error is reported once pytest is configured.
         return
     for path in paths.values():
-        with contextlib.suppress(OSError):  # writing it will fail too, and say why
+        with contextlib.suppress(OSError):  # Writing the report will fail too, and say why.
             if not _is_shared(path) and _is_our_report(path):
                 _remove(path)
 
 
-def _write(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def _append(path: Path, text: str) -> None:
-    # The blank line ends a table or a paragraph that is already there.
-    gap = "\n\n" if path.is_file() and path.stat().st_size else ""
-    with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
-        file.write(gap + text)
+def _write(path: Path, text: str, mode: str = "w") -> None:
+    with path.open(mode, encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)
 
 
 def write_report(path: Path, text: str) -> None:
-    if _is_shared(path):
-        _append(path, text)
+    if _is_shared(path):  # A blank line ends a table or a paragraph that is already there.
+        _write(path, f"\n\n{text}" if path.is_file() and path.stat().st_size else text, "a")
         return
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+import json
 import os
 import platform
 import tempfile
@@ -18,7 +18,6 @@ from ..log import logger
 from ..redaction import Secrets
 from ..report.records import OWN_WORDS
 from ..wording import error_line
-from .payload import UNGATED_BENCHMARK, detach
 from .report_files import runs_no_tests, write_report
 from .settings import SETTINGS
 
@@ -26,7 +25,15 @@ if TYPE_CHECKING:
     from ..report.records import CheckRecord, SkipRecord
     from ..report.summary import RunRecords
 
-_HOME, _LEDGER = "perfguard_home", "perfguard_ledger"
+_HOME, _LEDGER = "perfguard_home", "perfguard_ledger"  # The controller tells its workers these.
+_PAYLOAD, UNGATED_BENCHMARK = "perfguard", "perfguard_ungated_benchmark"  # These are attributes of a test's report.
+
+
+def attach(
+    report: pytest.TestReport, records: list[CheckRecord], skip: SkipRecord | None, packed: dict[str, str]
+) -> None:
+    """Send a test's results to the summary as one string, since pytest-xdist sends only the plainest types."""
+    vars(report)[_PAYLOAD] = json.dumps([records, skip, packed])
 
 
 def _home(config: pytest.Config) -> list[str]:
@@ -67,15 +74,15 @@ class Summary:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._passed_over_benchmarks += report.when == "setup" and hasattr(report, UNGATED_BENCHMARK)
-        if str(report.outcome) == "rerun":  # pytest-rerunfailures: only the last attempt counts
+        if str(report.outcome) == "rerun":  # Under pytest-rerunfailures, only the last attempt counts.
             self._records = [record for record in self._records if record["test"] != report.nodeid]
-        elif not self._is_worker and (payload := detach(report)):
-            for record in payload.records:
-                if packed := payload.packed_bundles.get(record["bundle"] or ""):
+        elif not self._is_worker and (payload := vars(report).pop(_PAYLOAD, None)):
+            records, skip, packed_bundles = json.loads(payload)
+            for record in records:
+                if packed := packed_bundles.get(record["bundle"]):
                     self._receive(record, packed)
-            self._records += payload.records
-            if payload.skip:
-                self._skips.append(payload.skip)
+            self._records += records
+            self._skips += [skip] if skip else []
 
     def _receive(self, record: CheckRecord, packed: str) -> None:
         from ..bundle.shipping import receive
@@ -87,7 +94,7 @@ class Summary:
             logger.warning("a bundle from a worker was not stored", exc_info=True)
             self._lines.append(f"{record['bundle']} stayed on its worker ({error_line(error)})")
 
-    # First, because pytest-benchmark saves its results as this hook begins.
+    # This runs first, because pytest-benchmark saves its results as the hook begins.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         settings, is_dry = self._settings, runs_no_tests(self._config.option)
@@ -97,39 +104,36 @@ class Summary:
         yield
 
     def _finish(self, session: pytest.Session) -> None:
-        from ..report.summary import Gate, RunRecords
+        from ..report.summary import RunRecords
 
         settings, secrets = self._settings, Secrets()
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
-        self._records = [secrets.hide_in(record, keeping=OWN_WORDS) for record in self._records]  # As in test ids.
-        self._skips = [secrets.hide_in(skip, keeping=OWN_WORDS) for skip in self._skips]
-        never_ran = [name for name in settings.required if ran.isdisjoint(expand_cuda([name]))]
-        gate = Gate(secrets.hide_in(settings.gate.name), settings.gate.is_required, self._passed_over_benchmarks)
-        run = RunRecords(
-            self._records,
-            self._skips,
-            never_ran,
-            settings.timing_off_by,
-            0,
-            gate if gate.against or gate.is_required else None,
+        self._run = run = RunRecords(
+            records=[secrets.hide_in(record, keeping=OWN_WORDS) for record in self._records],  # An id may hold one.
+            skips=[secrets.hide_in(skip, keeping=OWN_WORDS) for skip in self._skips],
+            never_ran=[name for name in settings.required if ran.isdisjoint(expand_cuda([name]))],
+            timing_off_by=settings.timing_off_by,
+            exit_status=int(session.exitstatus),
+            against=secrets.hide_in(settings.gate.name),
+            requires_gate=settings.gate.is_required,
+            passed_over_benchmarks=self._passed_over_benchmarks,
         )
         looks_clean = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        if looks_clean and (never_ran or run.lacks_required_gate):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        self._run = dataclasses.replace(run, exit_status=int(session.exitstatus))
+        if looks_clean and run.is_unmet:
+            session.exitstatus = run.exit_status = pytest.ExitCode.TESTS_FAILED
         if self._config.pluginmanager.has_plugin("benchmark"):
             from .benchmark_bridge import add_to_benchmarks
 
-            self._lines += add_to_benchmarks(self._config, self._records)
+            self._lines += add_to_benchmarks(self._config, run.records)
         for name, path in settings.reports.items():
             try:
-                write_report(path, _render(self._run, name, path))
+                write_report(path, _render(run, name, path))
                 self._lines.append(f"{name} report: {path}")
             except OSError as error:
                 self._failures.append(f"FAILED: cannot write the {name} report to {path}: {error.strerror}")
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
-    @pytest.hookimpl(trylast=True)  # below pytest-benchmark's long tables
+    @pytest.hookimpl(trylast=True)  # The summary goes below pytest-benchmark's long tables.
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (run := self._run) is None:
             return
@@ -152,17 +156,16 @@ class Summary:
 def _render(run: RunRecords, name: str, path: Path) -> str:
     from urllib.parse import quote
 
-    from ..report.run_json import run_as_json
     from ..report.run_markdown import run_as_markdown
     from ..report.run_page import run_as_page
 
     def link(bundle: str) -> str:
         target = Path(bundle, "report.html").absolute()
-        try:  # relative, so that the link survives when both are uploaded together
+        try:  # A relative link survives when the report and the bundles are uploaded together.
             return quote(Path(os.path.relpath(target, path.parent)).as_posix(), errors="surrogateescape")
-        except ValueError:  # another drive
+        except ValueError:  # The bundle is on another drive.
             return target.as_uri()
 
     if name == "html":
         return run_as_page(run, link)
-    return run_as_json(run) if name == "json" else run_as_markdown(run)
+    return run.as_json() if name == "json" else run_as_markdown(run)

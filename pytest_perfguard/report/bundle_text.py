@@ -4,16 +4,18 @@ import os
 import re
 import shlex
 import subprocess
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..own_code import is_our_file
+from ..redaction import without_secrets
 from ..results import labelled
 from ..running.side_findings import Raised
 from ..wording import error_line
 from .account import Account
 from .records import Omission
-from .tracebacks import user_traceback
 
 
 class BundleState(NamedTuple):
@@ -52,11 +54,11 @@ def _command(state: BundleState, quoted_path: str) -> str:
 def _quoted(path: Path) -> str:
     if os.name == "nt":
         return subprocess.list2cmdline([path])
-    return shlex.quote(re.sub("^-", "./-", str(path)))  # not to be taken for a flag
+    return shlex.quote(re.sub("^-", "./-", str(path)))  # The path must not be taken for a flag.
 
 
 def bundle_lines(state: BundleState, path: Path, seen_from: Path) -> list[str]:
-    """For the failure message."""
+    """The lines that end a failure's message."""
     shown = path.relative_to(seen_from) if path.is_relative_to(seen_from) else path
     command = labelled("replay" if state.can_replay else "data", _command(state, _quoted(shown)))
     return [*_omission_lines(state), command]
@@ -74,7 +76,14 @@ def how_to_run(state: BundleState) -> list[str]:
     return lines
 
 
+def user_traceback(error: BaseException) -> str:
+    """The traceback without this package's frames."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_our_file(frame.filename)]
+    lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
+    return without_secrets("".join(["Traceback (most recent call last):\n", *lines]))
+
+
 def failure_text(test: str, account: Account, state: BundleState) -> str:
     raised = account.conclusion.find(Raised)
-    traceback = user_traceback(raised.error) if raised else ""
-    return "\n".join([test, "", account.message, *account.warnings, traceback, *how_to_run(state), ""])
+    frames = user_traceback(raised.error) if raised else ""
+    return "\n".join([test, "", account.message, *account.warnings, frames, *how_to_run(state), ""])

@@ -20,10 +20,10 @@ from ..running.sampling import PairedTiming
 from ..running.side_findings import Raised
 from ..wording import count
 from .account import Account
+from .bundle_text import user_traceback
 from .html import Section, Table, render_page
 from .records import Environment
 from .svg import Figure, Plot, growth_plot, heat_map
-from .tracebacks import user_traceback
 
 _MOST_PLOTTED_OUTPUTS = 3
 _MOST_DOTS = 300

@@ -9,10 +9,9 @@ from ..findings import SideName
 from ..results import diff_lines, difference_text
 from ..running.side_findings import Raised
 from .account import Account
-from .bundle_text import omission_text, unset_secrets_text
+from .bundle_text import omission_text, unset_secrets_text, user_traceback
 from .records import Environment, Omission
 from .rendering import indented
-from .tracebacks import user_traceback
 
 Likeness = Literal["equal", "close", "different", "unknown"]
 Ending = Literal["reproduced", "failed otherwise", "passed", "passed without secrets", "another error"]

@@ -1,16 +1,16 @@
 """A run as Markdown, for a job summary or a pull request."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..wording import times
 from .records import CheckRecord
-from .summary import HEADER, RunRecords, cells, status_of
+from .summary import HEADER, PLAIN, RunRecords, cells, status_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_ROWS, _MOST_MESSAGES, _LONGEST_MESSAGE = 150, 10, 2000
 _MOST_ITEMS, _LONGEST_HEADLINE = 15, 200
-_PROCESS_BIAS = 1.05  # the same code can differ by a few percent between two processes
+_PROCESS_BIAS = 1.05  # The same code can differ by a few percent between two processes.
 
 
 def _fence(text: str, shortest: int) -> str:
@@ -29,45 +29,23 @@ def _row(values: Sequence[str]) -> str:
 
 def _cells(record: CheckRecord) -> list[str]:
     name, backend, *figures, verdict = cells(record)
-    is_plain = status_of(record) in ("passed", "measured")
+    is_plain = status_of(record) in PLAIN
     return [_code(name), _code(backend), *figures, verdict if is_plain else f"**{_code(verdict)}**"]
 
 
-def _change(record: CheckRecord) -> float | None:
-    """The speedup against another revision, if it is clearly none of 1."""
-    timing = record["timing"]
-    if not (record["against"] and timing and timing["interval"]):
-        return None
-    low, high = map(float, timing["interval"])
-    return timing["speedup"] if low > _PROCESS_BIAS or high < 1 / _PROCESS_BIAS else None
+def _clear_changes(records: Sequence[CheckRecord]) -> Iterator[tuple[float, str]]:
+    """The speedup and the name of each gate that passed, and whose interval lies clear of 1."""
+    for record in records:
+        timing = record["timing"]
+        if record["against"] and record["kind"] == "pass" and timing and timing["interval"] and timing["speedup"]:
+            low, high = map(float, timing["interval"])
+            if low > _PROCESS_BIAS or high < 1 / _PROCESS_BIAS:
+                yield timing["speedup"], _code(record["name"])
 
 
-def _changed(records: Sequence[CheckRecord]) -> list[tuple[float, CheckRecord]]:
-    """Those that passed, from the slowest to the fastest."""
-    found = ((change, each) for each in records if each["kind"] == "pass" and (change := _change(each)))
-    return sorted(found, key=lambda each: each[0])
-
-
-def _headline(record: CheckRecord) -> str:
-    return record["message"].partition("\n")[0][:_LONGEST_HEADLINE]
-
-
-def _regressions(records: Sequence[CheckRecord]) -> list[str]:
-    failed = (each for each in records if status_of(each) == "failed")
-    return [
-        *(f"{_code(each['name'])} **failed**: {_code(_headline(each))}" for each in failed),
-        *(
-            f"{_code(each['name'])} is {times(1 / change)} slower, and passed"
-            for change, each in _changed(records)
-            if change < 1
-        ),
-    ]
-
-
-def _improvements(records: Sequence[CheckRecord]) -> list[str]:
-    return [
-        f"{_code(each['name'])} is {times(change)} faster" for change, each in _changed(records)[::-1] if change > 1
-    ]
+def _failure(record: CheckRecord) -> str:
+    headline = record["message"].partition("\n")[0][:_LONGEST_HEADLINE]
+    return f"{_code(record['name'])} **failed**: {_code(headline)}"
 
 
 def _section(title: str, items: Sequence[str]) -> list[str]:
@@ -76,18 +54,18 @@ def _section(title: str, items: Sequence[str]) -> list[str]:
 
 
 def run_as_markdown(run: RunRecords) -> str:
-    lines = [f"### perfguard: {run.headline()}", ""]
-    lines += [f"- {_code(line)}" for line in run.remarks()]
-    lines += [
-        *_section("Regressions", _regressions(run.named_apart)),
-        *_section("Improvements", _improvements(run.named_apart)),
-    ]
+    failed = [each for each in run.named_apart if status_of(each) == "failed"]
+    changes = sorted(_clear_changes(run.named_apart), key=lambda each: each[0])
+    slower = [f"{name} is {times(1 / speedup)} slower, and passed" for speedup, name in changes if speedup < 1]
+    faster = [f"{name} is {times(speedup)} faster" for speedup, name in reversed(changes) if speedup > 1]
+    lines = [f"### perfguard: {run.headline()}", "", *(f"- {_code(line)}" for line in run.remarks())]
+    lines += [*_section("Regressions", [*map(_failure, failed), *slower]), *_section("Improvements", faster)]
     records = sorted(run.named_apart, key=lambda record: {"failed": 0, "passed": 2}.get(status_of(record), 1))
     if records:
         lines += ["", _row(HEADER), _row(["---"] * len(HEADER)), *(_row(_cells(each)) for each in records[:_MOST_ROWS])]
     if len(records) > _MOST_ROWS:
         lines += ["", f"{len(records) - _MOST_ROWS:,} more rows are left out; failures come first."]
-    for record in [each for each in records if status_of(each) == "failed"][:_MOST_MESSAGES]:
+    for record in failed[:_MOST_MESSAGES]:
         text = record["message"][:_LONGEST_MESSAGE] + (f"\n  bundle    {record['bundle']}" if record["bundle"] else "")
         lines += ["", _code(record["test"]), "", _fence(text, 3) + "text", text, _fence(text, 3)]
     return "\n".join(lines) + "\n"

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from .html import Section, Table, render_page
-from .ranking import RANKING_HEADER, rematch_remark
 from .records import CheckRecord
 from .summary import Row, RunRecords, cells, status_of
 from .svg import growth_plot
+from .tables import RANKING_HEADER, rematch_remark
 
 _BY_URGENCY = ("failed", "inconclusive", "new", "xfailed", "measured", "passed")
+# A bar's scale is linear within 5% of the limit, and ends at a factor of 10.
 _FARTHEST, _EVEN_UP_TO = math.log(10), 0.05
 
 
 class Bar(NamedTuple):
-    """In percent of the width, with the limit in the middle."""
+    """An interval and its estimate in percent of the width, with the limit in the middle."""
 
     low: float
     value: float
@@ -27,7 +28,7 @@ class Entry(NamedTuple):
     record: CheckRecord
     row: Row
     status: str
-    label: str  # within its test
+    label: str  # This tells the check from the others of its test function.
     bar: Bar | None
     link: str | None
 
@@ -47,7 +48,7 @@ class Entry(NamedTuple):
 
 
 def _position(ratio: float) -> float:
-    """Stretched near the limit, so that a miss by 3% and one by a factor of 3 both show."""
+    """The scale is stretched near the limit, so that a miss by 3% and one by a factor of 3 both show."""
     distance = min(max(math.log(ratio), -_FARTHEST), _FARTHEST) if ratio > 0 else -_FARTHEST
     return round(50 + 48 * math.asinh(distance / _EVEN_UP_TO) / math.asinh(_FARTHEST / _EVEN_UP_TO), 1)
 
@@ -63,14 +64,8 @@ def _bar(record: CheckRecord) -> Bar | None:
 
 def _entry(record: CheckRecord, link: Callable[[str], str]) -> Entry:
     label = (record["test"].removeprefix(record["function"])[1:-1] + record["suffix"]).strip()
-    return Entry(
-        record,
-        cells(record),
-        status_of(record),
-        label,
-        _bar(record),
-        link(record["bundle"]) if record["bundle"] else None,
-    )
+    url = link(record["bundle"]) if record["bundle"] else None
+    return Entry(record, cells(record), status_of(record), label, _bar(record), url)
 
 
 def _by_test(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
@@ -82,7 +77,7 @@ def _by_test(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
 
 
 def _grid(function: str, entries: Sequence[Entry], run: RunRecords) -> Iterator[Section]:
-    """For each of a test's checks that ran on several backends."""
+    """A table for each of a test's checks that ran on several backends."""
     skipped = {(each["parameters"], each["backend"]): "skipped" for each in run.skips if each["function"] == function}
     for suffix in dict.fromkeys(entry.record["suffix"] for entry in entries):
         found = {

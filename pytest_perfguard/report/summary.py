@@ -1,5 +1,6 @@
 """A whole run, and the words that every format uses for it."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,19 +12,11 @@ from ..results import difference_text
 from ..wording import count, duration, some, times
 from .records import CheckRecord, SkipRecord
 
-HEADER = ("check", "backend", "time", "speedup", "interval", "measured", "limit", "max abs diff", "verdict")
-_FAILURES = {
-    "mismatch": "outputs",
-    "speed": "speed",
-    "memory": "memory",
-    "compiles": "compiles",
-    "warning": "warning",
-    "new": "new",
-}
+_JSON_FORMAT = 1
 
 
 class Row(NamedTuple):
-    """One value for each of ``HEADER``."""
+    """One check in a table. Each field's name is the heading of its column."""
 
     check: str
     backend: str
@@ -32,8 +25,12 @@ class Row(NamedTuple):
     interval: str
     measured: str
     limit: str
-    max_abs: str
+    max_abs_diff: str
     verdict: str
+
+
+HEADER = tuple(name.replace("_", " ") for name in Row._fields)
+PLAIN = ("passed", "measured")  # A check with any other status needs the reader's attention.
 
 
 def status_of(record: CheckRecord) -> str:
@@ -58,15 +55,12 @@ def namesakes(records: Iterable[CheckRecord]) -> set[str]:
     return {each for each in functions if uses[each.partition("::")[2]] > 1}
 
 
-def _with_file(record: CheckRecord) -> CheckRecord:
-    return {**record, "name": f"{record['function'].partition('::')[0]}::{record['name']}"}
-
-
 def _verdict(record: CheckRecord) -> str:
     status = status_of(record)
     if status not in ("failed", "xfailed"):
         return "pass" if status == "passed" else status
-    why = "inconclusive" if record["verdict"] == "inconclusive" else _FAILURES.get(record["kind"], record["error"])
+    fault = {"mismatch": "outputs", "error": record["error"]}.get(record["kind"], record["kind"])
+    why = "inconclusive" if record["verdict"] == "inconclusive" else fault
     return f"{'FAIL' if status == 'failed' else 'xfail'} ({why})"
 
 
@@ -94,32 +88,31 @@ def cells(record: CheckRecord) -> Row:
     )
 
 
-class Gate(NamedTuple):
-    """Of a run that was to be gated against another revision."""
-
-    against: str | None
-    is_required: bool
-    passed_over_benchmarks: int  # tests that --perfguard-benchmarks would have gated
-
-
-@dataclass(frozen=True)
+@dataclass
 class RunRecords:
     records: Sequence[CheckRecord]
     skips: Sequence[SkipRecord]
-    never_ran: Sequence[str]  # required backends
+    never_ran: Sequence[str]  # These backends were required.
     timing_off_by: str | None
     exit_status: int
-    gate: Gate | None = None
+    against: str | None = None
+    requires_gate: bool = False
+    passed_over_benchmarks: int = 0  # --perfguard-benchmarks would have gated this many tests.
 
     @cached_property
     def named_apart(self) -> list[CheckRecord]:
         """The records for a reader, to whom one name must not seem both to pass and to fail."""
         unclear = namesakes(self.records)
-        return [_with_file(each) if each["function"] in unclear else each for each in self.records]
+        return [
+            {**each, "name": f"{each['function'].partition('::')[0]}::{each['name']}"}
+            if each["function"] in unclear
+            else each
+            for each in self.records
+        ]
 
     @property
     def _is_untimed_by_the_way(self) -> bool:
-        """By a flag of pytest-benchmark's, and so not for the sake of gating outputs alone."""
+        """True if a flag of pytest-benchmark's switched timing off, which is no request to gate outputs alone."""
         return (self.timing_off_by or "").startswith("--benchmark")
 
     @property
@@ -130,12 +123,15 @@ class RunRecords:
         return sum(bool(each["against"]) and not each["new"] and each["kind"] != "error" for each in self.records)
 
     @property
-    def lacks_required_gate(self) -> bool:
-        """A run may gate nothing only if it had checks, and all of them are new."""
-        if self.gate is None or self.gated:
-            return False
+    def _lacks_required_gate(self) -> bool:
+        """A run against another revision may gate nothing only if it had checks, and all of them are new."""
         are_new = [bool(each["new"]) for each in self.records if each["against"]]
-        return self.gate.is_required or not (are_new and all(are_new))
+        return not self.gated and (self.requires_gate or bool(self.against and not (are_new and all(are_new))))
+
+    @property
+    def is_unmet(self) -> bool:
+        """True if the run has to fail for a backend or a gate that never ran."""
+        return bool(self.never_ran) or self._lacks_required_gate
 
     def headline(self) -> str:
         counts = Counter(map(status_of, self.records))
@@ -162,38 +158,49 @@ class RunRecords:
         return lines + [f"{some(names, 2)}: {note}" for note, names in names_by_note.items()]
 
     def _nothing_gated(self) -> list[str]:
-        gate = self.gate
-        if gate is None or self.gated:
+        if self.gated or not (self.against or self.requires_gate):
             return []
-        if gate.against is None:
+        if self.against is None:
             return ["FAILED: --perfguard-require-gate is given, but no --perfguard-against"]
         if self._is_untimed_by_the_way:
             advice = f"{self.timing_off_by} switched timing off"
-        elif gate.passed_over_benchmarks:
-            advice = f"add --perfguard-benchmarks to gate the {count(gate.passed_over_benchmarks, 'benchmark test')}"
+        elif self.passed_over_benchmarks:
+            advice = f"add --perfguard-benchmarks to gate the {count(self.passed_over_benchmarks, 'benchmark test')}"
         elif any(record["new"] for record in self.records):
             advice = "see above for why the old code cannot run these checks"
         else:
             advice = "no track(), compare(), batch_vs_loop() or benchmark came to a verdict"
-        asked_by = " (--perfguard-require-gate)" if gate.is_required else ""
-        failed = f"FAILED{asked_by}: " if self.lacks_required_gate else ""
-        return [f"{failed}NOTHING WAS GATED against {gate.against}: {advice}"]
+        asked_by = " (--perfguard-require-gate)" if self.requires_gate else ""
+        failed = f"FAILED{asked_by}: " if self._lacks_required_gate else ""
+        return [f"{failed}NOTHING WAS GATED against {self.against}: {advice}"]
 
     def unmet_requirements(self) -> list[str]:
         lines = [f"FAILED: --perfguard-require asks for {name}, but no check ran on it" for name in self.never_ran]
         return lines + self._nothing_gated()
 
     def remarks(self) -> list[str]:
-        """All that a stored report says above its table."""
-        return [*self.other_trouble(), *self.caveats(), *self.unmet_requirements()]
+        """All that a stored report says above its table. It must not look clean when the run was not."""
+        lines = [*self.caveats(), *self.unmet_requirements()]
+        if self.exit_status and not (self.is_unmet or "failed" in map(status_of, self.records)):
+            lines.insert(0, f"pytest exited with status {self.exit_status}, for a reason that its own output gives")
+        return lines
 
-    def other_trouble(self) -> list[str]:
-        """A report must not look clean when the run was not."""
-        if (
-            not self.exit_status
-            or self.never_ran
-            or self.lacks_required_gate
-            or "failed" in map(status_of, self.records)
-        ):
-            return []
-        return [f"pytest exited with status {self.exit_status}, for a reason that its own output gives"]
+    def as_json(self) -> str:
+        """docs/ci.md describes the format."""
+        checks: list[dict[str, object]] = [dict(record) for record in self.records]
+        environment = checks[0]["environment"] if checks else None
+        for check in checks:
+            if check["environment"] == environment:
+                del check["environment"]
+        report = {
+            "format": _JSON_FORMAT,
+            "exit_status": self.exit_status,
+            "timing_off_by": self.timing_off_by,
+            "required_but_never_ran": self.never_ran,
+            "against": self.against,
+            "gated": self.gated,
+            "environment": environment,
+            "skipped": self.skips,
+            "checks": checks,
+        }
+        return json.dumps(report, allow_nan=False) + "\n"

@@ -1,6 +1,8 @@
 """``--perfguard-against`` and ``--perfguard-against-python``, in the user's own run."""
 
 import contextlib
+import inspect
+import os
 import shutil
 import sys
 import time
@@ -18,13 +20,15 @@ from ...revisions.excuses import GatedTest
 from ...revisions.history import Name
 from ...revisions.places import Places
 from ...revisions.pool import Pool
+from ...revisions.process import SHARED_DEVICE
 from ...revisions.sides import CheckAddress, CheckRevisions, GateRules
 from ...revisions.workspace import Other, PytestRun, Workspace
-from ..payload import UNGATED_BENCHMARK
+from ..items import uses_or_is_marked
 from ..report_files import runs_no_tests
 from ..settings import SETTINGS, path_from_flag
-from .benchmarks import is_benchmark
-from .naming import file_of, identity_of
+from ..summary import UNGATED_BENCHMARK
+from .benchmarks import BENCHMARK_NAMES
+from .helper import identity_of
 
 __tracebackhide__ = True
 
@@ -40,7 +44,7 @@ def _find_python(config: pytest.Config, text: str) -> str:
 
 
 class Against:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, cleanup: contextlib.ExitStack) -> None:
         self._config, settings = config, config.stash[SETTINGS]
         self._gate = gate = settings.gate
         self.name = gate.name or ""
@@ -58,7 +62,10 @@ class Against:
             started.dir, config.rootpath, config.inipath, arguments, self._conftests, self._helper_arguments
         )
         self._pool = Pool(Workspace(run, Other(commit, python, build)))
-        config.add_cleanup(self._pool.workspace.cleanup.close)
+        cleanup.enter_context(self._pool.workspace.cleanup)
+        patch = cleanup.enter_context(pytest.MonkeyPatch.context())
+        for name in SHARED_DEVICE.keys() - os.environ.keys():  # This process has to leave room for its helpers.
+            patch.setenv(name, SHARED_DEVICE[name])
         self._run_started = self._test_started = time.monotonic()
         self._seconds_to_collect = self._longest_setup = 0.0
         self._fixtures: dict[str, set[Callable[..., object]]] = {}  # Each that has been set up, by its name.
@@ -73,14 +80,11 @@ class Against:
         if isinstance(item, pytest.Function):  # a doctest's file is source
             self._pool.workspace.test_files.add(item.path)
 
-    def _may_be_gated(self, item: pytest.Item) -> bool:
-        has_ours = "perfguard" in getattr(item, "fixturenames", ()) or item.get_closest_marker("perfguard")
-        return bool(has_ours or (self._gate.takes_benchmarks and is_benchmark(item)))
-
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._seconds_to_collect = time.monotonic() - self._run_started
-        files = {item.path for item in session.items if self._may_be_gated(item)}
+        gated = ("perfguard", *(BENCHMARK_NAMES if self._gate.takes_benchmarks else ()))
+        files = {item.path for item in session.items if uses_or_is_marked(item, *gated)}
         self._pool.expect(files)
         workspace = self._pool.workspace
         if files and workspace.other.build and not runs_no_tests(self._config.option):
@@ -103,7 +107,7 @@ class Against:
         report = yield
         if report.when == "setup":
             self._longest_setup = max(self._longest_setup, report.duration)  # it may have built a shared fixture
-            if is_benchmark(item) and not self._gate.takes_benchmarks:
+            if uses_or_is_marked(item, *BENCHMARK_NAMES) and not self._gate.takes_benchmarks:
                 setattr(report, UNGATED_BENCHMARK, True)
         return report
 
@@ -129,8 +133,9 @@ class Against:
         fixtures = (each for name in names for each in self._fixtures.get(name, ()))
         test = getattr(item, "function", None)
         for each in filter(None, (test, *fixtures)):
-            if (file := file_of(each)) and (each is test or self._can_reach(item, file)):
-                yield Name(file, each.__qualname__.partition(".")[0])
+            code = getattr(inspect.unwrap(each), "__code__", None)
+            if code and (each is test or self._can_reach(item, Path(code.co_filename))):
+                yield Name(Path(code.co_filename), each.__qualname__.partition(".")[0])
 
     def _can_reach(self, item: pytest.Item, file: Path) -> bool:
         """Another file or folder of tests may have a fixture of the same name."""
@@ -165,9 +170,9 @@ class Ungated:
         )
 
 
-def gate_for(config: pytest.Config) -> Against | Ungated:
+def gate_for(config: pytest.Config, cleanup: contextlib.ExitStack) -> Against | Ungated:
     try:
-        return Against(config)
+        return Against(config, cleanup)
     except PerfguardError as error:
         if not hasattr(config, "workerinput"):
             raise

@@ -19,10 +19,10 @@ from ...revisions.children import Children
 from ...revisions.failures import failure_of
 from ...revisions.messages import CheckRequest, Failure, HelperSetup, ReplyKind
 from ...revisions.missing_names import MissingNames
-from ...revisions.places import Identity, Places
+from ...revisions.places import Identity, Places, label_of
 from ...timing.garbage import peak_bytes
+from ..items import callspec_of, place_in_grid
 from ..settings import HELPER
-from .naming import identity_of
 
 if TYPE_CHECKING:
     from ...checks.check import Assertion
@@ -37,6 +37,19 @@ _OPTIONS_OFF = {
 }
 
 
+def identity_of(item: pytest.Item, root: str) -> Identity:
+    """Name a test alike in the user's run and in each helper. ``root`` is the top of this process's tree."""
+    labels = " ".join(f"{name}={label_of(value)}" for name, value in callspec_of(item).params.items())
+    id_, function = item.nodeid, place_in_grid(item)["function"]
+    if not id_.endswith(item.name):  # pytest-xdist's loadgroup has added "@group".
+        id_ = id_[: id_.rindex(item.name) + len(item.name)] if item.name in id_ else id_
+        function = id_.removesuffix(item.name) + getattr(item, "originalname", item.name)
+    # pytest escapes a path in an id.
+    for spelling in (root, root.encode("unicode_escape").decode()):
+        id_, labels = id_.replace(spelling, ""), labels.replace(spelling, "")
+    return Identity(id_, function, labels)
+
+
 def _failure(error: BaseException) -> Failure:
     if isinstance(error, pytest.FixtureLookupError):
         return Failure("no fixture", f"fixture {error.argname!r} not found")
@@ -44,7 +57,7 @@ def _failure(error: BaseException) -> Failure:
 
 
 class Helper:
-    __name__ = HELPER  # pytest registers a plugin object under this
+    __name__ = HELPER  # pytest registers a plugin object under this name.
 
     def __init__(self, setup: HelperSetup, scratch: Path) -> None:
         self._setup, self.channel = setup, Channel()
@@ -52,7 +65,7 @@ class Helper:
         self._missing_names = MissingNames(setup.test_modules)
         sys.meta_path.insert(0, self._missing_names)
         self._items: dict[Identity, pytest.Item] = {}
-        self._uncollected: dict[Path, Failure] = {}  # files and folders
+        self._uncollected: dict[Path, Failure] = {}  # The keys are files and folders.
         self._unserved: CheckRequest | None = None
         self._places: Places | None = None
         self._failures: list[Failure] = []
@@ -70,7 +83,7 @@ class Helper:
         return True
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._items.setdefault(identity_of(item, self._setup.root), item)  # before any plugin deselects it
+        self._items.setdefault(identity_of(item, self._setup.root), item)  # No plugin has deselected it yet.
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -100,7 +113,7 @@ class Helper:
         for command, arguments in self.channel.requests_until("quit"):
             if command == "identities":
                 self.channel.reply("ok", list(self._items))
-            elif command == "places":  # Those of the last run.
+            elif command == "places":  # These are the places of the test that ran last.
                 self.channel.reply("ok", list(self._places.by_position.values()) if self._places else [])
             else:  # The reply comes only now, so that no teardown runs beside a timing.
                 self.channel.reply(*self._run(session, *arguments))
@@ -169,4 +182,4 @@ def main() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     helper.channel.reply("stopped", int(status))
-    os._exit(status)  # so that the cause is the last thing in the log
+    os._exit(status)  # No exit handler runs, so the cause is the last thing in the log.

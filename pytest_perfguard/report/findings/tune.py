@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from ...checks.tune import Ranking, Regret, RematchFailed, Unchallenged
 from ...results import labelled
 from ...wording import duration, error_line, times
-from ..ranking import NO_RANK, ranking_lines, rematch_text
 from ..records import RankingRow
 from ..rendering import Rendering, limit_text, render
+from ..tables import NO_RANK, ranking_lines, rematch_text
 from .speed import speedup_rendering
 
 
