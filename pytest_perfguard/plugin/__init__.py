@@ -279,7 +279,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     if report.skipped and isinstance(report.longrepr, tuple) and not is_expected:
         reason = report.longrepr[2].removeprefix("Skipped: ")
         # The user wants to see the test's line, and not one of ours.
-        if reason == plan.skip_after or "pytest_perfguard" in Path(report.longrepr[0]).parts:
+        if reason == plan.skip_after or plan.cannot_take_model or "pytest_perfguard" in Path(report.longrepr[0]).parts:
             report.longrepr = (str(item.path), (item.location[1] or 0) + 1, report.longrepr[2])
         if plan.backend and reason != plan.skip_after:
             # No kind of model runs on all three CUDA backends.

@@ -12,19 +12,18 @@ from typing import NamedTuple
 from ..bundle.store import STORE, make_ignored
 from ..errors import PerfguardError
 from ..git import environment_without_repository
-from .checkout import Commit, export
+from .checkout import Commit, export, relink
 from .janitor import Janitor
-from .links import relink
 
-_KEPT_BUILDS = 3
+_KEPT_BUILDS = 3  # Each is a whole tree, so only those used last stay.
 _SHOWN_LINES = 15
 
 
 class Build(NamedTuple):
     command: str
     python: str
-    folder: Path  # in which the command runs, relative to the top of the checkout
-    directory: Path  # that of the bundles
+    folder: Path  # The command runs here, relative to the top of the checkout.
+    directory: Path  # Builds are kept in this folder of bundles.
 
     @property
     def store(self) -> Path:
@@ -41,7 +40,7 @@ def _run(build: Build, commit: Commit, tree: Path, janitor: Janitor) -> None:
     environment = {
         **environment_without_repository(),
         "PATH": os.pathsep.join([str(Path(build.python).parent), os.environ.get("PATH", "")]),
-        "GIT_CEILING_DIRECTORIES": str(tree.parent),  # or git would find the user's own checkout around it
+        "GIT_CEILING_DIRECTORIES": str(tree.parent),  # Otherwise git would find the user's checkout around it.
     }
     (tree / build.folder).mkdir(parents=True, exist_ok=True)
     # A pipe would stay open for as long as a daemon that the build leaves behind.

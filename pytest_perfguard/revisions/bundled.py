@@ -18,13 +18,13 @@ from ..checks.gate.revisions import FirstCall, Process
 from ..errors import BundleError
 from ..findings import Finding, SideName
 from ..running.runtime import Runtime
-from .channel import Channel
 from .janitor import PACKAGE_PARENT, Janitor
-from .process import HelperError, HelperProcess, Launch
+from .messages import Channel
+from .process import HelperError, HelperProcess
 from .remote_side import CURRENT, PATIENCE_FACTOR, HelperSide
 from .serving import Server
 
-_PATIENCE = 600.0
+_PATIENCE = 600.0  # A replay has no earlier time to go by, so a helper gets this many seconds.
 
 
 class _BundledRevisions:
@@ -37,13 +37,8 @@ class _BundledRevisions:
         self.old_name = SideName(f"code at {bundle.manifest['against']}")
 
     def _start(self, process: Process) -> HelperProcess:
-        folder = self._scratch / str(next(self._numbers))
-        folder.mkdir()
-        setup = [str(self._root), process.code]
-        launch = Launch(
-            sys.executable, __name__, setup, [str(PACKAGE_PARENT)], Path.cwd(), folder / "log", process.hash_seed
-        )
-        return HelperProcess(launch, self._janitor)
+        scratch, setup = self._scratch / str(next(self._numbers)), [str(self._root), process.code]
+        return HelperProcess(self._janitor, scratch, __name__, setup, [PACKAGE_PARENT], process.hash_seed)
 
     @contextlib.contextmanager
     def sides(self, call: FirstCall, *processes: Process) -> Iterator[Sequence[HelperSide]]:

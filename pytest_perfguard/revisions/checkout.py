@@ -1,19 +1,22 @@
 """The project's source at another revision, as git itself checks it out."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ..bundle.ignored import why_private
 from ..errors import PerfguardError
 from ..git import run_git
 from .overlay import COMPILED_SUFFIXES
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory")
 # The user's own checkout may be partial or watched, and their hooks are not meant for this one.
 _PLAIN = {
     "core.sparseCheckout": "false",
@@ -32,7 +35,7 @@ def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 class Commit(NamedTuple):
-    top: Path  # of the user's checkout
+    top: Path  # This is the top of the user's checkout.
     sha: str
 
 
@@ -115,7 +118,7 @@ class _Export:
             )
 
     def _store_of_submodule(self, path: str) -> Path | None:
-        """``None`` for one that the user has chosen not to check out."""
+        """Return ``None`` for a submodule that the user has chosen not to check out."""
         if (self._today / path / ".git").exists():
             return _store_of(self._today / path)
         if any(entry.startswith("160000") for entry in _listed(self._today, "--stage", "--", f":(literal){path}")):
@@ -134,7 +137,7 @@ class _Export:
 
 def _add_version_files(top: Path, target: Path) -> None:
     """A build writes these and git ignores them, but the package does not import without."""
-    for name in _listed(top, "-oi", "--exclude-standard", "--directory"):
+    for name in _listed(top, *_IGNORED):
         path = target / name
         if path.name in ("_version.py", "version.py") and path.with_name("__init__.py").exists() and not path.exists():
             shutil.copy(top / name, path)
@@ -149,12 +152,14 @@ def export(commit: Commit, target: Path, is_needed: Callable[[Path], bool]) -> N
     _add_version_files(commit.top, target)
 
 
-def export_today(top: Path, target: Path, built_files: Iterable[Path]) -> None:
+def export_today(top: Path, target: Path, is_built: bool) -> None:
     """What ``export`` would give, and a build add to it, if all of today's work were committed."""
     names = {*_listed(top, "--cached", "--recurse-submodules"), *_listed(top, "--others", "--exclude-standard")}
+    if is_built:  # A build in place leaves files that git ignores, in folders that it does not.
+        names |= {name for name in _listed(top, *_IGNORED) if Path(name).suffix in (*COMPILED_SUFFIXES, ".py")}
     environments = tuple(name.removesuffix("pyvenv.cfg") for name in names if name.endswith("/pyvenv.cfg"))
     target.mkdir()
-    for name in (*names, *map(str, built_files)):
+    for name in names:
         if not name.startswith(environments) and ((top / name).is_file() or (top / name).is_symlink()):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).unlink(missing_ok=True)
@@ -162,7 +167,20 @@ def export_today(top: Path, target: Path, built_files: Iterable[Path]) -> None:
     _add_version_files(top, target)
 
 
-def ignored_files_beside_source(top: Path) -> list[Path]:
-    """What a build in place leaves: files that git ignores, in folders that it does not."""
-    ignored = _listed(top, "-oi", "--exclude-standard", "--directory")
-    return [Path(name) for name in ignored if Path(name).suffix in (*COMPILED_SUFFIXES, ".py")]
+def _destination(link: Path, tree: Path, top: Path) -> Path:
+    """Where the link would lead if it lay in the checkout."""
+    path = Path(os.path.normpath(top / link.parent.relative_to(tree) / link.readlink()))
+    return path if path.is_relative_to(top) else path.resolve()
+
+
+def relink(tree: Path, top: Path) -> None:
+    """Make the links in an exported tree lead to that tree's source, and to the user's own data."""
+    paths = (Path(parent, name) for parent, folders, files in os.walk(tree) for name in (*folders, *files))
+    destinations = {link: _destination(link, tree, top) for link in paths if link.is_symlink()}
+    in_tree = {link: tree / path.relative_to(top) for link, path in destinations.items() if path.is_relative_to(top)}
+    # What git ignores, such as downloaded data, belongs to no revision.
+    ignored = why_private(destinations[link] for link, path in in_tree.items() if not os.path.lexists(path))
+    for link, path in destinations.items():
+        link.unlink()
+        is_ours = link in in_tree and path not in ignored
+        link.symlink_to(os.path.relpath(in_tree[link], link.parent) if is_ours else path, path.is_dir())

@@ -18,7 +18,7 @@ _IGNORES_ENVIRONMENT = re.compile(_PYTHON + r"(?:\s+-[WX]\s*\S+|\s+-[bBdOPqsSuv]
 
 
 def loaded_modules() -> dict[str, str]:
-    """The file of each, other than ours."""
+    """The file of each module that this process has loaded, other than ours."""
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     return {
         name: file
@@ -28,7 +28,7 @@ def loaded_modules() -> dict[str, str]:
 
 
 def _starts_python(words: list[str]) -> bool:
-    """By name, or as a script of this environment."""
+    """Whether a command starts Python by name, or as a script of this environment."""
     if re.search(_PYTHON + r"(?:\s|$)", " ".join(words)):
         return True
     program = shutil.which(words[0]) if words else None

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..caches import cached
+
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = (ast.If, ast.Try, ast.With)
 # Gives the test file that an import in this file names, by its module and level. None for source or a library.
@@ -28,7 +30,7 @@ def one_name_each(statement: ast.stmt) -> list[ast.stmt]:
 
 
 def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
-    """One for each imported name, and those inside ``if``, ``try`` and ``with`` by themselves."""
+    """Yield a statement for each imported name, and those inside ``if``, ``try`` and ``with`` by themselves."""
     for statement in body:
         if isinstance(statement, _BLOCKS):
             parts = [statement, *getattr(statement, "handlers", ())]
@@ -57,7 +59,7 @@ def _sets(statement: ast.stmt, name: str) -> bool:
 
 
 def _essence(statement: ast.stmt, test: str, with_parameters: bool) -> ast.stmt:
-    """Without docstrings, marks, parameters and a class's other tests, none of which can make this test fail."""
+    """The statement without docstrings, marks, parameters and other tests, which cannot make this test fail."""
     statement = copy.deepcopy(statement)
     for node in ast.walk(statement):
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
@@ -82,18 +84,13 @@ def _essence(statement: ast.stmt, test: str, with_parameters: bool) -> ast.stmt:
 class History:
     def __init__(self, old_file: Callable[[Path], Path], resolve: Resolver) -> None:
         self._old_file, self._resolve = old_file, resolve
-        self._parsed: dict[Path, list[ast.stmt]] = {}
 
+    @cached()
     def _statements_in(self, file: Path) -> list[ast.stmt]:
-        if file not in self._parsed:
-            try:
-                self._parsed[file] = list(_statements(ast.parse(file.read_bytes()).body))
-            except (OSError, SyntaxError):  # The old revision has no such tests.
-                self._parsed[file] = []
-        return self._parsed[file]
-
-    def _definition(self, file: Path, name: str) -> list[ast.stmt]:
-        return [each for each in self._statements_in(file) if _sets(each, name)]
+        try:
+            return list(_statements(ast.parse(file.read_bytes()).body))
+        except (OSError, SyntaxError):  # The old revision has no such tests.
+            return []
 
     def _imported(self, file: Path, statement: ast.stmt, attributes: Iterable[str]) -> Iterator[Name]:
         """What an import brings from another test file. Of a whole module, the attributes that are read."""
@@ -130,7 +127,7 @@ class History:
                 continue
             seen.add(name)
             today, old = (
-                [_essence(each, test, with_parameters) for each in self._definition(file, name.name)]
+                [_essence(each, test, with_parameters) for each in self._statements_in(file) if _sets(each, name.name)]
                 for file in (name.file, self._old_file(name.file))
             )
             if today and list(map(ast.dump, today)) != list(map(ast.dump, old)):

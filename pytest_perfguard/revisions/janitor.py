@@ -43,12 +43,12 @@ def _end(mark: str, child: int | None = None) -> None:
 
 def main(folder: str) -> None:
     running: set[str] = set()
-    for line in sys.stdin:  # it ends when the run does, however that happens
+    for line in sys.stdin:  # The input ends when the run does, however that happens.
         running ^= {line.strip()}
     shutil.rmtree(folder, ignore_errors=True)
     for mark in running:
         _end(mark)
-    shutil.rmtree(folder, ignore_errors=True)  # what they wrote meanwhile
+    shutil.rmtree(folder, ignore_errors=True)  # The processes may have written more meanwhile.
 
 
 class Janitor:
@@ -63,12 +63,12 @@ class Janitor:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            start_new_session=True,  # out of reach of a signal to the run's whole group
+            start_new_session=True,  # A signal to the run's whole group must not reach the janitor.
         )
         OUR_PROCESSES.add(self._process.pid)
 
     def _tell(self, mark: str) -> None:
-        """The second time takes it back."""
+        """Have the janitor watch a mark or, if it does already, forget the mark."""
         assert self._process.stdin
         with contextlib.suppress(OSError):
             self._process.stdin.write(f"{mark}\n".encode())

@@ -1,8 +1,11 @@
 """What a run and its helper tell each other. It imports no library: a helper has yet to redirect imports."""
 
-from collections.abc import Mapping
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..results import Result
 from .places import Identity, Place
@@ -27,12 +30,12 @@ class Failure(NamedTuple):
 
 
 class HelperSetup(NamedTuple):
-    arguments: list[str]  # for pytest
-    files: list[str]  # the tests to collect
-    test_modules: list[str]  # the files in which a name may be missing
-    test_parts: list[str]  # the files and folders that are today's in every tree, relative to its top
-    checkout: str  # the top of the user's own
-    tree: str  # to import the project from, or "" for the environment's own copy
+    arguments: list[str]  # pytest gets these.
+    files: list[str]  # The helper collects these tests.
+    test_modules: list[str]  # A name may be missing in these files.
+    test_parts: list[str]  # These files and folders, relative to the top, are today's in every tree.
+    checkout: str  # This is the top of the user's own checkout.
+    tree: str  # The project is imported from here, or with "" from the environment's own copy.
 
     @property
     def root(self) -> str:
@@ -45,13 +48,41 @@ class HelperSetup(NamedTuple):
 
 class SentInputs(NamedTuple):
     folder: str
-    tree: str  # a bundle's, as JSON
+    tree: str  # This is the inputs' structure in a bundle's format, as JSON.
 
 
 class CheckRequest(NamedTuple):
     test: Identity
     file: str
     place: Place
-    by_labels: bool  # whether its loops have the same values in every process
+    by_labels: bool  # True if the test's loops have the same values in every process.
     earlier_results: Mapping[Place, Result]
     inputs: SentInputs
+
+
+class Channel:
+    """The helper's line to the run that started it, on what were its standard input and output."""
+
+    def __init__(self) -> None:
+        if sys.platform != "win32":
+            os.setpgid(0, 0)  # Whatever this process starts can then be ended with it.
+        self._requests, self._replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)  # Whatever the tests print goes to the log.
+
+    def reply(self, kind: ReplyKind, value: object = None) -> None:
+        try:
+            self._replies.write(pickle.dumps((kind, value), protocol=4))
+            self._replies.flush()
+        except OSError:  # The run was killed.
+            os._exit(1)
+
+    def requests_until(self, last_command: str) -> Iterator[tuple[str, list[Any]]]:
+        while True:
+            try:
+                command, *arguments = pickle.load(self._requests)
+            except EOFError:
+                os._exit(1)
+            if command == last_command:
+                return
+            yield command, arguments

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from .imports import TEST_FOLDERS
@@ -27,7 +28,7 @@ def _test_folder(top: Path, test: Path) -> Path | None:
 
 
 def _has_source_beside_its_tests(folder: Path) -> bool:
-    """As when test_parser.py lies beside parser.py."""
+    """True if, for example, test_parser.py lies beside parser.py."""
     stems = {file.stem for file in folder.glob("*.py")}
     return any(f"test_{stem}" in stems or f"{stem}_test" in stems for stem in stems)
 
@@ -71,7 +72,7 @@ class Overlay:
         self._filled_up = set(filter(None, (_support_folder(top, test) for test in tests & self._replaced)))
         self._carried: set[Path] = set()
 
-    @property
+    @cached_property
     def replaced(self) -> list[str]:
         return sorted(map(str, self._replaced))
 
@@ -81,7 +82,7 @@ class Overlay:
 
     def _copy(self, part: Path, target: Path) -> None:
         if not (target / part).parent.resolve().is_relative_to(target):
-            return  # behind a link, through which we would write elsewhere
+            return  # The part lies behind a link, through which we would write elsewhere.
         _remove(target / part)
         source = self._top / part
         if source.is_dir() and not source.is_symlink():

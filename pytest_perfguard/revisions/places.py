@@ -15,9 +15,10 @@ from ..log import logger
 from .imports import is_installed
 
 Entry = TypeVar("Entry")
-_DEEPEST, _MOST_ITEMS = 3, 20
+_DEEPEST, _MOST_ITEMS = 3, 20  # A parameter may be a whole data set, of which a label needs only the start.
 _UNNAMED = "<a "
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_LOOPS = (ast.For, ast.AsyncFor, *_COMPREHENSIONS)
 
 
 def label_of(value: object, depth: int = 0) -> str:
@@ -47,8 +48,8 @@ class Identity(NamedTuple):
     """A test, with the top of its tree left out of each path."""
 
     id: str
-    function: str  # its id without the parameters
-    parameters: str  # their labels
+    function: str  # This is the id without the parameters.
+    parameters: str  # These are the labels of their values.
 
     @property
     def is_unnamed(self) -> bool:
@@ -74,9 +75,7 @@ def _loop_variables(target: ast.expr, values: ast.expr) -> Iterator[str]:
 def _variables_of_loops_around(file: str, line: int) -> tuple[str, ...]:
     names: list[str] = []
     for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
-        if isinstance(node, (ast.For, ast.AsyncFor, *_COMPREHENSIONS)) and node.lineno <= line <= (
-            node.end_lineno or 0
-        ):
+        if isinstance(node, _LOOPS) and node.lineno <= line <= (node.end_lineno or 0):
             for loop in node.generators if isinstance(node, _COMPREHENSIONS) else [node]:
                 names += _loop_variables(loop.target, loop.iter)
     return tuple(names)
@@ -97,7 +96,7 @@ class Place(NamedTuple):
 
 
 class Places:
-    """Those of one run of a test, by the position of each check. ``test_parts`` are relative to ``root``."""
+    """The place of each check in one run of a test, by its position. ``test_parts`` are relative to ``root``."""
 
     def __init__(self, root: str, test_parts: Collection[str]) -> None:
         self._root, self._parts = root, set(map(Path, test_parts))

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from ..wording import duration
 from .janitor import Janitor
@@ -20,10 +20,12 @@ from .messages import Trouble
 
 __tracebackhide__ = True
 
-SHARED_DEVICE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or jax takes 75% of a GPU in each process
+SHARED_DEVICE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # Otherwise jax takes 75% of a GPU in each process.
 # Our own copy goes first, so that another environment needs no perfguard, or may have another version.
 _START = "import json, sys; sys.path[:1] = json.loads(sys.argv.pop()); from {} import main; main()"
-_SECONDS_TO_QUIT = 30
+_SECONDS_TO_QUIT = 30  # Session fixtures are torn down in this time.
+_SECONDS_TO_EXIT = 5  # A process's pipes close a moment before it has a status.
+_POLL_SECONDS = 0.2
 _SHOWN_LINES = 12
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")  # A process brings these on itself.
 
@@ -34,40 +36,38 @@ class HelperError(Exception):
         self.kind = kind
 
 
-class Launch(NamedTuple):
-    python: str
-    module: str  # whose main() it runs
-    setup: Sequence[object]  # goes to it as a JSON file, which is its first argument
-    path: list[str]  # in front of its own sys.path
-    folder: Path
-    log: Path
-    hash_seed: str  # unless the user has set one
-    writes_bytecode: bool = True
-
-
 class HelperProcess:
-    def __init__(self, launch: Launch, janitor: Janitor) -> None:
+    """``python`` runs the ``main()`` of ``module``, with ``path`` in front of its own ``sys.path``.
+
+    That function's first argument names a JSON file in ``scratch`` that holds ``setup``.
+    """
+
+    def __init__(
+        self,
+        janitor: Janitor,
+        scratch: Path,
+        module: str,
+        setup: Sequence[object],
+        path: Sequence[Path],
+        hash_seed: str,
+        python: Sequence[str] = (sys.executable,),
+        folder: Path | None = None,
+    ) -> None:
         ours_alone = ("PYTEST_XDIST", "PYTEST_CURRENT_TEST", "COV_CORE", "PERFGUARD_HAS_TURN")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours_alone)}
         if not inherited.get("PYTHONHASHSEED", "").isdigit():
-            inherited["PYTHONHASHSEED"] = launch.hash_seed
-        self._log, self._janitor = launch.log, janitor
+            inherited["PYTHONHASHSEED"] = hash_seed
+        self._log, self._janitor = scratch / "log", janitor
         self._has_started = self._is_waiting = self._is_closed = False
-        self.peak_bytes = 0  # as far as it has told
-        self.modules: dict[str, str] = {}  # the file of each that it has imported, as far as it has told
-        setup = launch.log.with_name("setup.json")  # a list of test files may be too long for a command line
-        setup.write_text(json.dumps(launch.setup))
-        with launch.log.open("wb") as file:
+        # The helper's size, and the file of each module that it has imported, are known as far as it has told.
+        self.peak_bytes, self.modules = 0, dict[str, str]()
+        scratch.mkdir()
+        (setup_file := scratch / "setup.json").write_text(json.dumps(setup))  # It may be too long for a command line.
+        with self._log.open("wb") as file:
             self._process = janitor.start(
-                [
-                    launch.python,
-                    "-c" if launch.writes_bytecode else "-Bc",
-                    _START.format(launch.module),
-                    setup,
-                    json.dumps(launch.path),
-                ],
+                [*python, "-c", _START.format(module), setup_file, json.dumps(list(map(str, path)))],
                 {**SHARED_DEVICE, **inherited},
-                cwd=launch.folder,
+                cwd=folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=file,
@@ -89,7 +89,7 @@ class HelperProcess:
 
     def _ended(self) -> HelperError:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)  # its pipes close a moment before it has a status
+            self._process.wait(_SECONDS_TO_EXIT)
         self._process.kill()
         status = self._process.wait()
         name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
@@ -105,12 +105,12 @@ class HelperProcess:
     def _read_reply(self, replies: IO[bytes], patience: float) -> Any:
         deadline = time.monotonic() + patience
         with contextlib.ExitStack() as stack:
-            if sys.platform == "win32":  # which cannot wait on a pipe
+            if sys.platform == "win32":  # Windows cannot wait on a pipe.
                 watchdog = threading.Timer(patience, self._janitor.end, [self._process])
                 stack.callback(watchdog.cancel)
                 watchdog.start()
             try:
-                while sys.platform != "win32" and not select.select([replies], [], [], 0.2)[0]:
+                while sys.platform != "win32" and not select.select([replies], [], [], _POLL_SECONDS)[0]:
                     # A child of its own may keep the pipe open.
                     if self._process.poll() is not None or time.monotonic() >= deadline:
                         raise EOFError

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from ..caches import cached
 from ..checks.gate.findings import Imported
 from ..errors import PerfguardError
 from .imports import TEST_FOLDERS, in_checkout, is_installed
@@ -19,7 +20,7 @@ from .overlay import COMPILED_SUFFIXES, Overlay
 
 __tracebackhide__ = True
 
-Modules = Mapping[str, str]  # the file of each
+Modules = Mapping[str, str]  # This gives each module's file.
 _NATIVE_SOURCES = frozenset({".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90", ".zig"})
 _NATIVE_HEADERS = frozenset({".h", ".hpp", ".cuh", ".pxd", ".pxi"})
 _NO_SOURCE = frozenset({"conftest", "setup", "sitecustomize", *TEST_FOLDERS, *sys.stdlib_module_names})
@@ -28,18 +29,17 @@ _BUILD_ADVICE = 'Give the command that builds it in place, as in --perfguard-bui
 
 class _Place(NamedTuple):
     tree: Literal["old", "checkout", "elsewhere"]
-    path: Path  # relative to that tree
-    is_source: bool  # of the project, and no test
+    path: Path  # It is relative to that tree.
+    is_source: bool  # True for a file of the project that is no test.
 
 
 class Provenance:
     def __init__(self, top: Path, old: Path | None, overlay: Overlay, is_built: bool, has_own_python: bool) -> None:
         self._top, self._old, self._overlay = top, old, overlay
         self._is_built, self._has_own_python = is_built, has_own_python
-        self._places: dict[str, _Place] = {}
-        self._names_in_tree: dict[str, bool] = {}
 
-    def _find_place(self, file: str) -> _Place:
+    @cached()
+    def _place(self, file: str) -> _Place:
         path = Path(file).resolve()
         if self._old and path.is_relative_to(self._old):
             relative = path.relative_to(self._old)
@@ -48,11 +48,6 @@ class Provenance:
             relative = path.relative_to(self._top)
             return _Place("checkout", relative, not self._overlay.holds(relative))
         return _Place("elsewhere", path, False)
-
-    def _place(self, file: str) -> _Place:
-        if file not in self._places:
-            self._places[file] = self._find_place(file)
-        return self._places[file]
 
     def relative_path(self, file: str) -> str | None:
         place = self._place(file)
@@ -74,14 +69,13 @@ class Provenance:
                 names |= {file.parts[0].partition(".")[0] for file in distribution.files or ()}
         return names
 
+    @cached()
     def _lies_in_tree(self, name: str) -> bool:
-        if name not in self._names_in_tree:
-            tree, homes = self._old or self._top, (f"{name}/__init__.py", f"{name}.py", f"src/{name}", f"src/{name}.py")
-            self._names_in_tree[name] = any((tree / home).exists() for home in homes)
-        return self._names_in_tree[name]
+        homes = (f"{name}/__init__.py", f"{name}.py", f"src/{name}", f"src/{name}.py")
+        return any(((self._old or self._top) / home).exists() for home in homes)
 
     def _project_names(self, modules: Modules) -> set[str]:
-        """Of the top-level ones, those that the repository has source for, wherever they were imported from."""
+        """The top-level modules that the repository has source for, wherever they were imported from."""
         names = {name for name in modules if "." not in name} - _NO_SOURCE
         # Beside source that does come from the tree, an installed part of a large repository is just a library.
         has_source = any(self._place(file).is_source for file in modules.values())
@@ -104,12 +98,15 @@ class Provenance:
             elif place.is_source and name in current and self._place(current[name]).tree != "checkout":
                 yield f"today's {name} was imported from {current[name]}, not the checkout. Use `pip install -e .`."
 
-    def _old_tree_has(self, suffixes: frozenset[str]) -> bool:
+    @cached_property
+    def _old_native_files(self) -> list[Path]:
+        """The files of the old tree that a compiler reads, relative to its top."""
         assert self._old
-        return any(path.suffix in suffixes for path in self._old.rglob("*"))
+        found = (path for path in self._old.rglob("*") if path.suffix in _NATIVE_SOURCES | _NATIVE_HEADERS)
+        return [path.relative_to(self._old) for path in found if path.is_file()]
 
     def _missing_extensions(self, old: Modules, current: Modules) -> Iterator[str]:
-        """Without them the old side fails, and seems new; or falls back to Python, and hides any regression."""
+        """Without its extensions the old side fails and seems new, or falls back to Python and hides a regression."""
         assert self._old
         compiled = {name: self._place(file) for name, file in current.items() if file.endswith(COMPILED_SUFFIXES)}
         ours = {name: place.path for name, place in compiled.items() if place.is_source}
@@ -120,22 +117,13 @@ class Provenance:
         ]
         if not missing or (self._is_built and len(missing) < len(ours)):
             return
-        if not self._is_built and (missing[0] in old or self._old_tree_has(_NATIVE_SOURCES)):
+        has_sources = any(path.suffix in _NATIVE_SOURCES for path in self._old_native_files)
+        if not self._is_built and (missing[0] in old or has_sources):
             yield f"{missing[0]} is compiled, and the old revision's tree has no build of it. {_BUILD_ADVICE}"
-        elif self._is_built and self._old_tree_has(_NATIVE_SOURCES):
+        elif self._is_built and has_sources:
             beside_source = (self._old / ours[missing[0]].parent).glob("*")
             if not any(path.suffix in COMPILED_SUFFIXES for path in beside_source):
                 yield f"--perfguard-build did not make {ours[missing[0]].as_posix()}. {_BUILD_ADVICE}"
-
-    @cached_property
-    def _changed_native_sources(self) -> list[Path]:
-        """Today's files that a compiler reads, and that the old tree has with other content."""
-        assert self._old
-        olds = (path for path in self._old.rglob("*") if path.suffix in _NATIVE_SOURCES | _NATIVE_HEADERS)
-        todays = {path: self._top / path.relative_to(self._old) for path in olds if path.is_file()}
-        return [
-            today for old, today in todays.items() if today.is_file() and not filecmp.cmp(old, today, shallow=False)
-        ]
 
     def _extensions(self, modules: Modules) -> list[Path]:
         return [
@@ -144,19 +132,21 @@ class Provenance:
 
     def _stale_extensions(self, current: Modules) -> Iterator[str]:
         """A build from before the change would run the old code on both sides."""
-        if extensions := self._extensions(current):
-            built = (
-                each for loaded in extensions for each in loaded.parent.iterdir() if each.suffix in COMPILED_SUFFIXES
-            )
-            last_build = max(each.stat().st_mtime for each in built)
-            for source in (each for each in self._changed_native_sources if each.stat().st_mtime > last_build):
+        assert self._old
+        if not (extensions := self._extensions(current)):
+            return
+        built = (each for loaded in extensions for each in loaded.parent.iterdir() if each.suffix in COMPILED_SUFFIXES)
+        last_build = max(each.stat().st_mtime for each in built)
+        for source in self._old_native_files:
+            old, today = self._old / source, self._top / source
+            if today.is_file() and today.stat().st_mtime > last_build and not filecmp.cmp(old, today, shallow=False):
                 yield (
-                    f"{source.relative_to(self._top).as_posix()} has changed since today's {extensions[0].name} was "
-                    "built. Build your checkout again; --perfguard-build builds only the old revision."
+                    f"{source.as_posix()} has changed since today's {extensions[0].name} was built. "
+                    "Build your checkout again; --perfguard-build builds only the old revision."
                 )
 
     def refuse_wrong_source(self, old: Modules, current: Modules) -> None:
-        if self._old is None:  # the other environment may well run today's source
+        if self._old is None:  # The other environment may well run today's source.
             return
         objections = (
             self._wrong_imports(old, current),
@@ -170,10 +160,8 @@ class Provenance:
         """The first file of each top-level package."""
         found: dict[str, str] = {}
         for name in sorted(modules):
-            top = name.partition(".")[0]
-            if self._place(modules[name]).is_source or (
-                top in names and self._place(modules[name]).tree == "elsewhere"
-            ):
+            top, place = name.partition(".")[0], self._place(modules[name])
+            if place.is_source or (top in names and place.tree == "elsewhere"):
                 found.setdefault(top, modules[name])
         return found
 

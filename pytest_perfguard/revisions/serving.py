@@ -23,10 +23,9 @@ from ..timing.affinity import pinned
 from ..timing.blocks import SystemClock
 from ..timing.quiet import undisturbed
 from ..timing.workers import forget_touched, touched_bytes
-from .channel import Channel
 from .children import Children, loaded_modules
 from .failures import failure_of
-from .messages import HelperSetup, SentInputs
+from .messages import Channel, HelperSetup, SentInputs
 from .transfer import packed_output, received_inputs, with_paths_in
 
 _told_modules: dict[str, str] = {}

@@ -215,3 +215,18 @@ def test_a_weak_password_that_looks_like_a_word_of_the_report(tmp_path, monkeypa
     command("-m", "pytest", "--perfguard-json=report.json", "--perfguard-dir=artifacts", cwd=tmp_path)
     (check,) = json.loads((tmp_path / "report.json").read_text())["checks"]
     assert check["kind"] == "mismatch" and command(tmp_path / check["bundle"] / "repro.py").returncode == 1
+
+
+def test_a_secret_that_a_conftest_loads_and_a_fixture_removes(run_tests, pytester):
+    loaded = "made-up-0c5d77e1b9a2f4368d"
+    pytester.makeconftest(f"import os\nos.environ['LOADED_TOKEN'] = {loaded[::-1]!r}[::-1]")
+    source = """
+        import os
+
+        def test(perfguard, monkeypatch):
+            token = os.environ["LOADED_TOKEN"]
+            monkeypatch.delenv("LOADED_TOKEN")
+            perfguard.compare(lambda _: 1, lambda _: 2, token)
+    """
+    run_tests(source, subprocess=True).assert_outcomes(failed=1)
+    assert not leaks(pytester.path / ".perfguard", loaded)

@@ -300,3 +300,13 @@ def test_requiring_cuda_lets_a_backend_skip_a_kind_of_model_that_it_never_runs(
             perfguard.compare(abs, perfguard_backend.load(abs), np.ones(2))
     """
     run_tests(source, "--perfguard-backends=cuda", f"--perfguard-require={required}").assert_outcomes(**outcomes)
+
+
+def test_a_backend_that_cannot_take_the_model_skips_at_the_tests_line(run_tests):
+    source = """
+        from pytest_perfguard.errors import UnsupportedModelError
+
+        def test(perfguard_backend):
+            raise UnsupportedModelError("numpy", "not this model")
+    """
+    run_tests(source, "--perfguard-backends=numpy").stdout.fnmatch_lines(["SKIPPED * test_it.py:6: not this model"])

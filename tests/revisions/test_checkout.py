@@ -8,8 +8,7 @@ import pytest
 from projects import Project
 
 from pytest_perfguard import PerfguardError
-from pytest_perfguard.revisions.checkout import export, find_commit
-from pytest_perfguard.revisions.links import relink
+from pytest_perfguard.revisions.checkout import export, find_commit, relink
 from pytest_perfguard.revisions.overlay import Overlay
 
 

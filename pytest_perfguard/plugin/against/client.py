@@ -16,13 +16,11 @@ from ...findings import SideName
 from ...results import Result
 from ...revisions.building import Build
 from ...revisions.checkout import find_commit
-from ...revisions.excuses import GatedTest
 from ...revisions.history import Name
 from ...revisions.places import Places
-from ...revisions.pool import Pool
 from ...revisions.process import SHARED_DEVICE
-from ...revisions.sides import CheckAddress, CheckRevisions, GateRules
-from ...revisions.workspace import Other, PytestRun, Workspace
+from ...revisions.sides import CheckRevisions, GatedCheck
+from ...revisions.workspace import PytestRun, Workspace
 from ..items import uses_or_is_marked
 from ..report_files import runs_no_tests
 from ..settings import SETTINGS, path_from_flag
@@ -34,7 +32,7 @@ __tracebackhide__ = True
 
 
 def _find_python(config: pytest.Config, text: str) -> str:
-    path = path_from_flag(config, text)  # not resolved: a venv's python is a link out of it
+    path = path_from_flag(config, text)  # It is not resolved, since a venv's python is a link out of the venv.
     for candidate in (path, path / "bin/python", path / "Scripts/python.exe", text):
         if found := shutil.which(candidate):
             return str(found)
@@ -48,8 +46,6 @@ class Against:
         self._config, settings = config, config.stash[SETTINGS]
         self._gate = gate = settings.gate
         self.name = gate.name or ""
-        old_name = SideName(f"code at {self.name}" if gate.ref else f"code in {gate.python}")
-        self._rules = GateRules(old_name, gate.new_checks_fail, gate.may_overlap)
         commit = None if gate.ref is None else find_commit(config.rootpath, gate.ref)
         python = None if gate.python is None else _find_python(config, gate.python)
         build = None
@@ -61,15 +57,15 @@ class Against:
         run = PytestRun(
             started.dir, config.rootpath, config.inipath, arguments, self._conftests, self._helper_arguments
         )
-        self._pool = Pool(Workspace(run, Other(commit, python, build)))
-        cleanup.enter_context(self._pool.workspace.cleanup)
+        self._workspace = Workspace(run, commit, python, build)
+        cleanup.enter_context(self._workspace.cleanup)
         patch = cleanup.enter_context(pytest.MonkeyPatch.context())
         for name in SHARED_DEVICE.keys() - os.environ.keys():  # This process has to leave room for its helpers.
             patch.setenv(name, SHARED_DEVICE[name])
         self._run_started = self._test_started = time.monotonic()
         self._seconds_to_collect = self._longest_setup = 0.0
-        self._fixtures: dict[str, set[Callable[..., object]]] = {}  # Each that has been set up, by its name.
-        self._requested: set[str] = set()  # The fixtures that were set up during this test.
+        self._fixtures: dict[str, set[Callable[..., object]]] = {}  # These have been set up, by name.
+        self._requested: set[str] = set()  # These fixtures were set up during this test.
         self._places: Places | None = None
 
     def _conftests(self) -> list[str]:
@@ -77,22 +73,21 @@ class Against:
         return [name for name in names if name.endswith("conftest.py")]
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if isinstance(item, pytest.Function):  # a doctest's file is source
-            self._pool.workspace.test_files.add(item.path)
+        if isinstance(item, pytest.Function):  # A doctest's file is source.
+            self._workspace.test_files.add(item.path)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._seconds_to_collect = time.monotonic() - self._run_started
         gated = ("perfguard", *(BENCHMARK_NAMES if self._gate.takes_benchmarks else ()))
         files = {item.path for item in session.items if uses_or_is_marked(item, *gated)}
-        self._pool.expect(files)
-        workspace = self._pool.workspace
-        if files and workspace.other.build and not runs_no_tests(self._config.option):
+        self._workspace.gated_files |= files
+        if files and self._workspace.build and not runs_no_tests(self._config.option):
             if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
                 terminal.write_line(f"perfguard: building {self._gate.ref}, unless an earlier run has")
-            # Now, where no test's timeout applies. Each check raises the error again.
+            # The build runs now, when no test's timeout applies. Each check raises the error again.
             with contextlib.suppress(PerfguardError):
-                workspace.prepare()
+                self._workspace.prepare()
 
     def pytest_runtest_logstart(self) -> None:
         self._test_started, self._requested, self._places = time.monotonic(), set(), None
@@ -106,7 +101,7 @@ class Against:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if report.when == "setup":
-            self._longest_setup = max(self._longest_setup, report.duration)  # it may have built a shared fixture
+            self._longest_setup = max(self._longest_setup, report.duration)  # It may have built a shared fixture.
             if uses_or_is_marked(item, *BENCHMARK_NAMES) and not self._gate.takes_benchmarks:
                 setattr(report, UNGATED_BENCHMARK, True)
         return report
@@ -114,7 +109,7 @@ class Against:
     def _helper_arguments(self, scratch: Path) -> list[str]:
         config = self._config
         arguments = [f"--basetemp={scratch / 'tmp'}", "--assert=plain"]  # pytest's own loader would come before ours.
-        if "perfguard" not in map(str.strip, config.option.plugins):  # or the user's own -p loads it
+        if "perfguard" not in map(str.strip, config.option.plugins):  # Otherwise the user's own -p loads the plugin.
             arguments += ["-pno:perfguard", "-ppytest_perfguard.plugin"]
         if hasattr(config, "workerinput"):
             arguments.append("-n0")
@@ -141,21 +136,23 @@ class Against:
         """Another file or folder of tests may have a fixture of the same name."""
         if file.name == "conftest.py":
             return item.path.is_relative_to(file.parent)
-        return file == item.path or file not in self._pool.workspace.test_files
+        return file == item.path or file not in self._workspace.test_files
 
     def meet(self, position: int) -> None:
         """Call for each of a test's checks, from within its call."""
-        self._places = self._places or Places(str(self._pool.workspace.top), self._pool.workspace.test_parts)
+        self._places = self._places or Places(str(self._workspace.top), self._workspace.overlay.replaced)
         self._places.meet(position)
 
     def revisions(self, item: pytest.Item, position: int, earlier_results: Mapping[int, Result]) -> CheckRevisions:
         assert self._places
         seconds = self._seconds_to_collect + self._longest_setup + time.monotonic() - self._test_started
         function, places = getattr(item, "originalname", item.name), self._places.by_position
-        identity = identity_of(item, str(self._pool.workspace.top))
-        test = GatedTest(identity, item.path, function, list(self._definitions(item, function)))
+        identity = identity_of(item, str(self._workspace.top))
         results = {places[number]: result for number, result in earlier_results.items() if number < position}
-        return CheckRevisions(self._pool, self._rules, CheckAddress(test, places[position], results, seconds))
+        gate, definitions = self._gate, list(self._definitions(item, function))
+        check = GatedCheck(identity, item.path, function, definitions, places[position], results, seconds)
+        old_name = SideName(f"code at {self.name}" if gate.ref else f"code in {gate.python}")
+        return CheckRevisions(self._workspace, check, old_name, gate.new_checks_fail, gate.may_overlap)
 
 
 class Ungated:

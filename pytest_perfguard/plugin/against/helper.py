@@ -14,10 +14,9 @@ import pytest
 
 from ...log import logger
 from ...results import Result
-from ...revisions.channel import Channel
 from ...revisions.children import Children
 from ...revisions.failures import failure_of
-from ...revisions.messages import CheckRequest, Failure, HelperSetup, ReplyKind
+from ...revisions.messages import Channel, CheckRequest, Failure, HelperSetup, ReplyKind
 from ...revisions.missing_names import MissingNames
 from ...revisions.places import Identity, Places, label_of
 from ...timing.garbage import peak_bytes
