@@ -1,12 +1,11 @@
 """The ``perfguard`` command."""
 
 import argparse
-import contextlib
 import errno
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TextIO
 
 from .backends import registry
@@ -20,27 +19,20 @@ _CANNOT_RUN = 2
 _REPLAY_STATUS = {"passed": 0, "reproduced": 1, "failed otherwise": 1}
 
 
-@contextlib.contextmanager
-def _reader_may_leave(stream: TextIO) -> Iterator[None]:
-    """As ``head`` does. The rest of the output is dropped, and the exit status stays what it would have been."""
+def _print(text: str, stream: TextIO, end: str = "\n") -> None:
+    """If the reader has left, as ``head`` does, the text is dropped and the exit status stays as it would be."""
+    # A bundle's text is someone else's, and must not steer the terminal.
+    visible = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+    encoding = stream.encoding or "utf-8"
     try:
-        yield
+        print(visible.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True)
     except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is what Windows says
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows reports the second.
             raise
         # Python flushes the stream once more as it exits.
         nowhere = os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, stream.fileno())
         os.close(nowhere)
-
-
-def _print(text: str, to_error: bool = False) -> None:
-    # A bundle's text is someone else's, and must not steer the terminal.
-    stream = sys.stderr if to_error else sys.stdout
-    visible = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
-    encoding = stream.encoding or "utf-8"
-    with _reader_may_leave(stream):
-        print(visible.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def _replay(arguments: argparse.Namespace) -> int:
@@ -51,7 +43,7 @@ def _replay(arguments: argparse.Namespace) -> int:
 
     with open_bundle(arguments.bundle) as bundle:
         replayed = replay(bundle, arguments.trust, replay_gate)
-        _print(replay_text(replayed))
+        _print(replay_text(replayed), sys.stdout)
     return _REPLAY_STATUS.get(replayed.ending, _CANNOT_RUN)
 
 
@@ -59,7 +51,7 @@ def _show(arguments: argparse.Namespace) -> int:
     from .bundle.reader import open_bundle
 
     with open_bundle(arguments.bundle) as bundle:
-        _print(bundle.file("report.txt").read_text("utf-8-sig", "replace").rstrip())
+        _print(bundle.file("report.txt").read_text("utf-8-sig", "replace").rstrip(), sys.stdout)
     return 0
 
 
@@ -68,7 +60,7 @@ def _backends(_: argparse.Namespace) -> int:
     for name in all_names():
         reason = registry.why_unavailable(name)
         rows.append([name, "no" if reason else "yes", reason or ""])
-    _print("\n".join(table(rows)))
+    _print("\n".join(table(rows)), sys.stdout)
     return 0
 
 
@@ -96,12 +88,12 @@ def _run(arguments: argparse.Namespace) -> int:
     try:
         return int(arguments.run(arguments))
     except PerfguardError as error:
-        _print(f"perfguard: {error}", to_error=True)
+        _print(f"perfguard: {error}", sys.stderr)
     except ModuleNotFoundError as error:
-        _print(f"perfguard: {error.name} is missing: pip install -r the bundle's requirements.txt", to_error=True)
+        _print(f"perfguard: {error.name} is missing: pip install -r the bundle's requirements.txt", sys.stderr)
     except (Exception, SystemExit) as error:  # Python's own status 1 would read as "the failure reproduces".
         logger.debug("the command cannot run", exc_info=True)
-        _print(f"perfguard: cannot run ({error_line(error)}).", to_error=True)
+        _print(f"perfguard: cannot run ({error_line(error)}).", sys.stderr)
     return _CANNOT_RUN
 
 
@@ -109,6 +101,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(_parser().parse_args(argv))
     finally:
-        for stream in filter(None, (sys.stdout, sys.stderr)):  # argparse's help may still be in the buffer
-            with _reader_may_leave(stream):
-                stream.flush()
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # argparse's help may still be in the buffer.
+            _print("", stream, end="")

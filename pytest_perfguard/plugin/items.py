@@ -1,4 +1,4 @@
-"""What pytest knows of a test. Every use of an attribute that pytest does not document for a test is here."""
+"""What pytest knows of a test. Its undocumented ``callspec`` and ``_fixtureinfo`` are read only here."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -39,7 +39,7 @@ def place_in_grid(item: pytest.Item) -> PlaceInGrid:
 
 
 def has_lasting_fixture(test: pytest.Item) -> bool:
-    """Whether it uses a fixture on the backend that outlives its module. pytest has no public way to ask."""
+    """Whether the test uses a fixture on the backend that outlives its module. pytest has no public way to ask."""
     definitions = getattr(getattr(test, "_fixtureinfo", None), "name2fixturedefs", {})
     return any(
         definition.scope in ("session", "package") and BACKEND_FIXTURE in definition.argnames

@@ -64,14 +64,12 @@ def _our_keys(name: str, table: Table) -> Iterator[str]:
 
 
 def _swallowed_keys(file: Path) -> Iterator[str]:
-    """In an ini file, a line that is indented continues the value above it."""
+    """In an ini file, a line that is indented continues the value above it, or begins that value if it is empty."""
     for key, value in _tables_in(file).get(_home_in(file), {}).items() if file.suffix != ".toml" else ():
-        for found in re.finditer(rf"(\S*)\s*\n\s*({_OUR_KEY.pattern})\s*[=:]", str(value), re.IGNORECASE):
+        for found in re.finditer(rf"(?:^|(\S*)\s*\n\s*)({_OUR_KEY.pattern})\s*[=:]", str(value), re.IGNORECASE):
             if found[1] not in ("-o", "--override-ini"):
-                yield f"{found[2]} in {file.name} is indented, so it is read as part of {key}. Remove its indentation."
-        if re.match(rf"{_OUR_KEY.pattern}\s*[=:]", str(value), re.IGNORECASE):
-            name = re.split(r"\s*[=:]", str(value))[0]
-            yield f"{name} in {file.name} is indented, so it is read as the value of {key}. Remove its indentation."
+                read_as = f"the value of {key}" if found[1] is None else f"part of {key}"
+                yield f"{found[2]} in {file.name} is indented, so it is read as {read_as}. Remove its indentation."
 
 
 def _complaints(folders: tuple[Path, ...], ini: Path | None) -> Iterator[str]:

@@ -15,7 +15,7 @@ from ..errors import PerfguardError
 from ..options import PLAIN_OPTIONS, POLICIES, RULES, Level, to_switch, value_from_text
 from ..wording import suggest
 
-# The names under which optional parts register themselves.
+# Optional parts of the plugin are registered under these names.
 AGAINST, HELPER, REPLAY = "perfguard-against", "perfguard-helper", "perfguard-replay"
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _INI_HELP = {
@@ -51,10 +51,10 @@ class Settings(NamedTuple):
     ini: Level
     default_backends: tuple[str, ...]
     only_backends: tuple[str, ...] | None
-    required: list[str]  # as given, so "cuda" is one entry
-    timing_off_by: str | None  # the flag that switched timing off
+    required: list[str]  # These are as the user gave them, so "cuda" is one entry.
+    timing_off_by: str | None  # This flag switched timing off.
     skips_timed_tests: bool
-    reports: dict[str, Path]  # by format
+    reports: dict[str, Path]  # The key is the format.
     bundles: BundlePlace
     gate: GateSettings
 
@@ -108,7 +108,7 @@ def _ini_values(config: pytest.Config) -> dict[str, Any]:
     """Our ini keys as the user typed them.
 
     ``getini`` allows one type for each key, and so refuses either ``5`` or ``"5"`` in TOML; nor can it list
-    keys, and pytest only warns about a misspelt one. This is our one use of pytest's private attributes.
+    keys, and pytest only warns about a misspelt one. So this reads pytest's private store of them.
     """
     stored: Any = config._inicfg if hasattr(config, "_inicfg") else vars(config).get("inicfg", {})
     values = {key: getattr(value, "value", value) for key, value in stored.items()}
@@ -120,8 +120,8 @@ def _ini_values(config: pytest.Config) -> dict[str, Any]:
         known = [f"perfguard_{name}" for name in _INI_HELP]
         if key not in known:
             raise PerfguardError(f"unknown ini key {key!r}. {suggest(key, known)}")
-        if isinstance(value, str) and key != "perfguard_build":  # a command has its own uses for ; and #
-            value = re.sub(r"(^|\s)[#;].*", "", value).strip()  # a comment after the value
+        if isinstance(value, str) and key != "perfguard_build":  # A command has its own uses for ; and #.
+            value = re.sub(r"(^|\s)[#;].*", "", value).strip()  # A comment may follow the value.
         found[key.removeprefix("perfguard_")] = value
     return found
 
@@ -146,14 +146,14 @@ def _typed_benchmark_flag(config: pytest.Config) -> str | None:
 
 
 def _switch_benchmarks_on(config: pytest.Config) -> None:
-    """Many projects switch them off in addopts, and on again in the job that runs them."""
+    """Many projects switch benchmarks off in addopts, and on again in the job that runs them."""
     for name in ("skip", "disable"):
         if f"--benchmark-{name}" not in config.invocation_params.args and hasattr(config.option, f"benchmark_{name}"):
             setattr(config.option, f"benchmark_{name}", False)
 
 
 def _switch(config: pytest.Config, ini: dict[str, Any], name: str) -> bool:
-    """Whether a flag or its ini key is on. Takes the key out of ``ini``."""
+    """Whether a flag or its ini key is on. The key is taken out of ``ini``."""
     text = ini.pop(name, False)
     try:
         return to_switch(str(text).strip("\"'")) or bool(config.getoption(f"perfguard_{name}"))
@@ -162,11 +162,11 @@ def _switch(config: pytest.Config, ini: dict[str, Any], name: str) -> bool:
 
 
 def _gate_settings(config: pytest.Config, ini: dict[str, Any]) -> GateSettings:
-    """Takes its keys out of ``ini``."""
+    """Read the gate's flags, and take its keys out of ``ini``."""
     build = ini.pop("build", None)
     if not isinstance(build, str | None):
         raise PerfguardError(f"perfguard_build={build!r} is not valid: it must be one string, as a shell takes it.")
-    if build:  # quotes around the whole command, as TOML would need them
+    if build:  # The whole command may be in quotes, as it would be in TOML.
         build = re.sub(r"""^(["'])([^"']*)\1$""", r"\2", build.strip())
     return GateSettings(
         ref=config.getoption("perfguard_against"),

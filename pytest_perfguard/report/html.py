@@ -24,7 +24,7 @@ class Section(NamedTuple):
     """Its parts show in this order."""
 
     heading: str
-    subject: str = ""  # a name of the user's, with which the heading ends
+    subject: str = ""  # The heading ends with this name of the user's.
     text: str = ""
     table: Table | None = None
     lines: Sequence[str] = ()
@@ -45,7 +45,7 @@ def _digest(text: str) -> str:
 
 @cached()
 def _templates() -> jinja2.Environment:
-    import jinja2  # a bundle's repro.py does without it
+    import jinja2  # A bundle's repro.py does without it.
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
-JsonNumber = float | str  # JSON has no infinity, so it is written as "inf", which float() reads
+JsonNumber = float | str  # JSON has no infinity, so it is written as "inf", which float() reads.
 
 
 def json_number(value: float) -> JsonNumber:
@@ -66,7 +66,7 @@ class Figures(TypedDict, total=False):
     error: str | None
     new: str | None
     memory: tuple[int, int] | None
-    exponent: list[JsonNumber] | None  # the estimate, and its interval
+    exponent: list[JsonNumber] | None  # The estimate comes first, and then its interval.
     by_size: Sequence[tuple[float, float]] | None
     compiles: int | None
     cold_pass: ColdPassRecord | None
@@ -86,7 +86,7 @@ class ResultRecord(Figures):
     """What a check concluded. A bundle's manifest holds one."""
 
     verdict: str
-    kind: str  # "pass", or the fault
+    kind: str  # This is "pass", or the fault.
     message: str
     warnings: list[str]
     sides: list[str]
@@ -99,7 +99,7 @@ class ResultRecord(Figures):
 class PlaceInGrid(TypedDict):
     test: str
     function: str
-    parameters: str  # without the backend
+    parameters: str  # The backend is left out.
 
 
 class CheckRecord(PlaceInGrid, ResultRecord):
@@ -115,12 +115,12 @@ class CheckRecord(PlaceInGrid, ResultRecord):
     note: str | None
     bundle: str | None
     expected_to_fail: bool
-    export_seconds: list[float]  # of each export that was made for it
-    examples: int  # how many of Hypothesis's it stands for, or 0
-    group: str | None  # this and the next are a benchmark's own
+    export_seconds: list[float]  # Each export that was made for the check has an entry.
+    examples: int  # The record stands for this many of Hypothesis's examples, or for none.
+    group: str | None  # Only a benchmark sets this and the next.
     extra_info: Mapping[str, object]
-    params: Mapping[str, object]  # the test's, by name
-    environment: Environment | None  # None if no report needs it
+    params: Mapping[str, object]  # These are the test's parameters.
+    environment: Environment | None  # It is None if no report needs it.
 
 
 # These hold only words and paths of our own, which programs read. A weak password may look like one of them.
@@ -137,4 +137,4 @@ class Omission(TypedDict):
 
     what: str
     why: str
-    needed: bool  # a replay cannot do without
+    needed: bool  # True if a replay cannot do without it.

@@ -38,7 +38,7 @@ class Replayed:
     recorded_message: str
     omissions: Sequence[Omission]
     unset_secrets: Sequence[str]
-    ran_code: bool  # as opposed to ONNX models alone
+    ran_code: bool  # False if the replay ran only ONNX models.
 
 
 def _shown(value: object) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 WIDTH, HEIGHT = 720, 260
-_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 16, 12, 44
+_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 16, 12, 44  # These margins hold the labels.
+_DECADES_FOR_POWERS = 2  # A y axis that spans more is labelled with powers of ten.
 
 
 class Shape(NamedTuple):
@@ -64,7 +65,7 @@ class Plot:
 
     def _y_ticks(self) -> list[tuple[float, str]]:
         span = self._high - self._low
-        if span > 2:
+        if span > _DECADES_FOR_POWERS:
             powers = range(math.ceil(self._low), min(math.floor(self._high), 308) + 1, math.ceil(span / 7))
             return [(10.0**power, f"1e{power}") for power in powers]
         values = (float(f"{10 ** (self._low + span * (step + 0.5) / 5):.3g}") for step in range(5))

@@ -25,10 +25,6 @@ class Build(NamedTuple):
     folder: Path  # The command runs here, relative to the top of the checkout.
     directory: Path  # Builds are kept in this folder of bundles.
 
-    @property
-    def store(self) -> Path:
-        return self.directory / STORE / "builds"
-
 
 def _key(build: Build, commit: Commit) -> str:
     # A virtual environment that is made anew has another time.
@@ -78,11 +74,12 @@ def export_built(
     """The build stays where it ran, since what it made may name that place."""
     import filelock
 
-    tree = build.store / _key(build, commit)
+    store = build.directory / STORE / "builds"
+    tree = store / _key(build, commit)
     make_ignored(build.directory)
     make_ignored(build.directory / STORE)
-    build.store.mkdir(exist_ok=True)
-    with filelock.FileLock(build.store / "lock"):
+    store.mkdir(exist_ok=True)
+    with filelock.FileLock(store / "lock"):
         if not (tree.with_suffix(".done").exists() and tree.is_dir()):
             shutil.rmtree(tree, ignore_errors=True)
             export(commit, tree, is_needed)
@@ -90,4 +87,4 @@ def export_built(
             _run(build, commit, tree, janitor)
         tree.with_suffix(".done").touch()
         shutil.copytree(tree, target, symlinks=True)
-        _remove_oldest(build.store)
+        _remove_oldest(store)

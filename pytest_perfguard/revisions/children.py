@@ -15,6 +15,7 @@ from .imports import OUR_PACKAGE, VARIABLE, Redirection
 
 _PYTHON = r"(?:^|[\s/\\\"'])(?:python|pypy)[\d.]*t?w?(?:\.exe)?[\"']?"
 _IGNORES_ENVIRONMENT = re.compile(_PYTHON + r"(?:\s+-[WX]\s*\S+|\s+-[bBdOPqsSuv]+)*\s+-[bBdOPqsSuv]*[IE]")
+_LONGEST_SHEBANG = 1000  # A compiled program has no first line to stop at.
 
 
 def loaded_modules() -> dict[str, str]:
@@ -35,7 +36,7 @@ def _starts_python(words: list[str]) -> bool:
     if program is None or Path(program).parent != Path(sysconfig.get_path("scripts")):
         return False
     with Path(program).open("rb") as file:
-        return b"python" in file.readline(1000)
+        return b"python" in file.readline(_LONGEST_SHEBANG)
 
 
 class Children:

@@ -39,7 +39,8 @@ class Stats:
         self.stddev, self.ops = statistics.pstdev(seconds), 1 / max(self.mean, 1e-12)
         self.q1, _, self.q3 = statistics.quantiles(seconds, method="inclusive") if len(seconds) > 1 else [self.min] * 3
         self.iqr = self.q3 - self.q1
-        inside = [each for each in seconds if self.q1 - 1.5 * self.iqr <= each <= self.q3 + 1.5 * self.iqr]
+        fence = 1.5 * self.iqr  # pytest-benchmark counts outliers by Tukey's rule.
+        inside = [each for each in seconds if self.q1 - fence <= each <= self.q3 + fence]
         self.ld15iqr, self.hd15iqr, self.iqr_outliers = min(inside), max(inside), len(seconds) - len(inside)
         self.stddev_outliers = sum(abs(each - self.mean) > self.stddev for each in seconds)
         self.outliers = f"{self.stddev_outliers};{self.iqr_outliers}"
