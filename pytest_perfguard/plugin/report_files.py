@@ -66,26 +66,24 @@ def remove_stale_reports(config: pytest.Config, flags: argparse.Namespace) -> No
                 _remove(path)
 
 
-def _write(path: Path, text: str, mode: str = "w") -> None:
-    with path.open(mode, encoding="utf-8", errors="backslashreplace") as file:
-        file.write(text)
-
-
 def write_report(path: Path, text: str) -> None:
-    if _is_shared(path):  # A blank line ends a table or a paragraph that is already there.
-        _write(path, f"\n\n{text}" if path.is_file() and path.stat().st_size else text, "a")
+    if _is_shared(path):
+        # The blank line ends a table or a paragraph that is already there.
+        gap = "\n\n" if path.is_file() and path.stat().st_size else ""
+        with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(gap + text)
         return
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".perfguard-{os.getpid()}.partial")
     try:
-        _write(partial, text)
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
         partial.replace(target)
     except OSError:
         if not _has_one_name(target):
             raise
         logger.debug("%s cannot be replaced, as a mounted file cannot", target, exc_info=True)
-        _write(target, text)
+        target.write_text(text, encoding="utf-8", errors="backslashreplace")
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
