@@ -8,10 +8,9 @@ from ..checks.check import Conclusion
 from ..findings import Raised, SideName
 from ..results import diff_lines, difference_text
 from .account import Account
-from .bundle_text import omission_text, unset_secrets_text
+from .bundle_text import omission_text, unset_secrets_text, user_traceback
 from .records import Environment, Omission
 from .rendering import indented
-from .tracebacks import user_traceback
 
 Likeness = Literal["equal", "close", "different", "unknown"]
 Ending = Literal["reproduced", "failed otherwise", "passed", "passed without secrets", "another error"]
@@ -38,7 +37,7 @@ class Replayed:
     recorded_message: str
     omissions: Sequence[Omission]
     unset_secrets: Sequence[str]
-    ran_code: bool  # as opposed to ONNX models alone
+    ran_code: bool  # False if the replay ran only ONNX models.
 
 
 def _shown(value: object) -> str:

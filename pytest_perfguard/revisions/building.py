@@ -12,23 +12,18 @@ from typing import NamedTuple
 from ..bundle.store import STORE, make_ignored
 from ..errors import PerfguardError
 from ..git import environment_without_repository
-from .checkout import Commit, export
+from .checkout import Commit, export, relink
 from .janitor import Janitor
-from .links import relink
 
-_KEPT_BUILDS = 3
+_KEPT_BUILDS = 3  # Each is a whole tree, so only those used last stay.
 _SHOWN_LINES = 15
 
 
 class Build(NamedTuple):
     command: str
     python: str
-    folder: Path  # in which the command runs, relative to the top of the checkout
-    directory: Path  # that of the bundles
-
-    @property
-    def store(self) -> Path:
-        return self.directory / STORE / "builds"
+    folder: Path  # The command runs here, relative to the top of the checkout.
+    directory: Path  # Builds are kept in this folder of bundles.
 
 
 def _key(build: Build, commit: Commit) -> str:
@@ -41,7 +36,7 @@ def _run(build: Build, commit: Commit, tree: Path, janitor: Janitor) -> None:
     environment = {
         **environment_without_repository(),
         "PATH": os.pathsep.join([str(Path(build.python).parent), os.environ.get("PATH", "")]),
-        "GIT_CEILING_DIRECTORIES": str(tree.parent),  # or git would find the user's own checkout around it
+        "GIT_CEILING_DIRECTORIES": str(tree.parent),  # Otherwise git would find the user's checkout around it.
     }
     (tree / build.folder).mkdir(parents=True, exist_ok=True)
     # A pipe would stay open for as long as a daemon that the build leaves behind.
@@ -79,11 +74,12 @@ def export_built(
     """The build stays where it ran, since what it made may name that place."""
     import filelock
 
-    tree = build.store / _key(build, commit)
+    store = build.directory / STORE / "builds"
+    tree = store / _key(build, commit)
     make_ignored(build.directory)
     make_ignored(build.directory / STORE)
-    build.store.mkdir(exist_ok=True)
-    with filelock.FileLock(build.store / "lock"):
+    store.mkdir(exist_ok=True)
+    with filelock.FileLock(store / "lock"):
         if not (tree.with_suffix(".done").exists() and tree.is_dir()):
             shutil.rmtree(tree, ignore_errors=True)
             export(commit, tree, is_needed)
@@ -91,4 +87,4 @@ def export_built(
             _run(build, commit, tree, janitor)
         tree.with_suffix(".done").touch()
         shutil.copytree(tree, target, symlinks=True)
-        _remove_oldest(build.store)
+        _remove_oldest(store)

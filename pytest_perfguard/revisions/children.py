@@ -15,10 +15,11 @@ from .imports import OUR_PACKAGE, VARIABLE, Redirection
 
 _PYTHON = r"(?:^|[\s/\\\"'])(?:python|pypy)[\d.]*t?w?(?:\.exe)?[\"']?"
 _IGNORES_ENVIRONMENT = re.compile(_PYTHON + r"(?:\s+-[WX]\s*\S+|\s+-[bBdOPqsSuv]+)*\s+-[bBdOPqsSuv]*[IE]")
+_LONGEST_SHEBANG = 1000  # A compiled program has no first line to stop at.
 
 
 def loaded_modules() -> dict[str, str]:
-    """The file of each, other than ours."""
+    """The file of each module that this process has loaded, other than ours."""
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     return {
         name: file
@@ -28,14 +29,14 @@ def loaded_modules() -> dict[str, str]:
 
 
 def _starts_python(words: list[str]) -> bool:
-    """By name, or as a script of this environment."""
+    """Whether a command starts Python by name, or as a script of this environment."""
     if re.search(_PYTHON + r"(?:\s|$)", " ".join(words)):
         return True
     program = shutil.which(words[0]) if words else None
     if program is None or Path(program).parent != Path(sysconfig.get_path("scripts")):
         return False
     with Path(program).open("rb") as file:
-        return b"python" in file.readline(1000)
+        return b"python" in file.readline(_LONGEST_SHEBANG)
 
 
 class Children:
