@@ -3,6 +3,7 @@
 An element is excused only for the noise that the reference has at that element. docs/accuracy.md has the rule.
 """
 
+import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,9 +20,8 @@ from .tolerance import is_float, is_wide, magnitudes, precision_of, sample, typi
 
 # What a difference exceeds its tolerance by is measured in multiples of the element's noise.
 _USUAL = 3  # Two honest sides differ by up to this much in most elements.
-_AT_MOST = 12  # The others may be this far off, by their own noise or by that of their row and column.
-_HOPELESS = 100  # More runs of the reference will not raise the noise this far.
-_INSIDE, _IS_USUAL, _IS_UNUSUAL, _IS_HOPELESS = range(4)
+_AT_MOST = 100  # In the others, the noise may have come out this much too small by luck.
+_INSIDE, _IS_USUAL, _IS_UNUSUAL, _IS_BEYOND = range(4)
 _FEWEST_NEIGHBOURS = 8  # A shorter row or column says nothing about what is usual in it.
 
 # These are in multiples of the default rtol, with a cap for 16 bits. Beyond them, float64 has taken another path.
@@ -175,28 +175,32 @@ def _usual_around(noise: Array) -> Array:
     return np.broadcast_to(estimate, rows.shape).reshape(noise.shape)
 
 
-def _grades(leaf: Compared, noise: Array, limits: tuple[int, ...]) -> Array:
-    """Give 0 for an element within its tolerance, and otherwise 1 more than the number of limits that it passes."""
+def _grades(leaf: Compared, noise: Array, ceiling: float = math.inf) -> Array:
+    """Grade what each difference exceeds its tolerance by. Only a usual one may exceed it by more than ``ceiling``."""
     assert leaf.numeric
     reference, candidate, tolerance = leaf.numeric
     grades, atols = np.zeros(reference.shape, np.int8), np.broadcast_to(tolerance.atol, reference.shape)
-    for _, (grade, wanted, got, atol, own_noise) in chunks(grades, reference, candidate, atols, noise):
+    for _, (grade, wanted, got, atol, own) in chunks(grades, reference, candidate, atols, noise):
         one, other = widened(wanted), widened(got)
         excess = np.abs(other - one) - atol - tolerance.rtol * np.abs(one)
         # Where a nudge makes the reference overflow, its noise is endless, and any answer will do.
-        passed = sum(~(excess <= limit * own_noise) & np.isfinite(own_noise) for limit in limits)
-        grade[...] = np.where(are_same(one, other) | (excess <= 0), _INSIDE, _IS_USUAL + passed)
+        is_usual = (excess <= _USUAL * own) | np.isinf(own)
+        levels = [are_same(one, other) | (excess <= 0), is_usual, excess <= np.minimum(_AT_MOST * own, ceiling)]
+        grade[...] = np.select(levels, [_INSIDE, _IS_USUAL, _IS_UNUSUAL], _IS_BEYOND)
     return grades
 
 
 def _by_noise(leaf: Compared, noise: Array) -> tuple[Compared, bool]:
-    """Give the output with its excuses, and whether it is hopeless."""
-    grades = _grades(leaf, noise, (_USUAL, _HOPELESS))
-    _, usual, unusual, hopeless = (int(np.count_nonzero(grades == grade)) for grade in range(_IS_HOPELESS + 1))
+    """Give the output with its excuses, and whether it is so far off that more runs of the reference cannot help."""
+    grades = _grades(leaf, noise)
+    _, usual, unusual, beyond = (int(np.count_nonzero(grades == grade)) for grade in range(_IS_BEYOND + 1))
+    is_excused = grades == _IS_USUAL
     # A lone element of a larger output is unusual by luck now and then.
-    if 0 < unusual + hopeless <= usual + (noise.size >= _FEWEST_NEIGHBOURS):
-        grades = _grades(leaf, np.maximum(noise, _usual_around(noise)), (_AT_MOST,))
-    return _with_excuses(leaf, grades == _IS_USUAL), hopeless > usual + unusual
+    if 0 < unusual + beyond <= usual + (noise.size >= _FEWEST_NEIGHBOURS):
+        noise = np.maximum(noise, _usual_around(noise))
+        largest = noise.max(where=(grades != _INSIDE) & np.isfinite(noise), initial=0)
+        is_excused = np.isin(_grades(leaf, noise, _USUAL * largest), (_IS_USUAL, _IS_UNUSUAL))
+    return _with_excuses(leaf, is_excused), beyond > usual + unusual
 
 
 def _against_truth(leaf: Compared, truth: Array | None, floor: float) -> tuple[Compared, Errors | None]:

@@ -118,10 +118,7 @@ def spread(length: int, most: int) -> Array:
 
 
 def sample(array: Array, most: int = _SAMPLE) -> Array:
-    if array.size <= most:
-        return array.reshape(-1)
-    picked: Array = array[np.unravel_index(spread(array.size, most), array.shape)]
-    return picked
+    return np.ravel(array if array.size <= most else array[np.unravel_index(spread(array.size, most), array.shape)])
 
 
 def _lower_quartiles(columns: Array) -> tuple[Array, Array, Array]:

@@ -69,7 +69,7 @@ def rewritten(array: Array, rule: Rule, amount: float, rng: Rng) -> Array:
     like = _sampled(array)
     changed = np.array(array, order="C", subok=True)
     with np.errstate(all="ignore"):
-        for _, (part,) in chunks(np.ma.getdata(changed)):
+        for _, (part,) in chunks(np.asarray(changed)):
             part[...] = rule(widened(part), like, amount, rng)
     changed = _as_the_example(changed, array)
     return np.asfortranarray(changed) if type(array) is np.ndarray and array.ndim > 1 and array.flags.fnc else changed

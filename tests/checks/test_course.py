@@ -28,7 +28,7 @@ def calls_in(reference, candidate, *args, **options):
 
 def test_a_plain_bug_costs_few_calls():
     assert calls_in(lambda x: x * 2, lambda x: x * 3, X) == (2, 1)
-    assert calls_in(lambda x: x * 2, lambda x: x * 2.02, X) == (7, 1)
+    assert calls_in(lambda x: x * 2, lambda x: x * 2.02, X) == (5, 1)
     assert calls_in(lambda x: x * 2, lambda x: x * 3, X, atol=1e-3) == (1, 1)
     assert calls_in(lambda x: x * 2, lambda x: x * 3, np.arange(9)) == (1, 1)
 

@@ -86,6 +86,46 @@ def test_ties_are_not_nudged_apart():
     fails(np.argmax, lambda x: len(x) - 1 - np.argmax(x[::-1]), tied)
 
 
+TENTHS = f32(np.arange(200) % 10 / 10)
+
+
+@pytest.mark.parametrize("vary", [False, True])
+def test_another_branch_in_float64_is_no_noise(vary):
+    fails(lambda x: np.where(x > 0.3, x, 0), lambda x: np.where(x >= 0.3, x, 0), TENTHS, vary=vary)
+    fails(lambda x: np.where(x <= 0.3, x, 1 + x), lambda x: (x < 0.3) * x + (x > 0.3) * (1 + x), TENTHS, vary=vary)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_constant_that_depends_on_the_type_is_no_noise(dtype):
+    def banned(number):
+        return lambda x: np.where(np.arange(10) < number, np.finfo(x.dtype).min, x)
+
+    def loss(p):
+        return -np.log(np.clip(p, np.finfo(p.dtype).eps, 1))
+
+    fails(banned(3), banned(2), X.astype(dtype))
+    fails(loss, lambda p: -np.log(np.where(p > 0, p, 1)), TENTHS.astype(dtype))
+
+
+@pytest.mark.parametrize("scalar", [float, np.float64])
+def test_a_value_that_lies_on_a_step_is_judged_there(scalar):
+    x = normal(300, dtype=np.float64)
+    fails(lambda x, cut: np.where(x >= cut, x, 0), lambda x, cut: np.where(x > cut, x, 0), x, scalar(x[3]))
+    fails(lambda x: np.round(x * 8) / 8, lambda x: np.floor(x * 8 + 0.5) / 8, scalar(10) + np.arange(640) / 64)
+
+
+def test_large_columns_lend_no_noise_to_a_small_one():
+    weights, counts = normal(64, 16) * f32([1e4] * 15 + [1e-3]), np.floor(uniform(0, 9, 40, 64))
+    fails(lambda x: x @ weights, lambda x: x @ weights * f32([1] * 15 + [0]), counts)
+
+
+def test_a_numpy_matrix_can_be_nudged_and_varied():
+    with pytest.warns(PendingDeprecationWarning):
+        x = np.matrix(uniform(0, 1, 5, 5))
+    fails(lambda x: x * 2, lambda x: x * 2.002, x)
+    assert passes(lambda x: x * 2, lambda x: x + x, x, vary=True).varied["tried"]["values"]
+
+
 def test_a_reference_that_depends_on_the_layout_has_no_noise_from_it():
     def reference(x):
         return x if x.flags.c_contiguous else x * f32(1.01)
@@ -113,9 +153,12 @@ def test_a_borderline_integer_does_not_drop_the_input():
     assert "all values negative" in only_vary_finds(
         nearest, lambda x: (x * 1000 + 0.5).astype(np.int32), x, vary=["signs"]
     )
-    assert passes(
-        nearest, lambda x: np.floor(x.astype(float) * 1000 + 0.5).astype(np.int32), x, vary=["values"]
-    ).varied["excused"]
+
+    def careful(x):
+        return nearest(x.astype(float))
+
+    assert "exact" in fails(nearest, careful, x)  # Only the user can say that their own integers may differ.
+    assert passes(nearest, careful, np.where(nearest(x) == careful(x), x, f32(0.5)), vary=["values"]).varied["excused"]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -141,7 +184,7 @@ def test_a_varied_input_on_which_the_reference_is_all_noise_is_dropped():
 
     passes(lambda x: x - np.tanh(x), careful, uniform(-9, 9, 20), vary=["scale"])
     outcome = passes(lambda x: np.sin(x * x), lambda x: np.sin(x.astype(float) ** 2), X * 4, vary=["scale"])
-    assert outcome.varied["dropped"] == {"scale": 1}
+    assert outcome.varied["dropped"] == {"scale": 2}  # These are the two on which the square passes 1e7.
 
 
 def test_a_truth_that_is_garbage_excuses_nothing_on_a_varied_input():
@@ -220,6 +263,35 @@ class TestWithTorch:
 
         assert passes(attention, fused, q, k, v).excused
         assert "in float64 too" in fails(attention, lambda *qkv: fused(*qkv, scale=1 / 7.5), q, k, v)
+
+    @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+    def test_gradients_of_fused_attention_whose_noise_is_uneven(self, torch, dtype):
+        qkv = (2 * torch.randn(3, 1, 4, 128, 64)).to(getattr(torch, dtype))
+        fused = torch.nn.functional.scaled_dot_product_attention
+
+        def attention(q, k, v):
+            return (q @ k.mT / 8).softmax(-1) @ v
+
+        def one_row_lost(q, k, v):
+            return fused(torch.cat([q[:, :, :-1], q[:, :, -1:].detach()], 2), k, v)
+
+        assert passes(attention, fused, *qkv, grad=True).excused
+        assert "grad of q" in fails(attention, one_row_lost, *qkv, grad=True)
+
+    def test_boxes_lend_no_noise_to_the_scores_beside_them(self, torch):
+        features = torch.nn.Sequential(torch.nn.Embedding(50, 32), torch.nn.Linear(32, 5), torch.nn.Sigmoid())
+        features.bfloat16()
+
+        def detector(score):
+            return lambda ids: features(ids) * torch.tensor([640, 640, 640, 640, score]).bfloat16()
+
+        fails(detector(1), detector(0), torch.arange(40))
+
+    @pytest.mark.filterwarnings("ignore:Sparse:UserWarning")
+    @pytest.mark.parametrize("layout", ["sparse_coo", "sparse_csr"])
+    def test_a_sparse_tensor_gets_other_lengths(self, torch, layout):
+        x = torch.randn(4, 6).relu().to_sparse(layout=getattr(torch, layout))
+        assert "length" in only_vary_finds(lambda x: x.to_dense(), lambda x: x.to_dense()[:4], x)
 
     def test_a_model_of_ids_has_a_truth_though_nothing_can_be_nudged(self, torch):
         table, weights = torch.randn(50, 256) + 3000, torch.randn(256, 256)

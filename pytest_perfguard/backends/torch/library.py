@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, Span, expect, library_named
+from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, RowIndex, Span, expect, library_named
 from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
@@ -161,6 +161,13 @@ class TorchLibrary(Library):
         if value.requires_grad:
             clone.requires_grad_()
         return clone
+
+    def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
+        if value.layout == torch.strided:
+            return super().take_rows(value, index, axis)
+        positions = torch.arange(value.shape[axis], device=value.device)[index]
+        rows = value.to_sparse_coo().index_select(axis, positions.reshape(-1))
+        return rows.select(axis, 0) if isinstance(index, int) else rows.to_sparse(layout=value.layout)
 
     def contiguous(self, value: Any) -> Any:
         if value.layout != torch.strided or value.is_nested or value.is_contiguous():
