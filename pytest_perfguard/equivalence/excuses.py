@@ -21,6 +21,7 @@ from .tolerance import is_float, is_wide, magnitudes, precision_of, sample, typi
 # What a difference exceeds its tolerance by is measured in multiples of the element's noise.
 _USUAL = 3  # Two honest sides differ by up to this much in most elements.
 _AT_MOST = 100  # In the others, the noise may have come out this much too small by luck.
+_OF_THE_LARGEST = 6  # Yet not beyond this multiple of the largest noise among the differing elements.
 _INSIDE, _IS_USUAL, _IS_UNUSUAL, _IS_BEYOND = range(4)
 _FEWEST_NEIGHBOURS = 8  # A shorter row or column says nothing about what is usual in it.
 
@@ -199,7 +200,7 @@ def _by_noise(leaf: Compared, noise: Array) -> tuple[Compared, bool]:
     if 0 < unusual + beyond <= usual + (noise.size >= _FEWEST_NEIGHBOURS):
         noise = np.maximum(noise, _usual_around(noise))
         largest = noise.max(where=(grades != _INSIDE) & np.isfinite(noise), initial=0)
-        is_excused = np.isin(_grades(leaf, noise, _USUAL * largest), (_IS_USUAL, _IS_UNUSUAL))
+        is_excused = np.isin(_grades(leaf, noise, _OF_THE_LARGEST * largest), (_IS_USUAL, _IS_UNUSUAL))
     return _with_excuses(leaf, is_excused), beyond > usual + unusual
 
 
