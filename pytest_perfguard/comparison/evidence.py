@@ -2,7 +2,7 @@
 
 These are all the calls that a difference can cost the reference, in order. They stop once the verdict is settled.
 
-    1 in float64
+    1 in float64, and 1 more if that gives nothing but zeros
     1 on the same case again
     2 on nudged cases in each of up to 4 rounds, and 2 more in each if the case is a varied one
     up to 8 on the same case again, before a case that the user did not give may fail
@@ -131,6 +131,10 @@ def _evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Iterator[Evi
     arrays = [leaf.numeric[0] for leaf in score.in_doubt if leaf.numeric]
     can_widen = any(is_float(each.dtype) and (pair.options.truth is not None or not is_wide(each)) for each in arrays)
     evidence = truth_of(pair, case, score) if can_widen else Evidence()
+    truths = (evidence.truth.get(leaf.output.path) for leaf in score.in_doubt)
+    if any(truth is not None and not truth.any() for truth in truths):
+        # Inputs with few digits may cancel exactly. With all digits in use, only code that skips float64 gives zeros.
+        evidence = truth_of(pair, nudged(widened_case(case), 1, seed=0), score)
     yield evidence
     with unasked():
         again, not_repeated = _again(pair, case, score)

@@ -312,3 +312,10 @@ class TestWithTorch:
 
     def test_a_gradient_that_torch_does_not_store(self, torch):
         passes(torch.sgn, load("torch", torch.sgn), torch.randn(3), grad=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_residual_that_is_exactly_zero_in_float64_is_still_rounding(dtype):
+    torch = pytest.importorskip("torch")
+    a, b = torch.from_numpy(normal(2, 128, 128)).to(getattr(torch, dtype))
+    assert passes(lambda a, b: a @ (b + a) - a @ b - a @ a, lambda a, b: a @ (b + a) - (a @ b + a @ a), a, b)

@@ -89,13 +89,15 @@ def test_caches_are_emptied_when_the_run_ends(pytester):
 def test_a_wait_for_another_process_shows(run_tests, pytester, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(pytester.path))
     source = """
-    import filelock, threading
+    import filelock
+    from pytest_perfguard.plugin.progress import Progress
 
     def test(perfguard, monkeypatch):
         monkeypatch.setattr("pytest_perfguard.plugin.progress._QUIET_SECONDS", 0.01)
         lock = filelock.FileLock("pytest-perfguard.lock", thread_local=False)
         lock.acquire()
-        threading.Timer(1.5, lock.release).start()
+        write = Progress._write
+        monkeypatch.setattr(Progress, "_write", lambda *args: (write(*args), lock.release()))
         perfguard.compare(abs, abs, 1, measure=True, budget=0.1)
     """
     assert run_tests(source, subprocess=True).stdout.str().count("waiting for another process") == 1
