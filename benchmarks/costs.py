@@ -100,14 +100,21 @@ def many_checks(ours: bool) -> str:
 
 
 def large_cost(factor: float) -> str:
-    """Give the CPU seconds and the extra bytes of a check of 10M float32, with its bundle if it fails."""
+    """Give the median CPU seconds and the extra bytes of a check of 10M float32, with its bundle if it fails."""
+
+    def check(x: np.ndarray) -> float:
+        start = time.process_time()
+        with contextlib.suppress(PerfguardFailure):
+            compare(lambda x: x * np.float32(0.1), lambda x: x / np.float32(10 / factor), x, diagnosis_budget=0)
+        return time.process_time() - start
+
+    x = np.random.default_rng(0).standard_normal(10_000_000, np.float32)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for size in (9, 10_000_000):  # The first check only imports modules.
-            x = np.random.default_rng(0).standard_normal(size, np.float32)
-            before, start = peak_bytes(), time.process_time()
-            with contextlib.suppress(PerfguardFailure):
-                compare(lambda x: x * np.float32(0.1), lambda x: x / np.float32(10 / factor), x, diagnosis_budget=0)
-    return f"{time.process_time() - start:.2f} s, {(peak_bytes() - before) / 2**20:.0f} MiB"
+        check(x[:9])  # This only imports modules.
+        before, seconds = peak_bytes(), [check(x)]
+        extra = peak_bytes() - before
+        seconds += [check(x) for _ in range(4)]
+    return f"{statistics.median(seconds):.2f} s, {extra / 2**20:.0f} MiB"
 
 
 def plainly_wrong(ours: bool) -> str:

@@ -33,7 +33,9 @@ def overview(reference: Array, candidate: Array, tolerance: Tolerance) -> Overvi
     rows = len(reference) if reference.ndim > 1 else 1
     columns = reference.size // rows
     cells = np.zeros((min(rows, _MAP_ROWS), min(columns, _MAP_COLUMNS)))
-    flats = [array.flat for array in (reference, candidate, np.broadcast_to(tolerance.atol, reference.shape))]
+    arrays = reference, candidate, np.broadcast_to(tolerance.atol, reference.shape)
+    # A flat view is much quicker to read than an iterator, but other layouts would need a full copy for it.
+    flats = [each.reshape(-1) if each.flags.c_contiguous or not any(each.strides) else each.flat for each in arrays]
     kept = []
     with np.errstate(all="ignore"):
         for start in range(0, reference.size, CHUNK):
