@@ -184,6 +184,11 @@ class Options:
     def policy(self) -> str:
         return self.on_inconclusive or "estimate"
 
+    @property
+    def has_own_judge(self) -> bool:
+        """True if the user's own code gets the outputs."""
+        return self.post is not None or callable(self.check)
+
 
 RULES: dict[str, Rule] = {option.name: option.metadata["rule"] for option in fields(Options)}
 LIMITS = tuple(name for name, rule in RULES.items() if rule.is_limit)

@@ -38,6 +38,7 @@ class OutputDiff:
     is_checked: bool = True
     note: str = ""  # worth saying even if it passes
     excused: int = 0  # These are outside the tolerance too, but the reference's noise accounts for them.
+    changed_by: tuple[bool, bool] | None = None  # For a change, this says which of the two sides made it.
 
     @property
     def ok(self) -> bool:

@@ -1,13 +1,14 @@
 """The arguments of one call, and who gets which copy of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays.copies import copy_inputs, has_plain_memory
-from ..arrays.libraries import library_of, table_library_of
-from ..arrays.nested import is_flat_list
+from .copies import copy_inputs
+from .libraries import expect, library_of, table_library_of
+from .nested import is_flat_list, leaves, map_leaves
+from .overlaps import CACHE_LINE, copies_in_one_block, has_plain_memory, overlaps_in, span_of
 from .to_numpy import size_of
 
 _LARGE_BYTES = 16 * 2**20
@@ -20,10 +21,38 @@ class Case(NamedTuple):
     kwargs: Mapping[str, Any]
 
 
+Argument = int | str  # An argument is known by its position or its keyword.
+
+
+def arguments_of(case: Case) -> dict[Argument, Any]:
+    return dict([*enumerate(case.args), *case.kwargs.items()])
+
+
+def name_of(argument: Argument, names: Sequence[str]) -> str:
+    """``names`` are those of the positional arguments, as far as they are known."""
+    if isinstance(argument, str):
+        return argument
+    return names[argument] if argument < len(names) else f"argument {argument + 1}"
+
+
 def by_name(case: Case) -> dict[str, object]:
-    """As a bundle stores them."""
-    args, kwargs = case
-    return {"args": args, "kwargs": dict(kwargs)}
+    """As a bundle stores them. Each array is stored alone, so views that overlap are listed."""
+    named: dict[str, object] = {"args": case.args, "kwargs": dict(case.kwargs)}
+    return {**named, "overlaps": overlaps} if (overlaps := overlaps_in(list(leaves(named)))) else named
+
+
+def from_names(named: Mapping[str, Any]) -> Case:
+    case = Case(named["args"], named["kwargs"])
+    if not named.get("overlaps"):
+        return case
+    found, joined = list(leaves(case)), dict[int, object]()
+    for group in named["overlaps"]:
+        views, offsets = [found[at] for at, _ in group], [offset for _, offset in group]
+        spans = [span.end - span.start for view in views if id(view) not in joined and (span := span_of(view))]
+        expect(len(spans) == len(views) and 0 <= min(offsets) <= max(offsets) < sum(spans) + CACHE_LINE, "an overlap")
+        joined.update(zip(map(id, views), copies_in_one_block(views, offsets), strict=True))
+    restored: Case = map_leaves(lambda leaf: joined.get(id(leaf), leaf), case)
+    return restored
 
 
 def is_large(value: object) -> bool:
@@ -50,9 +79,8 @@ class SharedBuffers:
     def __init__(self) -> None:
         self._copies: dict[int, tuple[object, object]] = {}
 
-    def copy_of(self, leaf: object) -> object | None:
-        if not _is_plain_buffer(leaf):
-            return None
-        if id(leaf) not in self._copies:
-            self._copies[id(leaf)] = leaf, copy_inputs(leaf)
-        return self._copies[id(leaf)][1]
+    def copy_of(self, case: Case) -> Case:
+        new = [leaf for leaf in leaves(case) if _is_plain_buffer(leaf) and id(leaf) not in self._copies]
+        self._copies.update((id(leaf), (leaf, clone)) for leaf, clone in zip(new, copy_inputs(tuple(new)), strict=True))
+        own: Case = copy_inputs(case, lambda leaf: self._copies[id(leaf)][1] if id(leaf) in self._copies else None)
+        return own

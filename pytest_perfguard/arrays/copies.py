@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from ..errors import NestingError, PerfguardError
 from ..log import logger
-from .libraries import Array, library_of
-from .nested import SCALARS, is_flat_list, map_leaves
-from .to_numpy import leaf_to_host
+from .libraries import Array, imported_libraries, library_of
+from .nested import SCALARS, is_flat_list, leaves, map_leaves
+from .overlaps import CACHE_LINE, copies_in_one_block, has_plain_memory, overlaps_in
+from .to_numpy import is_array, leaf_to_host
 
-_CACHE_LINE = 64
+_BUILT_IN = frozenset({dict, list, tuple, set, OrderedDict})
 
 
 def with_strides(array: Array, strides: Sequence[int]) -> Array:
@@ -22,11 +24,11 @@ def with_strides(array: Array, strides: Sequence[int]) -> Array:
     Layout changes both speed and, in faulty code, results; so does alignment, which must not favour a side.
     """
     reaches = [stride * (length - 1) for stride, length in zip(strides, array.shape, strict=True)]
-    size = sum(map(abs, reaches)) + array.itemsize + _CACHE_LINE
+    size = sum(map(abs, reaches)) + array.itemsize + CACHE_LINE
     # Code that ignores strides reads on from a reversed array's first element, and must not crash there.
     is_reversed = min(reaches, default=0) < 0
     buffer = np.zeros(size + min(size, array.nbytes), np.uint8) if is_reversed else np.empty(size, np.uint8)
-    offset = -buffer.ctypes.data % _CACHE_LINE - sum(reach for reach in reaches if reach < 0)
+    offset = -buffer.ctypes.data % CACHE_LINE - sum(reach for reach in reaches if reach < 0)
     clone: Array = np.ndarray(array.shape, array.dtype, buffer, offset, tuple(strides))
     clone[...] = array
     return clone
@@ -37,10 +39,6 @@ def in_layout_of(array: Array, values: Array) -> Array:
     strides = tuple(stride // array.itemsize * values.itemsize for stride in array.strides)
     is_plain = type(values) is np.ndarray and not any(stride % array.itemsize for stride in array.strides)
     return with_strides(values, strides) if is_plain and values.strides != strides else values
-
-
-def has_plain_memory(array: Array) -> bool:
-    return array.nbytes > 0 and not array.dtype.hasobject and array.dtype.kind != "T"
 
 
 def _copy_array(array: Array) -> Array:
@@ -56,7 +54,17 @@ def is_plain_function(value: Any) -> bool:
     return callable(value) and not inspect.isfunction(type(value).__call__)
 
 
-def _copy_leaf(value: Any, memo: dict[int, Any] | None = None) -> Any:
+def _deep_copy(value: Any, memo: dict[int, Any]) -> Any:
+    """``deepcopy`` keeps a list of all that it has copied in its memo, under the memo's own id."""
+    originals = memo.setdefault(id(memo), [])
+    known, clone = len(originals), copy.deepcopy(value, memo)
+    for original in originals[known:]:
+        for library in imported_libraries() if id(original) in memo and type(original) not in _BUILT_IN else ():
+            library.complete_copy(original, memo[id(original)], lambda part: copy.deepcopy(part, memo))
+    return clone
+
+
+def _copy_leaf(value: Any, memo: dict[int, Any]) -> Any:
     # A copy of a function would lose its compiled code, and a sentinel its identity.
     if type(value) in SCALARS or type(value) is object or is_plain_function(value):
         return value
@@ -66,12 +74,13 @@ def _copy_leaf(value: Any, memo: dict[int, Any] | None = None) -> Any:
         return list(value)
     if library := library_of(value):
         return library.copy(value)
+    known = len(memo)
     try:
-        return copy.deepcopy(value, memo)
+        return _deep_copy(value, memo)
     except Exception:  # a session, a lock, a module: shared
         logger.debug("a %s cannot be copied, and is shared", type(value).__name__, exc_info=True)
-        if memo:
-            memo.clear()  # it may hold half-made copies
+        while len(memo) > known:  # The new entries may be half-made copies.
+            memo.popitem()
         if isinstance(value, Iterator):
             raise PerfguardError(
                 f"an input is a {type(value).__name__}, which the first call would use up. Pass a list."
@@ -80,23 +89,25 @@ def _copy_leaf(value: Any, memo: dict[int, Any] | None = None) -> Any:
 
 
 def copy_inputs(value: Any, stand_in: Callable[[Any], Any | None] = lambda leaf: None) -> Any:
-    """A deep copy that keeps types, devices, memory layout, and which leaves are the same object.
+    """A deep copy that keeps types, devices, memory layout, overlaps, and which leaves are the same object.
 
     ``stand_in`` may give something to use in place of a leaf's copy.
     """
-    copies: dict[int, tuple[Any, Any]] = {}
-    memo: dict[int, Any] = {}  # shared, so that the copy of an optimiser belongs to the copy of its module
-
-    def once(leaf: Any) -> Any:
-        if id(leaf) not in copies:
-            given = stand_in(leaf)
-            copies[id(leaf)] = leaf, _copy_leaf(leaf, memo) if given is None else given
-        return copies[id(leaf)][1]
-
     try:
-        return map_leaves(once, value)
+        found = list({id(leaf): leaf for leaf in leaves(value)}.values())
     except NestingError:
         return copy.deepcopy(value)
+    # One memo serves all leaves, so that the copy of an optimiser points at the copies of its parameters.
+    memo = {id(leaf): given for leaf in found if (given := stand_in(leaf)) is not None}
+    for group in overlaps_in(found):
+        views = [found[at] for at, _ in group]
+        if not all(id(view) in memo for view in views):
+            memo.update(zip(map(id, views), copies_in_one_block(views, [offset for _, offset in group]), strict=True))
+    for leaf in sorted(found, key=lambda leaf: not is_array(leaf)):
+        if id(leaf) not in memo:
+            memo[id(leaf)] = _copy_leaf(leaf, memo)
+    # A container may make its children anew each time that it is opened.
+    return map_leaves(lambda leaf: memo[id(leaf)] if id(leaf) in memo else _copy_leaf(leaf, {}), value)
 
 
 def snapshot(value: Any) -> Any:
@@ -106,6 +117,6 @@ def snapshot(value: Any) -> Any:
         host = leaf_to_host(leaf)
         if isinstance(host, np.ndarray) and not host.dtype.hasobject:
             return host.copy(order="K")
-        return _copy_leaf(host)
+        return _copy_leaf(host, {})
 
     return map_leaves(take, value)

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..errors import PerfguardError
 from ..log import logger
-from .copies import has_plain_memory, is_plain_function
+from .copies import is_plain_function
 from .libraries import Array, imported_libraries, library_of, sparse_library_of
 from .nested import SCALARS, split
+from .overlaps import has_plain_memory
 
 _SLAB_BYTES = 2**22
 _MOST_OBJECTS = 1000  # Of those that cannot be pickled. The nearest ones come first.

@@ -22,6 +22,8 @@ class Backward(NamedTuple):
 
 
 class Differentiator(Protocol):
+    traces: bool  # True if the forward pass gets stand-ins for the inputs, whose values cannot be read.
+
     def convert(self, value: Any) -> Any:
         """An array of any library as one of this library's."""
 

@@ -44,6 +44,7 @@ class Library:
     name: str
     types: tuple[type, ...] = ()
     layouts: tuple[str, ...] = ()  # ``with_values`` keeps these layouts, out of those that ``vary`` tries.
+    shows_weights = False  # See ``in_float64``.
 
     def to_host(self, value: Any) -> Any:
         """The value as a numpy or scipy.sparse array, which may share its memory."""
@@ -98,6 +99,38 @@ class Library:
         """Nested arrays and plain values that change when one of the library's models does."""
         return None
 
+    def is_model(self, value: Any) -> bool:
+        """Whether this is one of the library's models or optimisers."""
+        return False
+
+    def arrays_of(self, value: Any, known: Mapping[int, str]) -> dict[str, Any]:
+        """The arrays that a model or an optimiser holds, by name.
+
+        ``known`` has the ids of the arrays that other arguments hold, with their names there.
+        """
+        return {}
+
+    def replace_floats(self, models: Sequence[Any], change: Callable[[Array], Array]) -> None:
+        """Apply ``change`` inside these models and optimisers, which are copies of our own."""
+
+    def complete_copy(self, original: Any, clone: Any, deep_copy: Callable[[Any], Any]) -> None:
+        """Add what ``copy.deepcopy`` leaves out of one of the library's objects."""
+
+    def copies_in_one_block(self, values: Sequence[Any], offsets: Sequence[int]) -> list[Any]:
+        """Copies whose memory starts at these offsets in bytes, so that they overlap."""
+        return list(map(self.copy, values))
+
+    def refusing_stray_steps(self, models: Sequence[Any]) -> AbstractContextManager[object]:
+        """A context that raises if an optimiser was meant for one of these copies, and has missed it."""
+        return nullcontext()
+
+    def random_state(self) -> dict[str, Array]:
+        """The state of each of the library's global generators."""
+        return {}
+
+    def set_random_state(self, state: Mapping[str, Array]) -> None:
+        return
+
     def is_lazy(self, value: Any) -> bool:
         return False
 
@@ -120,8 +153,11 @@ class Library:
         """Whether the error is the library's refusal of negative strides."""
         return False
 
-    def in_float64(self) -> AbstractContextManager[object]:
-        """The state under which code that is given float64 inputs also computes in float64."""
+    def in_float64(self, on_weight: Callable[[Any], None]) -> AbstractContextManager[object]:
+        """The state under which code that is given float64 inputs also computes in float64.
+
+        If the library ``shows_weights``, ``on_weight`` gets each narrower array that takes part.
+        """
         return nullcontext()
 
     def differentiator(self) -> Differentiator | None:

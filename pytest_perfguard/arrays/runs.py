@@ -1,31 +1,21 @@
 """A run is what a side did with one case. It also tells whether two outputs lie in the same memory."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..arrays.libraries import Array, Span, library_of
-from ..arrays.nested import is_flat_list, leaves
-
-
-def _span_of_array(array: Array) -> Span:
-    owner = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    reaches = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
-    start = array.__array_interface__["data"][0] + sum(reach for reach in reaches if reach < 0)
-    size = sum(map(abs, reaches)) + array.itemsize if array.size else 0
-    return Span(owner, start, start + size, frees_it=owner.flags.owndata)
+from .cases import Argument
+from .changes import Change, Place
+from .libraries import Span
+from .nested import is_flat_list, leaves
+from .overlaps import span_of
+from .randomness import RandomState
 
 
 def _spans(output: object) -> Iterator[Span]:
     for leaf in leaves(output):
-        if isinstance(leaf, np.ndarray):
-            yield _span_of_array(leaf)
-        elif library := library_of(leaf):
-            yield library.span_of(leaf)
+        if span := span_of(leaf):
+            yield span
         elif is_flat_list(leaf) and leaf:
             yield Span.of_object(leaf)
 
@@ -57,8 +47,16 @@ class OutputMemory:
 
 
 class Run(NamedTuple):
-    output: Any  # A copy in host values, which no later call can change.
+    """All that a call did. Its values are copies on the host, which no later call can change."""
+
+    output: Any
     seconds: float = 0.0  # Preparing the calls and copying the output do not count.
-    changed: tuple[int, ...] = ()  # The positions of the arguments that it changed.
+    changes: Mapping[Place, Change] = {}
+    changed: tuple[Argument, ...] = ()  # These arguments differ afterwards in any way, be it one that is not watched.
+    stand_ins: tuple[Argument, ...] = ()  # These changed arguments are the output, since the call returned None.
+    unwatched: tuple[Argument, ...] = ()  # These have changed, but their changes could not be read.
+    buffers: frozenset[str] = frozenset()  # A module has these, whether or not they changed.
+    is_given_float64: bool = False  # True if it was given no narrower float, and declares none.
+    random_end: RandomState | None = None  # This is the global random state that it left.
     array_kinds: frozenset[str] = frozenset()  # These are known only under strict=["array"].
     memory: OutputMemory = OutputMemory()

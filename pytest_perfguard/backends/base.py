@@ -147,7 +147,7 @@ class Backend:
         """The one that a replay needs for it."""
         return library_behind(self.name) or type(self).__module__
 
-    def _scope(self, inputs: Any) -> Callable[[], AbstractContextManager[object]]:
+    def _scope(self, inputs: Any) -> Callable[[], AbstractContextManager[None]]:
         """The library state under which these inputs are converted and used."""
         return nullcontext
 

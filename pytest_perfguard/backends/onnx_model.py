@@ -73,6 +73,9 @@ class OnnxModel:
     def __repr__(self) -> str:
         return f"ONNX model {self.path}" if self.path else f"ONNX model of {len(self.data):,} bytes"
 
+    def is_same_as(self, other: OnnxModel) -> bool:
+        return self.data == other.data and (self.path == other.path or not self.may_have_external_data)
+
     @property
     def may_have_external_data(self) -> bool:
         return not self.is_ort_format and _LOCATION_KEY in self.data

@@ -10,11 +10,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..arrays.cases import Case
+from ..arrays.changes import Change
 from ..arrays.copies import copy_inputs
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import Outputs, map_leaves, split
 from ..arrays.to_numpy import is_dense_array
 from ..arrays.tracing import Watcher
+from ..arrays.weights import captured_by
 from ..errors import PerfguardError
 from ..own_code import watched_call
 from ..wording import suggest
@@ -51,6 +53,10 @@ def unchanged(value: Any) -> Any:
     return value
 
 
+# This tells how each of a model's buffers has changed since its scope began. None stands for no change.
+OwnChanges = Callable[[], Mapping[str, Change | None]]
+
+
 @dataclass(frozen=True)
 class Call:
     """``fn(*args, **kwargs)`` is all that is timed."""
@@ -59,7 +65,7 @@ class Call:
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     finish: Callable[[Any], Any] = unchanged  # This gives the result the form that the user expects.
-    scope: Callable[[], AbstractContextManager[object]] = nullcontext
+    scope: Callable[[], AbstractContextManager[OwnChanges | None]] = nullcontext
     readable: Callable[[Any], Any] = unchanged  # This gives an argument a form in which a change shows.
     # This surrounds each single call, outside the clock.
     around: Callable[[], AbstractContextManager[object]] = nullcontext
@@ -149,6 +155,14 @@ class Runner:
         """A runner of the same model for float64 inputs, which leaves this one's model as it is."""
         return self
 
+    def weights(self) -> list[Any]:
+        """The arrays that the model brings along, but for those that their library shows as they take part."""
+        return [] if self.runs_graph else list(captured_by(self.model))
+
+    def declares_narrow_floats(self) -> bool:
+        """Whether the model itself says that it computes in less than float64."""
+        return self.runs_graph
+
     def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
         """The axes whose length the model declares, each as the id of its array and its number."""
         return set()
@@ -178,9 +192,18 @@ class Runner:
         """What its runtime allocates in one call, or None if that cannot be told. Code has no runtime of its own."""
         return 0
 
+    def graph(self) -> OnnxModel | None:
+        """The ONNX model that it ran last."""
+        return None
+
     def exported(self) -> OnnxModel | None:
         """The ONNX model that was made from this one, for the first inputs since it was opened."""
         return None
+
+
+def names_of(*runners: Runner) -> list[str]:
+    """The names of the positional arguments, from the first model that has any."""
+    return next(filter(None, (argument_names(runner.model) for runner in runners)), [])
 
 
 def output_positions(wanted: Sequence[str | int], names: Sequence[str]) -> list[int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..arrays.cases import Case, by_name
+from ..arrays.parts import held_arrays
 from ..backends.base import Loaded, parts_of
 from ..backends.models import is_session
 from ..backends.onnx_model import OnnxModel
@@ -79,7 +80,9 @@ class Contents:
         def keep(value: Any) -> str:
             return self._keep(f"the {type(value).__name__} among the inputs", value)
 
-        encoder = Encoder(self._staging, folder, keep if is_input else None)
+        encoder = (
+            Encoder(self._staging, folder, keep, held_arrays(values)) if is_input else Encoder(self._staging, folder)
+        )
         self._staging.write_json(f"{folder}/tree.json", encoder.encode(values))
         self.libraries |= encoder.libraries
         self.inputs_need_code |= encoder.has_objects

@@ -3,7 +3,7 @@
 import random
 import re
 from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.copies import has_plain_memory
 from ..arrays.libraries import Array, library_of
 from ..arrays.nested import Node, Outputs, check_depth, rebuild, refuse_endless, split
+from ..arrays.overlaps import has_plain_memory
 from ..errors import NotCapturedError
 from .file_names import LONGEST_NAME
 from .forms import ARGUMENT_FORMS, TEXT_FORMS, class_name
@@ -46,10 +46,15 @@ def _parts_of_output(value: object) -> Node | None:
 
 
 class Encoder:
-    """``keep`` stores a class or an object as code and returns its key; without it, only data is stored."""
+    """``keep`` stores a class or an object as code and returns its key; without it, only data is stored.
 
-    def __init__(self, staging: Staging, folder: str, keep: Callable[[Any], str] | None = None) -> None:
-        self._staging, self._folder, self._keep = staging, folder, keep
+    The arrays with the ids ``as_objects`` go to ``keep`` too, since a model that is kept must still hold them.
+    """
+
+    def __init__(
+        self, staging: Staging, folder: str, keep: Callable[[Any], str] | None = None, as_objects: Collection[int] = ()
+    ) -> None:
+        self._staging, self._folder, self._keep, self._as_objects = staging, folder, keep, as_objects
         self._hide = staging.secrets.hide
         self._arrays: dict[int, tuple[Array, Tree]] = {}
         self.libraries: set[str] = set()
@@ -93,6 +98,8 @@ class Encoder:
         if kind in (np.random.RandomState, random.Random):
             state = value.getstate() if kind is random.Random else value.get_state()
             return {"type": kind.__name__, "state": inner(state)}
+        if id(value) in self._as_objects:
+            return self._opaque(value, inner)
         if library := library_of(value):
             try:
                 parts = library.pack(value)

@@ -125,14 +125,14 @@ class Bundle:
         exact: bool = False,
         reveal: Replacer | None = None,
     ) -> dict[str, Any] | None:
-        """The values in ``inputs``, ``outputs`` or ``smallest``; ``None`` if they were left out."""
+        """The values in ``inputs``, ``outputs``, ``smallest`` or ``random``; ``None`` if they were left out."""
         name = f"{part}/tree.json"
         if name not in self.manifest["files"]:
             return None
         with refusing(name):
             tree = allowance.parse_json(self.file(name))
             values = exactly(dict, Decoder(self.file, lookup, exact, allowance, reveal).decode(tree))
-            if part != "outputs":
+            if part in ("inputs", "smallest"):
                 exactly(tuple, values["args"])
                 exactly(dict, values["kwargs"])
         return values

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from importlib import import_module
 
+from ..arrays.changes import as_plain
 from ..backends import registry
 from ..backends.state import use_settings
 from ..backends.telemetry import decline_telemetry
@@ -25,7 +26,7 @@ from .file_names import MANIFEST, MODULES
 from .manifest import Manifest, needs_trust
 from .reader import Bundle
 from .refusals import refusing
-from .restore import restore_assertion
+from .restore import restore_assertion, restore_random_state
 
 _MOST_THREADS = 4096
 GateRunner = Callable[[Bundle, Assertion], Conclusion]  # for a bundle that holds another revision too
@@ -78,7 +79,7 @@ def _outputs_against_saved(bundle: Bundle, trusted: bool, conclusion: Conclusion
         return
     for role, side, output in zip(("reference", "candidate"), today.sides, today.score.outputs, strict=True):
         if role in saved:
-            yield _against_saved(side, saved[role], output, today.score.rules.tolerances)
+            yield _against_saved(side, saved[role], as_plain(output), today.score.rules.tolerances)
         else:
             yield AgainstSaved(side, "unknown")
 
@@ -105,6 +106,7 @@ def restored(bundle: Bundle, trusted: bool) -> Iterator[Assertion]:
     with modules, use_settings(manifest["environment"]["settings"]):
         assertion = restore_assertion(bundle, trusted)
         with use_settings(manifest["environment"]["settings"]):  # for thread pools that loaded with the case
+            restore_random_state(bundle, trusted)
             yield assertion
 
 

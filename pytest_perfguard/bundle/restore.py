@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from ..arrays.cases import Case
+from ..arrays.cases import Case, from_names
 from ..arrays.nested import refuse_endless, split
+from ..arrays.randomness import set_random_state
 from ..backends import registry
 from ..backends.base import parts_of
 from ..backends.onnx_model import OnnxModel
@@ -23,6 +24,7 @@ from .code_objects import code_at
 from .decoding import Lookup
 from .file_names import MANIFEST, PICKLE, is_inside
 from .forms import class_name
+from .generators import generator_from
 from .hiding import EnvironmentCopy, replaced_in
 from .manifest import CallableEntry, CodeEntry, Tree, needs_trust
 from .our_objects import PACKAGE, import_stored_module, our_object, was_in_0_2_0
@@ -105,12 +107,21 @@ def _objects(bundle: Bundle, code: CodeEntry) -> dict[str, Any]:
     return objects
 
 
-def _saved_inputs(bundle: Bundle, trusted: bool, lookup: Lookup) -> dict[str, Any]:
+def _saved_inputs(bundle: Bundle, trusted: bool, lookup: Lookup) -> Case:
     reveal = bundle.secrets(trusted).reveal if trusted else None
     inputs = bundle.read("inputs", bundle.allowance(trusted), lookup, exact=True, reveal=reveal)
     if inputs is None:
         raise BundleError("the bundle's inputs were not captured; `perfguard show` says why.")
-    return inputs
+    with refusing("inputs/tree.json"):
+        return from_names(inputs)
+
+
+def restore_random_state(bundle: Bundle, trusted: bool) -> None:
+    """A bundle holds one only if a side drew from it."""
+    if state := bundle.read("random", bundle.allowance(trusted)):
+        with refusing("random/tree.json"):
+            generator_from("RandomState", state["numpy"])  # numpy itself would read at any position that it is given.
+            set_random_state(state)
 
 
 def restore_assertion(bundle: Bundle, trusted: bool) -> Assertion:
@@ -129,8 +140,8 @@ def restore_assertion(bundle: Bundle, trusted: bool) -> Assertion:
     stored["per_output"] = dict(stored.get("per_output", ()))  # as pairs, since JSON has no numbers for keys
     options = {name: checked_value(name, value, f"in {MANIFEST}") for name, value in stored.items()}
     hooks = {name: callables.pop(name) for name in HOOKS if name in callables}
-    merged = Options(**options, **hooks, kwargs=inputs["kwargs"])
-    return Assertion(manifest["check"], callables, inputs["args"], merged, manifest["parameters"])
+    merged = Options(**options, **hooks, kwargs=inputs.kwargs)
+    return Assertion(manifest["check"], callables, inputs.args, merged, manifest["parameters"])
 
 
 def _everything_in(value: Any) -> Iterator[Any]:
@@ -159,5 +170,4 @@ def inputs_like(bundle: Bundle, today: Case) -> Case:
     if unset := bundle.secrets(trusted=True).unset:
         warnings.warn(unset_secrets_text(unset), PerfguardWarning, stacklevel=1)
     # No limit: there is no --trust to lift it, and the test will do as it likes with these inputs.
-    inputs = _saved_inputs(bundle, trusted=True, lookup=lookup_in(today))
-    return Case(inputs["args"], inputs["kwargs"])
+    return _saved_inputs(bundle, trusted=True, lookup=lookup_in(today))

@@ -4,6 +4,8 @@ from typing import Any
 
 from ..arrays.cases import Case
 from ..arrays.gradients import Differentiated
+from ..arrays.randomness import random_state
+from ..backends.runners import names_of
 from ..comparison.course import will_time
 from ..comparison.gradients import gradient_plans, joined_gradients
 from ..comparison.limits import limit_named
@@ -25,8 +27,8 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
     of_item = fn if loop is None else loop
     loop_plan, plan = gradient_plans(of_item, fn, options)
     limit = limit_named("min_batch_speedup", options)
-    is_timed = will_time(options, limit, runtime)
-    batched = Side("batched call", fn, options, gradients=plan, will_be_timed=is_timed)
+    is_timed, start = will_time(options, limit, runtime), random_state()
+    batched = Side("batched call", fn, options, gradients=plan, will_be_timed=is_timed, random_start=start)
     axes = axes_for(assertion.parameters["in_axes"], assertion.args)
     out_axis = checked_axis("out_axis", assertion.parameters["out_axis"])
     Batch(assertion.case, axes)  # bad input is refused before anything runs
@@ -48,8 +50,8 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
         output = join([each.output for each in outputs], like.output, out_axis, stack)
         return Differentiated(output, joined_gradients(outputs, by_name, stack))
 
-    looped = Side("loop", of_item, options, items, loop_plan._replace(out_axis=out_axis, stacks=stack), is_timed)
-    rules = Rules(options, (looped.name, batched.name), joined)
+    looped = Side("loop", of_item, options, items, loop_plan._replace(out_axis=out_axis, stacks=stack), is_timed, start)
+    rules = Rules(options, (looped.name, batched.name), names_of(looped.runner, batched.runner), joined)
     pair = SidePair(looped, batched, rules, lambda case: Batch(case, axes), out_axis, weighs_noise=True)
     return compare_sides(BATCH_VS_LOOP, assertion, pair, limit, runtime)
 

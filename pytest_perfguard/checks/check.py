@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..arrays.cases import Case, as_given
+from ..arrays.randomness import RandomState
 from ..backends.onnx_model import OnnxModel
 from ..backends.state import limit_threads
 from ..comparison.limits import limit_named
-from ..findings import Attachment, Fault, Finding, Limit, Raised, SideName, SomeFinding, first_of
+from ..findings import Attachment, Fault, Finding, Limit, Raised, SideName, SomeFinding, first_of, has_fault
 from ..options import Options
 from ..results import Result, Verdict
 from ..running.runtime import Runtime
@@ -98,7 +99,20 @@ class ExportedModel(Finding):
         return Attachment(f"the {self.role}'s ONNX export", f"models/{self.role}-export.onnx", self.model)
 
 
-def _about_sides(sides: Sequence[Side]) -> Iterator[Finding]:
+@dataclass(frozen=True)
+class RandomStart(Finding):
+    """A side drew from the global random state, so a replay has to begin where the check did."""
+
+    state: RandomState
+
+    @property
+    def attachment(self) -> Attachment:
+        return Attachment("the random state", "random", self.state)
+
+
+def _about_sides(sides: Sequence[Side], has_failed: bool) -> Iterator[Finding]:
+    if has_failed and (start := next((side.random_start for side in sides if side.has_drawn), None)):
+        yield RandomStart(start)
     for side in sides[-2:]:  # scaling has one for each size
         yield from side.findings()
         if exported := side.runner.exported():
@@ -131,5 +145,5 @@ def conclude(
         backends=tuple(side.name.backend for side in sides if side.name.backend),
         limits=check.limits_in(assertion.options),
         is_comparison=check.is_comparison,
-        findings=(*findings, *_about_sides(sides)),
+        findings=(*findings, *_about_sides(sides, has_fault(findings))),
     )

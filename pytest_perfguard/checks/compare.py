@@ -1,6 +1,8 @@
 """``compare``: equal outputs, then the speed ratio."""
 
 from ..arrays.cases import Case
+from ..arrays.randomness import random_state
+from ..backends.runners import names_of
 from ..comparison.course import will_time
 from ..comparison.gradients import gradient_plans
 from ..comparison.pair import SidePair
@@ -32,11 +34,12 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
     )
     plans = gradient_plans(reference, candidate, options)
     limit = strictest_speed_limit(("min_speedup", "max_slowdown"), options)
-    is_timed = will_time(options, limit, runtime)
-    one = Side("reference", reference, options, gradients=plans[0], will_be_timed=is_timed)
-    other = Side("candidate", candidate, options, gradients=plans[1], will_be_timed=is_timed)
+    is_timed, start = will_time(options, limit, runtime), random_state()
+    one = Side("reference", reference, options, gradients=plans[0], will_be_timed=is_timed, random_start=start)
+    other = Side("candidate", candidate, options, gradients=plans[1], will_be_timed=is_timed, random_start=start)
     weighs_noise = assertion.parameters.get("seeks_truth", True)
-    pair = SidePair(one, other, Rules(options, (one.name, other.name)), _guess_batch, weighs_noise=weighs_noise)
+    rules = Rules(options, (one.name, other.name), names_of(one.runner, other.runner))
+    pair = SidePair(one, other, rules, _guess_batch, weighs_noise=weighs_noise)
     return compare_sides(COMPARE, assertion, pair, limit, runtime)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..arrays.cases import Case
+from ..arrays.randomness import set_random_state
 from ..comparison.course import Course
 from ..comparison.limits import least_speedup, limit_named
 from ..comparison.pair import SidePair
@@ -55,14 +56,19 @@ def compare_sides(
 ) -> Conclusion:
     _refuse_if_idle(assertion.options, limit)
 
+    course = Course(pair, limit, runtime)
+
     def find(case: Case) -> list[Finding]:
         if stored := assertion.parameters.get(VARIED):
             return diagnosed(pair, case, _replay_varied(pair, case, stored, runtime), runtime)
-        course = Course(pair, limit, runtime)
         tally = course.run([case])
         return tally.with_failure(diagnosed(course.pair, case, tally.failure, runtime))
 
-    conclusion = conclude(check, assertion, pair.sides, find)
+    try:
+        conclusion = conclude(check, assertion, pair.sides, find)
+    finally:
+        if course.random_end:
+            set_random_state(course.random_end)
     if (failing := conclusion.find(FailingInput)) is None:
         return conclusion
     case, words, leeway, _ = failing.varied

@@ -3,22 +3,24 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from ..arrays.cases import Case
-from ..arrays.runs import Run
+from ..arrays.cases import Case, arguments_of, name_of
+from ..arrays.changes import without_changes
+from ..arrays.runs import OutputMemory, Run
 from ..equivalence.judge import Score, judge
+from ..equivalence.per_output import refuse_unknown_changes
 from ..findings import Finding, Limit, Raised, has_fault
 from ..options import Options
 from ..running.runtime import Runtime
 from ..running.side import Side, SideRaisedError
 from .evidence import with_evidence
-from .float64 import compare_in_float64
+from .float64 import confirm_in_float64
 from .gradients import about_gradients, refuse_if_no_gradient
 from .last_round import last_round
 from .later_calls import FirstAnswers, judge_later_calls
 from .limits import Speedup, judge_memory, judge_speed, limit_named
 from .outputs import OutputComparison, findings_of, refuse_idle_ratio
 from .pair import SidePair
-from .strict import about_changed_arguments, strict_breaches
+from .strict import strict_breaches
 from .varied import Baseline, FailingInput, baselines_of, judge_varied_cases
 
 __tracebackhide__ = True
@@ -57,6 +59,7 @@ class Course:
         self.pair, self._limit, self._runtime = pair, limit, runtime
         self._will_time = will_time(pair.options, limit, runtime)
         self._memory_limit = limit_named("max_memory_ratio", pair.options) if runtime.timing else None
+        self.random_end = pair.reference.random_start  # This is what the reference's judged calls have left.
         # The later steps need these of the first case.
         self._case: Case | None = None
         self._reference: Run | None = None
@@ -81,7 +84,7 @@ class Course:
             # Each side is called once for each varied case. This is last, as other shapes can slow a compiler's code.
             ("vary", options.vary, self._varied_cases),
         ]
-        for case in cases:  # Each side is called once. float64.py may call the candidate once more.
+        for case in cases:  # Each side is called once, and for outputs of 16 bits once more in float64.
             tally.add(_caught(self._compare, case))
             if tally.failure:
                 break
@@ -99,21 +102,25 @@ class Course:
             runs = pair.reference.run(case, keep=False), pair.candidate.run(case, keep=False)
         else:
             runs = pair.run(case)
-        findings = [*strict_breaches(pair, case, runs), *about_changed_arguments(pair, runs)]
+        self.random_end = runs[0].random_end
+        findings = list(strict_breaches(pair, runs))
         if options.check is False:
             self._case = self._case or case
             return findings
         if options.grad:
             refuse_if_no_gradient(pair.reference, runs[0])
+        if options.per_output:
+            names = (name_of(argument, pair.rules.argument_names) for argument in arguments_of(case))
+            refuse_unknown_changes(options.per_output, [*names, *sorted(runs[0].buffers | runs[1].buffers)])
         start = clock.now()
         score = judge(*runs, pair.rules)
         seconds = clock.now() - start + sum(run.seconds for run in runs)
         if pair.weighs_noise:
             refuse_idle_ratio(score)
         score = with_evidence(pair, case, score)
-        of_outputs = [*findings_of(score, case, seconds), *compare_in_float64(pair, case, score)]
+        of_outputs = [*findings_of(score, case, seconds), *confirm_in_float64(pair, case, score)]
         if options.grad:
-            of_outputs += about_gradients(pair.sides, score.outputs[0], score.ok)
+            of_outputs += about_gradients(pair.sides, without_changes(score.outputs[0]), score.ok)
         if self._case is None and score.ok:
             self._remember(case, runs, score)
         return [*of_outputs, *findings]
@@ -121,7 +128,7 @@ class Course:
     def _remember(self, case: Case, runs: tuple[Run, Run], score: Score) -> None:
         self._case, self._shares_memory = case, runs[1].memory.overlaps(runs[0].memory)
         if self._will_time:
-            self._reference = Run(runs[0].output)
+            self._reference = runs[0]._replace(memory=OutputMemory())
         if self._will_time or self._shares_memory:
             self._first = FirstAnswers(score)
         if self.pair.options.vary:

@@ -4,13 +4,13 @@ These are all the calls that a difference can cost the reference, in order. They
 
     1 in float64, and 1 more if that gives nothing but zeros
     1 on the same case again
-    2 on nudged cases in each of up to 4 rounds, and 2 more in each if the case is a varied one
+    2 on nudged cases in each of up to 4 rounds, and 2 more in each for a varied case or a change
     up to 8 on the same case again, before a case that the user did not give may fail
 """
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,12 +18,14 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.libraries import imported_libraries
+from ..arrays.parts import float_bits
+from ..arrays.randomness import are_same_state
 from ..arrays.runs import Run
 from ..equivalence.chunks import chunks
-from ..equivalence.excuses import Evidence, NoTruth, Obstacle
+from ..equivalence.excuses import Evidence, NoTruth, Obstacle, may_be_all_noise
 from ..equivalence.judge import Score, judge
 from ..equivalence.tolerance import is_float, is_wide, widened
-from ..inputs.nudged import narrowest_bits, nudged, widened_case
+from ..inputs.nudged import nudged, widened_case
 from ..log import logger
 from ..running.side import AnySide, Side, SideRaisedError
 from ..timing.blocks import Clock
@@ -38,7 +40,7 @@ _FAR_ULPS = 256
 _ULPS_OF_A_STABLE_METHOD = 4  # A stable method gives the exact answer for inputs that are off by a few ulp.
 _FINE_BITS = 32  # In a narrower float, more than one ulp is a real change.
 # A nudge by a few ulp also shows rounding, and steps that lie that near. The user may have put a value on a step on
-# purpose, so this is for varied cases only. In 16 bits, one ulp is several roundings in itself.
+# purpose, so this is only for varied cases and changes. In 16 bits, one ulp is several roundings in itself.
 _NEAR_WEIGHT, _NEAR_WEIGHT_IN_16_BITS = 0.7, 0.35
 _FEWEST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 1.0
 
@@ -60,12 +62,13 @@ def unasked() -> Iterator[None]:
         yield
 
 
-def run_in_float64(side: Side, case: Case) -> Run:
+def run_in_float64(side: Side, case: Case, on_weight: Callable[[object], None] = lambda _: None) -> Run:
     """``side`` has been widened."""
     with unasked(), contextlib.ExitStack() as stack:
+        wide = widened_case(case)
         for library in imported_libraries():
-            stack.enter_context(library.in_float64())
-        return side.run(widened_case(case))
+            stack.enter_context(library.in_float64(on_weight))
+        return side.run(wide)
 
 
 def truth_of(pair: SidePair[AnySide], case: Case, score: Score) -> Evidence:
@@ -77,7 +80,10 @@ def truth_of(pair: SidePair[AnySide], case: Case, score: Score) -> Evidence:
             return Evidence(no_truth=NoTruth(obstacle), is_truth_given=given is not None)
         obstacle = "raises"
         with contextlib.closing(side):
-            posted = score.as_reference(run_in_float64(side, case).output, is_joined=not side.is_loop)
+            run = run_in_float64(side, case)
+        if given is None and not are_same_state(run.random_end, score.runs[0].random_end):
+            return Evidence(no_truth=NoTruth("draws"))
+        posted = score.as_reference(run, is_joined=not side.is_loop), score.posted[1]
         return Evidence(score.arrays_of(posted), is_truth_given=given is not None)
     except Exception as error:
         if given is not None and isinstance(error, SideRaisedError) and score.rules.leeway is None:
@@ -87,13 +93,23 @@ def truth_of(pair: SidePair[AnySide], case: Case, score: Score) -> Evidence:
         return Evidence(no_truth=no_truth, is_truth_given=given is not None)
 
 
-def _with_movement(evidence: Evidence, score: Score, posted: object, weight: float, may_overflow: bool) -> Evidence:
-    """Raise each element's movement to its distance from the first run, times ``weight``."""
-    arrays, movement = score.arrays_of(posted), dict(evidence.movement)
+class _Nudge(NamedTuple):
+    ulps: int
+    weight: float  # The movement counts this many times as noise.
+    is_near: bool
+
+
+def _with_movement(evidence: Evidence, score: Score, posted: object, nudge: _Nudge) -> Evidence:
+    """Raise each element's movement to its distance from the first run, times the nudge's weight."""
+    arrays, movement = score.arrays_of((posted, score.posted[1])), dict(evidence.movement)
+    is_varied = score.rules.leeway is not None
+    weight, may_overflow = nudge.weight, nudge.is_near and is_varied
     for leaf in score.in_doubt:
         assert leaf.numeric
         name, first = leaf.output.path, leaf.numeric[0]
         if name not in arrays or arrays[name].shape != first.shape:
+            continue
+        if nudge.is_near and not may_be_all_noise(leaf, is_varied):
             continue
         most = movement.setdefault(name, np.zeros(first.shape))
         for _, (largest, before, now) in chunks(most, first, arrays[name]):
@@ -103,26 +119,20 @@ def _with_movement(evidence: Evidence, score: Score, posted: object, weight: flo
     return replace(evidence, movement=movement)
 
 
-class _Nudge(NamedTuple):
-    ulps: int
-    weight: float  # The movement counts this many times as noise.
-    is_near: bool
-
-
-def _nudges(bits: int, is_varied: bool, number: int) -> Iterator[_Nudge]:
+def _nudges(bits: int, has_near: bool, number: int) -> Iterator[_Nudge]:
     """Give those of one round. Each round reaches one ulp further, up to what a stable method may be off by."""
     for sign in (1, -1):
         if bits >= _FINE_BITS:
             yield _Nudge(sign * _FAR_ULPS, _ULPS_OF_A_STABLE_METHOD / _FAR_ULPS, is_near=False)
-        if is_varied and bits >= _FINE_BITS:
+        if has_near and bits >= _FINE_BITS:
             yield _Nudge(sign * (1 + number), _NEAR_WEIGHT, is_near=True)
-        elif is_varied:
+        elif has_near:
             yield _Nudge(sign, _NEAR_WEIGHT_IN_16_BITS, is_near=True)
 
 
 def _again(pair: SidePair[AnySide], case: Case, score: Score) -> tuple[object, set[str]]:
     """Give another run's output, and the names of the outputs that it does not repeat."""
-    posted = score.as_reference(pair.reference.run(case).output)
+    posted = score.as_reference(pair.reference.run(case))
     return posted, score.not_repeated_in(posted)
 
 
@@ -139,19 +149,23 @@ def _evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Iterator[Evi
     with unasked():
         again, not_repeated = _again(pair, case, score)
         evidence = _with_movement(
-            replace(evidence, has_run_again=True, not_repeated=frozenset(not_repeated)), score, again, 1, False
+            replace(evidence, has_run_again=True, not_repeated=frozenset(not_repeated)),
+            score,
+            again,
+            _Nudge(0, 1, False),
         )
     del again
     yield evidence
-    bits = narrowest_bits(case)
+    bits = min(float_bits(case), default=None)
+    has_near = any(may_be_all_noise(leaf, score.rules.leeway is not None) for leaf in score.in_doubt)
     for number in range(_ROUNDS):
-        if not (nudges := list(_nudges(bits, score.rules.leeway is not None, number)) if bits else []):
+        if not (nudges := list(_nudges(bits, has_near, number)) if bits else []):
             return
-        for ulps, weight, is_near in nudges:
+        for nudge in nudges:
             try:
                 with unasked():
-                    run = pair.reference.run(nudged(case, ulps, seed=number, ties_arrays=is_near))
-                    evidence = _with_movement(evidence, score, score.as_reference(run.output), weight, is_near)
+                    run = pair.reference.run(nudged(case, nudge.ulps, seed=number, ties_arrays=nudge.is_near))
+                    evidence = _with_movement(evidence, score, score.as_reference(run), nudge)
             except Exception:
                 logger.debug("the reference refuses a nudged case", exc_info=True)
         yield replace(evidence, is_nudged=True)
@@ -170,7 +184,7 @@ def with_evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Score:
 def judge_unasked(pair: SidePair[AnySide], case: Case, runs: tuple[Run, Run], clock: Clock) -> Score:
     """Judge a call that the user did not ask for. An output that the reference does not repeat is left out.
 
-    The sides have had unequal numbers of calls by now, so random ones, and those with state, are out of step.
+    The sides have had unequal numbers of calls by now, so those with state, such as a generator, are out of step.
     """
     score = with_evidence(pair, case, judge(*runs, pair.rules))
     for _ in confirmations(clock):

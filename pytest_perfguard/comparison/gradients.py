@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays.gradients import Differentiated
 from ..arrays.runs import Run
 from ..arrays.to_numpy import densified, leaf_to_host
-from ..backends.runners import argument_names
+from ..backends.runners import names_of
 from ..backends.sides import runner_for
 from ..equivalence.tolerance import sample, widened
 from ..errors import PerfguardError
@@ -48,7 +48,7 @@ def gradient_plans(reference: object, candidate: object, options: Options) -> tu
     if not options.grad:
         return GradientPlan(), GradientPlan()
     runners = runner_for(reference, "reference"), runner_for(candidate, "candidate")
-    names = argument_names(runners[0].model) or argument_names(runners[1].model)
+    names = names_of(*runners)
     pairs = _paired(*(runner.parameters() or {} for runner in runners))
     return GradientPlan(names, {name: name for name in pairs}), GradientPlan(names, pairs)
 

@@ -37,7 +37,7 @@ def _only_reference_moved(before: tuple[object, object], after: tuple[object, ob
 def _leaf_is_stale(before: Compared, after: Compared) -> bool:
     if before.numeric is None or after.numeric is None or before.numeric[0].shape != after.numeric[0].shape:
         return _only_reference_moved(before.pair[1:3], after.pair[1:3])
-    stale = are_same(before.numeric[1], after.numeric[1]) & ~are_same(before.numeric[0], after.numeric[0])
+    stale = are_same(before.values_of(1), after.values_of(1)) & ~are_same(before.values_of(0), after.values_of(0))
     # The moved inputs may be outside the candidate's domain. Its answer is then wrong all over, and the same as
     # before only here and there.
     return after.agreeing_in(stale).output.ok and not after.agreeing_in(~stale).output.ok

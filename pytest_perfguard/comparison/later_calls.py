@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from ..arrays.cases import Case
+from ..arrays.changes import as_plain
 from ..arrays.fingerprints import fingerprint
 from ..arrays.nested import unwrap_single
 from ..arrays.runs import Run
-from ..equivalence.align import WHOLE, align
+from ..equivalence.align import WHOLE
+from ..equivalence.changes import pairs_of, with_changes
 from ..equivalence.judge import Score
 from ..findings import Cause, Finding, Note
 from ..running.unwritten import block_sizes
@@ -25,25 +27,28 @@ class FirstAnswers:
     """Fingerprints of two outputs that agreed, which later calls are held to."""
 
     def __init__(self, score: Score) -> None:
-        self._left_out = score.rules.left_out
-        self._reference, self._candidate = map(self._fingerprint, score.outputs)
+        self._left_out, self._names = score.rules.left_out, score.rules.argument_names
+        self._reference, self._candidate = self._fingerprint(score.outputs[0]), self._of_run(score.runs[1])
         self._posted = self._fingerprint(score.posted[0]) if score.rules.options.post else self._reference
-        self.sizes = block_sizes(score.outputs[1])
+        self.sizes = block_sizes(score.runs[1].output)
 
     def _fingerprint(self, output: object) -> object:
         if self._left_out:
-            output = [each.reference for each in align(output, output) if each.name not in self._left_out]
-        return fingerprint(unwrap_single(output))
+            output = [each.reference for each in pairs_of(output, output) if each.name not in self._left_out]
+        return fingerprint(unwrap_single(as_plain(output)))
 
-    def is_candidates(self, output: object) -> bool:
-        return self._fingerprint(output) == self._candidate
+    def _of_run(self, run: Run) -> object:
+        return self._fingerprint(with_changes(run, run, self._names)[0])
+
+    def is_candidates(self, run: Run) -> bool:
+        return self._of_run(run) == self._candidate
 
     def has_same_reference(self, score: Score) -> bool:
         return self._fingerprint(score.posted[0]) == self._posted
 
     def only_reference_moved(self, score: Score) -> bool:
         """Look at the outputs as they were returned, before ``post``."""
-        return self.is_candidates(score.outputs[1]) and self._fingerprint(score.outputs[0]) != self._reference
+        return self.is_candidates(score.runs[1]) and self._fingerprint(score.outputs[0]) != self._reference
 
 
 def judge_later_calls(
@@ -55,7 +60,7 @@ def judge_later_calls(
     """
     for _ in range(2 if seconds < _QUICK_CALL else 1):
         later = pair.candidate.run(case, stale_sizes=first.sizes)
-        if not first.is_candidates(later.output):
+        if not first.is_candidates(later):
             score = judge_unasked(pair, case, (reference, later), clock)
             if not score.ok:
                 cause = Cause(

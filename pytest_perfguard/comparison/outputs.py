@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from ..arrays.cases import Case, is_large
+from ..arrays.changes import as_plain
 from ..equivalence.accuracy import Errors
+from ..equivalence.advice import rtol_still_checks
 from ..equivalence.api import diff_of, diff_values
 from ..equivalence.excuses import NoTruth
-from ..equivalence.judge import Score
+from ..equivalence.judge import Score, judge
 from ..equivalence.leaves import Compared
 from ..equivalence.own_check import Objection
-from ..equivalence.tolerance import is_float, is_wide
+from ..equivalence.tolerance import is_float, is_narrowed, is_wide, precision_of, typical_magnitude
 from ..errors import PerfguardError
 from ..findings import Attachment, Cause, Fault, Finding, SideName
 from ..log import logger
@@ -20,6 +24,8 @@ from ..running.unwritten import count_filled
 from ..wording import count
 
 __tracebackhide__ = True
+
+_AS_LARGE = 0.5  # A difference of this share of a value counts as being as large as that value.
 
 
 class Accuracy(NamedTuple):
@@ -32,6 +38,16 @@ class Accuracy(NamedTuple):
     limit: float | None  # This is max_error_ratio, if the output goes by it.
     passes: bool
     is_truth_given: bool
+    is_large: bool  # True if the difference is as large as the values.
+    # Diagnosis may find that the output agrees or differs when both sides run in float64, or may find another cause.
+    shown: Literal["agrees", "differs", "another cause"] | None = None
+
+
+class Narrowing(NamedTuple):
+    """The candidate was given float64, and differs by returning less."""
+
+    dtype: str
+    can_be_allowed: bool  # False if the tolerance of float32 is as large as the spread of the values.
 
 
 @dataclass(frozen=True)
@@ -40,10 +56,11 @@ class OutputComparison(Finding):
     case: Case
     score: Score | None  # Large outputs that agree are not kept.
     seconds: float  # This is about what it takes to run and judge the case again.
-    diff: Diff | None = None  # Under the user's own check, this is of the gradients alone.
+    diff: Diff | None = None  # Under the user's own check, this is of the gradients and changes alone.
     objection: Objection | None = None
     table: Diff | None = None  # This is only shown, beside an objection.
     accuracy: Accuracy | None = None
+    narrowing: Narrowing | None = None
 
     @property
     def error_ratio(self) -> float | None:
@@ -62,9 +79,15 @@ class OutputComparison(Finding):
     def attachment(self) -> Attachment | None:
         if self.score is None:
             return None
-        return Attachment(
-            "the outputs", "outputs", dict(zip(("reference", "candidate"), self.score.outputs, strict=True))
-        )
+        reference, candidate = map(as_plain, self.score.outputs)
+        return Attachment("the outputs", "outputs", {"reference": reference, "candidate": candidate})
+
+
+def _is_as_large_as_the_values(leaf: Compared) -> bool:
+    if leaf.output.misplaced or leaf.worst is None or leaf.numeric is None:
+        return True
+    wanted, got = (complex(array[leaf.worst]) for array in leaf.numeric[:2])
+    return abs(got - wanted) >= _AS_LARGE * max(abs(wanted), typical_magnitude(leaf.numeric[0]))
 
 
 def _accuracy(score: Score) -> Accuracy | None:
@@ -77,7 +100,8 @@ def _accuracy(score: Score) -> Accuracy | None:
         return None
     errors, no_truth, *_ = score.weighings[leaf.output.path]
     is_given, limit = score.rules.options.truth is not None, leaf.given.max_error_ratio
-    return Accuracy(leaf.output.path, len(score.leaves) == 1, errors, no_truth, limit, leaf.output.ok, is_given)
+    is_only, is_large = len(score.leaves) == 1, _is_as_large_as_the_values(leaf)
+    return Accuracy(leaf.output.path, is_only, errors, no_truth, limit, leaf.output.ok, is_given, is_large)
 
 
 def _table_beside_objection(score: Score) -> Diff | None:
@@ -89,12 +113,26 @@ def _table_beside_objection(score: Score) -> Diff | None:
     return table if any(output.max_abs is not None for output in outputs_of(table)) else None
 
 
+def _narrowing(score: Score) -> Narrowing | None:
+    """The width is the cause if the outputs would agree at that of float32."""
+    failing = [leaf.numeric for leaf in score.leaves if not leaf.output.ok]
+    narrowed = [arrays[:2] for arrays in failing if arrays and is_narrowed(*arrays[:2])]
+    if not (score.rules.keeps_float64 and failing and len(narrowed) == len(failing)):
+        return None
+    if not judge(score.runs[0], score.runs[1]._replace(is_given_float64=False), score.rules).ok:
+        return None
+    rtol = precision_of(np.dtype(np.float32)).rtol
+    return Narrowing(narrowed[0][1].dtype.name, all(rtol_still_checks(wanted, rtol) for wanted, _ in narrowed))
+
+
 def findings_of(score: Score, case: Case, seconds: float = 0.0) -> list[Finding]:
     kept = None if score.ok and is_large(score.outputs) else score
     comparison = OutputComparison(score.rules.sides, case, kept, seconds, objection=score.objection)
     if score.objection:
         comparison = replace(comparison, table=_table_beside_objection(score))
-    elif score.is_by_tolerances:
+    elif narrowing := _narrowing(score):
+        comparison = replace(comparison, diff=diff_of(score.leaves, explain=False), narrowing=narrowing)
+    elif score.is_blind or any(leaf.output.informative or not leaf.output.ok for leaf in score.leaves):
         comparison = replace(comparison, diff=diff_of(score.leaves, explain=True), accuracy=_accuracy(score))
     if not score.ok and (unwritten := count_filled(score.outputs[1])) and not count_filled(score.outputs[0]):
         cause = Cause(

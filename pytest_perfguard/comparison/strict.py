@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..arrays.cases import Case
+from ..arrays.cases import name_of
 from ..arrays.runs import Run
 from ..arrays.to_numpy import dtype_name, kinds_of_arrays
-from ..backends.runners import argument_names
 from ..equivalence.align import align
 from ..equivalence.judge import Rules
-from ..findings import Breach, Doubt, Finding
+from ..findings import Breach, Finding
 from ..running.side import Side
 from ..wording import some
 from .pair import SidePair
@@ -48,31 +47,17 @@ def _foreign_arrays(pair: SidePair[Side], runs: tuple[Run, Run]) -> Iterator[Fin
         yield Breach(f"strict: the {pair.names[1].label} returns {found} values, where {wanted} arrays are expected")
 
 
-def _changed_inputs(pair: SidePair[Side], case: Case, runs: tuple[Run, Run]) -> Iterator[Finding]:
-    own = argument_names(pair.candidate.runner.model)
-    names = [*(own[at] if at < len(own) else f"argument {at + 1}" for at in range(len(case.args))), *case.kwargs]
-    reference, candidate = runs
-    if pair.options.grad:  # There, code that works in place is given copies, so each side needs one more call.
-        reference, candidate = (side.forward_only().run(case, keep=False) for side in pair.sides)
-    if changed := [names[at] for at in candidate.changed if at not in reference.changed]:
-        yield Breach(
-            f"strict: the {pair.names[1].label} changes {some(changed)}, which the {pair.names[0].role} leaves alone"
-        )
+def _changed_inputs(rules: Rules, runs: tuple[Run, Run]) -> Iterator[Finding]:
+    """Unlike the changes that are judged anyway, this covers private attributes and spent arrays too."""
+    (reference, candidate), names = rules.sides, rules.argument_names
+    if changed := [name_of(each, names) for each in runs[1].changed if each not in runs[0].changed]:
+        yield Breach(f"strict: the {candidate.label} changes {some(changed)}, which the {reference.role} leaves alone")
 
 
-def about_changed_arguments(pair: SidePair[Side], runs: tuple[Run, Run]) -> Iterator[Finding]:
-    one, other = (", ".join(str(position + 1) for position in run.changed) for run in runs)
-    if one and other and one != other:
-        yield Doubt(
-            f"the {pair.names[0].label} changes argument {one}, but the {pair.names[1].label} changes argument "
-            f"{other}. Return the arguments from both to have them compared."
-        )
-
-
-def strict_breaches(pair: SidePair[Side], case: Case, runs: tuple[Run, Run]) -> Iterator[Finding]:
+def strict_breaches(pair: SidePair[Side], runs: tuple[Run, Run]) -> Iterator[Finding]:
     strict = pair.options.strict
     if "inputs" in strict:
-        yield from _changed_inputs(pair, case, runs)
+        yield from _changed_inputs(pair.rules, runs)
     if "array" in strict and not pair.candidate.runner.runs_graph:
         yield from _foreign_arrays(pair, runs)
     if "dtype" in strict:

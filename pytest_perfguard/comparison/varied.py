@@ -11,7 +11,6 @@ from ..arrays.cases import Case
 from ..arrays.libraries import Array
 from ..arrays.nested import leaves
 from ..arrays.runs import Run
-from ..backends.runners import argument_names
 from ..equivalence.judge import OTHER_OUTPUTS, Leeway, Rules, Score, judge
 from ..equivalence.leaves import Compared, compare_values
 from ..equivalence.tolerance import GivenTolerances, is_float, typical_magnitude
@@ -25,7 +24,7 @@ from ..running.side import Side, SideRaisedError
 from ..timing.blocks import Clock
 from ..wording import count, some
 from .evidence import judge_unasked, unasked, with_evidence
-from .float64 import compare_in_float64
+from .float64 import confirm_in_float64
 from .outputs import findings_of
 from .pair import SidePair
 from .strict import strict_breaches
@@ -80,7 +79,7 @@ class Baseline(NamedTuple):
 
 def baselines_of(score: Score) -> dict[str, Baseline]:
     found = {}
-    for leaf in score.leaves or _numeric_leaves(score):
+    for leaf in (*(_numeric_leaves(score) if score.is_by_own_check else ()), *score.leaves):
         if leaf.numeric:
             array, _, tolerance = leaf.numeric
             found[leaf.output.path] = Baseline(
@@ -120,7 +119,7 @@ def _is_only_noise(pair: SidePair[Side], case: Case, runs: tuple[Run, Run]) -> b
 
 def _takes_reference(rules: Rules, runs: tuple[Run, Run]) -> bool:
     try:
-        rules.posted(0, rules.join(runs[0].output, runs[1].output), runs[1].output)
+        rules.posted(0, *rules.outputs(*runs))
     except Exception:
         logger.debug("post= refuses the reference's output for a varied input", exc_info=True)
         return False
@@ -150,10 +149,10 @@ def _attempt(pair: SidePair[Side], varied: VariedCase, clock: Clock) -> Attempt:
         logger.debug("post= refuses an output for a varied input", exc_info=True)
         is_candidates = _takes_reference(pair.rules, runs)
         return Attempt([Raised(pair.candidate.name, error)]) if is_candidates else Attempt([], "post")
-    breaches = list(strict_breaches(pair, case, runs))
+    breaches = list(strict_breaches(pair, runs))
     if not breaches and (score.is_blind or (score.objection and _is_only_noise(pair, case, runs))):
         return Attempt([], "no answer")
-    breaches += compare_in_float64(pair, case, score)
+    breaches += (each for each in confirm_in_float64(pair, case, score) if each.fault)
     if score.ok and not breaches:
         excused = sum(leaf.output.excused for leaf in score.leaves)
         return Attempt([], None, excused, score.rules.left_out - pair.rules.left_out)
@@ -189,8 +188,9 @@ def judge_varied_cases(
     pair: SidePair[Side], case: Case, baselines: Mapping[str, Baseline], runtime: Runtime
 ) -> list[Finding]:
     runners, kinds, start = [side.runner for side in pair.sides], kinds_for(pair.options.vary), runtime.clock.now()
-    names = argument_names(runners[0].model) or argument_names(runners[1].model)
-    example = Example(case, names, {axis for runner in runners for axis in runner.fixed_axes(*case)})
+    example = Example(
+        case, pair.rules.argument_names, {axis for runner in runners for axis in runner.fixed_axes(*case)}
+    )
     variations, attempts = variations_of(example, kinds), {kind.name: list[Attempt]() for kind in kinds}
     failure: list[Finding] = []
     for number, (kind, variation) in enumerate(variations):

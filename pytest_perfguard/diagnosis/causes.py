@@ -8,8 +8,10 @@ import numpy as np
 from ..arrays.cases import Case
 from ..arrays.libraries import imported_libraries, library_of
 from ..arrays.nested import map_leaves
+from ..arrays.randomness import are_same_state
 from ..comparison.outputs import OutputComparison
 from ..comparison.pair import SidePair
+from ..equivalence.judge import Score
 from ..errors import PerfguardError
 from ..findings import Cause, Finding, Hint, first_of
 from ..log import logger
@@ -98,17 +100,29 @@ def _training_advice(side: Side, options: Options, shows_symptom: Callable[[Side
         return None
 
 
-def _unstable_sides(pair: SidePair[Side], first: tuple[Any, Any], case: Case) -> list[Finding]:
+def _unstable_sides(pair: SidePair[Side], score: Score, case: Case) -> list[Finding]:
+    """Sides that leave the same global random state have drawn alike, so that their draws explain nothing."""
+
     def is_unstable(side: Side) -> bool:
         return movement_between(pair, side.run(case).output, side.run(case).output).shows
 
-    def cause(side: Side) -> Cause:
-        advice = _training_advice(side, pair.options, is_unstable) or "seed it, or compare what matters with check="
+    def cause(side: Side, is_global: bool) -> Cause:
+        advice = "seed it, or compare what matters with check="
+        if is_global:
+            advice = "the sides draw different random numbers, so draw those beforehand and pass them as an argument"
+        advice = _training_advice(side, pair.options, is_unstable) or advice
         return Cause(f"the {side.name.role} gives another result when run twice; {advice}")
 
+    ends = [run.random_end for run in score.runs]
+    draw_alike = are_same_state(*ends)
+    runs = [
+        side.run(case, random_start=None if draw_alike else end) for side, end in zip(pair.sides, ends, strict=True)
+    ]
     return [
-        cause(side)
-        for side, before, again in zip(pair.sides, first, pair.score(case).posted, strict=True)
+        cause(side, side.has_drawn and not draw_alike)
+        for side, before, again in zip(
+            pair.sides, score.posted, pair.rules.post(pair.rules.outputs(runs[0], runs[1])), strict=True
+        )
         if movement_between(pair, before, again).shows
     ]
 
@@ -129,7 +143,7 @@ def _changes_without_mates(pair: SidePair[Side], failure: BatchFailure, row: int
         return None
     try:
         among, alone = (pair.score(case).posted for case in _among_mates_and_copies(failure, row))
-        if not has_rows((among, alone), pair.out_axis, failure.batch.size):
+        if not has_rows((*among, *alone), pair.out_axis, failure.batch.size):
             return None
         return [_change_in_row(pair, row, before, now) for before, now in zip(among, alone, strict=True)]
     except Exception:
@@ -183,9 +197,11 @@ def find_causes(pair: SidePair[Side], comparison: OutputComparison, deadline: De
     causes: list[Finding] = []
     try:
         causes += _low_precision(pair, diff)
-        if not deadline.allows(seconds) or any(output.problem for output in outputs_of(diff)):
+        if not deadline.allows(seconds):
             return causes
-        unstable = _unstable_sides(pair, first, case)
+        unstable = _unstable_sides(pair, comparison.score, case)
+        if any(output.problem for output in outputs_of(diff)):
+            return unstable or causes
         # Layout comes first, since a side that reads the gaps of a strided input is unstable too.
         if deadline.allows(2 * seconds) and (layout := _layout_cause(pair, first, case, deadline)):
             return [layout]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..arrays.cases import Case
 from ..comparison.course import NotRun
+from ..comparison.float64 import in_float64
 from ..comparison.limits import Speedup
 from ..comparison.outputs import OutputComparison
 from ..comparison.pair import SidePair
@@ -20,13 +21,35 @@ __tracebackhide__ = True
 
 # The search for the layer comes last, and these shares of the time that is left keep some for it.
 _SHARE_FOR_SHRINKING, _SHARE_FOR_CAUSES = 0.25, 0.5
+_RUNS_IN_FLOAT64 = 4  # Each side runs twice, and takes about twice as long.
+
+
+def _with_float64(pair: SidePair[Side], comparison: OutputComparison, deadline: Deadline) -> OutputComparison:
+    """Find out whether the output that decided also differs when both sides run in float64."""
+    accuracy, score = comparison.accuracy, comparison.score
+    if not (accuracy and accuracy.errors and score and deadline.allows(_RUNS_IN_FLOAT64 * comparison.seconds)):
+        return comparison
+    leaves = [leaf for leaf in score.leaves if leaf.output.path == accuracy.output and not leaf.output.ok]
+    try:
+        found = in_float64(pair, comparison.case, score, leaves)
+    except MemoryError:
+        return comparison
+    if found.agreeing or found.differing:
+        accuracy = accuracy._replace(shown="agrees" if found.agreeing else "differs")
+    return replace(comparison, accuracy=accuracy)
 
 
 def _why_different(pair: SidePair[Side], comparison: OutputComparison, deadline: Deadline) -> Iterator[Finding]:
+    """The first finding takes the place of ``comparison``."""
     assert comparison.score
-    is_by_ratio = comparison.accuracy is not None and comparison.accuracy.limit is not None
-    by_tolerances = not (callable(pair.options.check) or is_by_ratio)
+    accuracy = comparison.accuracy
+    is_by_ratio = accuracy is not None and accuracy.limit is not None
+    by_tolerances = comparison.objection is None and not is_by_ratio
     causes = find_causes(pair, comparison, deadline.share(_SHARE_FOR_CAUSES)) if by_tolerances else []
+    if first_of(Cause, causes):
+        yield replace(comparison, accuracy=accuracy and accuracy._replace(shown="another cause"))
+    else:
+        yield _with_float64(pair, comparison, deadline.share(_SHARE_FOR_CAUSES)) if by_tolerances else comparison
     if deadline.seconds and not first_of(Cause, causes):
         from .layers.locate import locate
 
@@ -36,7 +59,7 @@ def _why_different(pair: SidePair[Side], comparison: OutputComparison, deadline:
 
 def _explanations(pair: SidePair[Side], case: Case, failure: list[Finding], deadline: Deadline) -> Iterator[Finding]:
     comparison, speedup = first_of(OutputComparison, failure), first_of(Speedup, failure)
-    if comparison and comparison.score and comparison.fault and not first_of(Cause, failure):
+    if comparison and comparison.score and comparison.fault and not (comparison.narrowing or first_of(Cause, failure)):
         yield from _why_different(replace(pair, rules=comparison.score.rules), comparison, deadline)
     elif speedup:
         yield from why_slow(pair.sides, case, speedup.paired.timing.seconds, deadline)
@@ -54,5 +77,8 @@ def diagnosed(pair: SidePair[Side], case: Case, failure: list[Finding], runtime:
         except KeyboardInterrupt:  # The host stops once it has reported the failure.
             runtime.diagnosis.was_interrupted = True
             explanations.append(Line(labelled("stopped", "Ctrl-C ended the search for the cause")))
+    if explanations and isinstance(explanations[0], OutputComparison):
+        explained = explanations.pop(0)
+        failure = [explained if isinstance(each, OutputComparison) else each for each in failure]
     # What was not run is said last.
     return sorted([*failure, *explanations], key=lambda each: isinstance(each, NotRun))

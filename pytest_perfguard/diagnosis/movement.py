@@ -1,10 +1,12 @@
 """How far one side's output moves from one run to another, as a whole or in some rows."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.changes import without_changes
 from ..arrays.editing import take_rows
 from ..arrays.nested import leaves, map_leaves
 from ..comparison.pair import SidePair
@@ -31,12 +33,14 @@ def movement_between(pair: SidePair[AnySide], before: Any, now: Any) -> Movement
     return Movement(not diff.ok, diff.max_abs)
 
 
-def has_rows(output: Any, axis: int, size: int) -> bool:
+def has_rows(outputs: Iterable[Any], axis: int, size: int) -> bool:
     return all(
         leaf is None or (isinstance(leaf, np.ndarray) and -leaf.ndim <= axis < leaf.ndim and leaf.shape[axis] == size)
-        for leaf in leaves(output)
+        for leaf in leaves(tuple(map(without_changes, outputs)))
     )
 
 
 def rows_of(output: Any, rows: list[int], axis: int) -> Any:
-    return map_leaves(lambda leaf: leaf if leaf is None else take_rows(leaf, rows, axis % leaf.ndim), output)
+    return map_leaves(
+        lambda leaf: leaf if leaf is None else take_rows(leaf, rows, axis % leaf.ndim), without_changes(output)
+    )

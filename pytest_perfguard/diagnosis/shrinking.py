@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..arrays.cases import Case, by_name
+from ..arrays.changes import without_changes
 from ..comparison.pair import SidePair
 from ..comparison.varied import FailingInput, VariedCase, attempt
 from ..equivalence.api import diff_of
@@ -100,7 +101,7 @@ def shrink_rows(
 
     def gives_the_same_rows(outputs: tuple[Any, Any], rows: list[int], mismatch: float) -> bool:
         changes = (
-            movement_between(pair, rows_of(before, rows, pair.out_axis), now)
+            movement_between(pair, rows_of(before, rows, pair.out_axis), without_changes(now))
             for before, now in zip(failure.outputs, outputs, strict=True)
         )
         return not any(change.shows and change.size >= NEGLIGIBLE * mismatch for change in changes)

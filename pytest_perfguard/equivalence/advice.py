@@ -10,11 +10,12 @@ from ..arrays.libraries import Array
 from ..wording import round_up
 from .chunks import chunks
 from .loose_rules import cosine_by_chance
-from .tolerance import is_float, precision_of, sample, typical_magnitude
+from .tolerance import is_float, precision_of, sample, spread, typical_magnitude, widened
 
 _MOST_OF_A_VALUE = 0.5  # An atol of this share of a typical value would let almost anything pass.
 _MOST_OF_THE_WAY_TO_CHANCE = 0.2  # A min_cosine must stay this near to 1, on the way to what a wrong row scores.
 _BETWEEN_LABELS = 1.0
+_SHORTEST_ROW, _SAMPLED = 8, 64  # A spread needs the first many values, and takes the second many rows and columns.
 
 
 class Need(NamedTuple):
@@ -39,11 +40,27 @@ def _are_labels(*arrays: Array) -> bool:
     return all(_is_whole(part) for array in arrays for _, (part,) in chunks(array))
 
 
+def _size_that_matters(reference: Array) -> float:
+    """Give the typical magnitude, or the typical spread within a row if that is less, as for logits near -70."""
+    width = reference.shape[-1] if reference.ndim > 1 and reference.shape[-1] >= _SHORTEST_ROW else reference.size
+    if width < _SHORTEST_ROW:
+        return typical_magnitude(reference)
+    places = spread(reference.size // width, _SAMPLED)[:, None] * width + spread(width, _SAMPLED)
+    rows = widened(reference[np.unravel_index(places, reference.shape)])
+    with np.errstate(all="ignore"):
+        around = typical_magnitude(rows - np.sort(rows, axis=1)[:, rows.shape[1] // 2, None])
+    return min(typical_magnitude(reference), around or math.inf)
+
+
+def rtol_still_checks(reference: Array, rtol: float) -> bool:
+    return rtol * typical_magnitude(reference) < _MOST_OF_A_VALUE * _size_that_matters(reference)
+
+
 def atol_need(reference: Array, candidate: Array, least: float, passes: bool) -> Need:
     def is_still_checked(atol: float) -> bool:
         if _are_labels(reference, candidate):
             return passes and (atol < _BETWEEN_LABELS or reference.dtype.kind == "b")  # booleans ignore atol
-        typical = typical_magnitude(reference)
+        typical = _size_that_matters(reference)
         return atol < _MOST_OF_A_VALUE * typical if typical else passes
 
     return Need(least, is_still_checked)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.changes import PREFIX as CHANGE
 from ..arrays.gradients import PREFIX, Differentiated
 from ..arrays.libraries import library_of, table_library_of
 from ..arrays.nested import SCALARS, Node, Outputs, check_depth, is_flat_list, leaves, refuse_endless, split
@@ -21,6 +22,7 @@ from ..wording import brief, count, some
 from .tables import differing_row_labels, only_one_has_a_time_zone, without_tables
 
 WHOLE = "output"  # the name of a value that is in no container
+_PICK = " output; pick outputs with post="
 _LONGEST_TUPLE = 16  # up to here, the numbers of a tuple are separate results, each with its own scale
 
 
@@ -31,6 +33,14 @@ class Unreadable:
         self.why = why
 
 
+class Changed(NamedTuple):
+    """What is known about a pair of leaves that a call has changed. Each tuple has an entry for each side."""
+
+    before: tuple[Any, Any]
+    by: tuple[bool, bool]
+    output: str = ""  # If it was also returned, this is its name as an output.
+
+
 class Pair(NamedTuple):
     path: str
     reference: Any = None
@@ -38,6 +48,7 @@ class Pair(NamedTuple):
     problem: str = ""  # if set, the two cannot be paired
     position: int | None = 0  # of the top-level output that it is part of
     among: str = ""  # For a key that only one side has, this names all such keys of its mapping.
+    changed: Changed | None = None
 
     @property
     def name(self) -> str:
@@ -193,7 +204,7 @@ def _containers(path: str, reference: Any, candidate: Any, ones: Node, others: N
                 side = "reference" if name in wanted else "candidate"
                 yield Pair(
                     _child(path, name, True),
-                    problem=f"only the {side} has this output; pick outputs with post=",
+                    problem=f"only the {side} has this{'' if path.startswith(CHANGE) else _PICK}",
                     position=index,
                     among=_child(path, "*", True),
                 )

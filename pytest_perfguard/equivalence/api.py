@@ -53,7 +53,8 @@ def diff_of(comparisons: Iterable[Compared], explain: bool) -> Diff:
         if compared.need:
             shared = compared.given._replace(per_output=(), atol_is_for=0.0, least_atol=0.0)
             needs.setdefault(shared, {})[len(outputs)] = compared.need
-        outputs.append(compared.output)
+        changed = compared.pair.changed
+        outputs.append(replace(compared.output, changed_by=changed.by) if changed else compared.output)
         has_floats |= bool(compared.numeric and is_float(compared.numeric[0].dtype))
         if explain and not compared.output.ok and len(pending) < _OUTPUTS_WITH_HINTS:
             pending.append(compared)

@@ -29,10 +29,10 @@ _FEWEST_NEIGHBOURS = 8  # A shorter row or column says nothing about what is usu
 _MEAN_ERROR_RTOLS, _MEAN_ERROR_AT_MOST = 10, 0.1  # This is for the whole output, which then has no truth.
 _ONE_ERROR_RTOLS, _ONE_ERROR_AT_MOST = 1000, 0.5  # This is for one element, whose error then is no noise.
 _MEAN_ERROR_IF_ASKED = 0.02  # Under max_error_ratio, a float32 output may come from autocast or TF32.
-_FAR = 0.1  # A side that is off by this share of the values has given another answer, and has not rounded the same one.
+FAR = 0.1  # A side that is off by this share of the values has given another answer, and has not rounded the same one.
 _ALL_ROUNDING = 1e-3  # An output whose truth is below this share of the sides' values is nothing but rounding.
 
-Obstacle = Literal["cannot widen", "raises", "other outputs", "stays narrow", "not repeatable", "too far"]
+Obstacle = Literal["cannot widen", "raises", "draws", "other outputs", "stays narrow", "not repeatable", "too far"]
 
 
 class NoTruth(NamedTuple):
@@ -71,7 +71,18 @@ def _can_be_excused(leaf: Compared, is_varied: bool) -> bool:
     return is_varied or (leaf.given.are_defaults and is_float(leaf.numeric[0].dtype) and not leaf.output.misplaced)
 
 
+def may_be_all_noise(leaf: Compared, is_varied: bool) -> bool:
+    """True if the user has not chosen the values so that the reference is stable.
+
+    That holds for an update too: Adam scales a gradient that is only rounding up to a full step.
+    """
+    changed = leaf.pair.changed
+    return is_varied or bool(changed and (leaf.is_updated is not None or not changed.output))
+
+
 def is_in_doubt(leaf: Compared, is_varied: bool) -> bool:
+    if leaf.pair.changed and not leaf.pair.changed.by[0]:
+        return False  # The reference has left it alone, and so has no noise there.
     return _goes_by_ratio(leaf) or (
         leaf.numeric is not None and not leaf.output.ok and _can_be_excused(leaf, is_varied)
     )
@@ -96,7 +107,7 @@ def without_undefined(leaf: Compared) -> Compared:
     return mended._replace(output=replace(mended.output, informative=bool(np.isfinite(reference).any())))
 
 
-def _distance(one: Array, other: Array) -> float:
+def distance_between(one: Array, other: Array) -> float:
     """Give the mean difference as a share of the values, from a sample. No element counts for more than 1."""
     one, other = widened(sample(one)), widened(sample(other))
     counts = np.isfinite(one) & ((one != 0) | (other != 0))  # Zeros on both sides say nothing.
@@ -117,7 +128,7 @@ def _believed_error(reference: Array) -> float:
     return min(_MEAN_ERROR_RTOLS * precision_of(reference.dtype).rtol, _MEAN_ERROR_AT_MOST)
 
 
-def _believed_truth(leaf: Compared, evidence: Evidence, is_varied: bool) -> Array | NoTruth | None:
+def _believed_truth(leaf: Compared, evidence: Evidence, is_loose: bool) -> Array | NoTruth | None:
     """Give None if no truth was sought, as for a reference in float64."""
     assert leaf.numeric
     reference, candidate, _ = leaf.numeric
@@ -128,15 +139,15 @@ def _believed_truth(leaf: Compared, evidence: Evidence, is_varied: bool) -> Arra
         return evidence.no_truth or NoTruth("other outputs")
     if not is_wide(truth) and not (is_float(truth.dtype) and precision_of(truth.dtype).eps < eps):
         return NoTruth("stays narrow", truth.dtype.name)
-    near, distance = _believed_error(reference), _distance(reference, truth)
+    near, distance = _believed_error(reference), distance_between(reference, truth)
     if _goes_by_ratio(leaf):  # There, a reference that is far off would let any candidate pass.
-        is_believed = distance <= max(near, _FAR if evidence.is_truth_given else _MEAN_ERROR_IF_ASKED)
-    else:  # On a varied case the reference may be the inaccurate side, which a candidate near the truth confirms.
-        is_believed = distance <= near or (is_varied and _distance(candidate, truth) <= near)
+        is_believed = distance <= max(near, FAR if evidence.is_truth_given else _MEAN_ERROR_IF_ASKED)
+    else:  # The reference may be the inaccurate side, which a candidate near the truth confirms.
+        is_believed = distance <= near or (is_loose and distance_between(candidate, truth) <= near)
     return truth if is_believed or _is_all_rounding(reference, candidate, truth) else NoTruth("too far", distance)
 
 
-def _noise(leaf: Compared, truth: Array | None, movement: Array | None, is_varied: bool) -> Array:
+def _noise(leaf: Compared, truth: Array | None, movement: Array | None, is_loose: bool) -> Array:
     assert leaf.numeric
     (reference, candidate, _), noise = leaf.numeric, np.zeros(leaf.numeric[0].shape)
     if movement is not None:
@@ -154,8 +165,8 @@ def _noise(leaf: Compared, truth: Array | None, movement: Array | None, is_varie
         error = magnitudes(widened(wanted) - true)
         # A larger error comes from a threshold that float64 sees otherwise, or from a constant such as finfo.min.
         counts = error <= share * np.maximum(magnitudes(wanted), typical)
-        if is_varied:
-            counts |= np.abs(widened(got) - true) <= _FAR * error
+        if is_loose:
+            counts |= np.abs(widened(got) - true) <= FAR * error
         np.maximum(largest, np.where(counts, error, 0), out=largest)
     return noise
 
@@ -225,7 +236,8 @@ def _against_truth(leaf: Compared, truth: Array | None, floor: float) -> tuple[C
 def weigh(leaf: Compared, evidence: Evidence, is_varied: bool) -> tuple[Compared, Weighing]:
     assert leaf.numeric
     (reference, candidate, _), name = leaf.numeric, leaf.output.path
-    found = NoTruth("not repeatable") if name in evidence.not_repeated else _believed_truth(leaf, evidence, is_varied)
+    is_loose = may_be_all_noise(leaf, is_varied)
+    found = NoTruth("not repeatable") if name in evidence.not_repeated else _believed_truth(leaf, evidence, is_loose)
     truth, no_truth = (None, found) if isinstance(found, NoTruth) else (found, None)
     if _goes_by_ratio(leaf) and no_truth and not is_varied:
         unchecked = replace(leaf.output, problem="there is no truth to measure it against", tolerance="")
@@ -235,15 +247,15 @@ def weigh(leaf: Compared, evidence: Evidence, is_varied: bool) -> tuple[Compared
 
     is_all_rounding = truth is not None and _is_all_rounding(reference, candidate, truth)
     kept, movement = None if is_all_rounding else truth, evidence.movement.get(name)
-    floor = _size(_noise(leaf, truth, movement, is_varied)) if is_all_rounding else 0.0
+    floor = _size(_noise(leaf, truth, movement, is_loose)) if is_all_rounding else 0.0
     # On a varied case, an output that has cancelled has no size to measure errors against, and goes by its elements.
     ratio_truth = None if is_varied and is_all_rounding else truth
     judged, errors = _against_truth(leaf, ratio_truth, floor)
-    far = max(_FAR, _USUAL * _believed_error(reference)) if is_float(reference.dtype) else _FAR
-    is_far = not is_all_rounding and _distance(candidate, reference) > far
-    if judged.output.ok or not _can_be_excused(leaf, is_varied) or (is_far and not is_varied):
+    far = max(FAR, _USUAL * _believed_error(reference)) if is_float(reference.dtype) else FAR
+    is_far = not is_all_rounding and distance_between(candidate, reference) > far
+    if judged.output.ok or not _can_be_excused(leaf, is_varied) or (is_far and not is_loose):
         return judged, Weighing(errors, no_truth, not is_all_rounding, kept)
-    judged, is_hopeless = _by_noise(leaf, _noise(leaf, truth, movement, is_varied))
+    judged, is_hopeless = _by_noise(leaf, _noise(leaf, truth, movement, is_loose))
     if _goes_by_ratio(leaf):
         judged, errors = _against_truth(judged, ratio_truth, floor)
     if is_far and judged.output.ok:  # Noise that accounts for another answer altogether leaves nothing checked.

@@ -191,7 +191,7 @@ def _noise_elsewhere(reference: Array, candidate: Array, tolerance: Tolerance, r
     """The largest difference in the other rows, if every bad row stands clear of it."""
     if not tolerance.rtol and not np.any(tolerance.atol):
         return 0.0
-    noise = max(scan.max_abs for scan in _scans(reference, candidate, rows, False, tolerance))
+    noise = max(scan.max_abs for scan in _scans(reference, candidate, rows, False, Tolerance(0.0, math.inf, "")))
     clear = _scans(reference, candidate, rows, True, Tolerance(0.0, _APART * noise, ""))
     return noise if not noise or all(scan.bad_rows is not None and scan.bad_rows.all() for scan in clear) else None
 

@@ -1,11 +1,12 @@
 """The judge: two runs and the rules go in, and a score comes out. It calls no side."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.changes import WithChanges, without_changes
 from ..arrays.copies import snapshot
 from ..arrays.fingerprints import fingerprint
 from ..arrays.gradients import Differentiated
@@ -16,8 +17,9 @@ from ..backends.onnx.zipmap import is_list_of_rows
 from ..errors import PerfguardError, add_note
 from ..findings import SideName
 from ..options import TOLERANCES, Options
-from .align import WHOLE, Pair, align
+from .align import WHOLE, Pair
 from .api import refuse_if_blind
+from .changes import change_in, pairs_of, with_changes
 from .excuses import Evidence, Weighing, is_in_doubt, weigh, without_undefined
 from .leaves import Compared, compare_leaves, compare_values
 from .own_check import Objection, objection_of
@@ -46,13 +48,22 @@ def _presented(output: Any, other: Any) -> Any:
 class Rules:
     options: Options
     sides: tuple[SideName, SideName]
+    argument_names: Sequence[str] = ()  # These name the changes of positional arguments.
     join: Callable[[Any, Any], Any] = lambda reference, _: reference  # Gives a loop's outputs the candidate's form.
     left_out: frozenset[str] = frozenset()  # The names of outputs that the reference does not repeat.
     leeway: Mapping[str, Leeway] | None = None  # This is None for the user's own cases.
+    keeps_float64: bool = False  # The judge sets this from the candidate's run.
 
     @property
     def tolerances(self) -> GivenTolerances:
-        return GivenTolerances(**{name: getattr(self.options, name) for name in (*TOLERANCES, "per_output")})
+        given = {name: getattr(self.options, name) for name in (*TOLERANCES, "per_output")}
+        return GivenTolerances(**given, keeps_float64=self.keeps_float64)
+
+    def outputs(self, reference: Run, candidate: Run, is_joined: bool = False) -> tuple[Any, Any]:
+        """Give what each side returned and changed."""
+        if not is_joined:
+            reference = reference._replace(output=self.join(reference.output, candidate.output))
+        return with_changes(reference, candidate, self.argument_names)
 
     def leaving_out(self, names: Collection[str]) -> "Rules":
         return replace(self, left_out=self.left_out.union(names))
@@ -68,6 +79,9 @@ class Rules:
 
     def posted(self, side: int, output: Any, other: Any) -> Any:
         """Give one side's output as it is compared with ``other``."""
+        if isinstance(output, WithChanges):
+            return output if output.output is None else output._replace(output=self.posted(side, output.output, other))
+        other = without_changes(other)
         if isinstance(output, Differentiated) and isinstance(other, Differentiated):
             return output._replace(output=self.posted(side, output.output, other.output))
         output = _presented(output, other)
@@ -83,12 +97,16 @@ class Rules:
         return self.posted(0, *outputs), self.posted(1, outputs[1], outputs[0])
 
     def for_tolerances(self, posted: Any) -> Any:
-        """The user's own check leaves only the gradients to the tolerances."""
-        return posted._replace(output=None) if callable(self.options.check) and self.options.grad else posted
+        """The user's own check leaves only the gradients and the changes to the tolerances."""
+        if not callable(self.options.check):
+            return posted
+        if isinstance(posted, WithChanges):
+            return posted._replace(output=self.for_tolerances(posted.output))
+        return posted._replace(output=None) if isinstance(posted, Differentiated) else None
 
     def plain(self) -> "Rules":
         """Give rules that look at each element as it was returned, in place of the user's own code."""
-        if not (self.options.post or callable(self.options.check)):
+        if not self.options.has_own_judge:
             return self
         return replace(self, options=Options(grad=self.options.grad))
 
@@ -96,9 +114,10 @@ class Rules:
 @dataclass(frozen=True)
 class Score:
     rules: Rules
-    outputs: tuple[Any, Any]  # As they were returned, but for a loop's, which are joined.
+    runs: tuple[Run, Run]
+    outputs: tuple[Any, Any]  # As they were returned, but with the changes, and a loop's are joined.
     posted: tuple[Any, Any]
-    leaves: tuple[Compared, ...]  # Under the user's own check, these are only the gradients.
+    leaves: tuple[Compared, ...]  # Under the user's own check, these are only the gradients and the changes.
     objection: Objection | None = None
     weighings: Mapping[str, Weighing] = field(default_factory=dict)  # By output, once there is evidence.
 
@@ -108,17 +127,21 @@ class Score:
 
     @property
     def is_by_tolerances(self) -> bool:
-        return not callable(self.rules.options.check) or self.rules.options.grad
+        return not callable(self.rules.options.check) or self.rules.options.grad or bool(self.leaves)
+
+    @property
+    def is_by_own_check(self) -> bool:
+        return _goes_to_own_check(self.rules, self.posted)
 
     @property
     def is_blind(self) -> bool:
         """True if it passes without having looked at any value."""
-        if not self.is_by_tolerances:
-            return WHOLE in self.rules.left_out
+        if self.is_by_own_check and not self.rules.options.grad:
+            return False
         return self.ok and not any(leaf.output.informative for leaf in self.leaves)
 
     def refuse_if_blind(self) -> None:
-        if self.is_by_tolerances and self.objection is None:
+        if self.is_blind:
             refuse_if_blind([leaf.output for leaf in self.leaves])
 
     @property
@@ -141,19 +164,23 @@ class Score:
             leaves.append(leaf)
         return replace(self, leaves=tuple(leaves), weighings=weighings)
 
-    def as_reference(self, output: Any, is_joined: bool = False) -> Any:
-        """Bring the output of another run of the reference into the form in which the first was compared."""
-        candidate = self.outputs[1]
-        return self.rules.posted(0, output if is_joined else self.rules.join(output, candidate), candidate)
+    def as_reference(self, run: Run, is_joined: bool = False) -> Any:
+        """Bring another run of the reference into the form in which the first was compared."""
+        return self.rules.posted(0, *self.rules.outputs(run, self.runs[1], is_joined))
 
-    def arrays_of(self, posted: Any) -> dict[str, Array]:
-        """Give the numeric leaves of what ``as_reference`` returned, by the names that they have in this score."""
-        found = {}
-        for pair in align(self.rules.for_tolerances(posted), self.rules.for_tolerances(self.posted[1])):
-            if type(pair.reference) is type(pair.candidate) is np.ndarray and pair.reference.dtype.kind == "f":
-                found[pair.name] = pair.reference  # In the usual case, no comparison is needed to get at the array.
+    def arrays_of(self, posted: tuple[Any, Any], side: int = 0) -> dict[str, Array]:
+        """Give one side's numeric leaves in another pair of runs, by the names that they have in this score."""
+        found, updated = {}, {leaf.output.path: leaf.is_updated for leaf in self.leaves}
+        for pair in pairs_of(*map(self.rules.for_tolerances, posted)):
+            if type(pair.reference) is type(pair.candidate) is np.ndarray and pair[1:3][side].dtype.kind == "f":
+                array = pair[1:3][side]  # In the usual case, no comparison is needed to get at the array.
             elif not pair.problem and (numeric := compare_leaves(*pair[:3], EXACT).numeric):
-                found[pair.name] = numeric[0]
+                array = numeric[:2][side]
+            else:
+                continue
+            if pair.changed and (is_updated := updated.get(pair.name)) is not None and is_updated.shape == array.shape:
+                array = change_in(array, pair.changed.before[side], is_updated)
+            found[pair.name] = array
         own = [leaf.output.path for leaf in self.leaves if leaf.numeric]
         is_named_otherwise = len(own) == len(found) and found.keys().isdisjoint(own)  # As the user's truth= may be.
         return dict(zip(own, found.values(), strict=True)) if is_named_otherwise else found
@@ -166,7 +193,7 @@ class Score:
         first, check = self.posted[0], self.rules.options.check
         if fingerprint(first) == fingerprint(posted):
             return set()
-        names = {WHOLE} if callable(check) and _differs_under(check, first, posted) else set()
+        names = {WHOLE} if callable(check) and self.is_by_own_check and _differs_under(check, first, posted) else set()
         if not self.is_by_tolerances:
             return names
         own = {leaf.pair.group: leaf.given if leaf.output.is_checked else None for leaf in self.leaves}
@@ -187,12 +214,19 @@ def _differs_under(check: Callable[[Any, Any], Any], first: Any, again: Any) -> 
     return not agree and objection_of(check, (first, again)) is not None
 
 
+def _goes_to_own_check(rules: Rules, posted: tuple[Any, Any]) -> bool:
+    has_only_changes = all(isinstance(each, WithChanges) and each.output is None for each in posted)
+    return callable(rules.options.check) and WHOLE not in rules.left_out and not has_only_changes
+
+
 def judge(reference: Run, candidate: Run, rules: Rules) -> Score:
-    outputs = rules.join(reference.output, candidate.output), candidate.output
+    if rules.keeps_float64 != candidate.is_given_float64:
+        rules = replace(rules, keeps_float64=candidate.is_given_float64)
+    runs, outputs = (reference, candidate), rules.outputs(reference, candidate)
     posted, check = rules.post(outputs), rules.options.check
-    objection = objection_of(check, posted) if callable(check) and WHOLE not in rules.left_out else None
-    if callable(check) and (objection or not rules.options.grad):
-        return Score(rules, outputs, posted, (), objection)
+    objection = objection_of(check, posted) if callable(check) and _goes_to_own_check(rules, posted) else None
+    if callable(check) and (objection or not (rules.options.grad or isinstance(posted[0], WithChanges))):
+        return Score(rules, runs, outputs, posted, (), objection)
     compared = compare_values(
         rules.for_tolerances(posted[0]), rules.for_tolerances(posted[1]), rules.tolerances, rules.adjust
     )
@@ -200,4 +234,4 @@ def judge(reference: Run, candidate: Run, rules: Rules) -> Score:
         without_undefined(leaf) if (leeway := rules.leeway_of(leaf.output.path)) and leeway.may_be_undefined else leaf
         for leaf in compared
     )
-    return Score(rules, outputs, posted, tuple(leaves))
+    return Score(rules, runs, outputs, posted, tuple(leaves))

@@ -23,7 +23,8 @@ from ..errors import NestingError, PerfguardError
 from ..results import OutputDiff
 from ..wording import brief, count
 from .advice import BEYOND_HELP, Need, atol_need, cosine_need, cosine_text
-from .align import WHOLE, Pair, Unreadable, align, has_own_equality, has_parts
+from .align import WHOLE, Pair, Unreadable, has_own_equality, has_parts
+from .changes import change_in, pairs_of, rounding_of_update, updated_elements
 from .chunks import chunks
 from .hints import shape_hints, value_hints
 from .loose_rules import by_top1, row_cosines, with_close_share
@@ -33,6 +34,7 @@ from .tolerance import (
     GivenTolerances,
     Tolerance,
     is_float,
+    is_narrowed,
     magnitudes,
     sample,
     tolerance_for,
@@ -56,6 +58,13 @@ class Compared(NamedTuple):
     with_candidate: "Callable[[Array], Compared] | None" = None
     given: GivenTolerances = GivenTolerances()
     pair: Pair = Pair("")
+    is_updated: Array | None = None  # In these elements, ``numeric`` holds a change and not a value.
+
+    def values_of(self, side: int) -> Array:
+        """Give one side's numbers, with nothing subtracted."""
+        assert self.numeric
+        values: Array = self.numeric[:2][side] if self.is_updated is None else self.pair[1:3][side]
+        return values
 
     def agreeing_in(self, elements: Array) -> "Compared":
         """Apply the same rule again, as if the candidate had the reference's value in these elements."""
@@ -307,6 +316,14 @@ def _masked(output: OutputDiff, reference: Any, candidate: Any, given: GivenTole
     return _dense(output, one, other, given, 0 if are_floats else int(np.count_nonzero(mask)))
 
 
+def _blank(path: str, reference: Any, candidate: Any) -> OutputDiff:
+    dtypes = dict.fromkeys(
+        _dtype_name(value.dtype) if value.ndim or value.dtype.kind != "O" else type(value[()]).__name__
+        for value in (reference, candidate)
+    )
+    return OutputDiff(path, str(reference.shape), " vs ".join(dtypes), math.prod(reference.shape), dtypes=tuple(dtypes))
+
+
 def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:
     if reference is None and candidate is None:
         return Compared(OutputDiff(path, dtype="None", informative=False))
@@ -314,11 +331,7 @@ def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolera
         value if sparse_library_of(value) or np.ma.is_masked(value) else _as_array(value)
         for value in (reference, candidate)
     )
-    dtypes = dict.fromkeys(
-        _dtype_name(value.dtype) if value.ndim or value.dtype.kind != "O" else type(value[()]).__name__
-        for value in (one, other)
-    )
-    output = OutputDiff(path, str(one.shape), " vs ".join(dtypes), math.prod(one.shape), dtypes=tuple(dtypes))
+    output = _blank(path, one, other)
     if one.shape != other.shape:
         output = replace(output, problem=f"the reference has shape {one.shape}, the candidate {other.shape}")
         are_numbers = all(type(value) is np.ndarray and _family(value.dtype) == "numbers" for value in (one, other))
@@ -330,16 +343,31 @@ def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolera
     return (_masked if np.ma.is_masked(one) or np.ma.is_masked(other) else _dense)(output, one, other, given)
 
 
+def _compare_change(pair: Pair, given: GivenTolerances) -> Compared:
+    assert pair.changed
+    goes_by_values = given.min_top1 is not None or (given.rtol == 0 and given.atol is not None)
+    if goes_by_values or (is_updated := updated_elements(pair)) is None:
+        return compare_leaves(pair.name, pair.reference, pair.candidate, given)
+    one, other = (change_in(*each, is_updated) for each in zip(pair[1:3], pair.changed.before, strict=True))
+    found = compare_leaves(pair.name, one, other, given)
+    if found.numeric and not found.output.ok and is_float(one.dtype):  # Most changes agree without this large array.
+        dtype = other.dtype if is_narrowed(one, other) and not given.keeps_float64 else one.dtype
+        tolerance = found.numeric[2].at_least(rounding_of_update(pair, is_updated, dtype), "2 ulp of the value")
+        found = _numbers(_blank(pair.name, one, other), one, other, tolerance, given, 0)
+    return found._replace(is_updated=is_updated)
+
+
 def _compare_pair(pair: Pair, given: GivenTolerances | None, adjust: Adjust | None) -> Compared:
-    if given and pair.name.startswith(PREFIX):
-        given = given._replace(min_top1=None)  # A gradient picks no class.
+    if given and (pair.name.startswith(PREFIX) or (pair.changed and not pair.changed.output)):
+        given = given._replace(min_top1=None)  # A gradient or a change picks no class.
     if given and adjust:
         given = adjust(pair, given)
     if given is None or isinstance(pair.reference, Unreadable):
         return Compared(OutputDiff(pair.name, informative=False, is_checked=False), pair=pair)
     if pair.problem:
         return Compared(OutputDiff(pair.name, problem=pair.problem), pair=pair)
-    return compare_leaves(pair.name, pair.reference, pair.candidate, given)._replace(given=given, pair=pair)
+    found = _compare_change(pair, given) if pair.changed else compare_leaves(pair.name, *pair[1:3], given)
+    return found._replace(given=given, pair=pair)
 
 
 def compare_values(
@@ -347,7 +375,7 @@ def compare_values(
 ) -> Iterator[Compared]:
     """Compare each pair of leaves of two nested values."""
     try:
-        pairs: Iterable[Pair] = align(reference, candidate)
+        pairs: Iterable[Pair] = pairs_of(reference, candidate)
         by_output: Iterable[GivenTolerances | None] = itertools.repeat(given)
         if given.per_output:
             by_output = tolerances_by_output(given, pairs := list(pairs))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.changes import only_returned
 from ..arrays.copies import snapshot
-from ..arrays.gradients import Differentiated
 from ..errors import PerfguardError
 from ..log import logger
 from ..wording import brief
@@ -34,12 +34,8 @@ def _gives_zero_for_equal(check: Callable[[Any, Any], Any], reference: Any) -> b
     return _is_count(answer) and not answer
 
 
-def _without_gradients(value: Any) -> Any:
-    return value.output if isinstance(value, Differentiated) else value
-
-
 def objection_of(check: Callable[[Any, Any], Any], compared: tuple[Any, Any]) -> Objection | None:
-    compared = _without_gradients(compared[0]), _without_gradients(compared[1])
+    compared = only_returned(compared[0]), only_returned(compared[1])
     outputs = snapshot(compared)
     try:
         answer = check(*outputs)

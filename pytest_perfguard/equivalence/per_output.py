@@ -1,10 +1,11 @@
 """Find the tolerances for each output, where the user has given some their own."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from ..arrays.changes import PREFIX
 from ..errors import PerfguardError
-from ..options import TOLERANCES, WAYS_TO_JUDGE, Level
+from ..options import TOLERANCES, WAYS_TO_JUDGE, Level, PerOutput
 from ..wording import some, suggest
 from .align import Pair
 from .tolerance import GivenTolerances
@@ -14,11 +15,14 @@ def _fit(key: str | int, pair: Pair, positions: int) -> tuple[int, int] | None:
     """How well the key fits: a name, then a position, then a container's name, then the longest pattern."""
     if isinstance(key, int):
         return (2, 0) if pair.position is not None and key in (pair.position, pair.position - positions) else None
-    if key == pair.name:
+    # An argument that was changed and returned goes by both names.
+    names = [pair.name, *filter(None, [pair.changed and pair.changed.output])]
+    if key in names:
         return 3, 0
-    if pair.name.startswith((f"{key}.", f"{key}[")):
+    if any(name.startswith((f"{key}.", f"{key}[")) for name in names):
         return 1, len(key)
-    return (0, len(key)) if re.fullmatch(".*".join(map(re.escape, key.split("*"))), pair.name, re.S) else None
+    pattern = ".*".join(map(re.escape, key.split("*")))
+    return (0, len(key)) if any(re.fullmatch(pattern, name, re.S) for name in names) else None
 
 
 def _overridden(given: GivenTolerances, own: Level) -> GivenTolerances | None:
@@ -30,10 +34,20 @@ def _overridden(given: GivenTolerances, own: Level) -> GivenTolerances | None:
     return given._replace(**values, is_for_one_output=True)
 
 
+def refuse_unknown_changes(per_output: PerOutput, names: Collection[str]) -> None:
+    """``names`` are those of the arguments, and of the sides' buffers."""
+    for key in (key for key, _ in per_output if isinstance(key, str) and key.startswith(PREFIX) and "*" not in key):
+        path = key.removeprefix(PREFIX)
+        if not any(f"{path}.".startswith((f"{name}.", f"{name}[")) or name.startswith(f"{path}.") for name in names):
+            advice = suggest(key, [PREFIX + name for name in names])
+            raise PerfguardError(f"per_output has {key!r}, but there is no such argument or buffer. {advice}")
+
+
 def tolerances_by_output(given: GivenTolerances, pairs: Sequence[Pair]) -> list[GivenTolerances | None]:
     """``None`` for an output that is not to be checked."""
     positions = 1 + max((pair.position or 0 for pair in pairs), default=0)
-    unused, found = dict(given.per_output), []
+    # Whether anything changes depends on the case and the backend, so those keys are checked against the arguments.
+    unused, found = dict.fromkeys(key for key, _ in given.per_output if not str(key).startswith(PREFIX)), []
     for pair in pairs:
         fits = [(fit, key, own) for key, own in given.per_output if (fit := _fit(key, pair, positions))]
         for _, key, _ in fits:

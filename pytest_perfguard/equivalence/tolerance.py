@@ -1,7 +1,8 @@
 """Default tolerances, from the reference's dtype and scale."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ..arrays.libraries import Array
 from ..caches import cached
 from ..options import TOLERANCES, PerOutput
-from .chunks import chunks
+from .chunks import CHUNK, chunks
 
 _SAMPLE = 2048  # So many elements give a quartile to within a few percent.
 _FEW = 16  # With fewer distinct magnitudes, a quartile says little about scale.
@@ -17,7 +18,8 @@ _SPARSE_SAMPLE = 64  # A sample with fewer non-zeros is taken again, with this m
 _CLUSTER_SHIFT = 40  # Shifting a float64 by this much keeps 12 bits of its mantissa.
 _COLUMN_SAMPLE, _FEWEST_ROWS = 32, 8  # A column's scale comes from up to the first, and needs at least the second.
 _MOST_COLUMNS = 4096  # A longer last axis is a vocabulary or a signal, and no set of features.
-_COLUMN_APART = 30  # Chance alone hardly ever puts a column's scale this far from the whole array's.
+_APART = 30  # Chance alone hardly ever puts a column's or a row's scale this far from the whole array's.
+_FEWEST_COLUMNS = 4  # Among a million shorter rows, one would lie that far below the others by chance.
 _CANCELLED_ULPS = 8  # What cancels beside the largest value may be off by this many of its ulp.
 _PEAK_ULPS = 4  # The rounding noise of a spectrum is about this many ulp of its peak.
 
@@ -35,6 +37,8 @@ class GivenTolerances(NamedTuple):
     is_for_one_output: bool = False
     atol_is_for: float = 0.0  # If set, a given atol grows with an output whose typical magnitude is above this.
     least_atol: float = 0.0  # The default atol is at least this.
+    keeps_float64: bool = False  # True if a narrower candidate gets no wider defaults than a float64 one.
+    as_float32: bool = False  # True if the defaults are those of float32, whatever the dtype.
 
     @property
     def are_defaults(self) -> bool:
@@ -61,15 +65,18 @@ class Precision(NamedTuple):
 @dataclass(frozen=True)
 class Tolerance:
     rtol: float
-    atol: float | Array  # one, or one for each column
+    atol: float | Array  # An array broadcasts to the output's shape.
     origin: str
+    atol_text: str = ""  # This describes an array.
 
     def __str__(self) -> str:
-        low, high = (self.atol.min(), self.atol.max()) if isinstance(self.atol, np.ndarray) else (self.atol, self.atol)
-        if not (self.rtol or high):
+        if not (self.rtol or self.atol_text or self.atol):
             return f"exact ({self.origin})"
-        atol = f"{low:.2g}" if low == high else f"{low:.2g} to {high:.2g} by column"
-        return f"rtol={self.rtol:.2g}, atol={atol} ({self.origin})"
+        return f"rtol={self.rtol:.2g}, atol={self.atol_text or format(self.atol, '.2g')} ({self.origin})"
+
+    def at_least(self, floor: Array, words: str) -> "Tolerance":
+        text = f"{self.atol_text or format(self.atol, '.2g')} or {words}"
+        return replace(self, atol=np.maximum(self.atol, floor), atol_text=text)
 
 
 _FLOAT32 = Precision("float32", 1e-4, 1e-4, 1e-5, 2.0**-23)
@@ -168,10 +175,33 @@ def _by_column(reference: Array, scale: float) -> float | Array:
     rows = np.unravel_index(spread(reference.size // width, _COLUMN_SAMPLE), reference.shape[:-1])
     columns = magnitudes(reference[rows])
     quartiles, _, clusters = _lower_quartiles(columns)
-    is_small = (quartiles * _COLUMN_APART < scale) & (np.count_nonzero(columns, axis=0) >= _FEWEST_ROWS)
-    is_large = (quartiles > scale * _COLUMN_APART) & (clusters >= _FEWEST_ROWS)
+    is_small = (quartiles * _APART < scale) & (np.count_nonzero(columns, axis=0) >= _FEWEST_ROWS)
+    is_large = (quartiles > scale * _APART) & (clusters >= _FEWEST_ROWS)
     apart = is_small | is_large
     return np.where(apart, quartiles, scale) if apart.any() else scale
+
+
+def _small_rows(reference: Array, scale: float) -> tuple[tuple[Array, ...], Array] | None:
+    """Find the rows that lie wholly far below the scale, and give their indices and their own scales."""
+    if reference.ndim < 2 or reference.shape[-1] < _FEWEST_COLUMNS:
+        return None
+    with np.errstate(all="ignore"):
+        # Two elements rule out nearly all rows, at a fraction of the cost of reading them whole.
+        first, last = (np.abs(reference[..., at]) < scale / _APART for at in (0, -1))
+        if not (suspects := np.nonzero(first & last))[0].size:
+            return None
+        largest = np.concatenate([np.abs(rows).max(axis=-1) for rows in _in_pieces(reference, suspects)])
+    if not (is_small := (largest > 0) & (largest < scale / _APART)).any():
+        return None
+    small = tuple(index[is_small] for index in suspects)
+    columns = spread(reference.shape[-1], _COLUMN_SAMPLE)
+    sampled = magnitudes(reference[(*(index[:, None] for index in small), columns)])
+    return small, _lower_quartiles(sampled.T)[0]
+
+
+def _in_pieces(reference: Array, rows: tuple[Array, ...]) -> Iterator[Array]:
+    step = max(1, CHUNK // reference.shape[-1])
+    return (reference[tuple(index[at : at + step] for index in rows)] for at in range(0, len(rows[0]), step))
 
 
 def _largest(reference: Array, sampled: Array, enough: float) -> float:
@@ -190,10 +220,22 @@ def tolerance_for(reference: Array, candidate: Array, given: GivenTolerances) ->
     if not is_float(reference.dtype):
         origin = "given" if given.rtol is not None or given.atol is not None else "default for integers"
         return Tolerance(given.rtol or 0.0, given.atol_for(reference) or 0.0, origin)
-    precision = precision_of(reference.dtype)
-    if precision is _FLOAT64 and is_float(candidate.dtype) and precision_of(candidate.dtype) is not _FLOAT64:
-        precision = _FLOAT32  # and no further, so that an accidental float16 fails
+    precision = _FLOAT32 if given.as_float32 else precision_of(reference.dtype)
+    if is_narrowed(reference, candidate):
+        # The defaults go no further than float32's, so that an accidental float16 fails.
+        precision = _widened_to(given.rtol or 0.0) if given.keeps_float64 else _FLOAT32
     return tolerance_at(precision, reference, given)
+
+
+def is_narrowed(reference: Array, candidate: Array) -> bool:
+    return is_wide(reference) and is_float(candidate.dtype) and not is_wide(candidate)
+
+
+def _widened_to(rtol: float) -> Precision:
+    """A user who accepts a narrower output says so with rtol, and the default atol follows that."""
+    if rtol >= _FLOAT32.rtol:
+        return _FLOAT32
+    return _FLOAT64._replace(per_scale=max(rtol, _FLOAT64.per_scale))
 
 
 def tolerance_at(precision: Precision, reference: Array, given: GivenTolerances) -> Tolerance:
@@ -217,4 +259,13 @@ def tolerance_at(precision: Precision, reference: Array, given: GivenTolerances)
         noise = _PEAK_ULPS * precision.eps * _largest(reference, sampled, math.inf)
         floor = max(floor, noise) if scale < noise else floor
     origin = f"{'defaults' if given.rtol is None else 'atol by default'} for {precision.name}"
-    return Tolerance(rtol, np.maximum(atol, floor) if by_column else max(float(atol), floor), origin)
+    atol, by = np.maximum(atol, floor) if by_column else max(float(atol), floor), ["column"] * by_column
+    if small := _small_rows(reference, scale):
+        # Rows may mix on the way, as in a transform, so the largest value's rounding reaches all of them.
+        least = max(_CANCELLED_ULPS * precision.eps * _largest(reference, sampled, math.inf), precision.smallest)
+        if least < np.max(atol):
+            by_row = np.full((*reference.shape[:-1], 1), np.inf)
+            by_row[..., 0][small[0]] = np.maximum(per_scale * small[1], least)
+            atol, by = np.minimum(atol, by_row), ["row", *by]
+    text = f"{np.min(atol):.2g} to {np.max(atol):.2g} by {' and '.join(by)}" if by else ""
+    return Tolerance(rtol, atol, origin, text)

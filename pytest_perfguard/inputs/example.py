@@ -9,6 +9,7 @@ from ..arrays.cases import Case
 from ..arrays.editing import map_floats
 from ..arrays.libraries import Array, table_library_of
 from ..arrays.nested import is_flat_list, map_leaves
+from ..arrays.parts import held_arrays
 from ..arrays.to_numpy import is_dense_array, leaf_to_host
 from ..equivalence.tolerance import sample, widened
 from ..running.differentiating import named_inputs
@@ -68,7 +69,11 @@ class Example:
         """``fixed_axes`` holds the id of a leaf and the number of an axis whose length a model declares."""
         self.case, self.fixed_axes = case, fixed_axes
         named = named_inputs(case, argument_names)
-        self._names, self.leaves = [name for name, _ in named], [leaf for _, leaf in named]
+        held = held_arrays(case)  # A new array in the place of one of these would not reach its optimiser.
+        self._names, self.leaves = (
+            [name for name, _ in named],
+            [None if id(leaf) in held else leaf for _, leaf in named],
+        )
         self.arrays = tuple(at for at, leaf in enumerate(self.leaves) if shape_of(leaf) and 0 not in shape_of(leaf))
         floats = {at: arrays for at, leaf in enumerate(self.leaves) if (arrays := _float_arrays(leaf))}
         # Code may rely on what a mask holds, or on a matrix being positive definite.

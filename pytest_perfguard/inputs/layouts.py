@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.copies import has_plain_memory, with_strides
+from ..arrays.copies import with_strides
 from ..arrays.libraries import Array, imported_libraries, library_of
+from ..arrays.overlaps import has_plain_memory
 from .example import Example, Variation
 
 

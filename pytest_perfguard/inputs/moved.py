@@ -11,6 +11,7 @@ from ..arrays.editing import map_arrays, map_floats
 from ..arrays.fingerprints import fingerprint
 from ..arrays.libraries import Array
 from ..arrays.nested import map_leaves
+from ..arrays.parts import held_arrays
 from ..arrays.to_numpy import has_floats
 from ..equivalence.chunks import chunks
 from ..equivalence.tolerance import widened
@@ -22,6 +23,13 @@ _OF_FLOATS, _OF_ORDER = f"floats moved by up to {_MOST_CHANGE:.0%}", "integers i
 class MovedCase(NamedTuple):
     case: Case
     words: str
+
+
+class _Kept:
+    """Hides a leaf from the moves."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
 
 
 def _is_plain(array: Array) -> bool:
@@ -134,9 +142,12 @@ _MOVES: tuple[tuple[str, Callable[[Case], Case]], ...] = (
 
 def moved(case: Case) -> MovedCase | None:
     """Apply the first move that changes anything. The given inputs stay as they are."""
-    before = fingerprint(case)
+    # A new array in the place of one that an optimiser holds would not reach it.
+    before, held = fingerprint(case), held_arrays(case)
+    free = map_leaves(lambda leaf: _Kept(leaf) if id(leaf) in held else leaf, case) if held else case
     with np.errstate(all="ignore"):
         for words, apply in _MOVES:
-            if fingerprint(changed := apply(case)) != before:
+            changed = map_leaves(lambda leaf: leaf.value if isinstance(leaf, _Kept) else leaf, apply(free))
+            if fingerprint(changed) != before:
                 return MovedCase(changed, words)
     return None

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.copies import in_layout_of
-from ..arrays.editing import map_floats
 from ..arrays.libraries import Array
 from ..arrays.nested import map_leaves
+from ..arrays.parts import map_floats_and_weights
 from ..arrays.to_numpy import has_floats
 from ..equivalence.chunks import chunks
 from ..equivalence.tolerance import is_wide, precision_of, widened
@@ -28,7 +28,7 @@ def widened_case(case: Case) -> Case:
     def scalar(leaf: object) -> object:
         return array(np.asarray(leaf))[()] if isinstance(leaf, np.generic) and has_floats(leaf) else leaf
 
-    wide: Case = map_leaves(scalar, map_floats(array, case))
+    wide: Case = map_leaves(scalar, map_floats_and_weights(array, case))
     return wide
 
 
@@ -64,17 +64,4 @@ def nudged(case: Case, ulps: int, seed: int, ties_arrays: bool = True) -> Case:
     seeds = itertools.repeat(seed) if ties_arrays else itertools.count(1000 * seed)
 
     with np.errstate(all="ignore"):
-        changed: Case = map_floats(lambda array: _nudged_array(array, ulps, next(seeds)), case)
-    return changed
-
-
-def narrowest_bits(case: Case) -> int | None:
-    """Give the width of the narrowest floats among the case's arrays, or None if it has none."""
-    widths: list[int] = []
-
-    def note(array: Array) -> Array:
-        widths.append(8 * array.real.itemsize)
-        return array
-
-    map_floats(note, case)
-    return min(widths, default=None)
+        return map_floats_and_weights(lambda array: _nudged_array(array, ulps, next(seeds)), case)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ..bundle.reader import open_bundle
-from ..bundle.restore import inputs_like
+from ..bundle.restore import inputs_like, restore_random_state
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion
 from ..checks.two_sides import VARIED
@@ -45,6 +45,7 @@ class Replaying:
         self._was_reached = True
         varied = {name: value for name, value in self._manifest["parameters"].items() if name == VARIED}
         saved = assertion.with_case(inputs_like(self._bundle, assertion.case))
+        restore_random_state(self._bundle, trusted=True)
         return replace(saved, parameters={**assertion.parameters, **varied})
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

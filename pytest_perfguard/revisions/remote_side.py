@@ -17,7 +17,7 @@ from ..running.side import SideRaisedError
 from ..running.timed_calls import Stopped, Timer
 from ..timing.blocks import Block
 from .process import HelperError, HelperProcess
-from .transfer import sent_inputs, unpacked_output
+from .transfer import sent_inputs, unpacked_output, unpacked_run
 
 __tracebackhide__ = True
 
@@ -37,10 +37,11 @@ class HelperSide:
     def __init__(self, process: HelperProcess, name: SideName, call: FirstCall, scratch: Path, can_store: bool) -> None:
         self._process, self.name, self._case, self._scratch = process, name, call.case, scratch
         self._can_store = can_store
-        data, seconds = process.ask("output", None, call.keeps_output, None, patience=patience_for(call.seconds))
+        self._random_start = call.random_start
+        request = "output", None, call.keeps_output, None, call.random_start
+        self.first_run = unpacked_run(process.ask(*request, patience=patience_for(call.seconds)))
         # A block holds one slow call, or quick ones that add up to far less than the least patience.
-        self._patience = patience_for(max(call.seconds, seconds))
-        self.first_run = Run(unpacked_output(data), seconds)
+        self._patience = patience_for(max(call.seconds, self.first_run.seconds))
 
     def _answer(self) -> Any:
         try:
@@ -65,8 +66,7 @@ class HelperSide:
 
     def run(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Run:
         with contextlib.nullcontext() if case is self._case else sent_inputs(case, self._scratch / "data") as sent:
-            data, seconds = self._ask("output", sent, keep, stale_sizes)
-        return Run(unpacked_output(data), seconds)
+            return unpacked_run(self._ask("output", sent, keep, stale_sizes, self._random_start))
 
     def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer:
         """The helper keeps the real timer, which this object stands for."""

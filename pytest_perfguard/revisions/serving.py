@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ..arrays.cases import Case
+from ..arrays.randomness import RandomState
 from ..backends.state import limit_threads
 from ..bundle.old_code import store_old_code
 from ..checks.catalog import CHECKS
@@ -25,7 +26,7 @@ from ..timing.workers import forget_touched, touched_bytes
 from .children import Children, loaded_modules
 from .failures import failure_of
 from .messages import Channel, HelperSetup, SentInputs
-from .transfer import packed_output, received_inputs, with_paths_in
+from .transfer import PackedRun, packed_output, packed_run, received_inputs, with_paths_in
 
 _told_modules: dict[str, str] = {}
 
@@ -57,13 +58,14 @@ class Server:
         self._error: BaseException | None = None
 
     def _output(
-        self, other: SentInputs | None, keep: bool, stale_sizes: Mapping[int, int] | None
-    ) -> tuple[bytes, float]:
+        self, other: SentInputs | None, keep: bool, stale_sizes: Mapping[int, int] | None, start: RandomState | None
+    ) -> PackedRun:
         case = received_inputs(other, self._case) if other else self._case
-        value, seconds, *_ = self._probe.watch(lambda: self._side.run(case, keep, stale_sizes))
+        run = self._probe.watch(lambda: self._side.run(case, keep, stale_sizes, start))
         if self._setup:
-            value = with_paths_in(self._setup.checkout, self._setup.tree, value)
-        return packed_output(value), seconds
+            output, changes = with_paths_in(self._setup.checkout, self._setup.tree, (run.output, run.changes))
+            run = run._replace(output=output, changes=changes)
+        return packed_run(run)
 
     def _start_timing(self) -> None:
         self._timer = self._side.timer(self._case)

@@ -12,8 +12,10 @@ from typing import Any
 
 import cloudpickle
 
-from ..arrays.cases import Case
+from ..arrays.cases import Case, by_name, from_names
 from ..arrays.nested import map_leaves
+from ..arrays.parts import held_arrays
+from ..arrays.runs import OutputMemory, Run
 from ..bundle.decoding import Decoder
 from ..bundle.encoding import Encoder
 from ..bundle.restore import lookup_in
@@ -30,15 +32,14 @@ _PROTOCOL = 4
 @contextlib.contextmanager
 def sent_inputs(case: Case, folder: Path) -> Iterator[SentInputs]:
     with Staging(folder, sys.maxsize) as staging:
-        yield SentInputs(
-            str(staging.root), json.dumps(Encoder(staging, "inputs", keep=lambda _: "").encode(tuple(case)))
-        )
+        tree = Encoder(staging, "inputs", keep=lambda _: "", as_objects=held_arrays(case)).encode(by_name(case))
+        yield SentInputs(str(staging.root), json.dumps(tree))
 
 
 def received_inputs(sent: SentInputs, own: Case) -> Case:
     """Classes, and objects that are not data, are taken from the helper's ``own`` inputs."""
     decoder = Decoder(Path(sent.folder).joinpath, lookup_in(own), exact=True, reveal=Replacer({}))
-    return Case(*decoder.decode(json.loads(sent.tree)))
+    return from_names(decoder.decode(json.loads(sent.tree)))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -54,7 +55,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return Unreadable, (f"a {type(value).__name__} cannot leave its process",)
 
 
-def with_paths_in(checkout: str, tree: str, output: object) -> object:
+def with_paths_in(checkout: str, tree: str, output: Any) -> Any:
     """A path that the old code makes from ``__file__`` names its temporary tree."""
 
     def moved(leaf: object) -> object:
@@ -113,3 +114,20 @@ def unpacked_output(data: bytes) -> object:
     except Exception as error:
         logger.debug("a helper's output cannot be read", exc_info=True)
         return Unreadable(error_line(error))
+
+
+PackedRun = tuple[bytes, bytes, bytes]
+
+
+def packed_run(run: Run) -> PackedRun:
+    """The output and the changes go apart, so that one that cannot be read does not take the other with it."""
+    rest = run._replace(output=None, changes={}, memory=OutputMemory())
+    return packed_output(run.output), packed_output(run.changes), pickle.dumps(rest, _PROTOCOL)
+
+
+def unpacked_run(packed: PackedRun) -> Run:
+    output, changes, rest = map(unpacked_output, packed)
+    assert isinstance(rest, Run)
+    if isinstance(changes, dict):
+        return rest._replace(output=output, changes=changes)
+    return rest._replace(output=output, unwatched=rest.changed, buffers=frozenset())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays.cases import Case
+from ..arrays.cases import Case, arguments_of, name_of
 from ..arrays.gradients import Backward, Differentiated, Differentiator
 from ..arrays.libraries import Array, Library, imported_libraries, library_of
 from ..arrays.nested import leaves, map_leaves, split
@@ -51,9 +51,8 @@ def _named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def named_inputs(case: Case, names: Sequence[str]) -> list[tuple[str, Any]]:
     """Every leaf, in the order of ``leaves``."""
-    args, kwargs = case
-    by_position = ((names[at] if at < len(names) else f"argument {at + 1}", arg) for at, arg in enumerate(args))
-    return [leaf for name, value in (*by_position, *kwargs.items()) for leaf in _named_leaves(name, value)]
+    named = ((name_of(argument, names), value) for argument, value in arguments_of(case).items())
+    return [leaf for name, value in named for leaf in _named_leaves(name, value)]
 
 
 def _in_fixed_order(value: Any) -> Iterator[Any]:
@@ -92,6 +91,10 @@ class Differentiation:
         self._whole: dict[tuple[Shape, int, bool], Array] = {}
         self._upstream: dict[tuple[object, ...], Any] = {}
         self.shapes: list[Shape] = []  # These outputs took part in the first call.
+
+    @property
+    def traces(self) -> bool:
+        return bool(self._found and self._found[1].traces)
 
     def _libraries_met(self, call: Call) -> Iterator[Library | None]:
         """The backend's library, then those of the arguments, and only then those of a trial call's result."""
@@ -134,7 +137,7 @@ class Differentiation:
     def of(self, call: Call, item: Item | None) -> Call:
         with call.scope():
             library, differentiator = self._found = self._found or self._find_library(call)
-            case = convert_arrays(differentiator.convert, (call.args, call.kwargs))
+            case = convert_arrays(differentiator.convert, Case(call.args, call.kwargs))
         named = named_inputs(case, self._plan.argument_names)
         places = [at for at, (_, leaf) in enumerate(named) if is_dense_array(leaf) and has_floats(leaf)]
         parameters = self._parameters()

@@ -5,13 +5,15 @@ import functools
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from ..arrays.cases import Case, SharedBuffers
+from ..arrays.cases import Case, SharedBuffers, arguments_of
+from ..arrays.changes import Change, Place
 from ..arrays.copies import copy_inputs, snapshot
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
+from ..arrays.parts import float_bits, is_model, models_in
+from ..arrays.randomness import RandomState, are_same_state, random_state
 from ..arrays.runs import OutputMemory, Run
 from ..arrays.to_numpy import kinds_of_arrays, refuse_lazy, size_of
 from ..backends.runners import Call, Setup, Stage
@@ -26,13 +28,15 @@ from ..timing.quiet import undisturbed
 from ..wording import error_line
 from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
-from .timed_calls import CallTraits, TimedCalls, Timer, argument_fingerprints, arguments_of
+from .timed_calls import CallTraits, TimedCalls, Timer
 from .unwritten import fill_free_memory
 from .waiting import Awaiter, devices_of, waits_for
+from .watching import Aftermath, ForwardPass, changes_of, fingerprints_of, stand_in_for_output
 
 __tracebackhide__ = True
 
 _COLLECTIONS_OF_ITS_OWN = 2  # One collection during a call may be for earlier garbage.
+_WIDE_BITS = 64
 
 
 class SideRaisedError(Exception):
@@ -53,10 +57,19 @@ class AnySide(Protocol):
     def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer: ...
 
 
+class _Item(NamedTuple):
+    """One call of a run."""
+
+    run: Run
+    after: Aftermath | None
+    silent_call: Call | None  # The call is kept if it returned nothing, as its arguments may then stand for that.
+
+
 class Side:
     """``spread`` turns a case into those of several calls, and the output is then the list of theirs.
 
-    A side that ``will_be_timed`` watches for work left to threads and children from its very first call.
+    A side that ``will_be_timed`` watches for work left to threads and children from its very first call. Each run
+    begins in the global random state ``random_start``, if there is one.
     """
 
     def __init__(
@@ -67,7 +80,10 @@ class Side:
         spread: Callable[[Case], Sequence[Case]] | None = None,
         gradients: GradientPlan | None = None,
         will_be_timed: bool = False,
+        random_start: RandomState | None = None,
     ) -> None:
+        self.random_start = random_start
+        self._first_random_end: RandomState | None = None
         self.runner = runner_for(target, role)
         self.name = SideName(role, self.runner.backend_name)
         self.is_loop = spread is not None
@@ -87,10 +103,9 @@ class Side:
         """Give the same side for float64 inputs, or one that runs ``target`` on whole cases in its place."""
         name, spread = (self.name.role, self._spread) if target is None else ("truth", None)
         runner = (self.runner if target is None else runner_for(target, name)).widened()
-        return Side(name, runner, self._options, spread, self._gradients) if runner else None
-
-    def forward_only(self) -> "Side":
-        return Side(self.name.role, self.runner, replace(self._options, grad=False), self._spread)
+        if runner is None:
+            return None
+        return Side(name, runner, self._options, spread, self._gradients, random_start=self.random_start)
 
     def calls_for(self, case: Case) -> Sequence[Case]:
         return self._spread(case) if self._spread else [case]
@@ -110,6 +125,11 @@ class Side:
     def is_asynchronous(self) -> bool:
         """Whether each result has to be waited for, as jax's do."""
         return self._traits.wait is not None and not self._is_lazy
+
+    @property
+    def has_drawn(self) -> bool:
+        """Whether its first run drew from the global random state."""
+        return not are_same_state(self.random_start, self._first_random_end)
 
     @property
     def is_local(self) -> bool:
@@ -150,14 +170,16 @@ class Side:
             add_note(error, f"perfguard: the {self.name.label} raised this")
             raise SideRaisedError(self.name, error) from None
 
-    def _prepare(self, case: Case, shared: SharedBuffers | None = None) -> list[Call]:
+    def _calls_on(self, own: Case, forward: ForwardPass | None = None) -> list[Call]:
         self._bind = self._bind or self.runner.open(self.setup)
-        own = copy_inputs(case, shared.copy_of) if shared else copy_inputs(case)
         calls = [self._bind(*each) for each in self.calls_for(own)]
         if self.differentiation is None:
             return calls
         items = (Item(number, len(calls)) if self.is_loop else None for number in range(len(calls)))
-        return list(map(self.differentiation.of, calls, items))
+        return list(map(self.differentiation.of, map(forward.within, calls) if forward else calls, items))
+
+    def _prepare(self, case: Case, shared: SharedBuffers | None = None) -> list[Call]:
+        return self._calls_on(shared.copy_of(case) if shared else copy_inputs(case))
 
     def _call_and_wait(self, call: Call) -> Any:
         traits, raw = self._traits, call.fn(*call.args, **call.kwargs)
@@ -218,50 +240,103 @@ class Side:
                 self._has_unknown_arrays = bool(unknown_arrays(raw))
         return raw, seconds
 
-    def _run_next(self, pending: list[Call], keep: bool, is_first: bool) -> tuple[Run, Call | None]:
-        """Make the last of the pending calls. It comes back if it returned nothing, as its arguments then count."""
+    def _run_next(self, pending: list[Call], forward: ForwardPass, keep: bool, is_first: bool) -> _Item:
+        """Make the last of the pending calls."""
         call = pending.pop()
-        before = argument_fingerprints(call)
-        with self._blamed(), call.scope(), call.around():
+        before, models = fingerprints_of(call), list(filter(is_model, leaves((call.args, call.kwargs))))
+        with self._blamed(), call.scope() as read_buffers, call.around(), contextlib.ExitStack() as stack:
+            for library in imported_libraries() if models else ():
+                stack.enter_context(library.refusing_stray_steps(models))
+            forward.read_buffers = read_buffers if keep and not self.is_loop else None
+            forward.begin()
+            if self.is_loop:  # The other items draw what comes next.
+                forward.random_start = None
             raw, seconds = self._call_and_learn(call, is_first)
+            if not self.differentiation:
+                forward.end()
             kinds = set[str]()
             if "array" in self._options.strict and not self.runner.is_opaque:
                 kinds = kinds_of_arrays(call.select(raw[0] if self.differentiation else raw))
-            output = call.finish(raw)
-            changed = tuple(at for at, now in enumerate(argument_fingerprints(call)) if now != before[at])
+            output, received, forward.received = call.finish(raw), forward.received, None
+            is_traced = self.differentiation and self.differentiation.traces
+            after = Aftermath.of(call, None if is_traced else received, before, raw)
+            if after and not self._options.has_own_judge:
+                output = after.without_models(output)
             if output is None:
-                return Run(None, seconds, changed, frozenset(kinds)), call
-            del call, raw  # The inputs go before the output is copied.
+                return _Item(Run(None, seconds, array_kinds=frozenset(kinds)), after, call)
+            del call, raw, received, models  # The inputs go before the output is copied, unless they have changed.
             for leaf in () if keep else leaves(output):
                 refuse_lazy(leaf)
             memory = OutputMemory(None if pending else output)
             # The copy is made now, since the next call may write to the same buffer.
-            return Run(snapshot(output) if keep else None, seconds, changed, frozenset(kinds), memory), None
+            output = snapshot(output) if keep else None
+            return _Item(Run(output, seconds, array_kinds=frozenset(kinds), memory=memory), after, None)
 
-    def run(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Run:
+    def _with_changes(self, run: Run, items: Sequence[_Item], case: Case, whole: Case | None) -> Run:
+        """``whole`` is a loop's copy of the case. Its items write to that if they are views of it."""
+        afters = [item.after for item in items if item.after]
+        if all(silent_calls := [item.silent_call for item in items]):
+            arguments, keeps_models = arguments_of(case), self._options.has_own_judge
+            if stand_ins := tuple(each for each in run.changed if keeps_models or not models_in(arguments[each])):
+                cases = (call.readable(Case(call.args, call.kwargs)) for call in silent_calls if call)
+                outputs = [stand_in_for_output(each, stand_ins) for each in cases]
+                run = run._replace(output=outputs if self.is_loop else outputs[0], stand_ins=stand_ins)
+        if whole is None:
+            return run._replace(changes=changes_of(case, afters[0], run.stand_ins))
+        returned = [each for each in run.changed if each in run.stand_ins or afters[0].returns(each)]
+        changes = changes_of(case, Aftermath(whole, run.changed, ()), returned)
+        seen = {argument for argument, _ in changes}
+        return run._replace(changes=changes, unwatched=tuple(each for each in run.changed if each not in seen))
+
+    def run(
+        self,
+        case: Case,
+        keep: bool = True,
+        stale_sizes: Mapping[int, int] | None = None,
+        random_start: RandomState | None = None,
+    ) -> Run:
         """Run once on a copy of the case.
 
         Free blocks of ``stale_sizes`` may hold the right answer, and are overwritten first.
         """
+        forward = ForwardPass()
         with self._blamed():
-            pending = self._prepare(case)[::-1]
+            pending = self._calls_on(own := copy_inputs(case), forward)[::-1]
+        whole, forward.random_start = own if self.is_loop else None, random_start or self.random_start
+        del own
         if stale_sizes:
             fill_free_memory(stale_sizes)
         self._is_known = False
-        runs, silent_calls = zip(*(self._run_next(pending, keep, at == 0) for at in range(len(pending))), strict=True)
+        items = [self._run_next(pending, forward, keep, at == 0) for at in range(len(pending))]
         self._is_known = True
         self.runner.verify()
         # All items of a loop count, since sorting, say, leaves some as they were.
-        changed = tuple(sorted({position for run in runs for position in run.changed}))
+        changed = {argument for item in items if item.after for argument in item.after.changed}
         self._traits.changes_inputs |= bool(changed)
-        outputs = [run.output for run in runs]
-        if keep and changed and all(silent_calls):
-            outputs = [_changed_arguments(call, changed) for call in silent_calls]
         if self._leftovers:
             with self._blamed():
-                self._leftovers.after_calls(Block(1, runs[-1].seconds))
-        seconds = sum(run.seconds for run in runs)
-        return Run(outputs if self.is_loop else outputs[0], seconds, changed, runs[0].array_kinds, runs[-1].memory)
+                self._leftovers.after_calls(Block(1, items[-1].run.seconds))
+        run = Run(
+            [item.run.output for item in items] if self.is_loop else items[0].run.output,
+            sum(item.run.seconds for item in items),
+            changed=tuple(filter(changed.__contains__, arguments_of(case))) if changed else (),
+            buffers=frozenset(forward.buffers),
+            is_given_float64=keep and self._is_given_float64(case),
+            random_end=self.random_start and random_state(),
+            array_kinds=items[0].run.array_kinds,
+            memory=items[-1].run.memory,
+        )
+        self._first_random_end = self._first_random_end or run.random_end
+        if keep and changed:
+            with self._blamed():
+                run = self._with_changes(run, items, case, whole)
+        buffers: dict[Place, Change] = {(None, name): change for name, change in forward.buffers.items() if change}
+        return run._replace(changes={**run.changes, **buffers}) if buffers else run
+
+    def _is_given_float64(self, case: Case) -> bool:
+        bits = float_bits(case)
+        is_wide = next(bits, 0) >= _WIDE_BITS and all(each >= _WIDE_BITS for each in bits)
+        return is_wide and not self.runner.declares_narrow_floats()
 
     def learn_how_to_wait(self, case: Case) -> None:
         """If reading the output is what does the work, that is from now on part of a call."""
@@ -285,8 +360,3 @@ class Side:
         self.learn_how_to_wait(case)
         prepare = functools.partial(self._prepare, case, None if self._traits.changes_inputs else shared)
         return TimedCalls(prepare, self.runner, self._traits, self._leftovers, self._blamed, size_of(case))
-
-
-def _changed_arguments(call: Call, positions: Sequence[int]) -> object:
-    values = tuple(call.readable(arguments_of(call)[position]) for position in positions)
-    return snapshot(values[0] if len(values) == 1 else values)

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from ..arrays.fingerprints import fingerprint
 from ..backends.compilers import Compilation, watching
 from ..backends.runners import Call, Runner
 from ..timing.blocks import Block
@@ -17,6 +16,7 @@ from ..timing.garbage import CollectorWatch, Sweeper, collector_on
 from ..timing.leftovers import Leftovers
 from ..timing.stopwatch import make_loop, time_work
 from .waiting import Awaiter, Devices, Waited
+from .watching import fingerprints_of
 
 __tracebackhide__ = True
 
@@ -56,14 +56,6 @@ class Timer(Waited, Protocol):
     def time_block(self, calls: int) -> Block: ...
 
     def stop(self) -> Stopped: ...
-
-
-def arguments_of(call: Call) -> list[Any]:
-    return [*call.args, *call.kwargs.values()]
-
-
-def argument_fingerprints(call: Call) -> list[object]:
-    return [fingerprint(call.readable(argument)) for argument in arguments_of(call)]
 
 
 def _portions(runs: int, most: float) -> list[int]:
@@ -120,7 +112,7 @@ class TimedCalls:
         return self._repeated is not None and self._repeated[0].around is not contextlib.nullcontext
 
     def _fingerprints(self) -> object:
-        return [argument_fingerprints(call) for call in self._repeated or ()]
+        return [fingerprints_of(call) for call in self._repeated or ()]
 
     def stop(self) -> Stopped:
         self._runner.verify()

@@ -6,7 +6,9 @@ import random
 from collections.abc import Callable, Iterable
 
 from ..arrays.cases import Case
+from ..arrays.randomness import random_state, set_random_state
 from ..arrays.runs import Run
+from ..backends.runners import names_of
 from ..backends.state import settings_reader
 from ..equivalence.judge import Rules, judge
 from ..errors import PerfguardError, add_note
@@ -44,6 +46,7 @@ class Tournament:
         self._timers: dict[Point, Timer] = {}
         self._expected: Run | None = None  # This is the first setting's run.
         self._has_workers = False
+        self._random_start = random_state()
         self._settings = settings_reader()
 
     def ranked(self) -> list[Point]:
@@ -75,6 +78,7 @@ class Tournament:
         finally:
             for side in self._sides.values():
                 side.close()
+            set_random_state((self._expected and self._expected.random_end) or self._random_start)
 
     def _enter_within_budget(self, points: Iterable[Point], case: Case) -> None:
         clock, size = self._runtime.clock, self._space.size
@@ -92,7 +96,7 @@ class Tournament:
         self._expected = self._expected or run
         if not is_checked:
             return True
-        score = judge(self._expected, run, Rules(self._options, (side.name, side.name)))
+        score = judge(self._expected, run, Rules(self._options, (side.name, side.name), names_of(side.runner)))
         score.refuse_if_blind()
         return score.ok
 
@@ -119,7 +123,9 @@ class Tournament:
         leader = next(iter(self.ranked()), point)
         try:
             role = f"setting {self._space.text(point)}"
-            side = self._sides[point] = Side(role, self.build(point), self._options, will_be_timed=True)
+            side = self._sides[point] = Side(
+                role, self.build(point), self._options, will_be_timed=True, random_start=self._random_start
+            )
             if side.name.backend and side.name.backend not in self.backends:
                 self.backends.append(side.name.backend)
             if not self._is_correct(side, case):

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays.to_numpy import leaf_to_host
 from ...errors import PerfguardError
 from ..base import Backend
-from .library import needs_x64, wait_for_all, x64_is_on, x64_scope
+from .library import has_64_bits, needs_x64, wait_for_all, x64_is_on, x64_scope
 
 
 class JaxBackend(Backend):
@@ -36,8 +36,8 @@ class JaxBackend(Backend):
     def synchronize(self) -> None:
         wait_for_all()
 
-    def _scope(self, inputs: Any) -> Callable[[], AbstractContextManager[object]]:
-        return x64_scope if needs_x64(inputs) else nullcontext
+    def _scope(self, inputs: Any) -> Callable[[], AbstractContextManager[None]]:
+        return x64_scope if has_64_bits(inputs) else nullcontext
 
     def _synchronizer(self) -> Callable[[], object] | None:
         # Each result is waited for, so the clock need not pay for a look at every live array.

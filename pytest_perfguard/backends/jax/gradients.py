@@ -14,6 +14,8 @@ __tracebackhide__ = True
 
 
 class JaxDifferentiator:
+    traces = True
+
     def convert(self, value: Any) -> Any:
         return value if isinstance(value, jax.Array) else jax.numpy.asarray(leaf_to_host(value)).block_until_ready()
 

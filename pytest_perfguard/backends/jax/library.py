@@ -9,12 +9,13 @@ import numpy as np
 
 from ...arrays.libraries import Array, Library
 from ...arrays.nested import SCALARS, leaves, split
-from ...arrays.to_numpy import dtype_name
+from ...arrays.to_numpy import dtype_name, is_dense_array
 from ...arrays.tracing import Watcher
 from .gradients import JaxDifferentiator
 
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_jit", "jax_default_prng_impl")
 _BYTES_WITHOUT_X64 = 4  # jax narrows wider numbers unless x64 is on.
+_WIDE = ("float64", "complex128", "int64", "uint64")
 
 
 def x64_scope() -> Any:
@@ -27,6 +28,11 @@ def x64_scope() -> Any:
 
 def x64_is_on() -> bool:
     return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+
+
+def has_64_bits(value: Any) -> bool:
+    """Integers that fit 32 bits count too, since their products and sums may not."""
+    return any(is_dense_array(leaf) and dtype_name(leaf) in _WIDE for leaf in leaves(value))
 
 
 def needs_x64(value: Any) -> bool:
@@ -108,7 +114,7 @@ class JaxLibrary(Library):
     def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
         return value if _is_key(value) else super().with_values(value, change)
 
-    def in_float64(self) -> Any:
+    def in_float64(self, on_weight: Callable[[Any], None]) -> Any:
         return x64_scope()
 
     def differentiator(self) -> JaxDifferentiator:

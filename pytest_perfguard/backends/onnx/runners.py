@@ -119,6 +119,9 @@ class GraphRunner(Runner):
     def fixed_axes(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:
         return declared_axes(self._use(self.model, self._by_threads, None).inputs, args, kwargs)
 
+    def graph(self) -> OnnxModel | None:
+        return self._executor.model if self._executor else None
+
     def widened(self) -> Runner | None:
         executor = self._executor or self._use(self.model, self._by_threads, None)
         wide = widened_model(executor.model)

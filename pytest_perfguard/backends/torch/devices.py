@@ -1,12 +1,13 @@
-"""torch's accelerators: which are in use, and how to wait for them."""
+"""torch's accelerators: which are in use, their random states, and how to wait for them."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
 
+from ...arrays.libraries import Array
 from ...errors import PerfguardError
 from ...log import logger
 
@@ -33,6 +34,23 @@ def in_use() -> list[Any]:
     with contextlib.suppress(AttributeError, RuntimeError):
         kinds.add(torch.accelerator.current_accelerator().type)
     return [device for kind in sorted(kinds) for device in _started_devices(kind)]
+
+
+def random_states() -> dict[str, Array]:
+    devices = in_use()
+    if torch.cuda.is_initialized():  # A side may be the first to put anything on this device.
+        devices.append(torch.device("cuda", torch.cuda.current_device()))
+    states = {str(device): getattr(torch, device.type).get_rng_state(device) for device in devices}
+    return {name: state.numpy() for name, state in {"cpu": torch.get_rng_state(), **states}.items()}
+
+
+def set_random_states(states: Mapping[str, Array]) -> None:
+    for name, state in states.items():
+        if name == "cpu":
+            torch.set_rng_state(torch.from_numpy(state))
+        else:
+            require(name)
+            getattr(torch, torch.device(name).type).set_rng_state(torch.from_numpy(state), torch.device(name))
 
 
 def synchronizers(devices: Collection[Any]) -> dict[str, Callable[[], object]]:

@@ -12,6 +12,8 @@ __tracebackhide__ = True
 
 
 class TorchDifferentiator:
+    traces = False
+
     def __init__(self, convert: Callable[[Any], Any]) -> None:
         self._convert = convert
         self._works_in_place = False

@@ -14,11 +14,11 @@ from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, RowInde
 from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
-from . import devices
+from . import devices, training
 from .compiled import reduce_compiled
 from .gradients import TorchDifferentiator
 from .settings import current_settings, tf32_hint, using_settings
-from .tensors import is_narrow_float, name_of, reduce_tensor, span_of, to_tensor
+from .tensors import copies_in_one_block, is_narrow_float, is_plain, name_of, reduce_tensor, span_of, to_tensor
 from .tracing import watching
 from .widening import in_float64
 
@@ -98,6 +98,7 @@ class TorchLibrary(Library):
     name = "torch"
     types = (torch.Tensor,)
     layouts = ("fortran", "strided", "contiguous")
+    shows_weights = True
 
     def to_host(self, value: Any) -> Any:
         if value.is_meta:
@@ -153,14 +154,43 @@ class TorchLibrary(Library):
 
     def copy(self, value: Any) -> Any:
         source = value.detach()
-        is_plain = source.layout == torch.strided and not (source.is_nested or source.is_quantized)
         clone = source.clone()
-        if is_plain and source.numel() and clone.stride() != source.stride():
+        if is_plain(source) and source.numel() and clone.stride() != source.stride():
             # clone() packs a view with gaps or repeats, and layout changes both speed and bugs.
             clone = source.as_strided((span_of(source),), (1,)).clone().as_strided(source.shape, source.stride())
-        if value.requires_grad:
+        if type(value) is torch.nn.Parameter:
+            clone = torch.nn.Parameter(clone, value.requires_grad)
+        elif value.requires_grad:
             clone.requires_grad_()
+        if (gradient := training.gradient_of(value)) is not None:
+            clone.grad = gradient.detach().clone()
         return clone
+
+    def copies_in_one_block(self, values: Sequence[Any], offsets: Sequence[int]) -> list[Any]:
+        if not all(is_plain(each) and each.device == values[0].device for each in values):
+            return super().copies_in_one_block(values, offsets)
+        return copies_in_one_block(values, offsets)
+
+    def complete_copy(self, original: Any, clone: Any, deep_copy: Callable[[Any], Any]) -> None:
+        training.complete_copy(original, clone, deep_copy)
+
+    def is_model(self, value: Any) -> bool:
+        return isinstance(value, torch.nn.Module | torch.optim.Optimizer)
+
+    def arrays_of(self, value: Any, known: Mapping[int, str]) -> dict[str, Any]:
+        return training.tensors_of(value, known)
+
+    def replace_floats(self, models: Sequence[Any], change: Callable[[Array], Array]) -> None:
+        training.replace_floats(list(filter(self.is_model, models)), lambda tensor: self.with_values(tensor, change))
+
+    def refusing_stray_steps(self, models: Sequence[Any]) -> contextlib.AbstractContextManager[object]:
+        return training.refusing_stray_steps(models)
+
+    def random_state(self) -> dict[str, Array]:
+        return devices.random_states()
+
+    def set_random_state(self, state: Mapping[str, Array]) -> None:
+        devices.set_random_states(state)
 
     def take_rows(self, value: Any, index: RowIndex, axis: int) -> Any:
         if value.layout == torch.strided:
@@ -181,6 +211,9 @@ class TorchLibrary(Library):
         return name_of(value.dtype)
 
     def state_of(self, value: Any) -> object | None:
+        if isinstance(value, torch.optim.Optimizer):
+            gradients = [training.gradient_of(weight) for group in value.param_groups for weight in group["params"]]
+            return [value.param_groups, list(value.state.values()), gradients]
         if not isinstance(value, torch.nn.Module):
             return None
         weights = [(weight, weight.grad) for weight in value.parameters()]
@@ -203,8 +236,8 @@ class TorchLibrary(Library):
     def has_no_reversed_arrays(self, error: Exception) -> bool:
         return "negative strides are not currently supported" in str(error)
 
-    def in_float64(self) -> contextlib.AbstractContextManager[object]:
-        return in_float64()
+    def in_float64(self, on_weight: Callable[[Any], None]) -> contextlib.AbstractContextManager[object]:
+        return in_float64(on_weight)
 
     def differentiator(self) -> TorchDifferentiator:
         return TorchDifferentiator(lambda value: to_tensor(leaf_to_host(value)))
@@ -268,6 +301,8 @@ class TorchLibrary(Library):
         return tf32_hint() if torch.cuda.is_initialized() else None
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
+        if reduced := training.reduce_for_training(value):
+            return reduced
         return reduce_tensor(value) if type(value) is torch.Tensor else reduce_compiled(value)
 
 

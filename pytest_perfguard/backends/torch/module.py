@@ -8,14 +8,16 @@ from typing import Any
 
 import torch
 
+from ...arrays.changes import Change
+from ...arrays.copies import snapshot
 from ...arrays.fingerprints import fingerprint
 from ...arrays.nested import leaves
 from ...arrays.to_numpy import leaf_to_host
-from ..runners import Binder, Call, Runner, Setup, WantedOutputs, convert_arrays, picking, with_transfers
+from ..runners import Binder, Call, OwnChanges, Runner, Setup, WantedOutputs, convert_arrays, picking, with_transfers
 from .compiled import uncompiled_path
 from .surroundings import surroundings
 from .tensors import to_tensor
-from .widening import widened_copy
+from .widening import loose_tensors, widened_copy
 
 
 def _tensors(module: Any) -> Iterator[Any]:
@@ -69,8 +71,13 @@ def _has_changed(buffer: torch.Tensor, before: torch.Tensor) -> bool:
     return buffer.shape != before.shape or not ((buffer == before) | (buffer.isnan() & before.isnan())).all()
 
 
+def _is_written(buffer: Any, before: Any) -> bool:
+    return bool(buffer.layout == torch.strided and not buffer.is_meta and _has_changed(buffer, before))
+
+
 @contextlib.contextmanager
-def inference(module: Any) -> Iterator[None]:
+def inference(module: Any) -> Iterator[OwnChanges]:
+    """Give what tells how the buffers have changed so far. They are restored afterwards."""
     # BatchNorm in training mode writes to its buffers even under no_grad.
     saved = [
         (part, name, buffer, buffer.clone())
@@ -78,14 +85,24 @@ def inference(module: Any) -> Iterator[None]:
         for name, buffer in part.named_buffers(recurse=False)
         if not torch.nn.parameter.is_lazy(buffer)
     ]
+
+    def changes() -> dict[str, Change | None]:
+        paths = {id(part): path for path, part in module.named_modules()}
+        found: dict[str, Change | None] = {}
+        for part, name, _, before in saved:
+            now, path = getattr(part, name), uncompiled_path(f"{paths[id(part)]}.{name}".lstrip("."))
+            is_changed = now is None or (now.dtype, now.device) != (before.dtype, before.device)
+            found[path] = Change(*snapshot((before, now))) if is_changed or _is_written(now, before) else None
+        return found
+
     with torch.no_grad():
         try:
-            yield
+            yield changes
         finally:
             for part, name, buffer, before in saved:
                 if getattr(part, name) is not buffer:
                     setattr(part, name, buffer)
-                if buffer.layout == torch.strided and not buffer.is_meta and _has_changed(buffer, before):
+                if _is_written(buffer, before):
                     buffer.resize_as_(before).copy_(before)
 
 
@@ -139,6 +156,12 @@ class ModuleRunner(Runner):
 
     def widened(self) -> Runner:
         return ModuleRunner(widened_copy(self.model), self._device, self._outputs)
+
+    def weights(self) -> list[Any]:
+        return [*_tensors(self.model), *loose_tensors(self.model)]
+
+    def declares_narrow_floats(self) -> bool:
+        return any(each.is_floating_point() and each.dtype != torch.float64 for each in self.model.parameters())
 
     def parameters(self) -> Mapping[str, Any]:
         return {uncompiled_path(name): weight for name, weight in self._running.named_parameters()}

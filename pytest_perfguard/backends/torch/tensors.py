@@ -1,7 +1,7 @@
 """Make tensors from host values, and pickle them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -38,6 +38,22 @@ def to_tensor(value: Any) -> Any:
 def span_of(tensor: Any) -> int:
     """The number of elements in the storage from the tensor's first element to its last."""
     return int(1 + sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)))
+
+
+def is_plain(tensor: Any) -> bool:
+    return bool(tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized))
+
+
+def copies_in_one_block(tensors: Sequence[Any], offsets: Sequence[int]) -> list[Any]:
+    size = max(offset + span_of(each) * each.element_size() for each, offset in zip(tensors, offsets, strict=True))
+    block, copies = torch.empty(size, dtype=torch.uint8, device=tensors[0].device).untyped_storage(), []
+    for tensor, offset in zip(tensors, offsets, strict=True):
+        source, start = tensor.detach(), offset // tensor.element_size()
+        line = source.new_empty(0).set_(block, start, (span_of(source),), (1,))
+        line.copy_(source.as_strided(line.shape, (1,)))
+        clone = source.new_empty(0).set_(block, start, source.shape, source.stride())
+        copies.append(clone.requires_grad_(tensor.requires_grad))
+    return copies
 
 
 def name_of(dtype_or_layout: Any) -> str:

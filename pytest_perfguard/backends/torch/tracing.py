@@ -46,8 +46,9 @@ def _read(tensor: Any) -> Array:
 class _Memory:
     """What is known about one storage. Tensors cannot be told by identity, as TorchScript keeps none."""
 
-    views: dict[tuple[object, ...], int] = field(default_factory=dict)  # Each view maps to the step that gave it.
+    views: dict[tuple[Any, ...], int] = field(default_factory=dict)  # Each view maps to the step that gave it.
     writes: list[int] = field(default_factory=list)
+    last_write: Place | None = None
     is_fixed: bool = False  # True for weights, and for memory that nothing has written to yet.
     owner: Any = None  # This module holds the memory.
 
@@ -123,7 +124,17 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
         memory.views[_view_of(tensor)], memory.is_fixed = number, False
         if is_written:
             memory.writes.append(number)
+            memory.last_write = step.place
         return tensor
+
+    def show_what_views_wrote(self) -> None:
+        """After a write through a view, the whole tensor has a value that no step has shown. It may be the output."""
+        for storage, memory in list(self._memory.items()):
+            if memory.last_write and (first := next(iter(memory.views.items())))[1] < memory.writes[-1]:
+                offset, shape, strides, dtype = first[0]
+                whole = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, strides)
+                step = Step(memory.last_write, memory.sources(whole), functools.partial(_read, whole))
+                self._show(whole, step, is_written=True)
 
     def __torch_dispatch__(
         self, function: Any, _: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -169,5 +180,6 @@ def watching(watcher: Watcher, model: object) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.jit.optimized_execution(False))
-        stack.enter_context(_Watching(watcher, model))
-        yield
+        with _Watching(watcher, model) as mode:
+            yield
+        mode.show_what_views_wrote()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ...arrays.nested import leaves, map_leaves
+from ...arrays.weights import refuse_if_too_large
 
 _WIDE = (torch.float64, torch.complex128)
 _IN_PLACE_OPERATORS = frozenset({"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__"})
@@ -23,10 +24,15 @@ def _wide(value: Any) -> Any:
     return value.to(_WIDE[value.is_complex()]) if _is_narrow(value) else value
 
 
+def loose_tensors(module: Any) -> list[Any]:
+    """The tensors that are plain attributes, and neither parameters nor buffers."""
+    return [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
+
+
 def widened_copy(module: Any) -> Any:
+    refuse_if_too_large(sum(weight.numel() for weight in module.parameters()))
     # Hooks such as weight_norm's keep computed tensors, which deepcopy refuses.
-    loose = (value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor))
-    memo = {id(tensor): _wide(tensor.detach()).clone() for tensor in loose}
+    memo = {id(tensor): _wide(tensor.detach()).clone() for tensor in loose_tensors(module)}
     return copy.deepcopy(module, memo).double()
 
 
@@ -42,6 +48,10 @@ def _wide_dtype(value: object) -> object:
 class _Promoting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Widen a captured weight where it meets an input, and keep float64 where code asks for float32 to be accurate."""
 
+    def __init__(self, on_weight: Callable[[Any], None]) -> None:
+        super().__init__()
+        self._on_weight = on_weight
+
     def __torch_function__(
         self, function: Callable[..., Any], _: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
@@ -51,6 +61,8 @@ class _Promoting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if writes or function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.view):
             return function(*args, **kwargs)
         if any(map(_is_narrow, tensors)) and any(map(_is_input, tensors)):
+            for weight in filter(_is_narrow, tensors):
+                self._on_weight(weight)
             args, kwargs = map_leaves(_wide, (args, kwargs))
         if any(tensor.dtype in _WIDE for tensor in tensors):
             args, kwargs = list(map(_wide_dtype, args)), {key: _wide_dtype(value) for key, value in kwargs.items()}
@@ -59,11 +71,11 @@ class _Promoting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 @contextlib.contextmanager
-def in_float64() -> Iterator[None]:
+def in_float64(on_weight: Callable[[Any], None]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float64)
         if "torch._dynamo" in sys.modules:  # compiling again would take long, and use up the function's recompiles
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(_Promoting())
+        stack.enter_context(_Promoting(on_weight))
         yield

@@ -42,7 +42,7 @@ def note_changed_outputs(rules: Rules, pickles: tuple[bytes | None, bytes | None
 
 
 def _judged(runs: tuple[Run, Run], rules: Rules) -> Score:
-    if isinstance(output := runs[0].output, Unreadable):
+    if isinstance(output := runs[0].output, Unreadable) and not runs[0].changes:
         raise PerfguardError(_nothing_remains(rules.sides[0].label, (), [output.why]))
     return judge(*runs, rules)
 
@@ -60,7 +60,7 @@ def judge_against_old(runs: tuple[Run, Run], rules: Rules, call: FirstCall, revi
             break
         # This comes after today's call, so a clock that has moved on for that one has moved on here too.
         with revisions.sides(call, Process("old")) as (again,):
-            not_repeated = score.not_repeated_in(score.as_reference(again.first_run.output))
+            not_repeated = score.not_repeated_in(score.as_reference(again.first_run))
         score = judge(*runs, score.rules.leaving_out(not_repeated)) if not_repeated else score
     return score
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...arrays.cases import Case
+from ...arrays.randomness import random_state, set_random_state
 from ...arrays.runs import Run
+from ...backends.runners import names_of
 from ...comparison.course import Tally
 from ...comparison.last_round import last_round
 from ...comparison.later_calls import FirstAnswers, judge_later_calls
@@ -32,7 +34,7 @@ _WAIVER = "To waive the gate for this test, give max_regression=None to its chec
 def gated_side(assertion: Assertion, role: str, will_be_timed: bool = False) -> Side:
     candidate = CHECKS[assertion.check].candidate
     assert candidate is not None
-    return Side(role, candidate(assertion), assertion.options, will_be_timed=will_be_timed)
+    return Side(role, candidate(assertion), assertion.options, will_be_timed=will_be_timed, random_start=random_state())
 
 
 class _Gate:
@@ -52,7 +54,7 @@ class _Gate:
         # An adopted test has made the call already, since it needs the result.
         run = Run(None, revisions.seconds_so_far) if self._is_adopted else self._new.run(case, keeps_output)
         try:
-            self._run(FirstCall(case, keeps_output, run.seconds), run)
+            self._run(FirstCall(case, keeps_output, run.seconds, self._new.random_start), run)
         except NewCheckError as error:
             yield NewCheck(revisions.old_name, str(error), revisions.new_checks_fail and not is_waived)
             return
@@ -69,7 +71,7 @@ class _Gate:
         yield from (*of_outputs, *of_speed, *self._explanations, *revisions.findings())
 
     def _outputs(self, call: FirstCall, runs: tuple[Run, Run], rules: Rules) -> Score | None:
-        if all(run.output is None for run in runs) and self._options.check is True and not self._options.post:
+        if all(run.output is None and not run.changes for run in runs) and not self._options.has_own_judge:
             return None  # Neither returns anything, nor changes an argument.
         score = judge_against_old(runs, rules, call, self._revisions)
         left_out = left_out_of(score)
@@ -79,7 +81,8 @@ class _Gate:
     def _run(self, call: FirstCall, run: Run) -> None:
         needs_current = self._runtime.timing or self._is_adopted
         with self._revisions.sides(call, Process("old", 0), *[Process("current", 0)] * needs_current) as sides:
-            old, rules, score = sides[0], Rules(self._options, (sides[0].name, self._new.name)), None
+            old, score = sides[0], None
+            rules = Rules(self._options, (old.name, self._new.name), names_of(self._new.runner))
             if call.keeps_output and self._is_adopted:
                 self._tally.add(note_changed_outputs(rules, (old.first_run.output, sides[1].first_run.output)))
             elif call.keeps_output:
@@ -100,7 +103,7 @@ class _Gate:
     def _look_again(self, pair: SidePair[AnySide], case: Case, score: Score, seconds: float) -> None:
         """What was timed must still give the answer, and follow its input."""
         first, clock = FirstAnswers(score), self._runtime.clock
-        later, pair = judge_later_calls(pair, case, Run(score.outputs[0]), first, seconds, clock)
+        later, pair = judge_later_calls(pair, case, score.runs[0], first, seconds, clock)
         self._tally.add(later)
         if not self._tally.failure and self._options.max_regression is not None:
             self._tally.add(last_round(pair, case, first, False, seconds, clock))
@@ -129,5 +132,9 @@ class _Gate:
 def regression(assertion: Assertion, revisions: Revisions, runtime: Runtime) -> Conclusion:
     as_gate = replace(CHECKS[assertion.check], limits=("max_regression",), is_comparison=True)
     new = gated_side(assertion, "current code")
-    conclusion = conclude(as_gate, assertion, [new], _Gate(assertion, new, revisions, runtime).find)
+    try:
+        conclusion = conclude(as_gate, assertion, [new], _Gate(assertion, new, revisions, runtime).find)
+    finally:
+        if new.random_start:  # The rest of the test draws the same with and without a gate.
+            set_random_state(new.random_start)
     return replace(conclusion, sides=(revisions.old_name, new.name))

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
 from ...arrays.cases import Case
+from ...arrays.randomness import RandomState
 from ...arrays.runs import Run
 from ...errors import PerfguardError
 from ...findings import Finding, SideName
@@ -41,6 +42,7 @@ class FirstCall(NamedTuple):
     case: Case
     keeps_output: bool
     seconds: float  # that today's code took, which tells how long to wait
+    random_start: RandomState | None = None
 
 
 class RemoteSide(AnySide, Overlapping, Protocol):

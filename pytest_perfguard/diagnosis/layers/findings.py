@@ -96,6 +96,11 @@ class InStage(Finding):
 
 
 @dataclass(frozen=True)
+class InRuntimes(Finding):
+    """Both sides run one graph, and differ even without optimisation."""
+
+
+@dataclass(frozen=True)
 class SearchEnded(Finding):
     limit: SearchLimit
     side: SideName | None  # This side was being recorded. It is None once both had been.

@@ -1,12 +1,15 @@
 """The course of the search for a place: the stage, then the values, then the experiments."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import threadpoolctl
 
 from ...arrays.cases import Case
+from ...arrays.randomness import set_random_state
+from ...arrays.tracing import Watcher
 from ...backends.runners import StageName, Watched
 from ...comparison.pair import SidePair
 from ...errors import PerfguardError
@@ -16,7 +19,7 @@ from ...running.runtime import Deadline
 from ...running.side import Side
 from .buildup import Added, added_errors
 from .excerpts import excerpt_of
-from .findings import Excerpt, InStage, RowsMix, SearchEnded, Where
+from .findings import Excerpt, InRuntimes, InStage, RowsMix, SearchEnded, Where
 from .matching import CANDIDATE, REFERENCE, Matching, output_steps
 from .mismatch import Mismatch
 from .mixing import first_mixing_step
@@ -31,6 +34,15 @@ _MIXING_SHARE, _MIXING_ALWAYS = 0.01, 1e-3  # Rows mix from this share of the mi
 _OPTIMISER_COST = 2
 
 
+def _from_random_start(side: Side, watched_on: Callable[[Case], Watched]) -> Callable[[Case], Watched]:
+    def watched(run: Watched, watcher: Watcher) -> Any:
+        if side.random_start:
+            set_random_state(side.random_start)
+        return run(watcher)
+
+    return lambda case: functools.partial(watched, watched_on(case))
+
+
 class _Locator:
     def __init__(self, pair: SidePair[Side], budget: Budget, stack: contextlib.ExitStack) -> None:
         self._pair, self._budget, self._stack = pair, budget, stack
@@ -40,26 +52,32 @@ class _Locator:
         self._place: Where | None = None
         self._excerpt: Excerpt | None = None
         self._others: list[Finding] = []
+        one, other = (side.runner.graph() for side in pair.sides)
+        self._share_a_graph = bool(one and other and one.is_same_as(other))
 
     def _trace(self, side: int, case: Case, mismatch: Mismatch) -> tuple[Trace, Callable[[Case], Watched]] | None:
         """Record the first of the side's stages that shows the mismatch. Also return what runs that stage."""
         owner, earlier = self._pair.sides[side], list[StageName]()
         self._following, left_before = (side, None), self._budget.seconds_left
         for stage in owner.stages(case):
+            if self._share_a_graph and stage.name.kind == "module":
+                continue
             self._budget.check()
             left = self._budget.seconds_left
             if stage.name.kind == "optimiser" and left < _OPTIMISER_COST * (left_before - left):
                 raise LimitError("time")
             left_before = left
             with contextlib.ExitStack() as stack:
-                watched_on = stack.enter_context(stage.open())
+                watched_on = _from_random_start(owner, stack.enter_context(stage.open()))
                 trace = Trace(watched_on(owner.calls_for(case)[0]), self._budget)
                 self._following = side, trace
                 trace.record()
                 if not trace.values:
                     raise LimitError("opaque")
                 if mismatch.share_left(side, trace.output) >= _SHOWS_FROM:
-                    if earlier or (side == CANDIDATE and stage.name.kind != "code"):
+                    if self._share_a_graph and not earlier:
+                        self._others += [] if self._others or side == REFERENCE else [InRuntimes()]
+                    elif earlier or (side == CANDIDATE and stage.name.kind != "code"):
                         self._others.append(InStage(owner.name, stage.name, tuple(earlier)))
                     self._stack.enter_context(stack.pop_all())
                     return trace, watched_on
@@ -128,7 +146,7 @@ class _Locator:
 def _search(
     pair: SidePair[Side], case: Case, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
 ) -> list[Finding]:
-    if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # Only gradients differ.
+    if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # Only gradients or changes differ.
         return []
     with contextlib.ExitStack() as stack:
         # The sketches' small products would set a second pool of threads spinning against the model's.

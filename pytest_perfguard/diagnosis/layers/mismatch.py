@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.gradients import Differentiated
+from ...arrays.changes import only_returned
 from ...comparison.pair import SidePair
 from ...equivalence.leaves import Compared, compare_values
 from ...equivalence.tolerance import EXACT
@@ -25,12 +25,12 @@ class Mismatch:
 
     def __init__(self, pair: SidePair[Side], outputs: tuple[Any, Any], by_tolerances: bool) -> None:
         self._pair = pair
-        self.outputs = tuple(each.output if isinstance(each, Differentiated) else each for each in outputs)
+        self.outputs = tuple(map(only_returned, outputs))
         given = pair.rules.tolerances if by_tolerances else EXACT
-        # Gradients come last, so positions hold without them.
+        # Gradients and changes come last, so positions hold without them.
         compared = compare_values(*pair.rules.post(outputs), given, pair.rules.adjust)
         self._failing = {at for at, each in enumerate(compared) if not each.output.ok}
-        self.size = self._size_of(*self.outputs)
+        self.size = self._size_of(*self.outputs) if self.outputs[0] is not None else 0.0
 
     def _size_of(self, reference: Any, candidate: Any) -> float:
         compared = compare_values(*self._pair.rules.post((reference, candidate)), EXACT)

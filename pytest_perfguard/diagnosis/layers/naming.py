@@ -22,6 +22,7 @@ _FLOAT32_BYTES = 4  # A narrower type than this suggests quantisation.
 _MOST_NAMED = 3
 _MANY_PLACES = 8  # Beside a confirmed place, error builds up only if this many places add some.
 _GRADUAL = 0.3  # A step that adds a larger relative error is a fault of its own.
+_LEAST_REACHED = 0.01  # A last step, such as an argmax, may magnify the error that has built up by this much.
 _UNCONFIRMED_ULPS = 0.25  # Without a confirmed place, rounding may be the cause, so even this little error is listed.
 
 
@@ -146,13 +147,9 @@ def confirmed_place(sides: Sides, found: Confirmed) -> Where:
     return _Naming(sides, found).where()
 
 
-def _unconfirmed_place(sides: Sides, agreement: Agreement) -> Between | None:
-    """Name the last value that agrees and the first that does not, if that says more than the mismatch did."""
-    reference, suspects = agreement.traces[REFERENCE], agreement.suspects[REFERENCE]
-    first = next((number for number, _ in agreement.matching.counterparts if number in suspects), None)
-    after = _last_agreeing(agreement, sorted(suspects if first is None else agreement.region(REFERENCE, [first])))
-    until = None if first is None else reference.spot_of(first)
-    return Between(sides, after, until) if after or until else None
+def _reaches_the_mismatch(search: Search) -> bool:
+    """Each step's rounding is always there to be listed, but explains nothing if the values stay close to the end."""
+    return max(search.matching.counterparts.values(), default=0) >= _LEAST_REACHED * search.mismatch
 
 
 def _narrows(found: Confirmed) -> bool:
@@ -192,12 +189,11 @@ def outcome_of(
     found, reference = search.confirmed, search.matching.traces[REFERENCE]
     ulp = max(map(rounding_of, {value.dtype for value in reference.values}))
     adding = contributions(reference, errors, search.matching.rounding if found else _UNCONFIRMED_ULPS * ulp)
-    if _builds_up(adding, found):
+    if _builds_up(adding, found) and _reaches_the_mismatch(search):
         builds_up = BuildsUp(sides, tuple(adding[:_MOST_NAMED]), len(adding), follows_a_place=False)
         return [builds_up, *_error_by_layer(search, None)]
     if not (found and place):
-        between = _unconfirmed_place(sides, search.agreement) if search.agreement else None
-        return [*filter(None, [between]), *_error_by_layer(search, None)]
+        return _error_by_layer(search, None)
     findings: list[Finding] = [place]
     if isinstance(place, Located) and (others := [each for each in adding if each.spot.name != place.spot.name]):
         findings.append(BuildsUp(sides, tuple(others[:_MOST_NAMED]), len(others), follows_a_place=True))

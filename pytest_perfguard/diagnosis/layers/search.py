@@ -96,6 +96,7 @@ class Search:
         self.matching, self._share_left = matching, share_left
         self.agreement: Agreement | None = None  # This and ``confirmed`` say how far the search got.
         self.confirmed: Confirmed | None = None
+        self.mismatch = math.inf
 
     def _narrow(self, agreement: Agreement, trials: Trials) -> bool:
         """Confirm ever earlier pairs. Return whether every pair was tried."""
@@ -128,6 +129,7 @@ class Search:
 
     def run(self, mismatch: float) -> None:
         """``mismatch`` is the distance of the outputs. Values count as agreeing at ever smaller shares of it."""
+        self.mismatch = mismatch
         threshold, rounding = min(_FIRST_SHARE * mismatch, _LOOSEST), self.matching.rounding
         if mismatch < _LEAST_MISMATCH * rounding:
             return

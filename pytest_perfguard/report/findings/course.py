@@ -1,6 +1,6 @@
 """Findings about the course of a check: exceptions, memory and varied inputs."""
 
-from ...checks.check import ExportedModel
+from ...checks.check import ExportedModel, RandomStart
 from ...comparison.course import NotRun
 from ...comparison.limits import MemoryPeaks
 from ...comparison.varied import FailingInput, VariedInputs
@@ -18,6 +18,11 @@ def _raised(finding: Raised) -> Rendering:
 
 @render.register
 def _exported_model(finding: ExportedModel) -> Rendering:
+    return Rendering()
+
+
+@render.register
+def _random_start(finding: RandomStart) -> Rendering:
     return Rendering()
 
 

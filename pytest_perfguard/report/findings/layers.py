@@ -6,6 +6,7 @@ from ...diagnosis.layers.findings import (
     BuildsUp,
     ErrorByLayer,
     Excerpt,
+    InRuntimes,
     InStage,
     Located,
     RowsMix,
@@ -139,6 +140,11 @@ def _stage_text(role: str, stage: StageName | None, earlier: tuple[StageName, ..
 @render.register
 def _in_stage(finding: InStage) -> Rendering:
     return Rendering([labelled("stage", _stage_text(finding.side.role, finding.stage, finding.earlier))])
+
+
+@render.register
+def _in_runtimes(finding: InRuntimes) -> Rendering:
+    return Rendering([labelled("stage", "the runtimes: both run the same ONNX model, and compute it differently")])
 
 
 @render.register

@@ -1,9 +1,12 @@
 """Findings about outputs: how they differ, and what the evidence says about that."""
 
+import json
 import math
+import re
 from collections.abc import Sequence
 
-from ...comparison.outputs import Accuracy, OutputComparison
+from ...arrays.changes import PREFIX
+from ...comparison.outputs import Accuracy, Narrowing, OutputComparison
 from ...diagnosis.shrinking import FewestRows
 from ...equivalence.accuracy import Errors
 from ...equivalence.excuses import NoTruth
@@ -16,6 +19,8 @@ from ..rendering import Rendering, render
 
 _AS_ACCURATE = 3  # Up to this ratio the candidate's error is of the reference's size, so the ratio explains nothing.
 _LESS_ACCURATE = 30  # A plain sum is about this much worse than a pairwise one.
+_MOST_KEYS = 3
+_ALSO_IN_FLOAT64 = "the sides differ in float64 too"
 
 
 def _ratio_text(ratio: float) -> str:
@@ -45,32 +50,84 @@ def _obstacle_text(no_truth: NoTruth, role: str, output: str) -> str:
     return {
         "cannot widen": f"the {role} has no float64 form" + (f" ({detail})" if detail else ""),
         "raises": f"the {role} does not run in float64 ({detail})",
+        "draws": f"the {role} draws other random numbers in float64",
         "other outputs": f"in float64, the {role} has no such output as {output}",
-        "stays narrow": f"the {role} returns {detail} for float64 inputs",
+        "stays narrow": f"the {role} still returns {detail} when it should run in float64",
         "not repeatable": "the reference gives another result when it runs again",
     }[obstacle]
 
 
-def _cause_lines(accuracy: Accuracy, reference: SideName) -> list[str]:
-    errors, limit = accuracy.errors, accuracy.limit
-    if accuracy.no_truth:
-        text = _obstacle_text(
-            accuracy.no_truth, "truth" if accuracy.is_truth_given else reference.role, accuracy.output
-        )
-        if limit is None:
-            return [labelled("cause", f"rounding or a bug cannot be told: {text}")]
+def _without_truth(accuracy: Accuracy, no_truth: NoTruth, reference: SideName) -> list[str]:
+    text = _obstacle_text(no_truth, "truth" if accuracy.is_truth_given else reference.role, accuracy.output)
+    if accuracy.limit is not None:
         advice = "" if accuracy.is_truth_given else "; truth= can stand in for it"
         return [labelled("cause", f"max_error_ratio cannot be checked: {text}{advice}")]
+    if no_truth.obstacle == "not repeatable":
+        return [labelled("cause", text)]
+    return [] if accuracy.is_large else [labelled("cause", f"rounding or a bug cannot be told: {text}")]
+
+
+def _cause_lines(accuracy: Accuracy, reference: SideName) -> list[str]:
+    """Only a run of both sides in float64 shows that a difference is not rounding, since either may lose all digits."""
+    errors, limit = accuracy.errors, accuracy.limit
+    if accuracy.shown == "another cause":
+        return []
+    if accuracy.no_truth:
+        return _without_truth(accuracy, accuracy.no_truth, reference)
     if errors is None:
         return []
+    text = _comparison_text(accuracy, errors)
     if limit is not None:
-        lines = [labelled("cause", f"{_comparison_text(accuracy, errors)}; max_error_ratio={limit:g} allowed")]
+        lines = [labelled("cause", f"{text}; max_error_ratio={limit:g} allowed")]
         doubt = "the reference gives the same bits in float64; if that is because it casts its inputs, give truth="
         return [*lines, labelled("hint", doubt)] if errors.is_reference_exact and not accuracy.is_truth_given else lines
-    if errors.ratio <= _AS_ACCURATE:
-        return [labelled("cause", "not rounding: the candidate is wrong in places where the reference is accurate")]
-    advice = "; if it is only a less accurate method, max_error_ratio can allow it" * (errors.ratio < _LESS_ACCURATE)
-    return [labelled("cause", f"not rounding: {_comparison_text(accuracy, errors)}{advice}")]
+    if accuracy.shown == "differs":
+        return [labelled("cause", f"not rounding: {text if errors.ratio > _AS_ACCURATE else _ALSO_IN_FLOAT64}")]
+    advice = []
+    if errors.ratio < _LESS_ACCURATE and not accuracy.is_large:
+        advice.append(labelled("hint", "if the candidate is only a less accurate method, max_error_ratio can allow it"))
+    if accuracy.shown == "agrees":
+        cause = "the sides agree in float64, so look for cancellation, an overflow, or code that only this dtype takes"
+        return [labelled("cause", cause), labelled("accuracy", text), *advice]
+    return [labelled("accuracy", text), *advice]
+
+
+def _narrowing_lines(narrowing: Narrowing | None, candidate: SideName) -> list[str]:
+    if narrowing is None:
+        return []
+    cause = labelled("cause", f"the {candidate.role} narrows its float64 inputs to {narrowing.dtype}")
+    if narrowing.can_be_allowed:
+        return [cause, labelled("hint", "keep float64 in it; if that precision is enough, give rtol=1e-4")]
+    return [
+        cause,
+        labelled("hint", "keep float64 in it, or subtract the values' common offset, which uses up the digits"),
+    ]
+
+
+def _waived_keys(names: Sequence[str]) -> list[str]:
+    """Give the names, or else a few patterns that cover them."""
+    paths = [name.removeprefix(PREFIX) for name in names]
+    endings = [f"*.{path.rpartition('.')[2]}" if "." in path else path for path in paths]
+    arguments = [re.split(r"[.\[]", path)[0] for path in paths]
+    choices = (list(dict.fromkeys(each)) for each in (paths, endings, arguments, ["*"]))
+    return [PREFIX + key for key in next(keys for keys in choices if len(keys) <= _MOST_KEYS)]
+
+
+def _about_changes(diff: Diff, sides: tuple[SideName, SideName]) -> tuple[str, list[str]]:
+    """Give the end of the first line, and the line that waives the failure, if only changes differ."""
+    failing = [output for output in outputs_of(diff) if not output.ok]
+    if not (failing and all(output.changed_by for output in failing)):
+        return "", []
+    names = [output.path for output in failing]
+    what, keys = some([name.removeprefix(PREFIX) for name in names], _MOST_KEYS), _waived_keys(names)
+    rules = ", ".join(f'{json.dumps(key, ensure_ascii=False)}: {{"check": False}}' for key in keys)
+    needed = what if len(names) == 1 else "these"
+    waiver = labelled("waive", f"if callers do not need {needed} afterwards: per_output={{{rules}}}")
+    ending = {
+        frozenset({(False, True)}): f": it changes {what}, which the {sides[0].role} leaves alone",
+        frozenset({(True, False)}): f": it leaves {what} alone, which the {sides[0].role} changes",
+    }
+    return ending.get(frozenset(output.changed_by or (True, True) for output in failing), ""), [waiver]
 
 
 def _excuse_note(excused: Sequence[OutputDiff], accuracy: Accuracy | None) -> str:
@@ -93,7 +150,8 @@ def objection_lines(objection: Objection) -> list[str]:
 @render.register
 def _output_comparison(finding: OutputComparison) -> Rendering:
     (reference, candidate), diff = finding.sides, finding.diff
-    lines = [f"{candidate.label} differs from {reference.label}"] if finding.fault else []
+    ending, waiver = ("", []) if diff is None else _about_changes(diff, finding.sides)
+    lines = [f"{candidate.label} differs from {reference.label}{ending}"] if finding.fault else []
     if finding.objection:
         lines += objection_lines(finding.objection)
         if finding.table is not None:  # without the count of those outside a tolerance that was not asked for
@@ -109,6 +167,7 @@ def _output_comparison(finding: OutputComparison) -> Rendering:
     measured = []
     if finding.accuracy and not finding.accuracy.passes:
         lines += _cause_lines(finding.accuracy, reference)
+    lines += [*_narrowing_lines(finding.narrowing, candidate), *waiver]
     if (ratio := finding.error_ratio) is not None:
         measured, figures["error_ratio"] = [f"error ratio {_ratio_text(ratio)}"], json_number(ratio)
     return Rendering(lines, notes=notes, measured=measured, figures=figures)

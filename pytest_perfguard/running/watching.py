@@ -1,0 +1,87 @@
+"""Watch the calls of one run, for all that they do besides returning a value."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..arrays.cases import Argument, Case, arguments_of
+from ..arrays.changes import Change, Place, changes_between, identities_in, is_among
+from ..arrays.copies import snapshot
+from ..arrays.fingerprints import fingerprint
+from ..arrays.nested import leaves, map_leaves
+from ..arrays.parts import models_in
+from ..arrays.randomness import RandomState, set_random_state
+from ..backends.runners import Call, OwnChanges
+
+__tracebackhide__ = True
+
+
+def fingerprints_of(call: Call, given: Case | None = None) -> dict[Argument, object]:
+    arguments = arguments_of(given or Case(call.args, call.kwargs))
+    return {argument: fingerprint(call.readable(value)) for argument, value in arguments.items()}
+
+
+class ForwardPass:
+    """Under ``grad``, a call is more than the side's own function. This sees that function alone."""
+
+    def __init__(self) -> None:
+        self.random_start: RandomState | None = None
+        self.read_buffers: OwnChanges | None = None
+        self.buffers: Mapping[str, Change | None] = {}
+        self.received: Case | None = None  # Code that works in place gets copies of the call's arguments.
+
+    def begin(self) -> None:
+        if self.random_start:
+            set_random_state(self.random_start)
+
+    def end(self) -> None:
+        # The backward pass may change buffers again, as a checkpoint does.
+        self.buffers = self.read_buffers() if self.read_buffers else {}
+
+    def within(self, call: Call) -> Call:
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            self.begin()  # The function may be tried more than once.
+            output = call.fn(*args, **kwargs)
+            self.received = Case(args, kwargs)
+            self.end()
+            return output
+
+        return replace(call, fn=forward)
+
+
+class Aftermath(NamedTuple):
+    """The arguments of one call afterwards."""
+
+    case: Case
+    changed: tuple[Argument, ...]
+    returned: Collection[object]  # This comes from ``identities_in``.
+
+    @classmethod
+    def of(cls, call: Call, given: Case | None, before: Mapping[Argument, object], raw: Any) -> "Aftermath | None":
+        """Give None if they are as they were."""
+        given = given or Case(call.args, call.kwargs)
+        now = fingerprints_of(call, given)
+        if not (changed := tuple(argument for argument in before if now[argument] != before[argument])):
+            return None
+        return cls(call.readable(given), changed, identities_in(raw))
+
+    def returns(self, argument: Argument) -> bool:
+        return is_among(self.returned, *leaves(arguments_of(self.case)[argument]))
+
+    def without_models(self, output: Any) -> Any:
+        """A model cannot be compared as an output, and its changes stand for it."""
+        models = set(map(id, models_in(self.case)))
+        return map_leaves(lambda leaf: None if id(leaf) in models else leaf, output) if models else output
+
+
+def stand_in_for_output(afterwards: Case, arguments: Sequence[Argument]) -> object:
+    values = tuple(arguments_of(afterwards)[argument] for argument in arguments)
+    return snapshot(values[0] if len(values) == 1 else values)
+
+
+def changes_of(before: Case, after: Aftermath, as_output: Collection[Argument]) -> dict[Place, Change]:
+    """All of the arguments ``as_output`` count as returned."""
+    found = changes_between(before, after.case, after.changed, after.returned)
+    return {
+        place: each._replace(is_returned=each.is_returned or place[0] in as_output) for place, each in found.items()
+    }
