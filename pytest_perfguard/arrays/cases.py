@@ -8,7 +8,7 @@ import numpy as np
 from .copies import copy_inputs
 from .libraries import expect, library_of, table_library_of
 from .nested import is_flat_list, leaves, map_leaves
-from .overlaps import CACHE_LINE, copies_in_one_block, has_plain_memory, overlaps_in, span_of
+from .overlaps import CACHE_LINE, can_overlap, copies_in_one_block, has_plain_memory, overlaps_in, span_of
 from .to_numpy import size_of
 
 _LARGE_BYTES = 16 * 2**20
@@ -48,7 +48,8 @@ def from_names(named: Mapping[str, Any]) -> Case:
     found, joined = list(leaves(case)), dict[int, object]()
     for group in named["overlaps"]:
         views, offsets = [found[at] for at, _ in group], [offset for _, offset in group]
-        spans = [span.end - span.start for view in views if id(view) not in joined and (span := span_of(view))]
+        new = {id(view): view for view in views if id(view) not in joined}
+        spans = [span.end - span.start for view in new.values() if can_overlap(view) and (span := span_of(view))]
         expect(len(spans) == len(views) and 0 <= min(offsets) <= max(offsets) < sum(spans) + CACHE_LINE, "an overlap")
         joined.update(zip(map(id, views), copies_in_one_block(views, offsets), strict=True))
     restored: Case = map_leaves(lambda leaf: joined.get(id(leaf), leaf), case)

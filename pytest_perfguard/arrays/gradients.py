@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 PREFIX = "grad of "
+NO_PARTNER = "no partner"  # This stands for the gradient of a parameter that the other side has no match for.
 
 
 class Differentiated(NamedTuple):

@@ -30,13 +30,13 @@ def span_of(value: Any) -> Span | None:
     return Span(owner, start, start + size, frees_it=owner.flags.owndata)
 
 
-def _can_overlap(value: Any) -> bool:
+def can_overlap(value: Any) -> bool:
     return has_plain_memory(value) if type(value) in (np.ndarray, np.memmap) else library_of(value) is not None
 
 
 def overlaps_in(values: Sequence[Any]) -> list[Overlap]:
     """Find the groups of one library's arrays whose memory overlaps. An object that comes twice counts once."""
-    firsts = {id(value): at for at, value in reversed(list(enumerate(values))) if _can_overlap(value)}
+    firsts = {id(value): at for at, value in reversed(list(enumerate(values))) if can_overlap(value)}
     if len(firsts) < 2:
         return []
     spans = {at: span for at in firsts.values() if (span := span_of(values[at])) and span.start < span.end}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from ..arrays.cases import Case, arguments_of, name_of
-from ..arrays.changes import without_changes
 from ..arrays.runs import OutputMemory, Run
 from ..equivalence.judge import Score, judge
 from ..equivalence.per_output import refuse_unknown_changes
@@ -120,7 +119,7 @@ class Course:
         score = with_evidence(pair, case, score)
         of_outputs = [*findings_of(score, case, seconds), *confirm_in_float64(pair, case, score)]
         if options.grad:
-            of_outputs += about_gradients(pair.sides, without_changes(score.outputs[0]), score.ok)
+            of_outputs += about_gradients(pair.sides, score)
         if self._case is None and score.ok:
             self._remember(case, runs, score)
         return [*of_outputs, *findings]

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.gradients import Differentiated
+from ..arrays.changes import without_changes
+from ..arrays.gradients import NO_PARTNER, PREFIX, Differentiated
 from ..arrays.runs import Run
 from ..arrays.to_numpy import densified, leaf_to_host
 from ..backends.runners import names_of
 from ..backends.sides import runner_for
+from ..equivalence.judge import Score
+from ..equivalence.per_output import waiver_for
 from ..equivalence.tolerance import sample, widened
 from ..errors import PerfguardError
 from ..findings import Finding, Hint, Note
@@ -49,13 +52,15 @@ def gradient_plans(reference: object, candidate: object, options: Options) -> tu
         return GradientPlan(), GradientPlan()
     runners = runner_for(reference, "reference"), runner_for(candidate, "candidate")
     names = names_of(*runners)
-    pairs = _paired(*(runner.parameters() or {} for runner in runners))
-    return GradientPlan(names, {name: name for name in pairs}), GradientPlan(names, pairs)
+    ours, theirs = (runner.parameters() or {} for runner in runners)
+    pairs = _paired(ours, theirs)
+    left = [name for name, weight in ours.items() if theirs and weight.requires_grad and name not in pairs]
+    return GradientPlan(names, {name: name for name in pairs}, left), GradientPlan(names, pairs)
 
 
 def refuse_if_no_gradient(reference: Side, run: Run) -> None:
     outputs: list[Differentiated] = run.output if reference.is_loop else [run.output]
-    if all(gradient is None for output in outputs for gradient in output.gradients.values()):
+    if all(gradient is None or gradient is NO_PARTNER for output in outputs for gradient in output.gradients.values()):
         raise PerfguardError(
             f"grad=True, but the {reference.name.label} cannot be differentiated: no output depends on a float input "
             "or a parameter. Look for detach() or no_grad in it."
@@ -70,13 +75,18 @@ def _get_the_same_upstream(ones: Sequence[Shape], others: Sequence[Shape]) -> bo
     return len(ones) == len(others) and all(map(are_alike, ones, others))
 
 
-def about_gradients(sides: Sequence[Side], reference: Differentiated, agree: bool) -> Iterator[Finding]:
-    if ours := sides[0].runner.parameters():
-        known = {name.removeprefix("parameter ") for name in reference.gradients}
-        if left := [name for name, weight in ours.items() if weight.requires_grad and name not in known]:
-            yield Note(f"the gradients of {some(left, 3)} were not compared: the candidate has no clear match")
+def about_gradients(sides: Sequence[Side], score: Score) -> Iterator[Finding]:
+    gradients = without_changes(score.outputs[0]).gradients
+    failing = {leaf.output.path for leaf in score.leaves if not leaf.output.ok}
+    if left := [PREFIX + name for name, each in gradients.items() if each is NO_PARTNER and PREFIX + name in failing]:
+        yield Hint(
+            "parameters pair up by name or by value, and these could not be checked; to accept that, give "
+            + waiver_for(PREFIX, left)
+        )
+    if sides[0].runner.parameters() and not sides[1].runner.parameters():
+        yield Note("only the gradients of the inputs were compared, since the candidate is no module with parameters")
     one, other = (tuple(side.differentiation.shapes) if side.differentiation else () for side in sides)
-    if not agree and not sides[0].is_loop and not _get_the_same_upstream(one, other):
+    if not score.ok and not sides[0].is_loop and not _get_the_same_upstream(one, other):
         yield Hint(
             f"the reference returns floats of shape {some(one, 3)} and the candidate {some(other, 3)}; these feed the "
             "gradients before post= applies, so have both return the same"
@@ -88,8 +98,8 @@ def joined_gradients(items: Sequence[Differentiated], axes: Mapping[str, object]
     joined: dict[str, Any] = {}
     for name in items[0].gradients:
         parts = [densified(item.gradients[name]) for item in items]
-        if (like := next((part for part in parts if part is not None), None)) is None:
-            joined[name] = None
+        if (like := next((part for part in parts if part is not None), None)) is None or like is NO_PARTNER:
+            joined[name] = like
             continue
         parts = [np.zeros_like(like) if part is None else part for part in parts]
         if isinstance(axis := axes.get(name), Axis):

@@ -172,8 +172,10 @@ def _gradients(reference: Mapping[str, Any], candidate: Mapping[str, Any], depth
     """torch gives None where jax gives zeros."""
     for name in {**reference, **candidate}:
         one, other = reference.get(name), candidate.get(name)
-        if one is not None and other is None and np.any(densified(one)):
-            pairs: Iterable[Pair] = [Pair(PREFIX + name, problem="the candidate gives no gradient; is it detached?")]
+        if isinstance(one, str) and other is None:
+            pairs: Iterable[Pair] = [Pair(PREFIX + name, problem="the candidate has no parameter that clearly matches")]
+        elif one is not None and other is None and np.any(densified(one)):
+            pairs = [Pair(PREFIX + name, problem="the candidate gives no gradient; is it detached?")]
         elif (one is None) != (other is None):
             zeros = np.zeros_like(densified(other if one is None else one))
             pairs = align(zeros if one is None else one, zeros if other is None else other, PREFIX + name, depth + 1)

@@ -1,5 +1,6 @@
 """Find the tolerances for each output, where the user has given some their own."""
 
+import json
 import re
 from collections.abc import Collection, Sequence
 
@@ -9,6 +10,8 @@ from ..options import TOLERANCES, WAYS_TO_JUDGE, Level, PerOutput
 from ..wording import some, suggest
 from .align import Pair
 from .tolerance import GivenTolerances
+
+_MOST_KEYS = 3  # A waiver with more keys would not fit a line.
 
 
 def _fit(key: str | int, pair: Pair, positions: int) -> tuple[int, int] | None:
@@ -59,3 +62,15 @@ def tolerances_by_output(given: GivenTolerances, pairs: Sequence[Pair]) -> list[
         advice = f"There are: {some(names, 12)}." if isinstance(key, int) or len(names) > 12 else suggest(key, names)
         raise PerfguardError(f"per_output has {key!r}, which matches no output. {advice}")
     return found
+
+
+def waiver_for(prefix: str, names: Sequence[str]) -> str:
+    """Give the option that leaves these outputs out: by their names, or else by a few patterns that cover them."""
+    paths = [name.removeprefix(prefix) for name in names]
+    owners = [path.rpartition(".")[0] or path for path in paths]
+    endings = [f"*.{path.rpartition('.')[2]}" if "." in path else path for path in paths]
+    roots = [re.split(r"[.\[]", path)[0] for path in paths]
+    choices = (list(dict.fromkeys(each)) for each in (paths, owners, endings, roots, ["*"]))
+    keys = next(keys for keys in choices if len(keys) <= _MOST_KEYS)
+    rules = ", ".join(f'{json.dumps(prefix + key, ensure_ascii=False)}: {{"check": False}}' for key in keys)
+    return f"per_output={{{rules}}}"

@@ -9,6 +9,7 @@ from typing import cast
 from ..checks.catalog import CHECKS
 from ..checks.check import Conclusion
 from ..comparison.limits import TimedFinding
+from ..comparison.outputs import OutputComparison
 from ..redaction import Secrets
 from ..results import Result, labelled, with_hints
 from . import findings as _renderings  # noqa: F401 (registers them)
@@ -26,7 +27,14 @@ class Account:
         self._renderings = [render(finding) for finding in conclusion.findings]
         warnings = [text for each in self._renderings for text in each.warnings]
         notes = [text for each in self._renderings for text in each.notes]
-        self._own_notes = self._hidden(notes)
+        # Under a mismatch that a later step found, a note that rounding excused the outputs would contradict it.
+        pairs = zip(conclusion.findings, self._renderings, strict=True)
+        self._own_notes = self._hidden(
+            text
+            for finding, rendering in pairs
+            if not (conclusion.fault == "mismatch" and isinstance(finding, OutputComparison))
+            for text in rendering.notes
+        )
         if CHECKS[conclusion.assertion.check].is_adopted:  # Most such suites turn warnings into errors.
             notes, warnings = [*notes, *(text.splitlines()[-1].strip() for text in warnings)], []  # Advice comes last.
         self.notes, self.warnings = self._hidden(notes), self._hidden(warnings)

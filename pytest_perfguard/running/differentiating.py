@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.cases import Case, arguments_of, name_of
-from ..arrays.gradients import Backward, Differentiated, Differentiator
+from ..arrays.gradients import NO_PARTNER, Backward, Differentiated, Differentiator
 from ..arrays.libraries import Array, Library, imported_libraries, library_of
 from ..arrays.nested import leaves, map_leaves, split
 from ..arrays.to_numpy import dtype_name, has_floats, is_dense_array, leaf_to_host
@@ -30,6 +30,7 @@ class GradientPlan(NamedTuple):
     argument_names: Sequence[str] = ()
     # Each shared name maps to this side's own. None stands for all parameters that can be trained.
     parameters: Mapping[str, str] | None = None
+    without_partner: Sequence[str] = ()  # These parameters are trained, but the other module has no match for them.
     out_axis: int = 0  # This and ``stacks`` say how a loop's outputs are joined.
     stacks: bool = False
 
@@ -186,6 +187,7 @@ class Differentiation:
             gradients = (
                 None if each is None else leaf_to_host(differentiator.as_torch_has_it(each)) for each in raw[1]
             )
-            return Differentiated(call.finish(raw[0]), dict(zip(names, gradients, strict=True)))
+            unchecked = dict.fromkeys(self._plan.without_partner, NO_PARTNER)
+            return Differentiated(call.finish(raw[0]), {**dict(zip(names, gradients, strict=True)), **unchecked})
 
         return replace(call, fn=differentiate, args=case[0], kwargs=case[1], finish=finish)

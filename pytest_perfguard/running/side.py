@@ -31,7 +31,7 @@ from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .timed_calls import CallTraits, TimedCalls, Timer
 from .unwritten import fill_free_memory
 from .waiting import Awaiter, devices_of, waits_for
-from .watching import Aftermath, ForwardPass, changes_of, fingerprints_of, stand_in_for_output
+from .watching import Aftermath, ForwardPass, changes_of, fingerprints_of, refusing_shared_changes, stand_in_for_output
 
 __tracebackhide__ = True
 
@@ -303,11 +303,12 @@ class Side:
         with self._blamed():
             pending = self._calls_on(own := copy_inputs(case), forward)[::-1]
         whole, forward.random_start = own if self.is_loop else None, random_start or self.random_start
-        del own
-        if stale_sizes:
-            fill_free_memory(stale_sizes)
-        self._is_known = False
-        items = [self._run_next(pending, forward, keep, at == 0) for at in range(len(pending))]
+        with refusing_shared_changes(case, own) if keep else contextlib.nullcontext():
+            del own
+            if stale_sizes:
+                fill_free_memory(stale_sizes)
+            self._is_known = False
+            items = [self._run_next(pending, forward, keep, at == 0) for at in range(len(pending))]
         self._is_known = True
         self.runner.verify()
         # All items of a loop count, since sorting, say, leaves some as they were.

@@ -1,6 +1,7 @@
 """Watch the calls of one run, for all that they do besides returning a value."""
 
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,10 +9,12 @@ from ..arrays.cases import Argument, Case, arguments_of
 from ..arrays.changes import Change, Place, changes_between, identities_in, is_among
 from ..arrays.copies import snapshot
 from ..arrays.fingerprints import fingerprint
-from ..arrays.nested import leaves, map_leaves
-from ..arrays.parts import models_in
+from ..arrays.nested import SCALARS, leaves, map_leaves
+from ..arrays.parts import is_model, models_in, parts_of
 from ..arrays.randomness import RandomState, set_random_state
+from ..arrays.to_numpy import is_array
 from ..backends.runners import Call, OwnChanges
+from ..errors import PerfguardError
 
 __tracebackhide__ = True
 
@@ -85,3 +88,23 @@ def changes_of(before: Case, after: Aftermath, as_output: Collection[Argument]) 
     return {
         place: each._replace(is_returned=each.is_returned or place[0] in as_output) for place, each in found.items()
     }
+
+
+@contextlib.contextmanager
+def refusing_shared_changes(case: Case, own: Case) -> Iterator[None]:
+    """An argument that cannot be copied is the user's own, so one side's changes to it would reach the other."""
+    given = {id(leaf) for leaf in leaves(case) if not (type(leaf) in SCALARS or is_array(leaf))}
+    shared = [leaf for leaf in leaves(own) if id(leaf) in given] if given else []
+    del own  # The copies go as soon as the call is done with them.
+    before = list(map(_arrays_in, shared))
+    yield
+    for leaf, was in zip(shared, before, strict=True):
+        if _arrays_in(leaf) != was:
+            raise PerfguardError(
+                f"a {type(leaf).__name__} among the arguments cannot be copied, and the call changes its arrays, so "
+                "the sides cannot start alike. Pass those arrays themselves, or make the object inside each side."
+            )
+
+
+def _arrays_in(value: object) -> object:
+    return fingerprint([part.value for part in parts_of(value) if is_array(part.value) or is_model(part.value)])

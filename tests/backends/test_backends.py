@@ -127,8 +127,9 @@ def test_a_module_and_its_optimiser_are_copied_together_for_each_side():
 
     module = torch.nn.Linear(4, 3)
     arguments = module, torch.optim.SGD(module.parameters(), lr=1)
-    assert not compare(step, lambda module, _: module.weight - 1, *arguments).failed
-    assert compare(step, lambda module, _: module.weight, *arguments).failed
+    others = {"change of module.bias": {"check": False}, "change of *.grad": {"check": False}}
+    assert not compare(step, lambda module, _: module.weight - 1, *arguments, per_output=others).failed
+    assert compare(step, lambda module, _: module.weight, *arguments, per_output=others).failed
     assert module.weight.grad is None
 
 

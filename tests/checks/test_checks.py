@@ -77,9 +77,9 @@ def test_post_and_check():
         compare(same, np.negative, X, check=same)
 
 
-def test_sides_that_change_different_arguments_get_a_warning():
+def test_sides_that_change_different_arguments_differ():
     outcome = compare(lambda u, v: u.__iadd__(v), lambda u, v: v.__iadd__(u), X, X + 1)
-    assert "the reference changes argument 1, but the candidate changes argument 2" in outcome.warnings[0]
+    assert "it changes v, which the reference leaves alone" in outcome.message
 
 
 def test_an_exception_keeps_its_type_and_names_the_side():

@@ -159,7 +159,9 @@ def test_both_sides_are_timed_on_the_same_buffer():
 
 def test_a_side_that_changes_a_large_input_leaves_the_users_alone():
     x = np.ones(3_000_000)
-    passes(lambda x: x * 2, lambda x: np.multiply(x, 2, out=x), x, **QUICK)
+    passes(
+        lambda x: x * 2, lambda x: np.multiply(x, 2, out=x), x, per_output={"change of x": {"check": False}}, **QUICK
+    )
     assert (x == 1).all()
 
 

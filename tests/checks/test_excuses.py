@@ -262,7 +262,7 @@ class TestWithTorch:
             return (q @ k.mT / 8).softmax(-1) @ v
 
         assert passes(attention, fused, q, k, v).excused
-        assert "in float64 too" in fails(attention, lambda *qkv: fused(*qkv, scale=1 / 7.5), q, k, v)
+        assert "when both run in float64" in fails(attention, lambda *qkv: fused(*qkv, scale=1 / 7.5), q, k, v)
 
     @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
     def test_gradients_of_fused_attention_whose_noise_is_uneven(self, torch, dtype):

@@ -114,17 +114,18 @@ def test_the_parameters_of_a_compiled_module_keep_their_names():
     assert names(outcome)[2:] == ["grad of weight", "grad of bias"]
 
 
-def test_parameters_with_no_partner_are_named():
+def test_parameters_with_no_partner_fail_unless_they_are_waived():
     module = torch.nn.Linear(8, 3)
     other = torch.nn.Sequential(torch.nn.Linear(8, 3, bias=False))
     other[0].weight.data, module.bias.data = module.weight.data, torch.zeros(3)
-    assert "the gradients of bias were not compared" in passes(module, other, X, grad=True).notes[0]
+    assert 'per_output={"grad of bias": {"check": False}}' in compare(module, other, X, grad=True).message
+    passes(module, other, X, grad=True, per_output={"grad of bias": {"check": False}})
 
 
 def test_integer_inputs_and_code_that_works_in_place():
     embedding = torch.nn.Embedding(5, 3)
     assert names(passes(embedding, embedding, np.array([1, 1, 4]), grad=True)) == ["output", "grad of weight"]
-    passes(torch.relu, torch.relu_, T, grad=True)
+    passes(torch.relu, torch.relu_, T, grad=True, per_output={"change of *": {"check": False}})
     with torch.inference_mode():
         passes(torch.relu, torch.relu, T.clone(), grad=True)
 
@@ -225,5 +226,5 @@ def test_parameters_that_cannot_be_paired_are_never_passed_over_in_silence():
             return second(first(x).sin())
 
     module = Norms("a", "b")
-    for candidate in (Norms("d", "c"), lambda x: module(x)):
-        assert "the gradients of a.weight" in passes(module, candidate, T, grad=True).notes[0]
+    assert "grad of a.weight: the candidate has no parameter" in compare(module, Norms("d", "c"), T, grad=True).message
+    assert "only the gradients of the inputs" in passes(module, lambda x: module(x), T, grad=True).notes[0]

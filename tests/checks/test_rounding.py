@@ -116,7 +116,7 @@ def test_a_reference_that_reads_raw_memory():
         floats = np.ctypeslib.as_array(x.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), x.shape)
         return np.tanh(floats).astype(x.dtype)
 
-    assert "cannot be told" in fails(as_float32, np.zeros_like, X)
+    assert "differs from its own float64 run" in fails(as_float32, np.zeros_like, X)
     assert "max_error_ratio cannot be checked" in fails(as_float32, np.zeros_like, X, max_error_ratio=3)
 
 
@@ -128,7 +128,7 @@ def test_a_reference_that_casts_inside(back):
     passes(casting, centred_otherwise, FAR)  # Nudges show its noise, though float64 cannot.
     fails(casting, with_wrong_element(centred_otherwise, 0.1), FAR)
     message = fails(casting, centred_otherwise, FAR, max_error_ratio=3)
-    assert ("returns float32 for float64 inputs" if back else "the same bits in float64") in message
+    assert ("still returns float32" if back else "the same bits in float64") in message
     passes(casting, centred_otherwise, FAR, truth=centred, max_error_ratio=3)
 
 
@@ -150,7 +150,8 @@ def nearly_singular(x):
 )
 @pytest.mark.parametrize("wrong", [np.zeros_like, lambda y: y * 0.5, lambda y: y[::-1]])
 def test_a_reference_that_is_itself_unstable(unstable, wrong):
-    assert "cannot be told" in fails(unstable, lambda x: wrong(unstable(x)), X)
+    message = fails(unstable, lambda x: wrong(unstable(x)), X)
+    assert "it is unstable" in message and "not rounding" not in message
 
 
 @pytest.mark.parametrize(
@@ -239,7 +240,7 @@ class TestWithFrameworks:
 
     def test_float64_shows_what_16_bits_hide(self, qkv):
         message = fails(self.attention, lambda *x: self.attention(*x, scale=8.02), *qkv, max_error_ratio=3)
-        assert "when it runs in float64 too" in message
+        assert "when both run in float64" in message
 
     def test_a_candidate_that_rounds_inside_is_no_false_alarm(self, qkv):
         def rounding(q, k, v):
@@ -273,7 +274,7 @@ class TestWithFrameworks:
         weights = {"w": normal(2, 2, 3, 3) / 4, "scales": np.float32([1, 1, 2, 2])}
         model, x = onnx_model(nodes, {"x": [1, 2, 8, 8]}, ["y"], weights), normal(1, 2, 8, 8)
         reference = onnxruntime.InferenceSession(model.SerializeToString()) if kind == "session" else load(kind, model)
-        assert "not rounding: against float64" in fails(reference, lambda x: load("numpy", model)(x) * 1.01, x)
+        assert "against float64 the candidate's error" in fails(reference, lambda x: load("numpy", model)(x) * 1.01, x)
         assert math.isfinite(passes(reference, load("numpy", model), x, max_error_ratio=5).error_ratio)
 
 

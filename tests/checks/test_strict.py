@@ -18,10 +18,11 @@ BREACHES = {
 @pytest.mark.parametrize("kind", BREACHES)
 def test_each_kind_catches_its_own_breach_only(kind):
     candidate, message = BREACHES[kind]
-    passes(np.abs, candidate, X)
-    passes(np.abs, candidate, X, strict=[other for other in BREACHES if other != kind])
+    waiver = {"change of *": {"check": False}}
+    passes(np.abs, candidate, X, per_output=waiver)
+    passes(np.abs, candidate, X, per_output=waiver, strict=[other for other in BREACHES if other != kind])
     for strict in (True, [kind]):
-        outcome = compare(np.abs, candidate, X, strict=strict)
+        outcome = compare(np.abs, candidate, X, per_output=waiver, strict=strict)
         assert outcome.kind == "mismatch" and message in outcome.message
     passes(candidate, candidate, X, strict=True)
 

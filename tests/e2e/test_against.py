@@ -109,6 +109,26 @@ def test_an_output_that_differs_between_processes_is_neither_a_mismatch_nor_a_pa
     assert "both revisions ran the same Python code" in project.output
 
 
+def test_changes_are_gated_and_both_revisions_draw_alike(project):
+    step = """
+    import numpy as np
+    def work({w}):
+        {w} -= {rate} * np.random.standard_normal(4)
+        return np.random.rand()
+    """
+    project.write("src/lib/__init__.py", step.format(w="w", rate=1e-7))
+    project.write(
+        "tests/test_it.py", "import lib, numpy as np\ndef test(perfguard): perfguard.track(lib.work, np.ones(4))"
+    )
+    project.commit()
+    project.write("src/lib/__init__.py", step.format(w="renamed", rate=1e-7))
+    assert project.run("--perfguard-no-timing") == 0, project.output
+    assert not project.checks[0]["left_out"]
+    project.write("src/lib/__init__.py", step.format(w="w", rate=1.001e-7))
+    assert project.run("--perfguard-no-timing") == 1
+    assert 'per_output={"change of w": {"check": False}}' in project.output
+
+
 def test_state_that_the_test_leaves_behind_neither_fails_nor_hides_a_change(project):
     source = """
     import lib, numpy as np, pytest

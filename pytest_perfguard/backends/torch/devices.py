@@ -37,11 +37,14 @@ def in_use() -> list[Any]:
 
 
 def random_states() -> dict[str, Array]:
-    devices = in_use()
-    if torch.cuda.is_initialized():  # A side may be the first to put anything on this device.
-        devices.append(torch.device("cuda", torch.cuda.current_device()))
-    states = {str(device): getattr(torch, device.type).get_rng_state(device) for device in devices}
-    return {name: state.numpy() for name, state in {"cpu": torch.get_rng_state(), **states}.items()}
+    states = {"cpu": torch.get_rng_state().numpy()}
+    # A side may be the first to put anything on the current CUDA device.
+    for device in [*in_use(), *[torch.device("cuda")] * torch.cuda.is_initialized()]:
+        try:
+            states[str(device)] = getattr(torch, device.type).get_rng_state(device).numpy()
+        except Exception:  # Its draws then count as those of a side's own generator.
+            logger.debug("%s does not tell its random state", device, exc_info=True)
+    return states
 
 
 def set_random_states(states: Mapping[str, Array]) -> None:

@@ -1,8 +1,6 @@
 """Findings about outputs: how they differ, and what the evidence says about that."""
 
-import json
 import math
-import re
 from collections.abc import Sequence
 
 from ...arrays.changes import PREFIX
@@ -11,6 +9,7 @@ from ...diagnosis.shrinking import FewestRows
 from ...equivalence.accuracy import Errors
 from ...equivalence.excuses import NoTruth
 from ...equivalence.own_check import Objection
+from ...equivalence.per_output import waiver_for
 from ...findings import SideName
 from ...results import Diff, OutputDiff, diff_lines, diff_notes, diff_rows, labelled, outputs_of
 from ...wording import count, some, table
@@ -19,7 +18,6 @@ from ..rendering import Rendering, render
 
 _AS_ACCURATE = 3  # Up to this ratio the candidate's error is of the reference's size, so the ratio explains nothing.
 _LESS_ACCURATE = 30  # A plain sum is about this much worse than a pairwise one.
-_MOST_KEYS = 3
 _ALSO_IN_FLOAT64 = "the sides differ in float64 too"
 
 
@@ -64,7 +62,9 @@ def _without_truth(accuracy: Accuracy, no_truth: NoTruth, reference: SideName) -
         return [labelled("cause", f"max_error_ratio cannot be checked: {text}{advice}")]
     if no_truth.obstacle == "not repeatable":
         return [labelled("cause", text)]
-    return [] if accuracy.is_large else [labelled("cause", f"rounding or a bug cannot be told: {text}")]
+    if accuracy.is_large:
+        return [labelled("accuracy", text)] if no_truth.obstacle == "too far" else []
+    return [labelled("cause", f"rounding or a bug cannot be told: {text}")]
 
 
 def _cause_lines(accuracy: Accuracy, reference: SideName) -> list[str]:
@@ -104,25 +104,15 @@ def _narrowing_lines(narrowing: Narrowing | None, candidate: SideName) -> list[s
     ]
 
 
-def _waived_keys(names: Sequence[str]) -> list[str]:
-    """Give the names, or else a few patterns that cover them."""
-    paths = [name.removeprefix(PREFIX) for name in names]
-    endings = [f"*.{path.rpartition('.')[2]}" if "." in path else path for path in paths]
-    arguments = [re.split(r"[.\[]", path)[0] for path in paths]
-    choices = (list(dict.fromkeys(each)) for each in (paths, endings, arguments, ["*"]))
-    return [PREFIX + key for key in next(keys for keys in choices if len(keys) <= _MOST_KEYS)]
-
-
 def _about_changes(diff: Diff, sides: tuple[SideName, SideName]) -> tuple[str, list[str]]:
     """Give the end of the first line, and the line that waives the failure, if only changes differ."""
     failing = [output for output in outputs_of(diff) if not output.ok]
     if not (failing and all(output.changed_by for output in failing)):
         return "", []
     names = [output.path for output in failing]
-    what, keys = some([name.removeprefix(PREFIX) for name in names], _MOST_KEYS), _waived_keys(names)
-    rules = ", ".join(f'{json.dumps(key, ensure_ascii=False)}: {{"check": False}}' for key in keys)
+    what = some([name.removeprefix(PREFIX) for name in names], 3)
     needed = what if len(names) == 1 else "these"
-    waiver = labelled("waive", f"if callers do not need {needed} afterwards: per_output={{{rules}}}")
+    waiver = labelled("waive", f"if callers do not need {needed} afterwards: {waiver_for(PREFIX, names)}")
     ending = {
         frozenset({(False, True)}): f": it changes {what}, which the {sides[0].role} leaves alone",
         frozenset({(True, False)}): f": it leaves {what} alone, which the {sides[0].role} changes",
