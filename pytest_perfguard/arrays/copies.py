@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import NestingError, PerfguardError
 from ..log import logger
 from .libraries import Array, imported_libraries, library_of
-from .nested import SCALARS, is_flat_list, leaves, map_leaves
+from .nested import SCALARS, is_flat_list, map_leaves
 from .overlaps import CACHE_LINE, copies_in_one_block, has_plain_memory, overlaps_in
 from .to_numpy import is_array, leaf_to_host
 
@@ -93,17 +93,34 @@ def copy_inputs(value: Any, stand_in: Callable[[Any], Any | None] = lambda leaf:
 
     ``stand_in`` may give something to use in place of a leaf's copy.
     """
+    found: dict[int, Any] = {}
+    # One memo serves all leaves, so that the copy of an optimiser points at the copies of its parameters.
+    memo: dict[int, Any] = {}
+    stood_in = set[int]()
+
+    def copy_if_simple(leaf: Any) -> Any:
+        if id(leaf) not in found:
+            found[id(leaf)] = leaf
+            if (given := stand_in(leaf)) is not None:
+                memo[id(leaf)] = given
+                stood_in.add(id(leaf))
+            elif type(leaf) in SCALARS or is_array(leaf):
+                memo[id(leaf)] = _copy_leaf(leaf, memo)
+        return memo.get(id(leaf), leaf)
+
     try:
-        found = list({id(leaf): leaf for leaf in leaves(value)}.values())
+        clone = map_leaves(copy_if_simple, value)
     except NestingError:
         return copy.deepcopy(value)
-    # One memo serves all leaves, so that the copy of an optimiser points at the copies of its parameters.
-    memo = {id(leaf): given for leaf in found if (given := stand_in(leaf)) is not None}
-    for group in overlaps_in(found):
-        views = [found[at] for at, _ in group]
-        if not all(id(view) in memo for view in views):
-            memo.update(zip(map(id, views), copies_in_one_block(views, [offset for _, offset in group]), strict=True))
-    for leaf in sorted(found, key=lambda leaf: not is_array(leaf)):
+    originals = list(found.values())
+    groups = [group for group in overlaps_in(originals) if not all(id(originals[at]) in stood_in for at, _ in group)]
+    if len(memo) == len(found) and not groups:
+        return clone
+    del clone
+    for group in groups:
+        views = [originals[at] for at, _ in group]
+        memo.update(zip(map(id, views), copies_in_one_block(views, [offset for _, offset in group]), strict=True))
+    for leaf in originals:
         if id(leaf) not in memo:
             memo[id(leaf)] = _copy_leaf(leaf, memo)
     # A container may make its children anew each time that it is opened.

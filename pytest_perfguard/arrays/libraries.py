@@ -343,7 +343,7 @@ def library_named(name: str) -> Library:
 
 
 def imported_libraries() -> list[Library]:
-    return [library_named(name) for name in _ADAPTERS if sys.modules.get(name) is not None]
+    return list(map(library_named, filter(sys.modules.get, _ADAPTERS)))
 
 
 def library_of(value: Any) -> Library | None:

@@ -57,6 +57,8 @@ def is_flat_list(value: Any) -> bool:
 
 def split(value: Any) -> Node | None:
     """The children of a container, or ``None`` for a leaf."""
+    if type(value) is tuple:
+        return Node(value)
     if type(value) in _PLAIN_LEAVES or is_flat_list(value):
         return None
     if type(value) is dict:

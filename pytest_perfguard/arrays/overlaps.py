@@ -36,6 +36,8 @@ def can_overlap(value: Any) -> bool:
 
 def overlaps_in(values: Sequence[Any]) -> list[Overlap]:
     """Find the groups of one library's arrays whose memory overlaps. An object that comes twice counts once."""
+    if len(values) < 2:
+        return []
     firsts = {id(value): at for at, value in reversed(list(enumerate(values))) if can_overlap(value)}
     if len(firsts) < 2:
         return []

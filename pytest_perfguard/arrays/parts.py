@@ -3,18 +3,20 @@
 import array
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..caches import cached
+from ..errors import NestingError
 from .cases import Case
 from .copies import copy_inputs, is_plain_function
 from .editing import map_floats
 from .libraries import Array, imported_libraries
-from .nested import MAX_DEPTH, SCALARS, Node, map_leaves, split
+from .nested import MAX_DEPTH, SCALARS, Node, leaves, map_leaves, split
 from .to_numpy import dtype_name, is_array, is_dense_array
 
 _PLAIN_VALUES = (np.generic, set, bytearray, array.array, int, float, complex, str, bytes, type(None))
@@ -93,10 +95,15 @@ def map_floats_and_weights(change: Callable[[Array], Array], case: Case) -> Case
     return Case(*map_leaves(lambda leaf: leaf if id(leaf) in held else map_floats(change, leaf), own))
 
 
-def _bits_in(value: Any) -> list[int]:
+@cached()
+def _bits_of(dtype: object) -> tuple[int, ...]:
+    kind = re.match(r"(b?float|complex)(\d+)", getattr(dtype, "name", None) or str(dtype))
+    return (int(kind[2]) // (2 if kind[1] == "complex" else 1),) if kind else ()
+
+
+def _bits_in(value: Any) -> Sequence[int]:
     if is_dense_array(value) or isinstance(value, np.generic):  # The values need not come to the host for this.
-        kind = re.match(r"(b?float|complex)(\d+)", dtype_name(value))
-        return [int(kind[2]) // (2 if kind[1] == "complex" else 1)] if kind else []
+        return _bits_of(value.dtype if type(value) is np.ndarray else dtype_name(value))
     widths: list[int] = []
 
     def note(floats: Array) -> Array:
@@ -107,9 +114,19 @@ def _bits_in(value: Any) -> list[int]:
     return widths
 
 
-def float_bits(value: Any) -> Iterator[int]:
+def float_bits(case: Case) -> Iterator[int]:
     """Give the width of each array of floats. A Python float takes that of the array that it meets, and has none."""
-    for part in parts_of(value):
-        held = held_by(part.value, {})
-        for each in [part.value] if held is None else held.values():
-            yield from _bits_in(each)
+    for argument in (*case.args, *case.kwargs.values()):
+        for value in [argument] if is_array(argument) else (part.value for part in parts_of(argument)):
+            held = None if is_array(value) else held_by(value, {})
+            for each in [value] if held is None else held.values():
+                yield from _bits_in(each)
+
+
+def objects_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Give the leaves that are neither arrays nor scalars. Most calls have none, which is quick to see."""
+    others = [each for each in (*args, *kwargs.values()) if not (type(each) in SCALARS or is_array(each))]
+    try:
+        return [leaf for leaf in leaves(others) if not (type(leaf) in SCALARS or is_array(leaf))] if others else []
+    except NestingError:  # It contains itself, and has been copied as a whole.
+        return []

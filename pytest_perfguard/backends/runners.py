@@ -54,7 +54,8 @@ def unchanged(value: Any) -> Any:
 
 
 # This tells how each of a model's buffers has changed since its scope began. None stands for no change.
-OwnChanges = Callable[[], Mapping[str, Change | None]]
+# It is told whether the call is over.
+OwnChanges = Callable[[bool], Mapping[str, Change | None]]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..arrays.cases import Case, from_names
 from ..arrays.nested import refuse_endless, split
-from ..arrays.randomness import set_random_state
+from ..arrays.randomness import RandomState, set_random_state
 from ..backends import registry
 from ..backends.base import parts_of
 from ..backends.onnx_model import OnnxModel
@@ -121,7 +121,7 @@ def restore_random_state(bundle: Bundle, trusted: bool) -> None:
     if state := bundle.read("random", bundle.allowance(trusted)):
         with refusing("random/tree.json"):
             generator_from("RandomState", state["numpy"])  # numpy itself would read at any position that it is given.
-            set_random_state(state)
+            set_random_state(RandomState(state))
 
 
 def restore_assertion(bundle: Bundle, trusted: bool) -> Assertion:

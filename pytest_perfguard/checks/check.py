@@ -107,7 +107,7 @@ class RandomStart(Finding):
 
     @property
     def attachment(self) -> Attachment:
-        return Attachment("the random state", "random", self.state)
+        return Attachment("the random state", "random", self.state.by_library)
 
 
 def _about_sides(sides: Sequence[Side], has_failed: bool) -> Iterator[Finding]:

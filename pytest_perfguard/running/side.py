@@ -12,7 +12,7 @@ from ..arrays.changes import Change, Place
 from ..arrays.copies import copy_inputs, snapshot
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
-from ..arrays.parts import float_bits, is_model, models_in
+from ..arrays.parts import float_bits, is_model, models_in, objects_in
 from ..arrays.randomness import RandomState, are_same_state, random_state
 from ..arrays.runs import OutputMemory, Run
 from ..arrays.to_numpy import kinds_of_arrays, refuse_lazy, size_of
@@ -31,7 +31,7 @@ from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .timed_calls import CallTraits, TimedCalls, Timer
 from .unwritten import fill_free_memory
 from .waiting import Awaiter, devices_of, waits_for
-from .watching import Aftermath, ForwardPass, changes_of, fingerprints_of, refusing_shared_changes, stand_in_for_output
+from .watching import Aftermath, ForwardPass, SharedArguments, changes_of, fingerprints_of, stand_in_for_output
 
 __tracebackhide__ = True
 
@@ -243,7 +243,7 @@ class Side:
     def _run_next(self, pending: list[Call], forward: ForwardPass, keep: bool, is_first: bool) -> _Item:
         """Make the last of the pending calls."""
         call = pending.pop()
-        before, models = fingerprints_of(call), list(filter(is_model, leaves((call.args, call.kwargs))))
+        before, models = fingerprints_of(call), list(filter(is_model, objects_in(call.args, call.kwargs)))
         with self._blamed(), call.scope() as read_buffers, call.around(), contextlib.ExitStack() as stack:
             for library in imported_libraries() if models else ():
                 stack.enter_context(library.refusing_stray_steps(models))
@@ -253,7 +253,7 @@ class Side:
                 forward.random_start = None
             raw, seconds = self._call_and_learn(call, is_first)
             if not self.differentiation:
-                forward.end()
+                forward.end(is_whole_call=True)
             kinds = set[str]()
             if "array" in self._options.strict and not self.runner.is_opaque:
                 kinds = kinds_of_arrays(call.select(raw[0] if self.differentiation else raw))
@@ -303,12 +303,14 @@ class Side:
         with self._blamed():
             pending = self._calls_on(own := copy_inputs(case), forward)[::-1]
         whole, forward.random_start = own if self.is_loop else None, random_start or self.random_start
-        with refusing_shared_changes(case, own) if keep else contextlib.nullcontext():
-            del own
-            if stale_sizes:
-                fill_free_memory(stale_sizes)
-            self._is_known = False
-            items = [self._run_next(pending, forward, keep, at == 0) for at in range(len(pending))]
+        shared = SharedArguments(case, own)
+        del own
+        if stale_sizes:
+            fill_free_memory(stale_sizes)
+        self._is_known = False
+        items = [self._run_next(pending, forward, keep, at == 0) for at in range(len(pending))]
+        if keep:
+            shared.refuse_if_changed()
         self._is_known = True
         self.runner.verify()
         # All items of a loop count, since sorting, say, leaves some as they were.
@@ -323,7 +325,7 @@ class Side:
             changed=tuple(filter(changed.__contains__, arguments_of(case))) if changed else (),
             buffers=frozenset(forward.buffers),
             is_given_float64=keep and self._is_given_float64(case),
-            random_end=self.random_start and random_state(),
+            random_end=self.random_start and random_state(self.random_start),
             array_kinds=items[0].run.array_kinds,
             memory=items[-1].run.memory,
         )

@@ -1,7 +1,6 @@
 """Watch the calls of one run, for all that they do besides returning a value."""
 
-import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,8 +8,8 @@ from ..arrays.cases import Argument, Case, arguments_of
 from ..arrays.changes import Change, Place, changes_between, identities_in, is_among
 from ..arrays.copies import snapshot
 from ..arrays.fingerprints import fingerprint
-from ..arrays.nested import SCALARS, leaves, map_leaves
-from ..arrays.parts import is_model, models_in, parts_of
+from ..arrays.nested import leaves, map_leaves
+from ..arrays.parts import is_model, models_in, objects_in, parts_of
 from ..arrays.randomness import RandomState, set_random_state
 from ..arrays.to_numpy import is_array
 from ..backends.runners import Call, OwnChanges
@@ -37,16 +36,16 @@ class ForwardPass:
         if self.random_start:
             set_random_state(self.random_start)
 
-    def end(self) -> None:
+    def end(self, is_whole_call: bool) -> None:
         # The backward pass may change buffers again, as a checkpoint does.
-        self.buffers = self.read_buffers() if self.read_buffers else {}
+        self.buffers = self.read_buffers(is_whole_call) if self.read_buffers else {}
 
     def within(self, call: Call) -> Call:
         def forward(*args: Any, **kwargs: Any) -> Any:
             self.begin()  # The function may be tried more than once.
             output = call.fn(*args, **kwargs)
             self.received = Case(args, kwargs)
-            self.end()
+            self.end(is_whole_call=False)
             return output
 
         return replace(call, fn=forward)
@@ -90,20 +89,20 @@ def changes_of(before: Case, after: Aftermath, as_output: Collection[Argument]) 
     }
 
 
-@contextlib.contextmanager
-def refusing_shared_changes(case: Case, own: Case) -> Iterator[None]:
+class SharedArguments:
     """An argument that cannot be copied is the user's own, so one side's changes to it would reach the other."""
-    given = {id(leaf) for leaf in leaves(case) if not (type(leaf) in SCALARS or is_array(leaf))}
-    shared = [leaf for leaf in leaves(own) if id(leaf) in given] if given else []
-    del own  # The copies go as soon as the call is done with them.
-    before = list(map(_arrays_in, shared))
-    yield
-    for leaf, was in zip(shared, before, strict=True):
-        if _arrays_in(leaf) != was:
-            raise PerfguardError(
-                f"a {type(leaf).__name__} among the arguments cannot be copied, and the call changes its arrays, so "
-                "the sides cannot start alike. Pass those arrays themselves, or make the object inside each side."
-            )
+
+    def __init__(self, case: Case, own: Case) -> None:
+        given = set(map(id, objects_in(*case)))
+        self._before = [(leaf, _arrays_in(leaf)) for leaf in objects_in(*own) if id(leaf) in given] if given else []
+
+    def refuse_if_changed(self) -> None:
+        for leaf, before in self._before:
+            if _arrays_in(leaf) != before:
+                raise PerfguardError(
+                    f"a {type(leaf).__name__} among the arguments cannot be copied, and the call changes its arrays, "
+                    "so the sides cannot start alike. Pass the arrays themselves, or make the object in each side."
+                )
 
 
 def _arrays_in(value: object) -> object:

@@ -1,6 +1,7 @@
 """Both sides start each judged call from the same global random state."""
 
 import copy
+import functools
 import random
 
 import numpy as np
@@ -31,6 +32,21 @@ def test_the_sides_draw_alike_and_the_state_moves_on_by_one_call(library, option
     seed()
     assert not passes(lambda x: x + draw(), lambda x: (x + draw(), draw())[0], X, **options).notes
     assert draw() == second
+
+
+def test_a_spare_normal_value_is_part_of_the_state():
+    seed()
+    third = np.random.randn(3)[2]
+    seed()
+    np.random.randn()
+    passes(np.random.randn, np.random.randn)
+    assert np.random.randn() == third
+
+
+def test_numpy_may_have_another_global_generator(request):
+    request.addfinalizer(functools.partial(np.random.set_bit_generator, np.random.get_bit_generator()))
+    np.random.set_bit_generator(np.random.PCG64(0))
+    passes(np.random.rand, np.random.rand)
 
 
 def test_the_state_moves_on_alike_after_a_failure():

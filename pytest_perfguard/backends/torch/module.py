@@ -79,27 +79,30 @@ def _is_written(buffer: Any, before: Any) -> bool:
 def inference(module: Any) -> Iterator[OwnChanges]:
     """Give what tells how the buffers have changed so far. They are restored afterwards."""
     # BatchNorm in training mode writes to its buffers even under no_grad.
-    saved = [
-        (part, name, buffer, buffer.clone())
-        for part in module.modules()
+    saved = {
+        f"{path}.{name}".lstrip("."): (part, name, buffer, buffer.clone())
+        for path, part in module.named_modules()
         for name, buffer in part.named_buffers(recurse=False)
         if not torch.nn.parameter.is_lazy(buffer)
-    ]
+    }
 
-    def changes() -> dict[str, Change | None]:
-        paths = {id(part): path for path, part in module.named_modules()}
+    def changes(is_over: bool) -> dict[str, Change | None]:
         found: dict[str, Change | None] = {}
-        for part, name, _, before in saved:
-            now, path = getattr(part, name), uncompiled_path(f"{paths[id(part)]}.{name}".lstrip("."))
-            is_changed = now is None or (now.dtype, now.device) != (before.dtype, before.device)
-            found[path] = Change(*snapshot((before, now))) if is_changed or _is_written(now, before) else None
+        for path, (part, name, buffer, before) in list(saved.items()):
+            now, change = getattr(part, name), None
+            is_alike = now is buffer or (now is not None and (now.dtype, now.device) == (before.dtype, before.device))
+            if not is_alike or _is_written(now, before):
+                change = Change(*snapshot((before, now)))
+            elif is_over and now is buffer:
+                del saved[path]  # It need not be read again.
+            found[uncompiled_path(path)] = change
         return found
 
     with torch.no_grad():
         try:
             yield changes
         finally:
-            for part, name, buffer, before in saved:
+            for part, name, buffer, before in saved.values():
                 if getattr(part, name) is not buffer:
                     setattr(part, name, buffer)
                 if _is_written(buffer, before):
