@@ -21,7 +21,11 @@ _REAL_ON_THE_EXAMPLE = {
     "refs-grad/index_fill": "wrong gradient: a repeated index counts once for each repeat",
     "decomp/adaptive_max_pool2d": "refusal: it returns NotImplemented unless the windows divide the input evenly",
 }
+_CLAMPS_IN_PLACE = "changed input: it puts clamped indices into the caller's list"
 _REAL_WHEN_VARIED = {
+    "decomp-grad/_unsafe_masked_index": _CLAMPS_IN_PLACE,
+    "decomp-grad/_unsafe_masked_index_put_accumulate": _CLAMPS_IN_PLACE,
+    "decomp-bfloat16/_unsafe_masked_index_put_accumulate": _CLAMPS_IN_PLACE,
     "refs-grad/sinc": "NaN gradient: at 0, where the derivative is 0",
     "refs-grad/nn.functional.celu": "NaN gradient: exp overflows in the branch that is not taken",
     "refs-grad/nn.functional.elu": "NaN gradient: exp overflows in the branch that is not taken",
