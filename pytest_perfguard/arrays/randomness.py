@@ -20,7 +20,7 @@ class RandomState(NamedTuple):
 
 def _numpy_bytes() -> bytes | None:
     """numpy takes as long to get or set its state as a small check does to compare, so we first look for a change."""
-    bits = np.random.get_bit_generator()
+    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
     return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES) if type(bits) is np.random.MT19937 else None
 
 
