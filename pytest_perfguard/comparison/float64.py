@@ -11,6 +11,7 @@ from ..arrays.libraries import Array
 from ..arrays.randomness import are_same_state
 from ..arrays.weights import Weights
 from ..equivalence.accuracy import root_mean_square
+from ..equivalence.advice import advice_for
 from ..equivalence.api import diff_of
 from ..equivalence.excuses import FAR, distance_between
 from ..equivalence.judge import Score
@@ -21,6 +22,7 @@ from ..inputs.nudged import nudged, widened_case
 from ..log import logger
 from ..results import diff_lines, labelled
 from ..running.side import Side
+from ..wording import round_up
 from .evidence import run_in_float64
 from .pair import SidePair
 
@@ -31,7 +33,16 @@ _MOST_UNFOLLOWED = 0.3  # A candidate follows a nudge if it misses the truth's c
 # A bug's difference moves about as much as the inputs do. One that comes from rounding moves hundreds of times as much.
 _MOST_MOVEMENT = 64 * _TINY_NUDGE * 2.0**-52
 _AS_FLOAT32 = GivenTolerances(as_float32=True)
-Arrays = tuple[dict[str, Array], dict[str, Array]]  # Each side has its outputs by name.
+# Weights that are rounded otherwise can move an output far, but hardly all of it by one factor.
+_LEAST_FACTOR_EPS, _MOST_BESIDE_FACTOR = 2, 0.5
+_FEWEST_FOR_A_FACTOR = 32  # Fewer elements may agree on one by chance.
+
+
+class _Outputs(NamedTuple):
+    """Each side has its arrays by name."""
+
+    sides: tuple[dict[str, Array], dict[str, Array]] = ({}, {})
+    have_same_weights: bool = True  # False if one side has folded them, say.
 
 
 class InFloat64(NamedTuple):
@@ -39,20 +50,21 @@ class InFloat64(NamedTuple):
 
     agreeing: Sequence[str] = ()
     differing: Sequence[Compared] = ()
+    have_same_weights: bool = True  # If not, ``differing`` holds only outputs that are off by one factor.
 
 
-def _arrays(pair: SidePair[Side], wide: Sequence[Side], case: Case, score: Score) -> Arrays:
-    """Give none if the sides have rounded their weights otherwise, as when one folds them, or drawn other numbers."""
+def _arrays(pair: SidePair[Side], wide: Sequence[Side], case: Case, score: Score) -> _Outputs:
+    """Give none if the sides have drawn other random numbers."""
     weights, runs = (Weights(), Weights()), []
     for side, own in zip(wide, weights, strict=True):
         runs.append(run_in_float64(side, case, own.add))
     for side, own in zip((wide[0] if pair.options.truth else pair.reference, pair.candidate), weights, strict=True):
         for weight in side.runner.weights():
             own.add(weight)
-    if not (weights[0].are_same_as(weights[1]) and are_same_state(*(run.random_end for run in runs))):
-        return {}, {}
+    if not are_same_state(*(run.random_end for run in runs)):
+        return _Outputs()
     posted = score.rules.post(score.rules.outputs(runs[0], runs[1], is_joined=not wide[0].is_loop))
-    return score.arrays_of(posted, 0), score.arrays_of(posted, 1)
+    return _Outputs((score.arrays_of(posted, 0), score.arrays_of(posted, 1)), weights[0].are_same_as(weights[1]))
 
 
 def _compared(judged: Compared, truth: Array, found: Array) -> Compared:
@@ -71,6 +83,16 @@ def _is_a_bug(now: Sequence[Array], after_nudge: Sequence[Array]) -> bool:
     return follows and missed <= _MOST_MOVEMENT * difference
 
 
+@np.errstate(all="ignore")
+def _differs_by_a_factor(narrow: Array, truth: Array, found: Array) -> bool:
+    if narrow.itemsize != 2 or narrow.size < _FEWEST_FOR_A_FACTOR:
+        return False
+    difference = found - truth
+    gain = np.nansum(difference * truth) / np.nansum(truth * truth)
+    is_most = root_mean_square(difference - gain * truth) <= _MOST_BESIDE_FACTOR * root_mean_square(difference)
+    return is_most and bool(abs(gain) > _LEAST_FACTOR_EPS * precision_of(narrow.dtype).eps)
+
+
 def _outcome(
     pair: SidePair[Side], wide: Sequence[Side], case: Case, score: Score, leaves: Sequence[Compared]
 ) -> InFloat64:
@@ -78,8 +100,10 @@ def _outcome(
     for leaf in leaves:
         assert leaf.numeric
         name, narrow = leaf.output.path, leaf.numeric[:2]
-        both = [each[name] for each in arrays if name in each and is_wide(each[name])]
+        both = [each[name] for each in arrays.sides if name in each and is_wide(each[name])]
         if [each.shape for each in both] != [each.shape for each in narrow]:
+            continue
+        if not (arrays.have_same_weights or _differs_by_a_factor(narrow[0], *both)):
             continue
         if (compared := _compared(leaf, *both)).output.ok:
             agreeing.append(name)
@@ -88,8 +112,8 @@ def _outcome(
             suspects.append((name, both, compared))
     moved = _arrays(pair, wide, nudged(widened_case(case), _TINY_NUDGE, seed=0), score) if suspects else arrays
     with np.errstate(all="ignore"):
-        differing = [found for name, both, found in suspects if _is_a_bug(both, [each[name] for each in moved])]
-    return InFloat64(agreeing, differing)
+        differing = [found for name, both, found in suspects if _is_a_bug(both, [each[name] for each in moved.sides])]
+    return InFloat64(agreeing, differing, arrays.have_same_weights)
 
 
 def in_float64(pair: SidePair[Side], case: Case, score: Score, leaves: Sequence[Compared]) -> InFloat64:
@@ -98,9 +122,9 @@ def in_float64(pair: SidePair[Side], case: Case, score: Score, leaves: Sequence[
         return InFloat64()
     try:
         with contextlib.ExitStack() as stack:
-            widened = pair.reference.widened(pair.options.truth), pair.candidate.widened()
-            wide = [stack.enter_context(contextlib.closing(side)) for side in widened if side]
-            return _outcome(pair, wide, case, score, leaves) if all(widened) else InFloat64()
+            sides = pair.reference.widened(pair.options.truth), pair.candidate.widened()
+            wide = [stack.enter_context(contextlib.closing(side)) for side in sides if side]
+            return _outcome(pair, wide, case, score, leaves) if all(sides) else InFloat64()
     except MemoryError:
         raise
     except Exception:
@@ -118,24 +142,37 @@ def _rests_on_rounding(leaf: Compared, score: Score) -> bool:
     return is_due and leaf.numeric[0].itemsize == 2 and leaf.given.are_defaults
 
 
+def _tolerance_that_passes(leaves: Sequence[Compared], dtype: np.dtype[np.generic]) -> str:
+    """No noise excuses an element under a tolerance that the user gave, so an atol may have to stand in for it."""
+    rtol = f"rtol={round_up(precision_of(dtype).rtol):.2g}"
+    if not any(leaf.output.excused for leaf in leaves):
+        return rtol
+    advice = advice_for([leaf.need for leaf in leaves if leaf.need], by_cosine=False)
+    return advice and f"{rtol}, {advice.removesuffix(' would pass')}"
+
+
 def confirm_in_float64(pair: SidePair[Side], case: Case, score: Score) -> Iterator[Finding]:
     """Rounding to 16 bits is larger than many bugs, so a pass there is not enough."""
     leaves = [leaf for leaf in score.leaves if _rests_on_rounding(leaf, score)] if pair.weighs_noise else []
     try:
-        differing = in_float64(pair, case, score, leaves).differing if leaves and score.ok else ()
+        found = in_float64(pair, case, score, leaves) if leaves and score.ok else InFloat64()
     except MemoryError as error:
         yield Note(f"the sides were not compared in float64 too: {error}")
         return
-    if not differing:
+    if not found.differing:
         return
-    first = next(leaf for leaf in leaves if leaf.output.path == differing[0].output.path)
+    first = next(leaf for leaf in leaves if leaf.output.path == found.differing[0].output.path)
     assert first.numeric
-    rtol = precision_of(first.numeric[0].dtype).rtol
-    instead = " in place of max_error_ratio" * (first.given.max_error_ratio is not None)
+    dtype = first.numeric[0].dtype
+    cause = f"not rounding: the two compute something else, which {dtype.name} hid"
+    if not found.have_same_weights:
+        cause = "the sides have other weights, and the output is off by one factor, which their rounding hardly leaves"
     lines = [
         f"{pair.candidate.name.label} differs from {pair.reference.name.label} when both run in float64",
-        *diff_lines(diff_of(differing, explain=True)),
-        labelled("cause", f"not rounding: the two compute something else, which {first.numeric[0].dtype.name} hid"),
-        labelled("hint", f"if that is meant, as for a cheaper approximation, give rtol={rtol:.2g}{instead}"),
+        *diff_lines(diff_of(found.differing, explain=True)),
+        labelled("cause", cause),
     ]
+    if tolerance := _tolerance_that_passes(score.leaves, dtype):
+        instead = " in place of max_error_ratio" * (first.given.max_error_ratio is not None)
+        lines.append(labelled("hint", f"if that is meant, as for a cheaper approximation, give {tolerance}{instead}"))
     yield Breach("\n".join(lines))

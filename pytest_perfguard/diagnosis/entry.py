@@ -34,7 +34,7 @@ def _with_float64(pair: SidePair[Side], comparison: OutputComparison, deadline: 
         found = in_float64(pair, comparison.case, score, leaves)
     except MemoryError:
         return comparison
-    if found.agreeing or found.differing:
+    if found.have_same_weights and (found.agreeing or found.differing):
         accuracy = accuracy._replace(shown="agrees" if found.agreeing else "differs")
     return replace(comparison, accuracy=accuracy)
 

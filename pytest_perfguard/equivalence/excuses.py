@@ -131,7 +131,7 @@ def _believed_error(reference: Array) -> float:
 def _believed_truth(leaf: Compared, evidence: Evidence, is_loose: bool) -> Array | NoTruth | None:
     """Give None if no truth was sought, as for a reference in float64."""
     assert leaf.numeric
-    reference, candidate, _ = leaf.numeric
+    reference, candidate, tolerance = leaf.numeric
     if not is_float(reference.dtype) or (is_wide(reference) and not evidence.is_truth_given):
         return None
     truth, eps = evidence.truth.get(leaf.output.path), precision_of(reference.dtype).eps
@@ -140,6 +140,9 @@ def _believed_truth(leaf: Compared, evidence: Evidence, is_loose: bool) -> Array
     if not is_wide(truth) and not (is_float(truth.dtype) and precision_of(truth.dtype).eps < eps):
         return NoTruth("stays narrow", truth.dtype.name)
     near, distance = _believed_error(reference), distance_between(reference, truth)
+    if leaf.is_updated is not None:  # A small update has few digits, since it is rounded together with its value.
+        is_inside = np.abs(widened(reference) - truth) <= tolerance.atol
+        distance = distance_between(np.where(is_inside, truth, widened(reference)), truth)
     if _goes_by_ratio(leaf):  # There, a reference that is far off would let any candidate pass.
         is_believed = distance <= max(near, FAR if evidence.is_truth_given else _MEAN_ERROR_IF_ASKED)
     else:  # The reference may be the inaccurate side, which a candidate near the truth confirms.

@@ -112,6 +112,14 @@ class TestArrays:
         assert differing(*args) == ["change of scratch"]
         passes(*args, per_output=advised_waiver(*args))
 
+    def test_no_waiver_is_advised_that_would_leave_nothing_to_compare(self):
+        outcome = compare(descend(0.1), descend(0.2), X, X / 2, diagnosis_budget=0)
+        assert "change of w" in outcome.message and "per_output" not in outcome.message
+
+    def test_an_update_of_a_few_ulp_does_not_make_the_reference_unstable(self):
+        outcome = compare(descend(5e-7), descend(0), 2 + np.abs(X), 4 + np.abs(X), diagnosis_budget=0)
+        assert outcome.kind == "mismatch" and "against float64" in outcome.message
+
     def test_a_waiver_may_be_idle_but_not_misspelt(self):
         passes(
             lambda values: values + 1, lambda values: 1 + values, X, per_output={"change of values": {"check": False}}

@@ -31,7 +31,7 @@ def fails(*args, **options):
 def test_rounding_passes_and_says_so():
     assert not diff(centred(FAR), centred_otherwise(FAR))
     outcome = passes(centred, centred_otherwise, FAR)
-    assert "only by rounding" in outcome.notes[0]
+    assert "as much as the reference rounds" in outcome.notes[0]
     assert outcome.diff.ok and 0.3 < outcome.result().error_ratio == outcome.error_ratio < 3
 
 
@@ -178,7 +178,7 @@ def test_in_a_batch_the_loop_is_the_reference():
     def batched(x):
         return centred(x) if len(x) == 1 else centred_otherwise(x)
 
-    assert "only by rounding" in batch_vs_loop(batched, FAR).notes[0]
+    assert "as much as the reference rounds" in batch_vs_loop(batched, FAR).notes[0]
     assert "not rounding" in batch_vs_loop(lambda x: np.tanh(x) * (1 + len(x) / 1000), X).message
 
 

@@ -1,6 +1,7 @@
 """Outputs are judged in the width that the user meant, and at the scale of their own rows."""
 
 import copy
+import re
 
 import jax.numpy as jnp
 import numpy as np
@@ -89,6 +90,21 @@ class TestSixteenBits:
         assert "when both run in float64" in fails(wrap(model), wrap(wrong), x)
         passes(wrap(model), wrap(folded), x)
         passes(wrap(model), wrap(folded), x, max_error_ratio=3)
+
+    def test_other_weights_do_not_excuse_a_common_factor(self, x):
+        model = nn.Sequential(nn.Linear(64, 16), nn.LayerNorm(16)).to(x.dtype)
+        wrong = copy.deepcopy(model)
+        wrong[1].weight.data *= 1 + 3 * torch.finfo(x.dtype).eps
+        message = fails(model, wrong, x)
+        assert "the sides have other weights" in message and "not rounding" not in message
+
+    def test_the_advice_covers_elements_that_noise_had_excused(self, x):
+        def cancelling(x):
+            return (x + 32) - 32
+
+        message = fails(cancelling, lambda x: x * 1.002, x)
+        rtol, atol = re.search(r"give rtol=(\S+), atol=(\S+)", message).groups()
+        passes(cancelling, lambda x: x * 1.002, x, rtol=float(rtol), atol=float(atol))
 
     def test_weights_that_are_only_joined_are_the_same(self, x):
         one, other = torch.randn(2, 64, 16).to(x.dtype)

@@ -117,13 +117,15 @@ def _about_changes(diff: Diff, sides: tuple[SideName, SideName]) -> tuple[str, l
         frozenset({(False, True)}): f": it changes {what}, which the {sides[0].role} leaves alone",
         frozenset({(True, False)}): f": it leaves {what} alone, which the {sides[0].role} changes",
     }
-    return ending.get(frozenset(output.changed_by or (True, True) for output in failing), ""), [waiver]
+    leaves_a_check = any(output.ok and output.is_checked and output.informative for output in outputs_of(diff))
+    changed_by = frozenset(output.changed_by or (True, True) for output in failing)
+    return ending.get(changed_by, ""), [waiver] * leaves_a_check
 
 
 def _excuse_note(excused: Sequence[OutputDiff], accuracy: Accuracy | None) -> str:
     elements = count(sum(output.excused for output in excused), "element")
     where = "" if accuracy and accuracy.is_only_output else f" of {some([output.path for output in excused], 3)}"
-    note = f"{elements}{where} missed the default tolerance, but only by rounding that the reference has too"
+    note = f"{elements}{where} missed the default tolerance, but only by as much as the reference rounds there"
     return f"{note}: {_comparison_text(accuracy, accuracy.errors)}" if accuracy and accuracy.errors else note
 
 
