@@ -62,7 +62,7 @@ def test_two_onnx_models_part_at_a_node():
 def test_the_first_of_two_faults_is_the_place_and_the_second_is_listed():
     good, bad = chain(*["Tanh"] * 5), chain("Tanh", "Softsign", "Tanh", "Softsign", "Tanh")
     outcome = compare(session(good), session(bad), X)
-    assert outcome.layer == "step1"
+    assert outcome.layer == outcome.result().layer == "step1"
     assert [each.spot.name for each in outcome.conclusion.find(BuildsUp).largest] == ["step3"]
 
 

@@ -35,7 +35,7 @@ class Where(Finding):
 
     @property
     def result_fields(self) -> Mapping[str, object]:
-        return {"layer": self.layer}
+        return {"layer": self.layer} if self.layer else {}  # A later finding that names none must not erase it.
 
 
 @dataclass(frozen=True)
