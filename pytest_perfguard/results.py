@@ -154,3 +154,4 @@ class Result:
     best: Mapping[str, Any] | None = None
     error_ratio: float | None = None  # the candidate's error over the reference's, where it was measured
     layer: str | None = None  # the reference's name for the first place that differs
+    seconds: tuple[float, float] | None = None  # one call of the reference, and one of the candidate

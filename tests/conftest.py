@@ -86,6 +86,7 @@ def released_bundles(tmp_path_factory):
     return folder
 
 
-def pytest_collection_finish():
+def pytest_runtest_setup():
     # The frameworks' millions of objects would make each full collection take most of a second.
+    gc.collect(1)
     gc.freeze()

@@ -127,13 +127,13 @@ def copy_inputs(value: Any, stand_in: Callable[[Any], Any | None] = lambda leaf:
     return map_leaves(lambda leaf: memo[id(leaf)] if id(leaf) in memo else _copy_leaf(leaf, {}), value)
 
 
+def _snapshot_of_leaf(leaf: Any) -> Any:
+    host = leaf if type(leaf) is np.ndarray else leaf_to_host(leaf)
+    if isinstance(host, np.ndarray) and not host.dtype.hasobject:
+        return host.copy(order="K")
+    return _copy_leaf(host, {})
+
+
 def snapshot(value: Any) -> Any:
     """Host values that no later call can change."""
-
-    def take(leaf: Any) -> Any:
-        host = leaf_to_host(leaf)
-        if isinstance(host, np.ndarray) and not host.dtype.hasobject:
-            return host.copy(order="K")
-        return _copy_leaf(host, {})
-
-    return map_leaves(take, value)
+    return map_leaves(_snapshot_of_leaf, value)

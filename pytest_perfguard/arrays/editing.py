@@ -1,6 +1,6 @@
 """Make new values from the arrays of any library: other floats, some of the rows, or rows put together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -45,14 +45,22 @@ def take_rows(value: Any, index: RowIndex, axis: int = 0) -> Any:
     return index_along(value, index, axis)
 
 
+def each_of_rows(value: Any, indices: Iterable[int | slice], axis: int) -> list[Any]:
+    if axis == 0 and isinstance(value, np.ndarray | list):
+        return [value[index] for index in indices]
+    take = library.take_rows if (library := library_of(value)) else take_rows
+    return [take(value, index, axis) for index in indices]
+
+
 def join_rows(parts: list[Any], axis: int, stack: bool) -> Any:
     """Host values as one; those that are no arrays stay a list. ``stack`` adds the axis."""
     first = parts[0]
     if library := library_of(first):
         return library.join_rows(parts, axis, stack)
-    if not all(isinstance(each, np.ndarray | np.generic) for each in parts):
+    kinds = set(map(type, parts))
+    if not all(issubclass(kind, np.ndarray | np.generic) for kind in kinds):
         return parts
-    namespace: Any = np.ma if any(np.ma.isMaskedArray(each) for each in parts) else np
+    namespace: Any = np.ma if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds) else np
     if not first.ndim:
         return namespace.stack(parts)
     return namespace.stack(parts, axis=axis) if stack else namespace.concatenate(parts, axis=axis)

@@ -318,6 +318,8 @@ _ADAPTERS = {
     "scipy.sparse": "scipy_sparse",
     "onnxruntime": "onnxruntime.library",
     "polars": "polars",
+    "pyarrow": "pyarrow",
+    "numba": "numba",
 }
 
 _CONTAINERS = {"transformers.cache_utils": "transformers"}

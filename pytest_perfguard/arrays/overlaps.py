@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .libraries import Array, Span, library_of
+from .nested import SCALARS, leaves
 
 CACHE_LINE = 64
 Overlap = list[tuple[int, int]]  # Each of some arrays has its position in a list, and its offset in bytes.
@@ -28,6 +29,19 @@ def span_of(value: Any) -> Span | None:
     start = value.__array_interface__["data"][0] + sum(reach for reach in reaches if reach < 0)
     size = sum(map(abs, reaches)) + value.itemsize if value.size else 0
     return Span(owner, start, start + size, frees_it=owner.flags.owndata)
+
+
+def are_parts_of(values: object, whole: object) -> bool:
+    """Tell whether any change to a leaf of ``values`` would be a change to ``whole``."""
+    known = {id(leaf): span_of(leaf) for leaf in leaves(whole)}
+
+    def is_part(leaf: Any) -> bool:
+        if type(leaf) in SCALARS or isinstance(leaf, np.number) or id(leaf) in known:
+            return True
+        span = span_of(leaf)
+        return span is not None and any(each and each.start <= span.start < each.end for each in known.values())
+
+    return all(map(is_part, leaves(values)))
 
 
 def can_overlap(value: Any) -> bool:

@@ -184,10 +184,11 @@ class FunctionRunner(Runner):
         self.requires = ("array_api_compat",)
 
     def open(self, setup: Setup) -> Binder:
-        backend = self._backend
+        backend, synchronize = self._backend, self._backend._synchronizer()
 
         def finish(raw: Any) -> Any:
-            backend.synchronize()
+            if synchronize:
+                synchronize()
             return map_leaves(backend.to_numpy, raw)
 
         def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:

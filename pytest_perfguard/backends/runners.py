@@ -58,7 +58,7 @@ def unchanged(value: Any) -> Any:
 OwnChanges = Callable[[bool], Mapping[str, Change | None]]
 
 
-@dataclass(frozen=True)
+@dataclass  # A loop has one for each item, and a frozen one takes four times as long to make.
 class Call:
     """``fn(*args, **kwargs)`` is all that is timed."""
 
@@ -230,6 +230,8 @@ def pick_outputs(wanted: WantedOutputs, output: Any) -> Any:
 
 def picking(call: Call, wanted: WantedOutputs) -> Call:
     """The call, with only the ``wanted`` outputs in its result."""
+    if wanted is None:
+        return call
     select = partial(pick_outputs, wanted)
     return replace(call, finish=lambda raw: select(call.finish(raw)), select=select)
 

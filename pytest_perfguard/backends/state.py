@@ -11,15 +11,38 @@ from ..arrays.libraries import imported_libraries
 from ..caches import cached
 
 
+class _ThreadLimit:
+    def __init__(self, threads: int, stack: contextlib.ExitStack) -> None:
+        self._threads, self._stack, self._modules = threads, stack, 0
+
+    def apply(self) -> None:
+        """A new pool comes with an import."""
+        if self._modules == len(sys.modules):
+            return
+        # torch first: it reads its count from OpenMP, which threadpoolctl changes.
+        for library in imported_libraries():
+            self._stack.enter_context(library.limit_threads(self._threads))
+        self._stack.enter_context(threadpoolctl.threadpool_limits(self._threads))
+        self._modules = len(sys.modules)
+
+
+_limits: list[_ThreadLimit] = []  # These are in force, and the last one counts.
+
+
 @contextlib.contextmanager
 def limit_threads(threads: int | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if threads:
-            # torch first: it reads its count from OpenMP, which threadpoolctl changes.
-            for library in imported_libraries():
-                stack.enter_context(library.limit_threads(threads))
-            stack.enter_context(threadpoolctl.threadpool_limits(threads))
+            _limits.append(_ThreadLimit(threads, stack))
+            stack.callback(_limits.pop)
+            limit_new_libraries()
         yield
+
+
+def limit_new_libraries() -> None:
+    """Extend the limit in force to what has been imported since it began, as by a side's first call."""
+    if _limits:
+        _limits[-1].apply()
 
 
 @cached(maxsize=1)

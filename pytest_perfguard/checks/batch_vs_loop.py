@@ -39,8 +39,7 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
         raise PerfguardError("with grad=True, a batch must be an array, and not a list. Stack it.")
 
     def items(case: Case) -> list[Case]:
-        batch = Batch(case, axes)
-        return [batch.take(case, slice(row, row + 1) if loop is None else row) for row in range(batch.size)]
+        return Batch(case, axes).items(case, keeps_axis=loop is None)
 
     def joined(outputs: list[Any], like: Any) -> Any:
         if not options.grad:

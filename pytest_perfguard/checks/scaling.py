@@ -14,7 +14,7 @@ from ..errors import PerfguardError
 from ..findings import Finding
 from ..options import Options
 from ..running.runtime import Runtime
-from ..running.sampling import time_in_pairs
+from ..running.sampling import time_as_it_is, time_in_pairs
 from ..running.side import Side
 from ..wording import brief
 from .check import Assertion, Check, Conclusion, conclude
@@ -94,7 +94,7 @@ class Growth(TimedFinding):
 
     @property
     def result_fields(self) -> Mapping[str, object]:
-        return {"exponent": self.exponent, "interval": self.interval}
+        return {"exponent": self.exponent, "interval": self.interval} if self.paired.is_measurable else {}
 
 
 def _measure(sides: dict[float, Side], cases: dict[float, Case], options: Options, runtime: Runtime) -> Growth:
@@ -103,12 +103,12 @@ def _measure(sides: dict[float, Side], cases: dict[float, Case], options: Option
     # Every size is paired with the middle one, so that drift cancels.
     briefly = replace(options, budget=options.budget / (10 * len(sides)))
     others = {
-        size: time_in_pairs((side, sides[middle]), (cases[size], cases[middle]), None, briefly, runtime).timing
+        size: time_as_it_is((side, sides[middle]), (cases[size], cases[middle]), None, briefly, runtime).timing
         for size, side in sides.items()
         if size not in (middle, largest)
     }
     overhead = 0.0
-    if timing := others.get(smallest):
+    if (timing := others.get(smallest)) and not timing.starved_threads:
         # The low end, so that an error in it cannot cause a failure.
         overhead = min(timing.interval[0] or min(one / other for one, other in timing.pairs), _MOST_OVERHEAD)
     curve = _Curve(smallest, middle, largest, overhead)
@@ -139,7 +139,7 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
             return
         growth, largest = _measure(sides, cases, options, runtime), max(sides)
         yield growth
-        if growth.fault:
+        if growth.fault and growth.paired.is_measurable:
             with runtime.diagnosing(options.diagnosis_budget) as deadline:
                 yield from why_slow([sides[largest]], cases[largest], growth.paired.timing.seconds[1:], deadline)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..arrays.cases import Case
 from ..findings import Finding
 from ..running.runtime import Runtime
-from ..running.sampling import time_in_pairs
+from ..running.sampling import time_as_it_is
 from ..running.side import Side
 from ..timing.result import Timing
 from .check import Assertion, Check, Conclusion, conclude
@@ -30,7 +30,7 @@ def measure(check: Check, assertion: Assertion, runtime: Runtime) -> Conclusion:
         side.run(case, keep=False)
         if runtime.timing:
             briefly = replace(assertion.options, budget=min(assertion.options.budget, _LONGEST_BUDGET))
-            yield Duration(time_in_pairs((side, side), (case, case), None, briefly, runtime).timing)
+            yield Duration(time_as_it_is((side, side), (case, case), None, briefly, runtime).timing)
 
     return conclude(check, assertion, [side], find)
 

@@ -33,7 +33,9 @@ class TimedFinding(Finding):
 
     @property
     def result_fields(self) -> Mapping[str, object]:
-        return {"speedup": self.paired.timing.ratio, "interval": self.paired.timing.interval}
+        timing = self.paired.timing
+        found = {"speedup": timing.ratio, "interval": timing.interval, "seconds": timing.seconds}
+        return found if self.paired.is_measurable else {}
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class MemoryPeaks(Finding):
     @property
     def ratio(self) -> float:
         return max(self.peaks[1], _NEGLIGIBLE_BYTES) / max(self.peaks[0], _NEGLIGIBLE_BYTES)
+
+    @property
+    def excess(self) -> int:
+        """The candidate's peak is this many bytes more than the limit allows."""
+        return max(0, self.peaks[1] - round(self.limit.value * max(self.peaks[0], _NEGLIGIBLE_BYTES)))
 
     @property
     def fault(self) -> Fault | None:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from ..arrays.cases import Case
 from ..comparison.course import NotRun
 from ..comparison.float64 import in_float64
-from ..comparison.limits import Speedup
+from ..comparison.limits import MemoryPeaks, Speedup
 from ..comparison.outputs import OutputComparison
 from ..comparison.pair import SidePair
 from ..findings import Cause, Finding, Line, first_of
 from ..results import labelled
 from ..running.runtime import Deadline, Runtime
 from ..running.side import Side
+from .allocations import lines_that_allocate
 from .causes import find_causes
 from .shrinking import on_smallest_variation
 from .slowness import why_slow
@@ -61,7 +62,9 @@ def _explanations(pair: SidePair[Side], case: Case, failure: list[Finding], dead
     comparison, speedup = first_of(OutputComparison, failure), first_of(Speedup, failure)
     if comparison and comparison.score and comparison.fault and not (comparison.narrowing or first_of(Cause, failure)):
         yield from _why_different(replace(pair, rules=comparison.score.rules), comparison, deadline)
-    elif speedup:
+    elif memory := first_of(MemoryPeaks, failure):
+        yield from lines_that_allocate(pair.candidate, case, memory.peaks[1], deadline)
+    elif speedup and speedup.paired.is_measurable:
         yield from why_slow(pair.sides, case, speedup.paired.timing.seconds, deadline)
 
 

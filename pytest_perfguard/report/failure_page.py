@@ -96,13 +96,14 @@ def _traceback_section(finding: Raised, account: Account) -> list[Section]:
 
 @_section.register
 def _timing_section(finding: TimedFinding, account: Account) -> list[Section]:
-    return [_timing_plot(finding.paired)]
+    return [_timing_plot(finding.paired)] if finding.paired.is_measurable else []
 
 
 @_section.register
 def _growth_section(finding: Growth, account: Account) -> list[Section]:
     text = "The steeper the line, the higher the exponent."
-    return [Section("Time by size", text=text, figure=growth_plot(finding.seconds_by_size))]
+    section = Section("Time by size", text=text, figure=growth_plot(finding.seconds_by_size))
+    return [section] if finding.paired.is_measurable else []
 
 
 @_section.register

@@ -16,6 +16,7 @@ from ..running.profiling import Profile
 from ..running.side import SideRaisedError
 from ..running.timed_calls import Stopped, Timer
 from ..timing.blocks import Block
+from ..timing.starving import Load
 from .process import HelperError, HelperProcess
 from .transfer import sent_inputs, unpacked_output, unpacked_run
 
@@ -79,8 +80,20 @@ class HelperSide:
     def wait_every(self, runs: float) -> None:
         self._ask("wait_every", runs)
 
-    def time_block(self, calls: int) -> Block:
-        return Block(*self._ask("time_block", calls))
+    def time_block(self, calls: int, lead_in: int = 0) -> Block:
+        return Block(*self._ask("time_block", calls, lead_in))
+
+    def load(self) -> Load:
+        return Load(*self._ask("load"))
+
+    @contextlib.contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        self._ask("one_thread")
+        try:
+            yield
+        finally:
+            if self._process.is_usable:
+                self._ask("all_threads")
 
     def stop(self) -> Stopped:
         return Stopped(self._ask("stop_timing"))

@@ -85,13 +85,17 @@ class Server:
 
     def _commands(self, pinning: contextlib.ExitStack) -> dict[str, Callable[..., object]]:
         side, case, children = self._side, self._case, self._children
+        threads = contextlib.ExitStack()
         in_checkout = self._setup.in_checkout if self._setup else Path
         return {
             "output": self._output,
             "start_timing": self._start_timing,
             "most_queued": lambda: self._timing().most_queued(),
             "wait_every": lambda runs: self._timing().wait_every(runs),
-            "time_block": lambda calls: tuple(undisturbed(lambda: self._timing().time_block(calls))),
+            "time_block": lambda *calls: tuple(undisturbed(lambda: self._timing().time_block(*calls))),
+            "load": lambda: tuple(side.load()),
+            "one_thread": lambda: threads.enter_context(side.on_one_thread()),
+            "all_threads": threads.close,
             "stop_timing": self._stop_timing,
             "forget_touched": forget_touched,
             "touched_bytes": touched_bytes,

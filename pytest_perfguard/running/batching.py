@@ -1,12 +1,14 @@
 """Take rows out of batched arguments, and join the outputs of single rows."""
 
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.editing import join_rows, take_rows
+from ..arrays.editing import each_of_rows, join_rows, take_rows
 from ..arrays.nested import Node, map_leaves, rebuild, split
 from ..arrays.to_numpy import is_array
 from ..errors import PerfguardError
@@ -46,6 +48,17 @@ def axes_for(in_axes: Any, args: Sequence[Any]) -> list[int | None]:
 
 class Axis(int):
     """As opposed to an input that is a number."""
+
+
+class _Rows:
+    """It stands in a case for the value that has these rows."""
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        self.rows = rows
+
+
+def _row_of(row: int, leaf: Any) -> Any:
+    return leaf.rows[row] if isinstance(leaf, _Rows) else leaf
 
 
 class Batch:
@@ -99,6 +112,26 @@ class Batch:
         """An int drops the batch axis; a slice or a list keeps it."""
         return self._map(case, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0]))))
 
+    def items(self, case: Case, keeps_axis: bool) -> list[Case]:
+        """Give what ``take`` gives for each row. There may be many, so each argument is gone through only once."""
+        indices = [slice(row, row + 1) for row in range(self.size)] if keeps_axis else range(self.size)
+
+        def rows(_: str, value: Any, axis: int) -> _Rows:
+            return _Rows(each_of_rows(value, indices, axis % len(getattr(value, "shape", [0]))))
+
+        def column(marked: Any, given: Any) -> Iterable[Any]:
+            if isinstance(marked, _Rows):
+                return marked.rows
+            if marked is given:
+                return itertools.repeat(given, self.size)
+            return (map_leaves(functools.partial(_row_of, row), marked) for row in range(self.size))
+
+        marked = self._map(case, rows)
+        args = zip(*map(column, marked.args, case.args), strict=True) if case.args else [()] * self.size
+        values = zip(*map(column, marked.kwargs.values(), case.kwargs.values()), strict=True)
+        kwargs = [dict(zip(case.kwargs, each, strict=True)) for each in values] if case.kwargs else [{}] * self.size
+        return list(map(Case, args, kwargs))
+
 
 def _is_list_of_results(outputs: list[Any], like: list[Any], stack: bool) -> bool:
     """As opposed to a list of a model's outputs, such as InferenceSession.run returns."""
@@ -139,10 +172,9 @@ def join(outputs: list[Any], like: Any, axis: int, stack: bool, is_nested: bool 
             return outputs
         if all(map(_is_list, outputs)):
             return [item for output in outputs for item in output]
-    nodes, whole = [split(output) for output in outputs], split(like)
-    if (node := nodes[0]) and all(
-        each and each.names == node.names and len(each.children) == len(node.children) for each in nodes
-    ):
+    node, whole = split(first), split(like)
+    nodes = [split(output) for output in outputs] if node else []
+    if node and all(each and each.names == node.names and len(each.children) == len(node.children) for each in nodes):
         parts = whole.children if whole and len(whole.children) == len(node.children) else [None] * len(node.children)
         columns = zip(*(each.children for each in nodes if each), strict=True)
         joined = [join(list(column), part, axis, stack, True) for column, part in zip(columns, parts, strict=True)]

@@ -1,6 +1,7 @@
 """The peak extra memory of one call of a side."""
 
 import gc
+import time
 import tracemalloc
 from collections.abc import Callable
 
@@ -8,12 +9,15 @@ from ..arrays.cases import Case
 from ..arrays.libraries import imported_libraries
 from ..arrays.to_numpy import size_of
 from ..errors import PerfguardError
+from ..timing.workers import ChildrenWork, Worker, descendants
 from .profiling import take_profile
 from .side import Side
 
 __tracebackhide__ = True
 
-_UNSEEN = ("onnxruntime", "jax", "tensorflow", "polars", "pyarrow")  # these allocate out of our sight
+_UNSEEN = ("onnxruntime", "jax", "tensorflow", "polars")  # these allocate out of our sight
+_CALLS_WITH_A_CHILD = 4  # A bystander may wake up during a few of them by chance.
+_SETTLING, _LONGEST_PAUSE = 0.02, 0.3  # In seconds. A child's clock may lag behind its answer.
 
 
 def _python_peak(run: Callable[[], object]) -> int:
@@ -38,6 +42,24 @@ def _in_runtime(side: Side, case: Case) -> int | None:
     return peak + size_of(side.run(case).output[:-1]) if peak and side.is_loop else peak
 
 
+def _uses_a_child(side: Side, case: Case) -> bool:
+    """A child that computes during each call, and not in a longer pause after it, works for the side."""
+    bystanders = set[Worker]()
+    for _ in range(_CALLS_WITH_A_CHILD):
+        with side.ready(case) as run:
+            children, start = ChildrenWork(), time.perf_counter()
+            run()
+        time.sleep(_SETTLING if descendants() else 0)
+        seconds, working = time.perf_counter() - start, children.that_worked()
+        if working <= bystanders:
+            return False
+        children = ChildrenWork()
+        time.sleep(min(2 * seconds, _LONGEST_PAUSE))
+        if working <= (bystanders := bystanders | children.that_worked()):
+            return False
+    return True
+
+
 def _unseen_allocator(side: Side, case: Case) -> str | None:
     if side.runner.runs_graph:
         return None
@@ -53,7 +75,7 @@ def _unseen_allocator(side: Side, case: Case) -> str | None:
         *(each.unmetered_device() for each in in_use),
         None if backend in ("numpy", "torch", "torch-cuda", "cupy") else backend,
     ]
-    return next(filter(None, unseen), None)
+    return next(filter(None, unseen), None) or ("a child process" if _uses_a_child(side, case) else None)
 
 
 def peak_memory(side: Side, case: Case) -> int:

@@ -3,39 +3,41 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from ..arrays.cases import Case, SharedBuffers, arguments_of
 from ..arrays.changes import Change, Place
 from ..arrays.copies import copy_inputs, snapshot
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
-from ..arrays.parts import float_bits, is_model, models_in, objects_in
+from ..arrays.overlaps import are_parts_of
+from ..arrays.parts import float_bits, is_model, objects_in
 from ..arrays.randomness import RandomState, are_same_state, random_state
 from ..arrays.runs import OutputMemory, Run
 from ..arrays.to_numpy import kinds_of_arrays, refuse_lazy, size_of
 from ..backends.runners import Call, Setup, Stage
 from ..backends.sides import runner_for
+from ..backends.state import limit_new_libraries, limit_threads
 from ..errors import PerfguardError, add_note
 from ..findings import Doubt, Finding, Note, SideName
 from ..options import Options
 from ..timing.blocks import Block
-from ..timing.garbage import CollectorWatch, collector_on
 from ..timing.leftovers import Leftovers
 from ..timing.quiet import undisturbed
+from ..timing.starving import Load, own_load
 from ..wording import error_line
 from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .timed_calls import CallTraits, TimedCalls, Timer
 from .unwritten import fill_free_memory
 from .waiting import Awaiter, devices_of, waits_for
-from .watching import Aftermath, ForwardPass, SharedArguments, changes_of, fingerprints_of, stand_in_for_output
+from .watching import Aftermath, ForwardPass, SharedArguments, Watched, fingerprints_of, with_changes
 
 __tracebackhide__ = True
 
-_COLLECTIONS_OF_ITS_OWN = 2  # One collection during a call may be for earlier garbage.
 _WIDE_BITS = 64
 
 
@@ -56,13 +58,11 @@ class AnySide(Protocol):
 
     def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer: ...
 
+    def load(self) -> Load:
+        """How much the threads of its process have computed, and waited for a core."""
 
-class _Item(NamedTuple):
-    """One call of a run."""
-
-    run: Run
-    after: Aftermath | None
-    silent_call: Call | None  # The call is kept if it returned nothing, as its arguments may then stand for that.
+    def on_one_thread(self) -> contextlib.AbstractContextManager[None]:
+        """A context whose new timers use one thread, as far as the side's libraries can be told to."""
 
 
 class Side:
@@ -172,7 +172,7 @@ class Side:
 
     def _calls_on(self, own: Case, forward: ForwardPass | None = None) -> list[Call]:
         self._bind = self._bind or self.runner.open(self.setup)
-        calls = [self._bind(*each) for each in self.calls_for(own)]
+        calls = list(itertools.starmap(self._bind, self.calls_for(own)))
         if self.differentiation is None:
             return calls
         items = (Item(number, len(calls)) if self.is_loop else None for number in range(len(calls)))
@@ -205,11 +205,7 @@ class Side:
         results: list[Any] = []
 
         def run() -> None:
-            if self._traits.needs_collector:
-                with collector_on():
-                    results.extend(map(self._call_and_wait, calls))
-            else:
-                results.extend(map(self._call_and_wait, calls))
+            results.extend(map(self._call_and_wait, calls))
 
         imported_libraries()  # loads our own code for them, which must not count as the first call's
         with self._blamed(calls[0]), calls[0].scope(), calls[0].around():
@@ -224,11 +220,10 @@ class Side:
         """Give the raw result and its seconds. The first call of a run shows how the side has to be timed."""
         if is_first and self._leftovers:
             self._leftovers.before_calls()
-        with self._blamed(call), CollectorWatch() as collector:
+        with self._blamed(call):
             start = time.perf_counter()
             raw = self._call_and_wait(call)
             seconds = time.perf_counter() - start
-        self._traits.needs_collector |= collector.fruitful_runs >= _COLLECTIONS_OF_ITS_OWN
         if self.runner.is_opaque:
             return raw, seconds
         for library in imported_libraries():
@@ -240,14 +235,14 @@ class Side:
                 self._has_unknown_arrays = bool(unknown_arrays(raw))
         return raw, seconds
 
-    def _run_next(self, pending: list[Call], forward: ForwardPass, keep: bool, is_first: bool) -> _Item:
+    def _run_next(self, pending: list[Call], forward: ForwardPass, keep: bool, is_first: bool) -> Watched:
         """Make the last of the pending calls."""
         call = pending.pop()
         before, models = fingerprints_of(call), list(filter(is_model, objects_in(call.args, call.kwargs)))
         with self._blamed(), call.scope() as read_buffers, call.around(), contextlib.ExitStack() as stack:
             for library in imported_libraries() if models else ():
                 stack.enter_context(library.refusing_stray_steps(models))
-            forward.read_buffers = read_buffers if keep and not self.is_loop else None
+            forward.read_buffers = read_buffers if keep and is_first else None
             forward.begin()
             if self.is_loop:  # The other items draw what comes next.
                 forward.random_start = None
@@ -263,30 +258,39 @@ class Side:
             if after and not self._options.has_own_judge:
                 output = after.without_models(output)
             if output is None:
-                return _Item(Run(None, seconds, array_kinds=frozenset(kinds)), after, call)
+                return Watched(Run(None, seconds, array_kinds=frozenset(kinds)), after, call)
             del call, raw, received, models  # The inputs go before the output is copied, unless they have changed.
             for leaf in () if keep else leaves(output):
                 refuse_lazy(leaf)
             memory = OutputMemory(None if pending else output)
             # The copy is made now, since the next call may write to the same buffer.
             output = snapshot(output) if keep else None
-            return _Item(Run(output, seconds, array_kinds=frozenset(kinds), memory=memory), after, None)
+            return Watched(Run(output, seconds, array_kinds=frozenset(kinds), memory=memory), after, None)
 
-    def _with_changes(self, run: Run, items: Sequence[_Item], case: Case, whole: Case | None) -> Run:
-        """``whole`` is a loop's copy of the case. Its items write to that if they are views of it."""
-        afters = [item.after for item in items if item.after]
-        if all(silent_calls := [item.silent_call for item in items]):
-            arguments, keeps_models = arguments_of(case), self._options.has_own_judge
-            if stand_ins := tuple(each for each in run.changed if keeps_models or not models_in(arguments[each])):
-                cases = (call.readable(Case(call.args, call.kwargs)) for call in silent_calls if call)
-                outputs = [stand_in_for_output(each, stand_ins) for each in cases]
-                run = run._replace(output=outputs if self.is_loop else outputs[0], stand_ins=stand_ins)
-        if whole is None:
-            return run._replace(changes=changes_of(case, afters[0], run.stand_ins))
-        returned = [each for each in run.changed if each in run.stand_ins or afters[0].returns(each)]
-        changes = changes_of(case, Aftermath(whole, run.changed, ()), returned)
-        seen = {argument for argument, _ in changes}
-        return run._replace(changes=changes, unwatched=tuple(each for each in run.changed if each not in seen))
+    def _run_rest(self, calls: list[Call], whole: Case, keep: bool) -> Watched:
+        """Make a loop's other calls with little between them. They can change only ``whole``, which is watched once."""
+        outputs, raw, watched = [], None, Call(calls[0].fn, *whole)
+        before, start = fingerprints_of(watched), time.perf_counter()
+        waits = self._traits.awaiter or self._traits.wait or self._traits.devices.waits
+        with self._blamed(calls[0]), calls[0].scope():
+            for call in calls:
+                raw = self._call_and_wait(call) if waits else call.fn(*call.args, **call.kwargs)
+                outputs.append(snapshot(call.finish(raw)) if keep else None)
+        run = Run(outputs, time.perf_counter() - start, memory=OutputMemory(calls[-1].finish(raw)))
+        after = Aftermath.of(watched, None, before, raw)
+        return Watched(run, after and after._replace(case=Case(calls[-1].args, calls[-1].kwargs)), None)
+
+    def _finish_loop(
+        self, first: Watched, pending: list[Call], forward: ForwardPass, whole: Case, keep: bool
+    ) -> tuple[list[Watched], list[Any]]:
+        """Give what was watched, and each item's output. A loop's buffers are not compared."""
+        does_more = first.after or first.silent_call or self.differentiation or any(forward.buffers.values())
+        forward.buffers = {}
+        if pending and not does_more and are_parts_of((pending[-1].args, pending[-1].kwargs), whole):
+            rest = self._run_rest(pending[::-1], whole, keep)
+            return [first, rest], [first.run.output, *rest.run.output]
+        items = [first, *(self._run_next(pending, forward, keep, is_first=False) for _ in range(len(pending)))]
+        return items, [item.run.output for item in items]
 
     def run(
         self,
@@ -308,10 +312,13 @@ class Side:
         if stale_sizes:
             fill_free_memory(stale_sizes)
         self._is_known = False
-        items = [self._run_next(pending, forward, keep, at == 0) for at in range(len(pending))]
+        first = self._run_next(pending, forward, keep, is_first=True)
+        self._is_known, items, output = True, [first], first.run.output
+        if whole:
+            items, output = self._finish_loop(first, pending, forward, whole, keep)
         if keep:
             shared.refuse_if_changed()
-        self._is_known = True
+        limit_new_libraries()
         self.runner.verify()
         # All items of a loop count, since sorting, say, leaves some as they were.
         changed = {argument for item in items if item.after for argument in item.after.changed}
@@ -320,19 +327,19 @@ class Side:
             with self._blamed():
                 self._leftovers.after_calls(Block(1, items[-1].run.seconds))
         run = Run(
-            [item.run.output for item in items] if self.is_loop else items[0].run.output,
+            output,
             sum(item.run.seconds for item in items),
             changed=tuple(filter(changed.__contains__, arguments_of(case))) if changed else (),
             buffers=frozenset(forward.buffers),
             is_given_float64=keep and self._is_given_float64(case),
             random_end=self.random_start and random_state(self.random_start),
-            array_kinds=items[0].run.array_kinds,
+            array_kinds=first.run.array_kinds,
             memory=items[-1].run.memory,
         )
         self._first_random_end = self._first_random_end or run.random_end
         if keep and changed:
             with self._blamed():
-                run = self._with_changes(run, items, case, whole)
+                run = with_changes(run, items, case, whole, self._options.has_own_judge)
         buffers: dict[Place, Change] = {(None, name): change for name, change in forward.buffers.items() if change}
         return run._replace(changes={**run.changes, **buffers}) if buffers else run
 
@@ -356,6 +363,19 @@ class Side:
         with self._blamed(), self._prepare(case)[0].scope():
             if undisturbed(lambda: defers_its_work(prepare)):
                 self._traits.wait = read_unknown_arrays
+
+    def load(self) -> Load:
+        return own_load()
+
+    @contextlib.contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        setup, bind = self.setup, self._bind
+        self.setup, self._bind = setup._replace(threads=1), None
+        try:
+            with limit_threads(1):
+                yield
+        finally:
+            self.setup, self._bind = setup, bind
 
     def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer:
         self._leftovers = self._leftovers or Leftovers()

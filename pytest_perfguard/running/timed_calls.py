@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from ..backends.compilers import Compilation, watching
 from ..backends.runners import Call, Runner
 from ..timing.blocks import Block
-from ..timing.garbage import CollectorWatch, Sweeper, collector_on
+from ..timing.garbage import Sweeper
 from ..timing.leftovers import Leftovers
 from ..timing.stopwatch import make_loop, time_work
 from .waiting import Awaiter, Devices, Waited
@@ -33,7 +33,6 @@ class CallTraits:
     wait: Callable[[Any], object] | None = None  # It is called on each result.
     devices: Devices = field(default_factory=Devices)
     changes_inputs: bool = False
-    needs_collector: bool = False  # One call makes so much cyclic garbage that collection must stay on.
 
     @property
     def queues_work(self) -> bool:
@@ -53,7 +52,7 @@ class Stopped(NamedTuple):
 class Timer(Waited, Protocol):
     """Times blocks of calls of one side on one case."""
 
-    def time_block(self, calls: int) -> Block: ...
+    def time_block(self, calls: int, lead_in: int = 0) -> Block: ...
 
     def stop(self) -> Stopped: ...
 
@@ -120,17 +119,16 @@ class TimedCalls:
         self._traits.changes_inputs |= not are_intact
         return Stopped(are_intact, self._compiled)
 
-    def _time(self, calls: Sequence[Call], times: int, runs: int) -> Block:
+    def _time(self, calls: Sequence[Call], times: int, runs: int, lead_in: int = 0) -> Block:
         traits, jobs = self._traits, [(call.fn, *call.args, dict(call.kwargs)) for call in calls]
-        timer = traits.awaiter.time if traits.awaiter else time_work
+        work = functools.partial(self._loop, jobs, times, self._wait)
         self._leftovers.before_calls()
-        with watching() as activity, contextlib.ExitStack() as stack:
-            collector = CollectorWatch()
-            if traits.needs_collector:
-                stack.enter_context(collector)
-                stack.enter_context(collector_on())
-            block = timer(functools.partial(self._loop, jobs, times, self._wait), runs, traits.devices.waits)
-            block = block._replace(wall=max(block.wall - collector.wall, 0.0), cpu=max(block.cpu - collector.cpu, 0.0))
+        with watching() as activity:
+            if traits.awaiter:
+                block = traits.awaiter.time(work, runs, traits.devices.waits)
+            else:
+                before = functools.partial(self._loop, jobs, lead_in, self._wait) if lead_in else None
+                block = time_work(work, runs, traits.devices.waits, before)._replace(lead_in_calls=lead_in)
             block = self._leftovers.after_calls(block)
         if activity.compilations:
             self._compiled.append(activity.compilations)
@@ -147,14 +145,17 @@ class TimedCalls:
                 parts.append(self._time([call], 1, 1))
         return parts
 
-    def time_block(self, calls: int) -> Block:
+    def time_block(self, calls: int, lead_in: int = 0) -> Block:
+        """Calls that need fresh inputs get no lead-in, and neither do those whose leftovers could not be told apart."""
         runs, is_local = calls, self._traits.is_local(self._runner)
         with self._blamed(), self._scope():
             if self._repeated and self._is_set_up_each_time:
                 parts = self._time_one_by_one(self._repeated[0], runs)
                 runs = len(parts)
             elif self._repeated:
-                parts = [self._time(self._repeated, each, each) for each in _portions(runs, self._most_at_once)]
+                first, *rest = _portions(runs, self._most_at_once)
+                parts = [self._time(self._repeated, first, first, 0 if self._leftovers.is_looking else lead_in)]
+                parts += [self._time(self._repeated, each, each) for each in rest]
             else:
                 most = min(self._most_fresh, self._most_at_once)
                 parts = [self._time_fresh_runs(each) for each in _portions(runs, most)]
@@ -167,4 +168,6 @@ class TimedCalls:
             only_computed=is_local and all(part.only_computed for part in parts),
             preempted=any(part.preempted for part in parts),
             queued=sum(part.queued for part in parts) if is_local else 0.0,
+            lead_in_calls=parts[0].lead_in_calls,
+            lead_in_seconds=parts[0].lead_in_seconds,
         )

@@ -11,6 +11,7 @@ from ..arrays.fingerprints import fingerprint
 from ..arrays.nested import leaves, map_leaves
 from ..arrays.parts import is_model, models_in, objects_in, parts_of
 from ..arrays.randomness import RandomState, set_random_state
+from ..arrays.runs import Run
 from ..arrays.to_numpy import is_array
 from ..backends.runners import Call, OwnChanges
 from ..errors import PerfguardError
@@ -76,17 +77,42 @@ class Aftermath(NamedTuple):
         return map_leaves(lambda leaf: None if id(leaf) in models else leaf, output) if models else output
 
 
-def stand_in_for_output(afterwards: Case, arguments: Sequence[Argument]) -> object:
+class Watched(NamedTuple):
+    """One call of a run, or the rest of a loop's calls."""
+
+    run: Run
+    after: Aftermath | None
+    silent_call: Call | None  # The call is kept if it returned nothing, as its arguments may then stand for that.
+
+
+def _stand_in_for_output(afterwards: Case, arguments: Sequence[Argument]) -> object:
     values = tuple(arguments_of(afterwards)[argument] for argument in arguments)
     return snapshot(values[0] if len(values) == 1 else values)
 
 
-def changes_of(before: Case, after: Aftermath, as_output: Collection[Argument]) -> dict[Place, Change]:
+def _changes_of(before: Case, after: Aftermath, as_output: Collection[Argument]) -> dict[Place, Change]:
     """All of the arguments ``as_output`` count as returned."""
     found = changes_between(before, after.case, after.changed, after.returned)
     return {
         place: each._replace(is_returned=each.is_returned or place[0] in as_output) for place, each in found.items()
     }
+
+
+def with_changes(run: Run, items: Sequence[Watched], case: Case, whole: Case | None, keeps_models: bool) -> Run:
+    """``whole`` is a loop's copy of the case. Its items write to that if they are views of it."""
+    afters = [item.after for item in items if item.after]
+    if all(silent_calls := [item.silent_call for item in items]):
+        arguments = arguments_of(case)
+        if stand_ins := tuple(each for each in run.changed if keeps_models or not models_in(arguments[each])):
+            cases = (call.readable(Case(call.args, call.kwargs)) for call in silent_calls if call)
+            outputs = [_stand_in_for_output(each, stand_ins) for each in cases]
+            run = run._replace(output=outputs[0] if whole is None else outputs, stand_ins=stand_ins)
+    if whole is None:
+        return run._replace(changes=_changes_of(case, afters[0], run.stand_ins))
+    returned = [each for each in run.changed if each in run.stand_ins or afters[0].returns(each)]
+    changes = _changes_of(case, Aftermath(whole, run.changed, ()), returned)
+    seen = {argument for argument, _ in changes}
+    return run._replace(changes=changes, unwatched=tuple(each for each in run.changed if each not in seen))
 
 
 class SharedArguments:

@@ -24,6 +24,8 @@ class Block(NamedTuple):
     only_computed: bool = False  # It is known not to have slept, or waited for a thread or a device.
     preempted: bool = False
     queued: float = 0.0  # The calling thread waited this long for a core, where the system tells.
+    lead_in_calls: int = 0  # These came right before the block, and are in none of the times above.
+    lead_in_seconds: float = 0.0  # Waiting for a core is left out of this.
 
     @property
     def own_seconds(self) -> float:
@@ -37,10 +39,15 @@ class Block(NamedTuple):
             return self.own_seconds
         return min(self.wall, max(self.cpu, self.wall - self.queued))
 
+    @property
+    def mean_of_all_calls(self) -> float:
+        """A stall may fall on the lead-in too."""
+        return (self.unqueued_seconds + self.lead_in_seconds) / (self.calls + self.lead_in_calls)
+
 
 class Timed(Protocol):
-    def time_block(self, calls: int) -> Block:
-        """The block may hold fewer calls, if getting them ready takes long."""
+    def time_block(self, calls: int, lead_in: int = 0) -> Block:
+        """The block may hold fewer calls, if getting them ready takes long. ``lead_in`` others may come first."""
 
 
 class Clock(Protocol):

@@ -1,9 +1,8 @@
-"""Keep cyclic garbage from piling up while automatic collection is paused, and its cost out of the times."""
+"""Let the garbage collector run inside the clock, but only over the objects that the timed block has made."""
 
 import contextlib
 import gc
 import sys
-import time
 from collections.abc import Iterator
 
 _GROWTH_BEFORE_FULL_COLLECTION = 64 * 2**20
@@ -19,51 +18,26 @@ else:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-class CollectorWatch:
-    """What the collector does inside a ``with`` block."""
-
-    def __init__(self) -> None:
-        self.fruitful_runs = 0
-        self.wall = self.cpu = 0.0
-
-    def __enter__(self) -> "CollectorWatch":
-        gc.callbacks.append(self._on_collection)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        gc.callbacks.remove(self._on_collection)
-
-    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "start":
-            self.wall -= time.perf_counter()
-            self.cpu -= time.thread_time()
-        else:
-            self.fruitful_runs += info["collected"] > 0
-            self.cpu += time.thread_time()
-            self.wall += time.perf_counter()
-
-
 @contextlib.contextmanager
-def collector_on() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.enable()
+def frozen_heap() -> Iterator[None]:
+    """Hide all objects so far from the collector. One scan of them would take longer than many blocks."""
+    gc.freeze()
     try:
         yield
     finally:
-        if not was_enabled:
-            gc.disable()
+        gc.unfreeze()
 
 
 class Sweeper:
-    """Collect garbage between blocks."""
+    """Between blocks under ``frozen_heap``, give each side the same start, whatever the other has left."""
 
     def __init__(self) -> None:
         self._peak = peak_bytes()
 
     def sweep(self) -> None:
-        # What outlives its block becomes old, and only a full collection finds it. Those are slow.
+        # What outlives its block is frozen, and only a collection of everything finds it once it is garbage.
         if peak_bytes() - self._peak > _GROWTH_BEFORE_FULL_COLLECTION:
-            gc.collect()
+            gc.unfreeze()
             self._peak = peak_bytes()
-        else:
-            gc.collect(0)
+        gc.collect()
+        gc.freeze()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 
+from ..caches import cached
 from ..errors import PerfguardError
 from .blocks import Block, worker_time
 from .workers import Reading, Worker, cpu_seconds, descendants, python_threads, read
@@ -18,6 +19,12 @@ _UNCLEAN_BLOCKS = 2  # Work counts from this many blocks in a row on. Once may b
 _PATIENCE, _LONGEST_PATIENCE = 0.2, 2.0  # A child gets this much CPU time, and this much wall time, to come to rest.
 
 
+@cached()
+def _restless_children() -> set[Worker]:
+    """Waiting for these to rest has been in vain, so later checks do not."""
+    return set()
+
+
 def _was_busy(before: Reading, now: Reading) -> bool:
     return now.is_runnable or now.cpu - before.cpu > _BUSY_SHARE * _WINDOW
 
@@ -27,7 +34,6 @@ class Leftovers:
 
     def __init__(self) -> None:
         self._bystanders = self._busy_threads()
-        self._restless_children: set[Worker] = set()
         self._before: dict[Worker, Reading | None] = {}
         self._clean_in_a_row = self._unclean_in_a_row = 0
         self._blocks = self._counted_blocks = 0
@@ -37,7 +43,7 @@ class Leftovers:
         return self._counted_blocks > self._blocks / 2
 
     @property
-    def _is_looking(self) -> bool:
+    def is_looking(self) -> bool:
         return self._clean_in_a_row < _CLEAN_BLOCKS
 
     @staticmethod
@@ -53,7 +59,7 @@ class Leftovers:
 
     def let_children_rest(self) -> None:
         """Wait for busy children. They would pass for bystanders, and more calls would then keep them at work."""
-        children = set(descendants()) - self._restless_children
+        children = set(descendants()) - _restless_children()
         busy = {child: now.cpu for child in children if (now := read(child)) and now.is_runnable}
         deadline = time.perf_counter() + _LONGEST_PATIENCE
         while busy:
@@ -63,16 +69,16 @@ class Leftovers:
                 if now is None or not now.is_runnable:
                     del busy[child]
                 elif now.cpu - cpu_at_first > _PATIENCE or time.perf_counter() > deadline:
-                    self._restless_children.add(child)
+                    _restless_children().add(child)
                     del busy[child]
 
     def before_calls(self) -> None:
-        if self._is_looking:
+        if self.is_looking:
             self._before = {worker: read(worker) for worker in self._workers()}
 
     def after_calls(self, block: Block) -> Block:
         """Wait for what the block's calls left behind, and add its time to theirs."""
-        if not self._is_looking:
+        if not self.is_looking:
             return block
         cpu, wall = self._wait()
         self._blocks += 1

@@ -1,24 +1,24 @@
-"""Keep tracers, the garbage collector and other processes' timing out of the clock."""
+"""Keep tracers, older objects and other processes' timing out of the clock."""
 
 import contextlib
 import functools
-import gc
 import os
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
+
+from .garbage import frozen_heap
 
 __tracebackhide__ = True
 
 T = TypeVar("T")
 _MONITORING_TOOLS = 6  # sys.monitoring has this many tool ids.
 _HELD = "PERFGUARD_HAS_TURN"
-_REPORT_EVERY, _POLL_EVERY = 0.25, 0.02  # These are seconds, while waiting for a turn.
+_POLL_EVERY = 0.02  # These are seconds, while waiting for a turn.
 
 
 def _pause_monitoring(stack: contextlib.ExitStack, monitoring: Any) -> None:
@@ -36,11 +36,9 @@ def _pause_monitoring(stack: contextlib.ExitStack, monitoring: Any) -> None:
 
 
 def undisturbed(work: Callable[[], T]) -> T:
-    """Run ``work`` with coverage, debuggers, profilers and automatic garbage collection paused."""
+    """Run ``work`` with coverage, debuggers and profilers paused, and with older objects hidden from the collector."""
     with contextlib.ExitStack() as stack:
-        if gc.isenabled():
-            stack.callback(gc.enable)
-            gc.disable()
+        stack.enter_context(frozen_heap())
         if monitoring := getattr(sys, "monitoring", None):
             _pause_monitoring(stack, monitoring)
         if for_new_threads := threading.gettrace():
@@ -63,13 +61,42 @@ def undisturbed(work: Callable[[], T]) -> T:
             sys.settrace(tracer)
 
 
-def _acquired(path: Path, on_wait: Callable[[float], None] | None) -> AbstractContextManager[object]:
-    import filelock
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Raise ``BlockingIOError`` if another process has the lock."""
+    if sys.platform == "win32":
+        import filelock
 
-    lock, start = filelock.FileLock(path, mode=0o666), time.monotonic()
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(filelock.FileLock(path, timeout=0))
+            except filelock.Timeout:
+                raise BlockingIOError from None
+            yield
+        return
+    import fcntl
+
+    # filelock refuses another user's file in a shared folder. We never write to it, and can only lose our turn.
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with contextlib.suppress(FileExistsError):
+        created = os.open(path, flags | os.O_CREAT | os.O_EXCL)
+        os.fchmod(created, 0o666)
+        os.close(created)
+    file = os.open(path, flags)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        fcntl.flock(file, fcntl.LOCK_UN)  # A child that was forked meanwhile has the file open too.
+        os.close(file)
+
+
+def _wait_for(path: Path, stack: contextlib.ExitStack, on_wait: Callable[[float], None] | None) -> None:
+    start = time.monotonic()
     while True:
-        with contextlib.suppress(filelock.Timeout):
-            return lock.acquire(timeout=_REPORT_EVERY, poll_interval=_POLL_EVERY)
+        with contextlib.suppress(BlockingIOError):
+            return stack.enter_context(_locked(path))
+        time.sleep(_POLL_EVERY)
         if on_wait:
             on_wait(time.monotonic() - start)
 
@@ -83,7 +110,7 @@ def own_turn(on_wait: Callable[[float], None] | None = None) -> Iterator[None]:
             # Where another user's file cannot be opened, at least this user's processes take turns.
             for name in ("pytest-perfguard.lock", f"pytest-perfguard-{getattr(os, 'getuid', str)()}.lock"):
                 with contextlib.suppress(OSError, NotImplementedError):
-                    stack.enter_context(_acquired(Path(tempfile.gettempdir(), name), on_wait))
+                    _wait_for(Path(tempfile.gettempdir(), name), stack, on_wait)
                     break
             stack.callback(os.environ.pop, _HELD, None)
             os.environ[_HELD] = "1"

@@ -64,6 +64,9 @@ class Timing:
     budget_needed: float | None  # This budget would settle an inconclusive timing. It is None if none would.
     stopped_early: bool  # It stopped on a few slow pairs far from the limit, which ``alpha`` does not cover.
     slowing: Slowing | None
+    uses_threads: bool = False
+    # If this is set, the pairs are those in which threads waited for cores. It says how many each side kept busy.
+    starved_threads: tuple[float, float] | None = None
 
     @property
     def clears_widely(self) -> bool:

@@ -1,5 +1,6 @@
 """Time two sides in pairs until their ratio is settled against a limit."""
 
+import contextlib
 import math
 import random
 import statistics
@@ -11,6 +12,7 @@ from ..results import Verdict
 from .blocks import Block, Clock, Timed, cores_kept_busy, worker_window
 from .result import CLEAR_MARGIN, Timing, find_slowing
 from .series import ENOUGH_CALLS, ENOUGH_SECONDS, Series, pairs_needed
+from .starving import CoreWatch
 
 __tracebackhide__ = True
 
@@ -21,7 +23,13 @@ _LONGEST_MATCHED_BLOCK = 0.1  # Beside a slower call, a longer block would add t
 _FASTEST_CALL = 1e-9  # A coarse clock can read zero for a block.
 _WARM_UP_GROWTH, _MOST_WARM_UP_CALLS = 10, 10**6  # The first calls may mislead, so blocks grow step by step.
 _WARM_UP_ERROR = 3  # Blocks are sized again if calls turn out this many times as fast as in the warm-up.
-_WORKER_SHARE = 0.1  # A side uses threads if they compute for this share of its time.
+# A side uses threads if they compute for the first share of its own CPU time, and for the second of the time in all.
+_WORKER_SHARE, _LEAST_WORKER_SHARE = 0.1, 0.02
+_ALIKE = 1.5  # Sides within this factor of each other make equally many calls in a block.
+# Equal blocks gain too little from a lead-in if the sides are within this factor, or a call takes longer than this.
+_NEARLY_EQUAL, _SLOWEST_LED_IN = 1.15, 0.005
+_SECOND_LEAD_IN = 0.25  # This share of the pairs has two calls of lead-in, so that no period falls in line with them.
+_STARVED_PAIRS, _STARVED_FOR_EACH_CLEAN = 6, 2  # Timing gives up once both of these many pairs have been starved.
 _FIRST_ALPHA_SHARE = 0.75  # Most timings need only one block size, so the first gets most of alpha.
 _GROWTH = 4  # Blocks that are too short to hold the stalls grow by this factor.
 _PAIRS_BEFORE_GROWTH = 40  # This many pairs let a lone hiccup fade from the totals.
@@ -48,6 +56,11 @@ class _Task(NamedTuple):
     start: float
 
 
+def _uses_threads(block: Block) -> bool:
+    """Threads that wait for cores make a block long, so their share of its length says too little."""
+    return block.workers > max(_WORKER_SHARE * block.cpu, _LEAST_WORKER_SHARE * block.wall)
+
+
 class Sampler:
     def __init__(
         self,
@@ -55,14 +68,16 @@ class Sampler:
         clock: Clock,
         coin: random.Random,
         progress: Callable[[float, Series], None] | None = None,
+        watch: CoreWatch | None = None,
     ) -> None:
+        self._watch = watch
         self._sides, self._clock, self._coin, self._progress = sides, clock, coin, progress
         self._per_call = [0.0, 0.0]
         self._threaded = [False, False]
         self._threads_rest = True
-        self._met_stalls = False
+        self._met_stalls = self._has_met_hiccups = False
         self._looked_for_workers = False
-        self._spent = [0.0, 0.0]  # These are the wall time and the other threads' CPU time so far.
+        self._spent = Block(0, 0.0)  # This sums up all blocks so far.
         self._last_side: int | None = None
         self._series_begun = 0
         self._series: Series | None = None
@@ -90,9 +105,16 @@ class Sampler:
 
     def _settle(self, task: _Task, duration: float) -> tuple[Timing, Series]:
         series, began = self._new_series(duration, task.alpha), self._clock.now()
+        starved = Series(series.calls, series.alpha)
         while True:
-            self._time_pair(series)
+            is_clean = self._time_pair(series, starved)
             elapsed, in_series = self._clock.now() - task.start, self._clock.now() - began
+            if self._gives_up(starved, series, task, elapsed):
+                assert self._watch
+                timing = self._timing(starved, task, "inconclusive", elapsed, in_series)
+                return replace(timing, starved_threads=self._watch.busy_threads()), starved
+            if not is_clean:
+                continue
             if self._progress:
                 self._progress(elapsed, series)
 
@@ -104,7 +126,10 @@ class Sampler:
             elif self._sizes_are_off(series, duration):
                 pass
             elif can_grow and self._needs_longer_blocks(series, task.limit):
-                duration = _GROWTH * pair_time / 2
+                # A few hiccups of the machine do not come again, so blocks of the same size get one more try.
+                if series.stalls_recur() or self._has_met_hiccups:
+                    duration = _GROWTH * pair_time / 2
+                self._has_met_hiccups = True
                 self._met_stalls |= series.stalls_recur()
             else:
                 verdict = self._verdict(series, task.limit, elapsed, can_grow)
@@ -115,6 +140,12 @@ class Sampler:
                 continue
             series, began = self._new_series(duration, task.alpha), self._clock.now()
 
+    @staticmethod
+    def _gives_up(starved: Series, clean: Series, task: _Task, elapsed: float) -> bool:
+        if len(starved) >= _STARVED_PAIRS and len(starved) > _STARVED_FOR_EACH_CLEAN * len(clean):
+            return True
+        return elapsed > task.budget and len(starved) >= _MIN_PAIRS and len(starved) > len(clean)
+
     def _hides_stalls(self, series: Series, limit: float, task: _Task) -> bool:
         """After a pass on few calls, watch the second side alone for recurring stalls that would cost the pass."""
         calls, stalls, enough = series.calls[1], 0, _STALL_PERIOD
@@ -122,7 +153,7 @@ class Sampler:
         def has_time() -> bool:
             return self._clock.now() - task.start < task.budget * (_OVERTIME if stalls else 1)
 
-        seen = calls * len(series)
+        seen = series.made[1]
         if any(self._threaded) and seen < ENOUGH_CALLS:
             seen = 0  # A stall may have fallen on one of the untimed calls between the blocks.
             if self._threaded[0] and self._threads_rest and self._per_call[1] <= _SLOWEST_WATCHED and has_time():
@@ -153,9 +184,10 @@ class Sampler:
             ratios[1:] = series.ordered
         return Race(series.median, statistics.median(first for first, _ in series.pairs), any(self._threaded))
 
-    def _time(self, side: int, calls: int) -> Block:
-        block = self._sides[side].time_block(calls)
-        self._spent = [self._spent[0] + block.wall, self._spent[1] + block.workers]
+    def _time(self, side: int, calls: int, lead_in: int = 0) -> Block:
+        block = self._sides[side].time_block(calls, lead_in)
+        _, wall, cpu, workers, *_ = self._spent
+        self._spent = Block(0, wall + block.wall, cpu + block.cpu, workers + block.workers)
         self._last_side = side
         return block
 
@@ -171,7 +203,10 @@ class Sampler:
 
     def _block_sizes(self, duration: float) -> tuple[int, int]:
         duration = max(duration, min(max(self._per_call), _LONGEST_MATCHED_BLOCK))
-        return max(1, round(duration / self._per_call[0])), max(1, round(duration / self._per_call[1]))
+        first, second = self._per_call
+        if max(first, second) <= _ALIKE * min(first, second):  # Whatever a block costs once then cancels.
+            first = second = math.sqrt(first * second)
+        return max(1, round(duration / first)), max(1, round(duration / second))
 
     def _sizes_are_off(self, series: Series, duration: float) -> bool:
         """The warm-up may have met a compilation, a stall or a neighbour. Look once, after a few pairs."""
@@ -185,8 +220,8 @@ class Sampler:
 
     def _found_workers(self, expected: bool = False) -> bool:
         """Once other threads show up, find whose they are: they may be left over from before the check."""
-        (wall, workers), window = self._spent, worker_window()
-        if self._looked_for_workers or not (expected or (wall >= window and workers >= _WORKER_SHARE * wall)):
+        window = worker_window()
+        if self._looked_for_workers or not (expected or (self._spent.wall >= window and _uses_threads(self._spent))):
             return False
         self._looked_for_workers = True
         for side in (0, 1):
@@ -199,11 +234,23 @@ class Sampler:
             self._per_call[side] = max(block.wall / block.calls, _FASTEST_CALL)
             if block.wall < window:
                 block = self._time(side, math.ceil(2 * window / self._per_call[side]))
-            self._threaded[side] = block.workers > _WORKER_SHARE * block.wall
+            self._threaded[side] = _uses_threads(block)
         return True
 
-    def _time_pair(self, series: Series) -> None:
-        blocks = {}
+    def _lead_in(self, series: Series) -> int:
+        """A block's first call is the dearest. That cancels only between equal blocks of about equal sides."""
+        ratio = series.median if len(series) else self._per_call[0] / self._per_call[1]
+        are_equal = series.calls[0] == series.calls[1]
+        if are_equal and (max(ratio, 1 / ratio) <= _NEARLY_EQUAL or max(self._per_call) > _SLOWEST_LED_IN):
+            return 0
+        if any(self._threaded) or max(self._per_call) > _LONGEST_MATCHED_BLOCK:  # Threads get a longer warm-up.
+            return 0
+        return 1 + (self._coin.random() < _SECOND_LEAD_IN)
+
+    def _time_pair(self, series: Series, starved: Series | None = None) -> bool:
+        """Tell whether the pair went to ``series``. It goes to ``starved`` if threads waited for cores in it."""
+        lead_in = self._lead_in(series)
+        blocks, watch = {}, self._watch if any(self._threaded) else None
         for side in (0, 1) if self._coin.random() < 0.5 else (1, 0):
             if any(self._threaded) and self._last_side != side:
                 if self._threaded[1 - side] and self._threads_rest:
@@ -211,9 +258,12 @@ class Sampler:
                 if self._per_call[side] < ENOUGH_SECONDS:
                     # The count varies so that a periodic stall cannot always fall on an untimed call.
                     self._time(side, series.calls[side] // 2 + self._coin.randint(1, 2))
-            block = self._time(side, series.calls[side])
+            with watch.block_of(side) if watch else contextlib.nullcontext():
+                block = self._time(side, series.calls[side], lead_in)
             blocks[side] = block._replace(only_computed=False, queued=0.0) if self._threaded[side] else block
-        series.add(blocks[0], blocks[1])
+        kept = starved if starved is not None and watch and watch.pair_was_starved() else series
+        kept.add(blocks[0], blocks[1])
+        return kept is series
 
     @staticmethod
     def _needs_longer_blocks(series: Series, limit: float | None) -> bool:
@@ -273,6 +323,7 @@ class Sampler:
             budget_needed=needed,
             stopped_early=False,
             slowing=find_slowing(series.unqueued),
+            uses_threads=any(self._threaded),
         )
 
 

@@ -66,6 +66,7 @@ class Series:
     ordered: list[float] = field(default_factory=list)
     # Totals are there to show stalls. A neighbour's turns on the core would pass for stalls, and drown real ones.
     unqueued: list[tuple[float, float]] = field(default_factory=list)
+    made: tuple[int, int] = (0, 0)  # Each side has made this many calls, with those of the lead-in.
     _unqueued_ordered: list[float] = field(default_factory=list)
     _totals: list[float] = field(default_factory=lambda: [0.0, 0.0])
 
@@ -80,8 +81,10 @@ class Series:
         self.pairs.append((one, other))
         bisect.insort(self.ordered, one / other)
         one, other = (max(block.unqueued_seconds, _SHORTEST) / block.calls for block in (first, second))
-        self.unqueued.append((one, other))
         bisect.insort(self._unqueued_ordered, one / other)
+        one, other = (max(block.mean_of_all_calls, _SHORTEST) for block in (first, second))
+        self.unqueued.append((one, other))
+        self.made = self.made[0] + first.calls + first.lead_in_calls, self.made[1] + second.calls + second.lead_in_calls
         self._totals = [self._totals[0] + one, self._totals[1] + other]
 
     def __len__(self) -> int:
@@ -109,8 +112,8 @@ class Series:
     def saw_enough(self) -> bool:
         """Tell whether stalls would have shown, but for those that the sampler looks for after a pass."""
         return all(
-            calls * len(self) >= ENOUGH_CALLS or calls * total >= ENOUGH_SECONDS
-            for calls, total in zip(self.calls, self._totals, strict=True)
+            made >= ENOUGH_CALLS or made * total >= ENOUGH_SECONDS * len(self) > 0
+            for made, total in zip(self.made, self._totals, strict=True)
         )
 
     def share_clearing(self, limit: float) -> float:

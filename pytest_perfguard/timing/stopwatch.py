@@ -1,6 +1,7 @@
 """Time real calls with as little of our own code inside the clock as Python allows."""
 
 import sys
+import threading
 import time
 import types
 from collections.abc import Callable, Sequence
@@ -8,9 +9,11 @@ from typing import Any
 
 from ..caches import cached
 from .blocks import Block, cpu_tick, worker_time
+from .workers import read_proc
 
 __tracebackhide__ = True
 
+Waits = Sequence[Callable[[], object]]  # Each waits for one device.
 _UNROLLED = 20  # This many calls share the cost of one turn of the loop.
 _ALONE_BELOW = 0.1  # A thread works alone if others compute for less than this share of its time.
 _COARSE = 1e-4  # A CPU clock with a longer tick cannot stand in for the time of a block.
@@ -23,27 +26,27 @@ if sys.platform == "linux":
         usage = resource.getrusage(resource.RUSAGE_THREAD)
         return usage.ru_nvcsw, usage.ru_nivcsw
 
-    def _queued_seconds() -> float:
-        """Return how long this thread has waited for a core, in all."""
-        try:
-            with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:  # noqa: PTH123 (far quicker)
-                return int(file.read(100).split()[1]) / 1e9
-        except OSError:
-            return 0.0
 else:
 
     def _switches() -> tuple[int, int] | None:
         return None
 
-    def _queued_seconds() -> float:
+
+@cached(maxsize=1)
+def _queued_seconds(thread: int, switches: tuple[int, int] | None) -> float:
+    """Return how long this thread has waited for a core, in all.
+
+    That grows only with a switch. So it is read only then, since reading it leaves the next call colder.
+    """
+    try:
+        return int(read_proc("thread-self/schedstat").split()[1]) / 1e9 if switches else 0.0
+    except OSError:
         return 0.0
 
 
-def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Callable[[], object]]) -> Block:
-    """Time ``work``, which makes ``calls`` calls, from idle devices to idle devices."""
-    for wait in synchronize:
-        wait()
-    queued = _queued_seconds()
+def _timed(work: Callable[[], object], calls: int, synchronize: Waits) -> Block:
+    thread = threading.get_native_id()
+    queued = _queued_seconds(thread, _switches())
     workers, before, cpu = worker_time(), _switches(), time.thread_time()
     start = time.perf_counter()
     work()
@@ -55,8 +58,18 @@ def time_work(work: Callable[[], object], calls: int, synchronize: Sequence[Call
         return Block(calls, wall, cpu, workers)
     works_alone = not synchronize and workers < _ALONE_BELOW * wall
     slept, preempted = before[0] != after[0], before[1] != after[1]
-    queued = _queued_seconds() - queued if works_alone and (slept or preempted) else 0.0
+    queued = _queued_seconds(thread, after) - queued if works_alone and (slept or preempted) else 0.0
     return Block(calls, wall, cpu, workers, works_alone and not slept, preempted, queued)
+
+
+def time_work(
+    work: Callable[[], object], calls: int, synchronize: Waits, lead_in: Callable[[], object] | None = None
+) -> Block:
+    """Time ``work``, which makes ``calls`` calls, from idle devices to idle devices. ``lead_in`` runs right before."""
+    for wait in synchronize:
+        wait()
+    seconds = _timed(lead_in, 1, synchronize).unqueued_seconds if lead_in else 0.0
+    return _timed(work, calls, synchronize)._replace(lead_in_seconds=seconds)
 
 
 @cached(maxsize=128)

@@ -14,6 +14,7 @@ from ..caches import cached
 from .blocks import worker_time
 
 _PROC = Path("/proc")
+_LONGEST_FILE = 4096
 OUR_PROCESSES: set[int] = set()  # The work of these processes is no side's.
 
 
@@ -27,10 +28,19 @@ class Reading(NamedTuple):
     cpu: float  # This is its CPU time so far, in seconds.
 
 
+def read_proc(path: str) -> bytes:
+    """Read a short file under /proc. This happens between blocks, and pathlib would take three times as long."""
+    file = os.open(f"{_PROC}/{path}", os.O_RDONLY)
+    try:
+        return os.read(file, _LONGEST_FILE)
+    finally:
+        os.close(file)
+
+
 def _status(worker: Worker) -> list[bytes]:
     """Return the status fields from the state on. A process has its main thread's, since idle pools may spin."""
-    path = _PROC / str(os.getpid() if worker.is_thread else worker.id) / "task" / str(worker.id) / "stat"
-    return path.read_bytes().rpartition(b")")[2].split()
+    process = os.getpid() if worker.is_thread else worker.id
+    return read_proc(f"{process}/task/{worker.id}/stat").rpartition(b")")[2].split()
 
 
 def cpu_seconds(worker: Worker) -> float | None:
@@ -39,7 +49,7 @@ def cpu_seconds(worker: Worker) -> float | None:
         if worker.is_thread:
             # This is the clock that pthread_getcpuclockid gives. That call may crash for a thread that has just ended.
             return time.clock_gettime(~worker.id << 3 | 6)
-        return int((_PROC / str(worker.id) / "schedstat").read_bytes().split()[0]) / 1e9
+        return int(read_proc(f"{worker.id}/schedstat").split()[0]) / 1e9
     except (OSError, IndexError):
         return None
 
@@ -120,6 +130,26 @@ class OthersWork:
         if now.keys() - self._before.keys():  # A new worker may not have had its turn yet.
             return math.inf
         return max(ended, sum(cpu - self._before[worker] for worker, cpu in now.items()))
+
+
+class ChildrenWork:
+    """Which child processes start or compute from now on. Outside Linux, only those that end are seen."""
+
+    _ENDED = Worker(0, is_thread=False)  # This stands for all that have ended.
+
+    def __init__(self) -> None:
+        self._before = self._clocks()
+
+    def _clocks(self) -> dict[Worker, float | None]:
+        ended = 0.0
+        if sys.platform != "win32":
+            import resource
+
+            ended = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        return {self._ENDED: ended, **{child: cpu_seconds(child) for child in descendants()}}
+
+    def that_worked(self) -> set[Worker]:
+        return {child for child, cpu in self._clocks().items() if cpu != self._before.get(child)}
 
 
 def forget_touched() -> None:

@@ -12,8 +12,9 @@ def vote(ratios, pinned=True, elapsed=0.1, max_regression=1.1):
     rounds, limit = Rounds(budget=10), 1 / max_regression
     for ratio in ratios:
         timing = SimpleNamespace(ratio=ratio, limit=limit, elapsed=elapsed)
-        fault = "speed" if ratio < limit else None
-        speedup = SimpleNamespace(paired=SimpleNamespace(timing=timing), fault=fault, is_decided=True)
+        fault = "not measurable" if ratio is None else "speed" if ratio < limit else None
+        paired = SimpleNamespace(timing=timing, is_measurable=ratio is not None)
+        speedup = SimpleNamespace(paired=paired, fault=fault, is_decided=True)
         rounds.add(Round(speedup, pinned))
         if rounds.are_settled:
             return len(rounds), rounds.verdict.speedup.fault
@@ -48,3 +49,10 @@ def test_on_different_cores_one_pair_never_decides():
 
 def test_past_the_budget_a_majority_is_enough():
     assert vote([0.9, 1.0, 1.0, 1.0], elapsed=20) == (3, None)
+
+
+def test_a_pair_that_was_not_measurable_has_no_vote():
+    assert vote([None, None]) == (2, "not measurable")
+    assert vote([None, 1.0]) == (2, None)
+    assert vote([0.5, None, None, 0.5]) == (4, "speed")
+    assert vote([0.5, None, None, None]) == (4, "not measurable")

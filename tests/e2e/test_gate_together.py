@@ -1,5 +1,6 @@
 """--perfguard-together, on real processes. The limits are wide, since only the course of a check is tested here."""
 
+import os
 import sys
 
 import pytest
@@ -45,3 +46,18 @@ def test_an_undecided_slow_call_suggests_the_flag(project):
     assert (
         project.checks[0]["verdict"] == "inconclusive" and "--perfguard-together decides" in project.checks[0]["note"]
     )
+
+
+def test_threads_that_wait_for_a_core_are_timed_again_on_one(project):
+    library = "import numpy as np\nx = np.ones((200, 200))\ndef work(): return [x @ x for _ in range({})][0]"
+    tests = TESTS.format(names=["work"], options="max_regression='50%', budget=0.5, threads=2")
+    old, new = {"src/lib/__init__.py": library.format(1)}, {"src/lib/__init__.py": library.format(4)}
+    project.change({**old, "tests/test_it.py": tests}, new)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        project.run()
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert project.checks[0]["kind"] == "speed" and "timed again on one thread" in project.output
+    assert 0.15 < project.checks[0]["timing"]["speedup"] < 0.4

@@ -186,7 +186,7 @@ def machine(monkeypatch):
         (blocks, "cpu_tick", lambda: 0.0),
         (stopwatch, "cpu_tick", lambda: 0.0),
         (stopwatch, "_switches", lambda: (machine.sleeps, machine.preemptions)),
-        (stopwatch, "_queued_seconds", lambda: machine.queued),
+        (stopwatch, "_queued_seconds", lambda *_: machine.queued),
         (leftovers, "read", machine.read),
         (leftovers, "cpu_seconds", lambda worker: machine.jobs[worker].cpu if worker in machine.jobs else None),
         (leftovers, "python_threads", lambda: [each for each in machine.jobs if each.is_thread]),

@@ -1,6 +1,7 @@
 """pytest-xdist, subtests, xfail and strict settings."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ import pytest
 from helpers import compare
 
 from pytest_perfguard import load_bundle
+from pytest_perfguard.timing.quiet import own_turn
 
 
 @pytest.fixture
@@ -20,13 +22,13 @@ def own_lock(tmp_path, monkeypatch):
 
 def test_workers_take_turns_to_time(run_tests, pytester, own_lock):
     source = """
-    import gc, time
+    import os, time
 
     @pytest.mark.parametrize("number", range(4))
     def test(perfguard, number):
         moments = []
         def work():
-            if not gc.isenabled():
+            if "PERFGUARD_HAS_TURN" in os.environ:
                 moments.append(time.time())
             return time.sleep(0.002) or 1
         perfguard.compare(work, work, measure=True, budget=0.3, alpha=1e-300)
@@ -50,6 +52,27 @@ def test_a_killed_holder_releases_the_turn_and_waiting_costs_no_budget(own_lock)
         assert holder.wait(1) != 0
     assert outcome.verdict == "pass"
     assert whole - outcome.timing.elapsed >= 1.5  # `elapsed` is what the budget is spent on
+
+
+def test_another_users_lock_file_is_shared(own_lock, tmp_path, monkeypatch):
+    hold = "from pytest_perfguard.timing.quiet import own_turn\nwith own_turn(): print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        (file,) = tmp_path.glob("*.lock")
+        assert file.stat().st_mode & 0o777 == 0o666
+        for name in ("getuid", "geteuid"):
+            monkeypatch.setattr(os, name, lambda: file.stat().st_uid + 1)
+        waits = []
+        with own_turn(lambda seconds: (waits.append(seconds), holder.kill())):
+            assert waits
+
+
+def test_a_link_in_place_of_the_lock_file_is_not_followed(own_lock, tmp_path):
+    (target := tmp_path / "precious").write_text("kept")
+    target.chmod(0o600)
+    (tmp_path / "pytest-perfguard.lock").symlink_to(target)
+    with own_turn():
+        assert (target.read_text(), target.stat().st_mode & 0o777) == ("kept", 0o600)
 
 
 def test_bundles_from_a_worker_in_another_folder_reach_the_controller(run_tests, pytester, tmp_path):

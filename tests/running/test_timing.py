@@ -105,14 +105,17 @@ def test_threads_are_limited_and_restored():
     assert counts() == before
 
 
-def test_tracers_and_the_collector_pause_and_come_back_after_ctrl_c():
-    seen, before = [], sys.gettrace()
+def test_tracers_pause_and_older_objects_hide_and_both_come_back_after_ctrl_c():
+    seen, before, older = [], sys.gettrace(), []
+
+    def is_visible():
+        return any(each is older for each in gc.get_objects())
 
     def tracer(*_):
         return None
 
     def interrupted():
-        seen.append((sys.gettrace(), gc.isenabled()))
+        seen.append((sys.gettrace(), is_visible()))
         if len(seen) > 3:
             raise KeyboardInterrupt
         return 1
@@ -121,11 +124,34 @@ def test_tracers_and_the_collector_pause_and_come_back_after_ctrl_c():
     try:
         with pytest.raises(KeyboardInterrupt):
             compare(fast, interrupted, min_speedup=2)
-        after = sys.gettrace(), gc.isenabled()
+        after = sys.gettrace(), is_visible()
     finally:
         sys.settrace(before)
     assert seen[0] == after == (tracer, True)
     assert seen[-1] == (None, False)
+
+
+def test_the_collector_runs_inside_the_clock_for_the_side_that_allocates(pretend):
+    call, collect = pretend(1e-3), pretend(1e-3)
+
+    def on_collection(phase, info):
+        collect()
+
+    def allocating():
+        return min(len([[at] for at in range(5_000)]), call())
+
+    gc.callbacks.append(on_collection)
+    try:
+        outcome = compare(call, allocating, max_slowdown=2, diagnosis_budget=0)
+    finally:
+        gc.callbacks.remove(on_collection)
+    assert outcome.failed
+    assert outcome.result().seconds[0] == pytest.approx(1e-3)
+
+
+def test_the_result_has_the_time_of_each_side(pretend):
+    assert compare(pretend(3e-3), pretend(1e-3), measure=True).result().seconds == pytest.approx((3e-3, 1e-3))
+    assert compare(slow, fast).result().seconds is None
 
 
 def test_a_profiler_pauses_and_comes_back():

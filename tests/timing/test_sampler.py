@@ -29,11 +29,18 @@ class Machine:
 
 
 class Work:
+    led_in = 0
+
     def __init__(self, machine, seconds, stall=0.0, period=50, spins=0.0, slow_calls=0):
         self.machine, self.seconds, self.stall, self.period, self.spins = machine, seconds, stall, period, spins
         self.slow_calls, self.calls = slow_calls, machine.rng.randrange(period) if stall else 0
 
-    def time_block(self, calls):
+    def time_block(self, calls, lead_in=0):
+        self.led_in += lead_in
+        before = self.make_calls(lead_in).unqueued_seconds if lead_in else 0.0
+        return self.make_calls(calls)._replace(lead_in_calls=lead_in, lead_in_seconds=before)
+
+    def make_calls(self, calls):
         machine = self.machine
         stalls = (self.calls + calls) // self.period - self.calls // self.period
         slow = max(0, min(calls, self.slow_calls - self.calls))
@@ -110,9 +117,11 @@ def test_thirteen_pairs_are_the_fewest_at_the_default_alpha():
 
 def test_a_pass_needs_100_calls_or_a_quarter_second_of_each_side():
     for seconds in (2e-4, 1e-3, 4e-3):
-        timing = sample(Machine(), 2 * seconds, seconds, 1.5)
-        for calls, each in zip(timing.calls, timing.seconds, strict=True):
-            assert calls * len(timing.pairs) >= min(100, 0.2499 / each)
+        machine = Machine()
+        sides = Work(machine, 2 * seconds), Work(machine, seconds)
+        timing = sample(machine, *sides, 1.5)
+        for calls, side in zip(timing.calls, sides, strict=True):
+            assert calls * len(timing.pairs) + side.led_in >= min(100, 0.2499 / side.seconds)
 
 
 def test_blocks_have_a_similar_duration():
@@ -175,7 +184,7 @@ def test_time_lost_to_a_neighbour_is_left_out_only_if_both_sides_only_computed()
         def __init__(self, computes, share):
             self.computes, self.share = computes, share
 
-        def time_block(self, calls):
+        def time_block(self, calls, lead_in=0):
             machine.time += calls * 0.01
             return Block(calls, calls * 0.01, calls * 0.01 * self.share, 0, self.computes, preempted=True)
 
@@ -226,8 +235,8 @@ def test_one_hiccup_while_looking_for_stalls_is_no_finding():
 class Queued(Work):
     """Under load, the first side waits for a core, and the second one sleeps in its stalls."""
 
-    def time_block(self, calls):
-        before, block = self.calls, super().time_block(calls)
+    def make_calls(self, calls):
+        before, block = self.calls, super().make_calls(calls)
         queued = self.machine.rng.choice([0, 0, 0.004, 0.012])
         self.machine.time += queued
         slept = bool(self.stall) and self.calls // self.period > before // self.period
@@ -242,9 +251,9 @@ def test_waiting_for_a_core_does_not_hide_a_sleeping_stall():
 
 
 class Slowing(Work):
-    def time_block(self, calls):
+    def make_calls(self, calls):
         self.seconds += calls * 2e-6
-        return super().time_block(calls)
+        return super().make_calls(calls)
 
 
 def test_a_side_that_gets_slower_is_told_from_a_machine_that_does():
@@ -269,8 +278,8 @@ def test_no_early_stop_near_the_limit_or_for_quicker_calls(first, second, limit)
 class Halved(Work):
     """A neighbour takes every other turn on the core, which stretches computing but not a sleeping stall."""
 
-    def time_block(self, calls):
-        block, cpu = super().time_block(calls), calls * self.seconds
+    def make_calls(self, calls):
+        block, cpu = super().make_calls(calls), calls * self.seconds
         self.machine.time += 2 * cpu
         return Block(calls, block.wall + 2 * cpu, cpu, 0, block.wall < 1.01 * cpu, True, 2 * cpu)
 
@@ -279,3 +288,21 @@ def test_a_neighbour_does_not_dilute_a_sleeping_stall():
     machine = Machine()
     timing = sample(machine, Halved(machine, 0.002), Halved(machine, 0.002, stall=0.2), 1 / 2)
     assert timing.ratio == pytest.approx(1 / 3, rel=0.1)
+
+
+class ColdAtFirst(Work):
+    """A call costs 30% more if the other side has run since this side's last one."""
+
+    def make_calls(self, calls):
+        block, is_cold = super().make_calls(calls), getattr(self.machine, "last", None) is not self
+        self.machine.last = self
+        return block._replace(wall=block.wall + is_cold * 0.3 * self.seconds)
+
+
+@pytest.mark.parametrize("ratio", [1.0, 1.2, 2.0, 5.0])
+@pytest.mark.parametrize("seconds", [1e-4, 4e-4, 6.5e-4, 7e-4, 2e-3])
+def test_a_dearer_first_call_does_not_bias_the_ratio(seconds, ratio):
+    for seed in range(10):
+        machine = Machine(seed, lambda machine: machine.rng.lognormvariate(0, 0.005))
+        timing = sample(machine, ColdAtFirst(machine, ratio * seconds), ColdAtFirst(machine, seconds), None)
+        assert timing.ratio == pytest.approx(ratio, rel=0.01)

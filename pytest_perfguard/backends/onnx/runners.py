@@ -32,7 +32,7 @@ from .inputs import bind_inputs, declared_axes
 from .widening import widened_model
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class GraphCall(Call):
     """A call that keeps what it was made from, so that diagnosis can run the same inputs in other ways."""
 

@@ -2,9 +2,8 @@
 
 import contextlib
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ...errors import NotCapturedError, PerfguardError
 from . import devices, training
 from .compiled import reduce_compiled
 from .gradients import TorchDifferentiator
+from .profiling import cpu_peak, operator_seconds
 from .settings import current_settings, tf32_hint, using_settings
 from .tensors import copies_in_one_block, is_narrow_float, is_plain, name_of, reduce_tensor, span_of, to_tensor
 from .tracing import watching
@@ -37,38 +37,6 @@ def _sparse_to_host(tensor: Any) -> Any:
     arrays = values.reshape(-1).numpy(), tuple(indices)
     parts = {"format": "coo", "kind": "array", "shape": tuple(coo.shape), "arrays": arrays}
     return library_named("scipy.sparse").unpack(parts)
-
-
-def _outermost_operators(events: Iterable[Any]) -> Iterator[Any]:
-    """The user called ``linear``, and not the ``addmm`` in it. A compiled region that holds none counts as one."""
-    for event in events:
-        inner = [] if "::" in event.name else list(_outermost_operators(event.cpu_children))
-        yield from inner or [event]
-
-
-def _operator_seconds(run: Callable[[], object]) -> dict[str, tuple[float, int]]:
-    device = "cuda" if torch.cuda.is_initialized() else None
-    with torch.autograd.profiler.profile(use_device=device, use_kineto=True) as profile:
-        run()
-    on_host = (each for each in profile.function_events if each.device_type == torch.autograd.DeviceType.CPU)
-    totals: dict[str, tuple[float, int]] = {}
-    for event in _outermost_operators(each for each in on_host if each.cpu_parent is None):
-        name = event.name.removeprefix("aten::")
-        seconds, calls = totals.get(name, (0.0, 0))
-        totals[name] = seconds + max(event.cpu_time_total, event.device_time_total) / 1e6, calls + 1
-    return totals
-
-
-def _cpu_peak(run: Callable[[], object]) -> int:
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        run()
-    events = [
-        event
-        for event in profile.kineto_results.events()
-        if event.name() == "[memory]" and event.device_type() != torch.autograd.DeviceType.CUDA
-    ]
-    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
-    return int(max(itertools.accumulate(changes, initial=0)))
 
 
 def _filled_on_cpu(size: int, byte: int) -> object:
@@ -246,7 +214,7 @@ class TorchLibrary(Library):
         return watching(watcher, model)
 
     def operator_profiler(self) -> Profiler:
-        return _operator_seconds
+        return operator_seconds
 
     def span_of(self, value: Any) -> Span:
         try:
@@ -284,7 +252,7 @@ class TorchLibrary(Library):
             torch.set_num_threads(before)
 
     def memory_meters(self) -> list[Meter]:
-        return [_cpu_peak, devices.cuda_peak] if torch.cuda.is_initialized() else [_cpu_peak]
+        return [cpu_peak, devices.cuda_peak] if torch.cuda.is_initialized() else [cpu_peak]
 
     def settings(self) -> dict[str, Any]:
         return current_settings()

@@ -115,7 +115,7 @@ class _Gate:
             latest = time_round((old, current), case, self._options, self._runtime, shares_core, may_overlap)
             self._rounds.add(latest)
             if has_failed := self._rounds.are_settled and self._rounds.verdict.speedup.fault:
-                self._explanations = self._changes(old, current)
+                self._explanations = self._changes(old, current) if latest.speedup.paired.is_measurable else []
         if has_failed:
             self._explanations += old.stored_code()
         return latest.timing.seconds[1]

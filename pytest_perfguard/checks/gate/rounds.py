@@ -22,12 +22,17 @@ class Rounds:
     def __init__(self, budget: float) -> None:
         self._budget = budget
         self._rounds: list[Round] = []
+        self._starved: list[Round] = []  # These were not measurable, and have no vote.
 
     def __len__(self) -> int:
-        return len(self._rounds)
+        return len(self._rounds) + len(self._starved)
 
     def add(self, latest: Round) -> None:
-        self._rounds.append(latest)
+        (self._rounds if latest.speedup.paired.is_measurable else self._starved).append(latest)
+
+    @property
+    def _is_starved(self) -> bool:
+        return len(self._starved) >= len(self._rounds) + _LEAD
 
     @property
     def _lead_of_misses(self) -> int:
@@ -43,21 +48,27 @@ class Rounds:
 
     @property
     def are_settled(self) -> bool:
-        if len(self) == 1:
+        if self._is_starved or not self._rounds:
+            return self._is_starved
+        if len(self._rounds) == 1:
             return self._shows_no_change()
         spent = sum(each.timing.elapsed for each in self._rounds)
-        is_over = len(self) >= _MOST_ROUNDS or spent > _OVERTIME * self._budget
+        is_over = len(self._rounds) >= _MOST_ROUNDS or spent > _OVERTIME * self._budget
         return abs(self._lead_of_misses) >= (1 if is_over else _LEAD)
 
     @property
     def verdict(self) -> Round:
         """The middle one of the majority, and of its decided ones if there are any."""
+        if self._is_starved:
+            return self._starved[-1]
         majority = [each for each in self._rounds if _misses_limit(each) == (self._lead_of_misses > 0)]
         chosen = [each for each in majority if each.speedup.is_decided] or majority
         return sorted(chosen, key=lambda each: each.timing.ratio)[len(chosen) // 2]
 
     def findings(self) -> list[Finding]:
         verdict, speedups = self.verdict, tuple(each.timing.ratio for each in self._rounds)
+        if self._is_starved:
+            return [verdict.speedup]
         findings = [verdict.speedup, SeveralProcesses(speedups, all(each.shared_a_core for each in self._rounds))]
         if verdict.was_together:
             findings.append(TimedTogether())

@@ -4,6 +4,7 @@ from ...checks.check import ExportedModel, RandomStart
 from ...comparison.course import NotRun
 from ...comparison.limits import MemoryPeaks
 from ...comparison.varied import FailingInput, VariedInputs
+from ...diagnosis.allocations import Allocations
 from ...findings import Raised
 from ...results import labelled
 from ...wording import count, error_line, size_in_bytes, times
@@ -33,11 +34,17 @@ def _memory_peaks(finding: MemoryPeaks) -> Rendering:
         f"{candidate.label} needs {times(finding.ratio)} the memory of the {reference.label}, "
         f"{limit_text(finding.limit)} allowed",
         f"peak extra memory of one call: {reference.role} {size_in_bytes(base)}, "
-        f"{candidate.role} {size_in_bytes(peak)}",
+        f"{candidate.role} {size_in_bytes(peak)}, which is {size_in_bytes(finding.excess)} over the limit",
     ]
     return Rendering(
         lines if finding.fault else [], measured=[f"memory {times(finding.ratio)}"], figures={"memory": finding.peaks}
     )
+
+
+@render.register
+def _allocations(finding: Allocations) -> Rendering:
+    texts = (f"{size_in_bytes(size)} at {line}" for line, size in finding.lines)
+    return Rendering([labelled("" if index else "allocated", text) for index, text in enumerate(texts)])
 
 
 @render.register

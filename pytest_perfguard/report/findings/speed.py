@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +13,14 @@ from ...comparison.limits import Speedup
 from ...diagnosis.slowness import HotSpot, HotSpots, OperatorTime, OperatorTimes
 from ...results import labelled
 from ...running.sampling import PairedTiming, Recompiling
+from ...timing.affinity import usable_cores
 from ...timing.result import Timing
 from ...wording import confidence, count, duration, round_up, table, times
 from ..records import TimingRecord, json_number
 from ..rendering import Rendering, indented, limit_text, render
 
 _MOST_OPERATORS = 5
+_SPARE_CORES = 0.2  # Bookkeeping in other threads may keep this many cores busy beyond a limit.
 
 
 def _timing_record(timing: Timing, is_speedup: bool) -> TimingRecord:
@@ -56,8 +59,11 @@ def _timing_details(paired: PairedTiming, roles: Sequence[str]) -> str:
         f"speedup {times(timing.ratio)}, {_interval_text(timing)}",
         _pairs_text(timing),
     ]
-    if paired.threads:
-        details.append(count(paired.threads, "thread"))
+    if paired.threads and busiest > paired.threads + _SPARE_CORES:
+        details.append(f"up to {busiest:.1f} cores busy, though threads={paired.threads}")
+    elif paired.threads:
+        cores = len(usable_cores()) or os.cpu_count() or paired.threads
+        details.append(count(paired.threads, "thread") + (f" on {count(cores, 'core')}" * (cores < paired.threads)))
     elif busiest > 1.15:
         details.append(f"up to {busiest:.1f} cores busy")
     return "; ".join(details)
@@ -69,7 +75,7 @@ def _doubts(paired: PairedTiming) -> list[str]:
         f"the {side.label} kept {cores:.1f} cores busy despite threads={threads}, so the ratio is not like for "
         "like. Limit it where it is made, as with intra_op_num_threads for an InferenceSession."
         for side, cores in zip(paired.sides, timing.cores, strict=True)
-        if threads and cores > threads + 0.2 and timing.threads_rested
+        if threads and cores > threads + _SPARE_CORES and timing.threads_rested
     ]
     if not timing.threads_rested:
         doubts.append("another thread of this process was busy throughout, and may have slowed a side. Stop it first.")
@@ -86,8 +92,31 @@ def _recompiling_text(found: Recompiling) -> str:
     )
 
 
+def _starved_text(paired: PairedTiming) -> str:
+    assert paired.starved
+    cause = "threads waited for cores, as they do on a busy machine, under taskset or under a CPU quota"
+    if paired.starved.is_measurable:
+        return f"{cause}, so both sides were timed again on one thread; give threads=1 to make that the test"
+    counts = " and ".join(
+        f"the {side.role} kept {threads:.1f} threads busy"
+        if side is paired.sides[0]
+        else f"the {side.role} {threads:.1f}"
+        for side, threads in zip(paired.sides, paired.starved.busy_threads, strict=True)
+    )
+    if paired.starved.outcome == "unequal":
+        why = f"{counts}, so one thread would say nothing. Run it on idle cores, or compare the work with threads=1"
+    else:
+        why = "a side's threads cannot be limited, not even with threads=1. Run it on idle cores"
+    return f"{cause}; {why}"
+
+
 def _undecided_line(paired: PairedTiming) -> str:
     decided_by = "the estimate decided" if paired.policy == "estimate" else f"on_inconclusive={paired.policy!r}"
+    if not paired.is_measurable:
+        other = '; on_inconclusive="skip" or "warn" lets such a run go by' * (paired.policy == "fail")
+        return labelled("undecided", f"not measurable: {_starved_text(paired)}{other}")
+    if paired.starved:
+        return labelled("undecided", f"{decided_by}: {_starved_text(paired)}")
     if (needed := paired.timing.budget_needed) is None:
         advice = "the ratio is too close to the limit for any budget: leave more room"
     else:
@@ -109,6 +138,8 @@ def _with_caveats(paired: PairedTiming, rendering: Rendering) -> Rendering:
             f"{duration(slowing.first_seconds)} to {duration(slowing.last_seconds)}, so the ratio depends on how "
             "long it is timed"
         )
+    if paired.starved and paired.is_decided:  # There is no limit.
+        notes.append(_starved_text(paired))
     if paired.timing.stopped_early:
         lines.append(
             labelled("decided", "every pair of these slow calls is 2x from the limit; alpha does not cover this")
@@ -120,8 +151,15 @@ def _with_caveats(paired: PairedTiming, rendering: Rendering) -> Rendering:
     return replace(rendering, lines=lines, warnings=warnings, notes=notes)
 
 
+def _not_measurable(paired: PairedTiming, what: str) -> Rendering:
+    return _with_caveats(paired, Rendering([f"{what} is not measurable here"], measured=["not measurable"]))
+
+
 def speedup_rendering(paired: PairedTiming, headline: str, roles: Sequence[str]) -> Rendering:
     timing = paired.timing
+    if not paired.is_measurable:
+        reference, candidate = paired.sides
+        return _not_measurable(paired, f"the speed of the {candidate.label} against the {reference.label}")
     lines = [headline, _timing_details(paired, roles)]
     if timing.has_stalls:
         lines.append(labelled("hint", "a few calls take far longer than the rest, so this is the ratio of total times"))
@@ -147,6 +185,8 @@ def _speedup(finding: Speedup) -> Rendering:
 
 @render.register
 def _growth(finding: Growth) -> Rendering:
+    if not finding.paired.is_measurable:
+        return _not_measurable(finding.paired, "the growth of the time")
     timing, (low, high), by_size = finding.paired.timing, finding.interval, finding.seconds_by_size
     smallest, largest = by_size[0][0], by_size[-1][0]
     interval = f"{low:.2f} to {high:.2f}" if math.isfinite(high) else "none yet"
