@@ -18,22 +18,22 @@ import pytest
 _LONGEST_LIFE = 3600
 
 
-def _neighbour(seed: int, lease: Path) -> None:
+def _neighbour(seed: int, lease: Path, pause: float) -> None:
     """Burn memory bandwidth in bursts of about 0.4 s, for as long as the file is there."""
     rng, data, end = random.Random(seed), np.ones(8_000_000), time.monotonic() + _LONGEST_LIFE
     while lease.exists() and time.monotonic() < end:
         until = time.monotonic() + rng.expovariate(1 / 0.4)
         while time.monotonic() < until and lease.exists():
             data *= 1.0
-        time.sleep(rng.expovariate(1 / 0.4))
+        time.sleep(pause * rng.expovariate(1))
 
 
 @contextlib.contextmanager
-def neighbours(number: int) -> Iterator[None]:
-    """Like other jobs on a shared machine, they are no children of this process."""
+def neighbours(number: int, pause: float = 0.4) -> Iterator[None]:
+    """Like other jobs on a shared machine, they are no children of this process. They ``pause`` between bursts."""
     with tempfile.NamedTemporaryFile() as lease:
         for seed in range(number):
-            subprocess.run([sys.executable, __file__, str(seed), lease.name], check=True)
+            subprocess.run([sys.executable, __file__, str(seed), lease.name, str(pause)], check=True)
         yield
 
 
@@ -61,4 +61,4 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]
 
 
 if __name__ == "__main__" and os.fork() == 0:
-    _neighbour(int(sys.argv[1]), Path(sys.argv[2]))
+    _neighbour(int(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]))

@@ -1,13 +1,17 @@
-"""False failures with one function on both sides, at max_slowdown=1.05, on a quiet and a busy machine."""
+"""False failures with one function on both sides, at max_slowdown=1.05, on a quiet and a busy machine.
+
+A second table sweeps the length of a call, for a bias in the ratio.
+"""
 
 import argparse
 import contextlib
+import functools
 import statistics
 import tempfile
 import time
 import timeit
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,20 +74,52 @@ def measure(name: str, checks: int) -> list[str]:
     return [f"{failed} of {number}", str(undecided), f"{statistics.fmean(seconds):.2f}", str(peer)]
 
 
+def gather(table: Any, at: Any, times: int = 1) -> Any:
+    return max(table[at].sum() for _ in range(times))
+
+
+def ratios_over_lengths(checks: int, times: int) -> list[str]:
+    """The reference gathers ``times`` times as often as the candidate. Its calls take from 0.1 to 5 ms."""
+    table = RNG.random((60_000, 64))
+    probe = RNG.integers(0, len(table), 3_000)
+    per_row = min(timeit.repeat(lambda: gather(table, probe), number=10, repeat=5)) / 10 / len(probe)
+    errors, missed = [], 0
+    for seconds in np.geomspace(1e-4, 5e-3, checks):
+        at = RNG.integers(0, len(table), round(seconds / per_row / times))
+        sides = (functools.partial(gather, table, times=each) for each in (times, 1))
+        result = compare(*sides, at, measure=True, threads=1)
+        assert result.speedup and result.interval
+        errors.append(result.speedup / times)
+        missed += not result.interval[0] <= times <= result.interval[1]
+    return [f"{min(errors):.3f} to {max(errors):.3f}", f"{missed} of {checks}"]
+
+
+def quiet_and_busy(cases: Mapping[str, Callable[[], list[str]]]) -> list[list[str]]:
+    quiet = [case() for case in cases.values()]
+    with neighbours(3):
+        busy = [case() for case in cases.values()]
+    return [[name, *map(" / ".join, zip(*both, strict=True))] for name, *both in zip(cases, quiet, busy, strict=True)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", type=int, default=300)
+    parser.add_argument("--lengths", type=int, default=200, help="checks in the sweep, on each machine")
     parser.add_argument("--only", default="", help="the workloads whose names hold this")
     options = parser.parse_args()
-    names = [name for name in WORKLOADS if options.only in name]
+    failures = {name: functools.partial(measure, name, options.checks) for name in WORKLOADS if options.only in name}
+    sweeps = {
+        "identical": functools.partial(ratios_over_lengths, options.lengths, 1),
+        "twice the work": functools.partial(ratios_over_lengths, options.lengths // 4, 2),
+    }
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        quiet = [measure(name, options.checks) for name in names]
-        with neighbours(3):
-            busy = [measure(name, options.checks) for name in names]
-    rows = [[name, *map(" / ".join, zip(*both, strict=True))] for name, *both in zip(names, quiet, busy, strict=True)]
-    header = ["Workload", "Failed", "Undecided", "Mean seconds", "Failed by `timeit`"]
-    print_table("Identical sides, quiet / busy", header, rows)
+        if options.checks:
+            header = ["Workload", "Failed", "Undecided", "Mean seconds", "Failed by `timeit`"]
+            print_table("Identical sides, quiet / busy", header, quiet_and_busy(failures))
+        if options.lengths:
+            header = ["Sides", "Ratio over the truth", "Intervals that miss the truth"]
+            print_table("Calls from 0.1 to 5 ms, quiet / busy", header, quiet_and_busy(sweeps))
 
 
 if __name__ == "__main__":

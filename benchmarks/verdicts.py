@@ -1,6 +1,7 @@
 """Wrong verdicts and time per verdict, for perfguard and its peers, on a quiet and a busy machine.
 
 The true ratio is 1.10: 11 against 10 calls of np.sin, about 0.2 ms. The limits lie 5% to either side.
+A second table has sides that use threads.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+import threaded
 from common import neighbours, print_table, run_as_tests
 
 from pytest_perfguard import PerfguardFailure
@@ -118,10 +120,7 @@ def measure(rounds: int) -> dict[str, Tally]:
     return tallies
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20)
-    rounds = parser.parse_args().rounds
+def print_verdicts(rounds: int) -> None:
     torch_adaptive(SIDES[0])  # its import is not part of a verdict
     quiet = measure(rounds)
     with neighbours(3):
@@ -135,6 +134,17 @@ def main() -> None:
     header = ["Method", "Wrong, quiet", "Wrong, busy", "Undecided, quiet / busy", "Mean ms, quiet / busy"]
     call = timeit_best_of_5(SIDES[1])
     print_table(f"Verdicts on a call of {1000 * call:.2f} ms", header, rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=20, help="on one thread; 0 leaves that table out")
+    parser.add_argument("--threaded", type=int, default=10, help="checks of each pair that must not pass")
+    options = parser.parse_args()
+    if options.rounds:
+        print_verdicts(options.rounds)
+    if options.threaded:
+        threaded.print_verdicts(options.threaded)
 
 
 if __name__ == "__main__":
