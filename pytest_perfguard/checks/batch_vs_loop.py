@@ -1,5 +1,6 @@
 """``batch_vs_loop``: one batched call equals a loop over its items, then the speed ratio."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ..arrays.cases import Case
@@ -38,7 +39,7 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
     ):
         raise PerfguardError("with grad=True, a batch must be an array, and not a list. Stack it.")
 
-    def items(case: Case) -> list[Case]:
+    def items(case: Case) -> Iterator[Case]:
         return Batch(case, axes).items(case, keeps_axis=loop is None)
 
     def joined(outputs: list[Any], like: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ class Batch:
         """An int drops the batch axis; a slice or a list keeps it."""
         return self._map(case, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0]))))
 
-    def items(self, case: Case, keeps_axis: bool) -> list[Case]:
+    def items(self, case: Case, keeps_axis: bool) -> Iterator[Case]:
         """Give what ``take`` gives for each row. There may be many, so each argument is gone through only once."""
         indices = [slice(row, row + 1) for row in range(self.size)] if keeps_axis else range(self.size)
 
@@ -130,7 +130,7 @@ class Batch:
         args = zip(*map(column, marked.args, case.args), strict=True) if case.args else [()] * self.size
         values = zip(*map(column, marked.kwargs.values(), case.kwargs.values()), strict=True)
         kwargs = [dict(zip(case.kwargs, each, strict=True)) for each in values] if case.kwargs else [{}] * self.size
-        return list(map(Case, args, kwargs))
+        return map(Case, args, kwargs)
 
 
 def _is_list_of_results(outputs: list[Any], like: list[Any], stack: bool) -> bool:

@@ -77,7 +77,7 @@ class Side:
         role: str,
         target: object,
         options: Options,
-        spread: Callable[[Case], Sequence[Case]] | None = None,
+        spread: Callable[[Case], Iterator[Case]] | None = None,
         gradients: GradientPlan | None = None,
         will_be_timed: bool = False,
         random_start: RandomState | None = None,
@@ -108,7 +108,7 @@ class Side:
         return Side(name, runner, self._options, spread, self._gradients, random_start=self.random_start)
 
     def calls_for(self, case: Case) -> Sequence[Case]:
-        return self._spread(case) if self._spread else [case]
+        return list(self._spread(case)) if self._spread else [case]
 
     def stages(self, case: Case) -> Iterator[Stage]:
         return self.runner.stages(self.setup, self.calls_for(case)[0])
@@ -170,16 +170,19 @@ class Side:
             add_note(error, f"perfguard: the {self.name.label} raised this")
             raise SideRaisedError(self.name, error) from None
 
-    def _calls_on(self, own: Case, forward: ForwardPass | None = None) -> list[Call]:
+    def _calls_on(self, own: Case, forward: ForwardPass | None = None) -> Iterator[Call]:
+        """A loop's calls are made ready one by one, since keeping thousands would set off a full garbage collection."""
         self._bind = self._bind or self.runner.open(self.setup)
+        if self._spread and self.differentiation is None:
+            return itertools.starmap(self._bind, self._spread(own))
         calls = list(itertools.starmap(self._bind, self.calls_for(own)))
-        if self.differentiation is None:
-            return calls
-        items = (Item(number, len(calls)) if self.is_loop else None for number in range(len(calls)))
-        return list(map(self.differentiation.of, map(forward.within, calls) if forward else calls, items))
+        if self.differentiation is not None:
+            items = (Item(number, len(calls)) if self.is_loop else None for number in range(len(calls)))
+            calls = list(map(self.differentiation.of, map(forward.within, calls) if forward else calls, items))
+        return iter(calls)
 
     def _prepare(self, case: Case, shared: SharedBuffers | None = None) -> list[Call]:
-        return self._calls_on(shared.copy_of(case) if shared else copy_inputs(case))
+        return list(self._calls_on(shared.copy_of(case) if shared else copy_inputs(case)))
 
     def _call_and_wait(self, call: Call) -> Any:
         traits, raw = self._traits, call.fn(*call.args, **call.kwargs)
@@ -267,28 +270,31 @@ class Side:
             output = snapshot(output) if keep else None
             return Watched(Run(output, seconds, array_kinds=frozenset(kinds), memory=memory), after, None)
 
-    def _run_rest(self, calls: list[Call], whole: Case, keep: bool) -> Watched:
+    def _run_rest(self, call: Call, later: Iterator[Call], whole: Case, keep: bool) -> Watched:
         """Make a loop's other calls with little between them. They can change only ``whole``, which is watched once."""
-        outputs, raw, watched = [], None, Call(calls[0].fn, *whole)
+        outputs, raw, watched, calls = [], None, Call(call.fn, *whole), itertools.chain([call], later)
         before, start = fingerprints_of(watched), time.perf_counter()
         waits = self._traits.awaiter or self._traits.wait or self._traits.devices.waits
-        with self._blamed(calls[0]), calls[0].scope():
+        with self._blamed(call), call.scope():
             for call in calls:
                 raw = self._call_and_wait(call) if waits else call.fn(*call.args, **call.kwargs)
                 outputs.append(snapshot(call.finish(raw)) if keep else None)
-        run = Run(outputs, time.perf_counter() - start, memory=OutputMemory(calls[-1].finish(raw)))
+        run = Run(outputs, time.perf_counter() - start, memory=OutputMemory(call.finish(raw)))
         after = Aftermath.of(watched, None, before, raw)
-        return Watched(run, after and after._replace(case=Case(calls[-1].args, calls[-1].kwargs)), None)
+        return Watched(run, after and after._replace(case=Case(call.args, call.kwargs)), None)
 
     def _finish_loop(
-        self, first: Watched, pending: list[Call], forward: ForwardPass, whole: Case, keep: bool
+        self, first: Watched, later: Iterator[Call], forward: ForwardPass, whole: Case, keep: bool
     ) -> tuple[list[Watched], list[Any]]:
         """Give what was watched, and each item's output. A loop's buffers are not compared."""
         does_more = first.after or first.silent_call or self.differentiation or any(forward.buffers.values())
         forward.buffers = {}
-        if pending and not does_more and are_parts_of((pending[-1].args, pending[-1].kwargs), whole):
-            rest = self._run_rest(pending[::-1], whole, keep)
-            return [first, rest], [first.run.output, *rest.run.output]
+        with self._blamed():
+            second = next(later, None)
+            if second and not does_more and are_parts_of((second.args, second.kwargs), whole):
+                rest = self._run_rest(second, later, whole, keep)
+                return [first, rest], [first.run.output, *rest.run.output]
+            pending = [second, *later][::-1] if second else []
         items = [first, *(self._run_next(pending, forward, keep, is_first=False) for _ in range(len(pending)))]
         return items, [item.run.output for item in items]
 
@@ -305,7 +311,8 @@ class Side:
         """
         forward = ForwardPass()
         with self._blamed():
-            pending = self._calls_on(own := copy_inputs(case), forward)[::-1]
+            calls = self._calls_on(own := copy_inputs(case), forward)
+            pending = [next(calls)] if self.is_loop else list(calls)
         whole, forward.random_start = own if self.is_loop else None, random_start or self.random_start
         shared = SharedArguments(case, own)
         del own
@@ -315,7 +322,7 @@ class Side:
         first = self._run_next(pending, forward, keep, is_first=True)
         self._is_known, items, output = True, [first], first.run.output
         if whole:
-            items, output = self._finish_loop(first, pending, forward, whole, keep)
+            items, output = self._finish_loop(first, calls, forward, whole, keep)
         if keep:
             shared.refuse_if_changed()
         limit_new_libraries()

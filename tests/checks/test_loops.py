@@ -64,4 +64,4 @@ def test_all_items_at_once_equal_each_one_taken(convert, keeps_axis):
     case = Case(({"x": rows, "scale": 2}, rows.T, list("abcdef"), rows), {"mask": rows > 0, "sizes": [1, 2]})
     batch = Batch(case, axes_for((0, 1, 0, None), case.args))
     taken = [batch.take(case, slice(row, row + 1) if keeps_axis else row) for row in range(len(ROWS))]
-    assert repr(batch.items(case, keeps_axis)) == repr(taken)
+    assert repr(list(batch.items(case, keeps_axis))) == repr(taken)
