@@ -8,7 +8,8 @@ from pytest_perfguard import PerfguardFailure
 
 DRAWN = 500
 caught = pytest.mark.xfail(raises=PerfguardFailure, strict=True, reason="the slow version is caught")
-pytestmark = pytest.mark.perfguard(threads=1)
+# threads= does not reach jax, whose speed therefore cannot be measured on a busy machine.
+pytestmark = pytest.mark.perfguard(threads=1, on_inconclusive="skip")
 
 
 def first_distinct(xp, draws):
