@@ -10,7 +10,7 @@ from helpers import bundle_of, compare_assertion, import_everything
 from projects import OTHER_PLUGINS, Project
 
 from pytest_perfguard import load_bundle
-from pytest_perfguard.timing import blocks, stopwatch
+from pytest_perfguard.timing import blocks, starving, stopwatch
 
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")  # before either is imported
 
@@ -43,6 +43,14 @@ def plain_environment(monkeypatch):
     """For inner runs: a wide terminal, and no sign that the outer one uses pytest-xdist."""
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def idle_machine(monkeypatch):
+    """What else runs here must not make a check unmeasurable. The tests of starved threads bring their own cause."""
+    monkeypatch.setattr(starving, "_busy_seconds", lambda: 0.0)
+    monkeypatch.setattr(starving, "_has_all_cores", lambda: True)
+    monkeypatch.setattr(starving, "_quota_files", list)
 
 
 @pytest.fixture

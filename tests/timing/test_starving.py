@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_perfguard.timing import starving
-from pytest_perfguard.timing.starving import CoreWatch, Load
+from pytest_perfguard.timing.starving import CoreWatch, Load, _quota_files
 
 
 class Process:
@@ -68,5 +68,5 @@ def test_a_quota_is_read_from_the_control_group(tmp_path, monkeypatch, entry, fi
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(starving, "_PROC", tmp_path)
     monkeypatch.setattr(starving, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(starving, "_quota_files", starving._quota_files.__wrapped__)
+    monkeypatch.setattr(starving, "_quota_files", _quota_files.__wrapped__)
     assert starving._throttled_seconds() == pytest.approx(2)
