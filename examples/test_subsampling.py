@@ -9,7 +9,8 @@ from pytest_perfguard import PerfguardFailure
 DRAWN = 500
 caught = pytest.mark.xfail(raises=PerfguardFailure, strict=True, reason="the slow version is caught")
 # threads= does not reach jax, whose speed therefore cannot be measured on a busy machine.
-pytestmark = pytest.mark.perfguard(threads=1, on_inconclusive="skip")
+may_warn = pytest.mark.perfguard(on_inconclusive="warn")
+pytestmark = pytest.mark.perfguard(threads=1)
 
 
 def first_distinct(xp, draws):
@@ -45,12 +46,13 @@ def samplers(perfguard_backend, request):
 
 
 @pytest.mark.perfguard(backends=["numpy", "torch", "jax"], max_exponent=0.3)
-@pytest.mark.parametrize("method", ["direct", pytest.param("permutation", marks=caught)])
+@pytest.mark.parametrize("method", [pytest.param("direct", marks=may_warn), pytest.param("permutation", marks=caught)])
 def test_cost_does_not_grow(perfguard, samplers, method):
     perfguard.scaling(samplers[method], lambda n: (n,), sizes=[2_000, 10_000, 50_000])
 
 
 @pytest.mark.perfguard(backends=["numpy", "torch", "jax"], min_speedup=2)
+@may_warn
 def test_direct_draw_is_valid_and_faster(perfguard, samplers):
     n = 200_000
 
@@ -61,7 +63,9 @@ def test_direct_draw_is_valid_and_faster(perfguard, samplers):
 
 
 @pytest.mark.perfguard(backends=["jax"], max_slowdown=6, threads=None)
-@pytest.mark.parametrize("how", ["given_rows", pytest.param("subsample_size", marks=caught)])
+@pytest.mark.parametrize(
+    "how", [pytest.param("given_rows", marks=may_warn), pytest.param("subsample_size", marks=caught)]
+)
 def test_subsampled_inference(perfguard, jax_on_the_cpu, how):
     """One SVI step for a normal mean. numpyro's subsample_size permutes all 10,000 points on every step."""
     numpyro = pytest.importorskip("numpyro")
