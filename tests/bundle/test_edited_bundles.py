@@ -35,6 +35,8 @@ INPUTS = "inputs/tree.json"
 @pytest.fixture(autouse=True)
 def small_allowance(monkeypatch):
     monkeypatch.setattr(allowance, "FOR_ANY_BUNDLE", 2**22)
+    # A bundle holds our own source, whose growth must not lift the allowance above MANY.
+    monkeypatch.setattr(allowance, "_FOR_EACH_BYTE", 16)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Threads that really wait for a core, and how far threads= reaches."""
 
+import contextlib
 import hashlib
 import os
 import sys
@@ -24,7 +25,8 @@ def one_core(monkeypatch):
 
     def pin(allowed):
         for thread in os.listdir("/proc/self/task"):  # noqa: PTH208
-            os.sched_setaffinity(int(thread), allowed)
+            with contextlib.suppress(ProcessLookupError):  # The thread may just have ended.
+                os.sched_setaffinity(int(thread), allowed)
 
     monkeypatch.setattr(starving, "_has_all_cores", lambda: False)  # The machine may have only one.
     torch.set_num_threads(2)
