@@ -26,6 +26,8 @@ RNG = np.random.default_rng(0)
 class Workload(NamedTuple):
     fn: Callable[..., Any]
     make_args: Callable[[], tuple[Any, ...]]
+    threads: int | None = 1
+    share_of_checks: float = 1.0
 
 
 def temporaries(x: Any) -> Any:
@@ -43,6 +45,7 @@ WORKLOADS = {
     "allocation-heavy: numpy temporaries": Workload(temporaries, lambda: (RNG.random(50_000),)),
     "allocation-heavy: Python objects": Workload(small_objects, lambda: (1_000,)),
     "in place: a sort": Workload(np.ndarray.sort, lambda: (RNG.random(20_000),)),
+    "threaded: a matrix product": Workload(np.matmul, lambda: tuple(RNG.random((2, 300, 300))), None, 0.05),
 }
 
 
@@ -59,16 +62,16 @@ def peer_fails(fn: Callable[..., Any], args: tuple[Any, ...], in_place: bool) ->
 
 def measure(name: str, checks: int) -> list[str]:
     workload, failed, undecided, peer, seconds = WORKLOADS[name], 0, 0, 0, []
-    for _ in range(checks):
+    for _ in range(number := round(checks * workload.share_of_checks)):
         args, start = workload.make_args(), time.perf_counter()
         try:
-            result = compare(workload.fn, workload.fn, *args, max_slowdown=LIMIT, threads=1)
+            result = compare(workload.fn, workload.fn, *args, max_slowdown=LIMIT, threads=workload.threads)
         except PerfguardFailure as failure:
             result, failed = failure.result, failed + 1
         seconds.append(time.perf_counter() - start)
         undecided += result.verdict == "inconclusive"
         peer += peer_fails(workload.fn, args, name.startswith("in place"))
-    return [f"{failed} of {checks}", str(undecided), f"{statistics.fmean(seconds):.2f}", str(peer)]
+    return [f"{failed} of {number}", str(undecided), f"{statistics.fmean(seconds):.2f}", str(peer)]
 
 
 def gather(table: Any, at: Any, times: int = 1) -> Any:
