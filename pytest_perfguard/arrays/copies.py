@@ -128,7 +128,7 @@ def copy_inputs(value: Any, stand_in: Callable[[Any], Any | None] = lambda leaf:
 
 
 def _snapshot_of_leaf(leaf: Any) -> Any:
-    host = leaf if type(leaf) is np.ndarray else leaf_to_host(leaf)
+    host = leaf_to_host(leaf)
     if isinstance(host, np.ndarray) and not host.dtype.hasobject:
         return host.copy(order="K")
     return _copy_leaf(host, {})
@@ -136,4 +136,6 @@ def _snapshot_of_leaf(leaf: Any) -> Any:
 
 def snapshot(value: Any) -> Any:
     """Host values that no later call can change."""
-    return map_leaves(_snapshot_of_leaf, value)
+    if type(value) is np.ndarray and not value.dtype.hasobject:  # A loop has thousands of these.
+        return value.copy("K")
+    return _snapshot_of_leaf(value) if library_of(value) else map_leaves(_snapshot_of_leaf, value)

@@ -1,13 +1,13 @@
 """Make new values from the arrays of any library: other floats, some of the rows, or rows put together."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .libraries import Array, RowIndex, index_along, library_of
 from .nested import map_leaves
-from .to_numpy import has_floats
+from .to_numpy import has_floats, is_dense_array
 
 
 def _is_list_of_numbers(leaf: object) -> bool:
@@ -45,11 +45,12 @@ def take_rows(value: Any, index: RowIndex, axis: int = 0) -> Any:
     return index_along(value, index, axis)
 
 
-def each_of_rows(value: Any, indices: Iterable[int | slice], axis: int) -> list[Any]:
-    if axis == 0 and isinstance(value, np.ndarray | list):
-        return [value[index] for index in indices]
-    take = library.take_rows if (library := library_of(value)) else take_rows
-    return [take(value, index, axis) for index in indices]
+def row_taker(value: Any, axis: int) -> Callable[[int | slice], Any]:
+    """``take_rows`` for many single rows of one value."""
+    if axis == 0 and (isinstance(value, list) or is_dense_array(value)):
+        take: Callable[[int | slice], Any] = value.__getitem__
+        return take
+    return lambda index: take_rows(value, index, axis)
 
 
 def join_rows(parts: list[Any], axis: int, stack: bool) -> Any:

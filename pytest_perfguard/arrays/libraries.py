@@ -348,12 +348,20 @@ def imported_libraries() -> list[Library]:
     return list(map(library_named, filter(sys.modules.get, _ADAPTERS)))
 
 
+@cached()
+def _libraries_by_type() -> dict[type, Library]:
+    """A loop asks about thousands of values of one type."""
+    return {}
+
+
 def library_of(value: Any) -> Library | None:
     if type(value) in _COMMON_TYPES:
         return None
+    if known := _libraries_by_type().get(type(value)):
+        return known
     for library in imported_libraries():
         if isinstance(value, library.types):
-            return library
+            return _libraries_by_type().setdefault(type(value), library)
     return None
 
 

@@ -23,8 +23,9 @@ def _peak(run: Callable[[], object]) -> int:
         run()
     finally:
         pyarrow.set_memory_pool(usual)
-    total = usual.total_bytes_allocated() - before
-    if total - own.total_bytes_allocated() > max(_MOST_UNSEEN * total, _NEGLIGIBLE_BYTES):
+    # These totals never go down, so they also show what the run has freed again.
+    unseen = usual.total_bytes_allocated() - before - own.total_bytes_allocated()
+    if unseen > max(_MOST_UNSEEN * own.max_memory(), _NEGLIGIBLE_BYTES):
         raise PerfguardError(
             "max_memory_ratio cannot be checked: Arrow allocates outside its pool for Python here, as it does for "
             "joins and datasets. Switch the limit off with max_memory_ratio=None."

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.editing import each_of_rows, join_rows, take_rows
+from ..arrays.editing import join_rows, row_taker, take_rows
 from ..arrays.nested import Node, map_leaves, rebuild, split
 from ..arrays.to_numpy import is_array
 from ..errors import PerfguardError
@@ -51,14 +51,14 @@ class Axis(int):
 
 
 class _Rows:
-    """It stands in a case for the value that has these rows."""
+    """It stands in a case for the value whose rows it takes."""
 
-    def __init__(self, rows: Sequence[Any]) -> None:
-        self.rows = rows
+    def __init__(self, take: Callable[[int | slice], Any]) -> None:
+        self.take = take
 
 
-def _row_of(row: int, leaf: Any) -> Any:
-    return leaf.rows[row] if isinstance(leaf, _Rows) else leaf
+def _row_of(index: int | slice, leaf: Any) -> Any:
+    return leaf.take(index) if isinstance(leaf, _Rows) else leaf
 
 
 class Batch:
@@ -113,23 +113,25 @@ class Batch:
         return self._map(case, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0]))))
 
     def items(self, case: Case, keeps_axis: bool) -> Iterator[Case]:
-        """Give what ``take`` gives for each row. There may be many, so each argument is gone through only once."""
-        indices = [slice(row, row + 1) for row in range(self.size)] if keeps_axis else range(self.size)
+        """Give what ``take`` gives for each row. There may be many, so each is made only when its turn comes."""
+
+        def indices() -> Iterable[int | slice]:
+            return map(slice, range(self.size), itertools.count(1)) if keeps_axis else range(self.size)
 
         def rows(_: str, value: Any, axis: int) -> _Rows:
-            return _Rows(each_of_rows(value, indices, axis % len(getattr(value, "shape", [0]))))
+            return _Rows(row_taker(value, axis % len(getattr(value, "shape", [0]))))
 
         def column(marked: Any, given: Any) -> Iterable[Any]:
             if isinstance(marked, _Rows):
-                return marked.rows
+                return map(marked.take, indices())
             if marked is given:
                 return itertools.repeat(given, self.size)
-            return (map_leaves(functools.partial(_row_of, row), marked) for row in range(self.size))
+            return (map_leaves(functools.partial(_row_of, index), marked) for index in indices())
 
         marked = self._map(case, rows)
         args = zip(*map(column, marked.args, case.args), strict=True) if case.args else [()] * self.size
         values = zip(*map(column, marked.kwargs.values(), case.kwargs.values()), strict=True)
-        kwargs = [dict(zip(case.kwargs, each, strict=True)) for each in values] if case.kwargs else [{}] * self.size
+        kwargs = (dict(zip(case.kwargs, each, strict=True)) for each in values) if case.kwargs else [{}] * self.size
         return map(Case, args, kwargs)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import psutil
 
 from ..caches import cached
-from .workers import descendants
+from .workers import descendants, read_proc
 
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 _THROTTLED = {"throttled_usec": 1e-6, "throttled_time": 1e-9}  # These are the seconds in each version's unit.
@@ -57,7 +57,7 @@ def own_load() -> Load:
     threads = {}
     for task in (_PROC / "self/task").iterdir() if sys.platform == "linux" else ():
         with contextlib.suppress(OSError):  # The thread may have ended.
-            computed, waited, _ = (task / "schedstat").read_bytes().split()
+            computed, waited, _ = read_proc(f"self/task/{task.name}/schedstat").split()
             threads[int(task.name)] = int(computed) / 1e9, int(waited) / 1e9
     children, own = {}, os.times()
     for child in descendants():

@@ -7,6 +7,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import torch
 from helpers import compare, passes
@@ -49,6 +51,19 @@ def test_strings_in_arrow_count():
     passes(upper, upper, words, max_memory_ratio=1.1)
     outcome = compare(upper, wasteful, words, max_memory_ratio=2, diagnosis_budget=0)
     assert outcome.memory[0] > 1.5e6 and 3 < outcome.memory[1] / outcome.memory[0] < 6
+
+
+@pytest.mark.parametrize("small_calls", [0, 2000])
+def test_memory_that_arrow_takes_elsewhere_and_frees_again_is_refused(small_calls):
+    table = pa.table({"id": np.arange(100_000)})
+
+    def joined():
+        for _ in range(small_calls):  # Their sum must not hide the join.
+            pc.add(table["id"], 1)
+        return table.join(table, "id").num_rows
+
+    with pytest.raises(PerfguardError, match="Arrow allocates outside"):
+        compare(lambda: len(np.ones(100_000)), joined, max_memory_ratio=1.5)
 
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy], ids=["numpy", "torch"])

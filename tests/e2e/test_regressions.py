@@ -89,7 +89,9 @@ WATCHED = """
 import json, os, pathlib, threading
 from concurrent.futures import ThreadPoolExecutor
 import lib
+from pytest_perfguard.timing.starving import CoreWatch
 
+CoreWatch.pair_was_starved = lambda _: False  # What else runs here must not make the pool unmeasurable.
 pool = ThreadPoolExecutor(1)
 
 def test(perfguard, pytestconfig):

@@ -24,6 +24,7 @@ from .widening import in_float64
 
 _DENSE_LAYOUTS = ("strided", "_mkldnn")
 _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
+_COMMON_DTYPES = frozenset({torch.float32, torch.float64, torch.int64, torch.bool})  # numpy has these as they are.
 
 
 def _sparse_to_host(tensor: Any) -> Any:
@@ -71,6 +72,8 @@ class TorchLibrary(Library):
     def to_host(self, value: Any) -> Any:
         if value.is_meta:
             raise PerfguardError("a meta tensor holds no values to compare. Run the model on a real device.")
+        if value.dtype in _COMMON_DTYPES and value.layout == torch.strided and not value.is_nested:
+            return value.numpy(force=True)
         tensor = value.detach().cpu()
         if tensor.is_nested:
             return [self.to_host(part) for part in tensor.unbind()]
