@@ -86,9 +86,7 @@ def _parents() -> dict[int, int]:
     return {}
 
 
-def descendants() -> list[Worker]:
-    if not _has_children():
-        return []
+def _scan_for_descendants() -> set[int]:
     alive = {int(name) for name in os.listdir(_PROC) if name.isdigit()} - OUR_PROCESSES  # noqa: PTH208 (far quicker)
     parents = _parents()
     for pid in parents.keys() - alive:
@@ -99,7 +97,28 @@ def descendants() -> list[Worker]:
     found, generation = set[int](), {os.getpid()}
     while generation := {pid for pid in alive - found if parents.get(pid) in generation}:
         found |= generation
-    return [Worker(pid, is_thread=False) for pid in found]
+    return found
+
+
+def _exists(pid: int) -> bool:
+    return os.access(f"{_PROC}/{pid}", os.F_OK)
+
+
+@cached(maxsize=1)
+def _descendants_up_to(newest: int, is_newest_listed: bool, asker: int) -> set[int]:
+    """None can join them until another process starts. It gets its number a moment before it is listed."""
+    return _scan_for_descendants()
+
+
+def descendants() -> list[Worker]:
+    if not _has_children():
+        return []
+    try:
+        newest = int(read_proc("sys/kernel/ns_last_pid"))
+        found = _descendants_up_to(newest, _exists(newest), os.getpid()) - OUR_PROCESSES
+    except OSError:  # Not every kernel tells its newest process.
+        found = _scan_for_descendants()
+    return [Worker(pid, is_thread=False) for pid in found if _exists(pid)]
 
 
 def all_other_threads() -> list[Worker]:
