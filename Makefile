@@ -20,7 +20,7 @@ export ORT_DISABLE_TELEMETRY := 1
 $(VENV)/.demo: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[torch,onnx,sklearn]'
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[torch,onnx,sklearn]' pandas polars pyarrow
 	touch $@
 
 # Some plugins change every run that finds them, so they lie apart, and only their own tests put them on the path.

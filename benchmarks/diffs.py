@@ -1,4 +1,4 @@
-"""Time and extra memory to compare two large float32 arrays, beside numpy's and torch's assertions."""
+"""Time and extra memory to compare two large arrays or frames, beside their libraries' own assertions."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 from common import print_table
+from frames import print_frames
 
 SIZE = 25_000_000
 METHODS = ("perfguard", "numpy", "torch")
@@ -62,6 +63,7 @@ def main() -> None:
         rows.append([f"25M, {name}", *(cell(method, SIZE, failing) for method in METHODS)])
         rows.append([f"250M, {name}", cell("perfguard", 10 * SIZE, failing), "not run", "not run"])
     print_table("Best of 3, and extra memory", ["Elements", "`diff`", "`assert_allclose`", "`assert_close`"], rows)
+    print_frames()
 
 
 if __name__ == "__main__":

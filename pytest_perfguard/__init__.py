@@ -31,7 +31,9 @@ __all__ = [
     "PerfguardWarning",
     "Result",
     "__version__",
+    "adapt",
     "batch_vs_loop",
+    "case",
     "compare",
     "diff",
     "get_backend",
@@ -41,9 +43,11 @@ __all__ = [
 if TYPE_CHECKING:
     from .api.functions import batch_vs_loop, compare
     from .api.guard import Perfguard
+    from .arrays.cases import case
     from .backends.base import Backend
     from .backends.engine import Engine
     from .backends.registry import get_backend
+    from .backends.sides import adapt
     from .bundle.loading import load_bundle
     from .equivalence.api import diff
     from .results import Diff, Result
@@ -55,7 +59,9 @@ else:
         "Engine": ".backends.engine",
         "Perfguard": ".api.guard",
         "Result": ".results",
+        "adapt": ".backends.sides",
         "batch_vs_loop": ".api.functions",
+        "case": ".arrays.cases",
         "compare": ".api.functions",
         "diff": ".equivalence.api",
         "get_backend": ".backends.registry",

@@ -39,6 +39,7 @@ class OutputDiff:
     note: str = ""  # worth saying even if it passes
     excused: int = 0  # These are outside the tolerance too, but the reference's noise accounts for them.
     changed_by: tuple[bool, bool] | None = None  # For a change, this says which of the two sides made it.
+    row: str = ""  # In a table, this shows the row that differs most.
 
     @property
     def ok(self) -> bool:
@@ -61,6 +62,7 @@ class Diff:
     max_abs: float | None  # None if there are no numbers, or shapes or structures differ
     _outputs: tuple[OutputDiff, ...] = ()
     _hints: tuple[str, ...] = ()
+    _causes: tuple[str, ...] = ()  # These explain the difference, so nothing needs to search further.
 
     def __bool__(self) -> bool:
         # Without this, ``assert diff(a, b)`` would always pass.
@@ -76,6 +78,10 @@ class Diff:
 
 def outputs_of(diff: Diff) -> tuple[OutputDiff, ...]:
     return diff._outputs
+
+
+def is_explained(diff: Diff) -> bool:
+    return bool(diff._causes)
 
 
 def with_hints(diff: Diff, hints: Sequence[str]) -> Diff:
@@ -121,7 +127,7 @@ def diff_notes(diff: Diff) -> list[str]:
 
 def diff_remarks(diff: Diff) -> list[str]:
     """What stands under the table: problems, tolerances and hints."""
-    lines, outputs = [], diff._outputs
+    lines, outputs, rows = [], diff._outputs, set[str]()
     if len(outputs) > _SHOWN_OUTPUTS:
         differing = sum(not output.ok for output in outputs)
         lines.append(f"... {count(len(outputs), 'output')} in all, of which {differing:,} differ")
@@ -129,10 +135,14 @@ def diff_remarks(diff: Diff) -> list[str]:
         name = f"{output.path}: " if len(outputs) > 1 else ""
         if output.problem:
             lines.append(labelled("problem", name + output.problem))
+        if output.row and output.row not in rows:
+            rows.add(output.row)
+            lines.append(labelled("row", name + output.row))
         if output.tolerance:
             advice = "no tolerance covers a misplaced NaN or inf" if output.misplaced else output.would_pass
             lines.append(labelled("tolerance", name + "; ".join(filter(None, [output.tolerance, advice]))))
     lines += [labelled("note", note) for note in diff_notes(diff)]
+    lines += [labelled("cause", cause) for cause in diff._causes]
     return lines + [labelled("hint", hint) for hint in diff._hints]
 
 

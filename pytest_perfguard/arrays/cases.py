@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .copies import copy_inputs
-from .libraries import expect, library_of, table_library_of
+from .libraries import expect, library_of
 from .nested import is_flat_list, leaves, map_leaves
 from .overlaps import CACHE_LINE, can_overlap, copies_in_one_block, has_plain_memory, overlaps_in, span_of
+from .tables import table_library_of
 from .to_numpy import size_of
 
 _LARGE_BYTES = 16 * 2**20
@@ -19,6 +20,24 @@ class Case(NamedTuple):
 
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+
+
+def case(*args: Any, **kwargs: Any) -> Case:
+    """The arguments of one call, with keywords.
+
+    Example:
+        >>> from pytest_perfguard import adapt, case
+        >>> adapt(sorted, before=lambda items: case(items, reverse=True))([1, 2])
+        [2, 1]
+    """
+    return Case(args, kwargs)
+
+
+def as_case(value: Any) -> Case:
+    """A tuple is the arguments of a call, and anything else is its one argument."""
+    if isinstance(value, Case):
+        return value
+    return Case(tuple(value) if isinstance(value, tuple) else (value,), {})
 
 
 Argument = int | str  # An argument is known by its position or its keyword.

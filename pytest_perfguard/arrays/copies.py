@@ -131,7 +131,7 @@ def _snapshot_of_leaf(leaf: Any) -> Any:
     host = leaf_to_host(leaf)
     if isinstance(host, np.ndarray) and not host.dtype.hasobject:
         return host.copy(order="K")
-    return _copy_leaf(host, {})
+    return library.frozen(host) if (library := library_of(host)) else _copy_leaf(host, {})
 
 
 def snapshot(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from .gradients import Differentiator
 from .tracing import Watcher
 
 Array = NDArray[Any]
-RowIndex = int | slice | list[int]
+RowIndex = int | slice | list[int] | Array
 # No adapter handles these.
 _COMMON_TYPES = frozenset({np.ndarray, bool, int, float, str, type(None), tuple, list, dict})
 Filler = Callable[[int, int], object]  # A filler allocates that many bytes, and sets each to the given value.
@@ -67,6 +67,13 @@ class Library:
 
     def copy(self, value: Any) -> Any:
         return value.copy()
+
+    def frozen(self, host: Any) -> Any:
+        """A copy that no later call can change, not even through memory that the value has borrowed."""
+        return self.copy(host)
+
+    def size_of(self, value: Any) -> int:
+        return int(getattr(value, "nbytes", 0))
 
     def is_dense(self, value: Any) -> bool:
         """Whether the value is a plain block of elements, which any backend's ``asarray`` takes."""
@@ -244,45 +251,6 @@ class SparseLibrary(Library, ABC):
     def to_dense(self, value: Any) -> Array: ...
 
 
-class TableLibrary(Library, ABC):
-    """A library of frames and of single columns, whose rows may have labels."""
-
-    def is_dense(self, value: Any) -> bool:
-        return self.row_labels(value) is None
-
-    @abstractmethod
-    def is_frame(self, value: Any) -> bool: ...
-
-    @abstractmethod
-    def to_plain(self, value: Any) -> Any:
-        """The form that is compared: an array that is masked where a column has no value, or a dict of those."""
-
-    @abstractmethod
-    def to_objects(self, frame: Any) -> Array:
-        """A matrix in which each element keeps its own type."""
-
-    @abstractmethod
-    def columns(self, frame: Any) -> list[tuple[Hashable, Array]]:
-        """The form that a model is fed: each column's name, and its values as the library converts them."""
-
-    @abstractmethod
-    def column_types(self, frame: Any) -> str:
-        """Text that differs for frames whose columns have other names or types."""
-
-    @abstractmethod
-    def row_labels(self, value: Any) -> Any | None: ...
-
-    @abstractmethod
-    def have_same_row_labels(self, one: Any, other: Any) -> bool: ...
-
-    @abstractmethod
-    def by_row_label(self, value: Any) -> dict[Hashable, Any] | None:
-        """A column as a dict, if each of its rows has a label of its own."""
-
-    @abstractmethod
-    def has_time_zone(self, column: Any) -> bool: ...
-
-
 class Containers(ABC):
     """A library's classes that hold arrays, and are neither mappings nor dataclasses."""
 
@@ -314,11 +282,11 @@ _ADAPTERS = {
     "torch": "torch.library",
     "jax": "jax.library",
     "cupy": "cupy.library",
-    "pandas": "pandas",
+    "pandas": "tables.pandas",
     "scipy.sparse": "scipy_sparse",
     "onnxruntime": "onnxruntime.library",
-    "polars": "polars",
-    "pyarrow": "pyarrow",
+    "polars": "tables.polars",
+    "pyarrow": "tables.pyarrow",
     "numba": "numba",
 }
 
@@ -368,16 +336,6 @@ def library_of(value: Any) -> Library | None:
 def sparse_library_of(value: Any) -> SparseLibrary | None:
     library = library_of(value)
     return library if isinstance(library, SparseLibrary) else None
-
-
-def table_library_of(value: Any) -> TableLibrary | None:
-    library = library_of(value)
-    return library if isinstance(library, TableLibrary) else None
-
-
-def frame_library_of(value: Any) -> TableLibrary | None:
-    library = table_library_of(value)
-    return library if library and library.is_frame(value) else None
 
 
 def is_instance(value: Any, module: str, class_name: str) -> bool:

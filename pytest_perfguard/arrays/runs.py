@@ -54,7 +54,7 @@ class Run(NamedTuple):
     changes: Mapping[Place, Change] = {}
     changed: tuple[Argument, ...] = ()  # These arguments differ afterwards in any way, be it one that is not watched.
     stand_ins: tuple[Argument, ...] = ()  # These changed arguments are the output, since the call returned None.
-    unwatched: tuple[Argument, ...] = ()  # These have changed, but their changes could not be read.
+    unwatched: tuple[Argument, ...] = ()  # The changes of these could not be read, or the side has made its own.
     buffers: frozenset[str] = frozenset()  # A module has these, whether or not they changed.
     is_given_float64: bool = False  # True if it was given no narrower float, and declares none.
     random_end: RandomState | None = None  # This is the global random state that it left.

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.libraries import library_of
 from ..arrays.nested import map_leaves, unwrap_single
+from ..arrays.tables import table_library_of
 from ..arrays.to_numpy import leaf_to_host, to_host
 from ..errors import PerfguardError, UnsupportedModelError
 from ..wording import brief
+from .adapted import Adapted
 from .models import FUNCTION, ONNX_MODEL, TORCH_MODULE, ModelKind, classify
 from .names import CUDA_BACKENDS, library_behind, split_names
 from .runners import (
@@ -110,6 +113,11 @@ class Backend:
             raise PerfguardError(f"outputs={brief(outputs)} must be a list of names or positions, such as [0].")
         if implementations:
             model = self._choose(implementations)
+        if isinstance(model, Adapted):
+            options = {"dynamic": dynamic, "providers": providers, "session_options": session_options}
+            own = {self.name: model.side} if implementations else {}
+            loaded = self.load(None if own else model.side, outputs=outputs, **options, **own)
+            return Adapted(loaded, model.before, model.after, gives_host_values=True)
         kind, model = classify(model)
         runner = self._runner(kind, model, outputs, RuntimeOptions(providers, session_options))
         if runner is None and implementations and kind != ONNX_MODEL and not self.xp:
@@ -142,6 +150,21 @@ class Backend:
 
     def _runner(self, kind: ModelKind, model: Any, outputs: WantedOutputs, options: RuntimeOptions) -> Runner | None:
         return FunctionRunner(model, self, outputs) if kind == FUNCTION and self.xp else None
+
+    def _from_other(self, value: Any) -> Any:
+        """Take a value that is no dense array of numbers. As it is, it would run in its own library, and not here."""
+        library, table = library_of(value), table_library_of(value)
+        if library and library.name == library_behind(self.name):
+            return value
+        if table and not table.is_frame(value) and table.holds(value) in ("floats", "integers"):
+            if np.ma.is_masked(values := table.to_array(value)):
+                raise PerfguardError(f"the {self.name} backend has no nulls. Fill those of this column first.")
+            return self.asarray(values)
+        what = f"a {type(value).__name__} of {library.name}" if library else f"an array of {value.dtype}"
+        raise PerfguardError(
+            f"the {self.name} backend cannot take {what}. Turn it into arrays of numbers with adapt(side, before=...), "
+            "or into a list if the function only reads it."
+        )
 
     def _module(self) -> str:
         """The one that a replay needs for it."""
@@ -195,10 +218,10 @@ class FunctionRunner(Runner):
             scope = backend._scope((args, kwargs))
             if setup.transfers and self.on_device:
                 fn = with_transfers(self.model, backend.asarray, backend.to_numpy)
-                args, kwargs = convert_arrays(leaf_to_host, (args, kwargs))
+                args, kwargs = convert_arrays(leaf_to_host, (args, kwargs), backend._from_other)
                 return picking(Call(fn, args, kwargs, scope=scope), self._outputs)
             with scope():
-                args, kwargs = convert_arrays(backend.asarray, (args, kwargs))
+                args, kwargs = convert_arrays(backend.asarray, (args, kwargs), backend._from_other)
             # Only an added backend's own to_numpy can read its arrays.
             readable = unchanged if type(backend).to_numpy is Backend.to_numpy else finish
             return picking(Call(self.model, args, kwargs, finish, scope, readable), self._outputs)

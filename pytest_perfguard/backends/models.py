@@ -32,6 +32,12 @@ def is_estimator(value: object) -> bool:
     return is_instance(value, "sklearn.base", "BaseEstimator")
 
 
+def has_steps(value: object) -> bool:
+    """True for a fitted estimator that is made of others."""
+    inner = getattr(value, "best_estimator_", value)
+    return is_estimator(inner) and any(hasattr(inner, name) for name in ("steps", "transformers_", "transformer_list"))
+
+
 def is_onnx_source(value: object) -> bool:
     return isinstance(value, str | os.PathLike | bytes) or is_instance(value, "onnx", "ModelProto")
 

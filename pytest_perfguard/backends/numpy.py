@@ -20,6 +20,9 @@ class NumpyBackend(Backend):
         host = leaf_to_host(x)
         return host if sparse_library_of(host) else self.xp.asanyarray(host)
 
+    def _from_other(self, value: Any) -> Any:
+        return leaf_to_host(value)  # Tables, sparse arrays and text are at home here.
+
     def _runner(self, kind: ModelKind, model: Any, outputs: WantedOutputs, options: RuntimeOptions) -> Runner | None:
         if kind in (ONNX_MODEL, TORCH_MODULE):
             return onnx_runner(kind, model, outputs, self.name, ReferenceExecutor)

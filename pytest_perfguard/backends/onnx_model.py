@@ -101,7 +101,9 @@ class OnnxModel:
                 f"the {self!r} is newer than this runtime ({error_line(error)}). Upgrade the runtime, or save the "
                 "model with a lower ir_version or opset."
             )
-        return PerfguardError(f"the {self!r} is damaged or cannot be loaded ({error_line(error)}). {fix}")
+        is_our_export = self.advice != OnnxModel.advice
+        state = "cannot be loaded" if is_our_export else "is damaged or cannot be loaded"
+        return PerfguardError(f"the {self!r} {state} ({error_line(error)}). {fix}")
 
     def parse(self) -> Any:
         """The ``ModelProto``, without its external data."""

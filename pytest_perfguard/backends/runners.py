@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays.cases import Case
+from ..arrays.cases import Argument, Case
 from ..arrays.changes import Change
 from ..arrays.copies import copy_inputs
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import Outputs, map_leaves, split
-from ..arrays.to_numpy import is_dense_array
+from ..arrays.to_numpy import is_array, is_dense_array
 from ..arrays.tracing import Watcher
 from ..arrays.weights import captured_by
 from ..errors import PerfguardError
@@ -71,6 +71,8 @@ class Call:
     # This surrounds each single call, outside the clock.
     around: Callable[[], AbstractContextManager[object]] = nullcontext
     select: Callable[[Any], Any] = unchanged  # This picks the part of the raw result that ``finish`` keeps.
+    # If the side has made its own arguments, this says which of them are the case's, and where they stand in that.
+    origins: Mapping[Argument, Argument] | None = None
 
     def run(self) -> Any:
         with self.scope(), self.around():
@@ -185,6 +187,9 @@ class Runner:
         """The model's stages, ending with the one that runs. Each also takes other cases with the same shapes."""
         yield code_stage(StageName("code"), self, setup)
 
+    def show_values(self, setup: Setup, case: Case, watcher: Watcher) -> None:
+        """Show each value that a graph computes as it was written, text included. Code shows none."""
+
     def operator_seconds(self, setup: Setup, case: Case, runs: int) -> OperatorSeconds | None:
         """The result of the runtime's own profiler. It is None for code, which its libraries profile."""
         return None
@@ -236,13 +241,14 @@ def picking(call: Call, wanted: WantedOutputs) -> Call:
     return replace(call, finish=lambda raw: select(call.finish(raw)), select=select)
 
 
-def convert_arrays(asarray: Callable[[Any], Any], value: Any) -> Any:
-    """Apply ``asarray`` to each numeric dense array in ``value``."""
+def convert_arrays(asarray: Callable[[Any], Any], value: Any, other: Callable[[Any], Any] = unchanged) -> Any:
+    """Apply ``asarray`` to each dense array of numbers in ``value``, and ``other`` to its other arrays and tables."""
 
     def convert(leaf: Any) -> Any:
-        if not is_dense_array(leaf):
+        if not is_array(leaf):
             return leaf
-        return leaf if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMm" else asarray(leaf)
+        has_no_numbers = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMm"
+        return asarray(leaf) if is_dense_array(leaf) and not has_no_numbers else other(leaf)
 
     return map_leaves(convert, value)
 

@@ -1,7 +1,7 @@
 """Convert a fitted scikit-learn estimator's method to ONNX, with that method's output and shape."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from sklearn.base import is_classifier
 from ..arrays.cases import Case
 from ..arrays.editing import take_rows
 from ..arrays.fingerprints import fingerprint
-from ..arrays.libraries import Array, frame_library_of, sparse_library_of
+from ..arrays.libraries import sparse_library_of
 from ..arrays.nested import Outputs, leaves
+from ..arrays.tables import frame_library_of
 from ..arrays.to_numpy import leaf_to_host
 from ..caches import PerModel
 from ..errors import PerfguardError
@@ -19,6 +20,7 @@ from ..wording import error_line, suggest
 from . import boosters
 from .onnx.executor import Launcher
 from .onnx.exports import Export, making_an_export
+from .onnx.frames import adapting_code, as_matrix, by_column, common_dtype, dtypes_of
 from .onnx.runners import ExportFinder, ExportRunner
 from .onnx.zipmap import is_zipmap, zipmap_matrix
 from .onnx_model import OnnxModel
@@ -37,7 +39,7 @@ _OUTPUT_NAMES = {
     "score_samples": ("score_samples",),
     "transform": ("variable", "scores", "transformed_column"),
 }
-_EXPORTS = PerModel[dict[tuple[str, str], Export]](dict)  # The key is the method and the form of the input.
+_EXPORTS = PerModel[dict[Hashable, Export]](dict)  # The key is the method and the form of the input.
 
 
 def _end_step(estimator: Any, end: int) -> Any:
@@ -47,9 +49,27 @@ def _end_step(estimator: Any, end: int) -> Any:
     return estimator
 
 
-def _convert(estimator: Any, method: str, sample: Any) -> Any:
+class _Feed(NamedTuple):
+    """X, as the estimator and the converted model each take it."""
+
+    for_estimator: Any
+    arguments: Sequence[Any]
+    inputs: tuple[tuple[str, str, tuple[int, ...]], ...]  # Each has a name, a dtype, and the shape of one row.
+    columns: tuple[Hashable, ...] = ()
+    to_float32: str | None = None  # If it has wider numbers, this adapts the side.
+
+
+def _input_type(dtype: str, shape: tuple[int, ...]) -> Any:
+    from skl2onnx.common.data_types import StringTensorType, guess_data_type
+
+    if dtype == "str":
+        return StringTensorType([None, *shape])
+    ((_, found),) = guess_data_type(np.empty((1, *shape), dtype))
+    return type(found)([None, *shape])
+
+
+def _convert(estimator: Any, method: str, feed: _Feed) -> Any:
     from skl2onnx import get_latest_tested_opset_version, to_onnx
-    from skl2onnx.common.data_types import StringTensorType
 
     boosters.register_converters(estimator)
     final, options = _end_step(estimator, -1), {}
@@ -62,37 +82,34 @@ def _convert(estimator: Any, method: str, sample: Any) -> Any:
             options["raw_scores"] = method == "decision_function"
     if method == "score_samples":
         options["score_samples"] = True
-    is_text = isinstance(sample, np.ndarray) and sample.dtype.hasobject
-    types = [("X", StringTensorType([None, *sample.shape[1:]]))] if is_text else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return to_onnx(
             estimator,
-            sample,
-            initial_types=types,
+            initial_types=[(name, _input_type(dtype, shape)) for name, dtype, shape in feed.inputs],
             options={id(final): options} if options else None,
             target_opset={"": min(get_latest_tested_opset_version(), _HIGHEST_OPSET), "ai.onnx.ml": _ML_OPSET},
         )
 
 
-def _make_export(model: Any, sample: Any, fed: Any) -> Export:
+def _make_export(model: Any, feed: _Feed) -> Export:
     estimator, method = model.__self__, model.__name__
-    expected = model(sample)  # This also raises the estimator's own errors, such as "not fitted".
+    expected = model(take_rows(feed.for_estimator, slice(0, 1)))  # This raises its own errors, such as "not fitted".
+    fix = "Convert it yourself with skl2onnx or onnxmltools, and load the result."
+    if feed.to_float32:
+        fix = f"Many of skl2onnx's converters need float32, so try {feed.to_float32}. Else convert it yourself."
     label = f"{type(estimator).__name__}.{method}"
     try:
         if not hasattr(expected, "shape"):
             raise TypeError(f"it returns a {type(expected).__name__}, not one array")
         with making_an_export():
-            proto = _convert(estimator, method, fed)
+            proto = _convert(estimator, method, feed)
         names = [output.name for output in proto.graph.output]
         name = next((name for name in _OUTPUT_NAMES[method] if name in names), None)
         if name is None and (len(names) > 1 or method not in ("predict", "transform")):
             raise ValueError(f"none of the converted outputs {names} is the result of {method}")
     except Exception as error:
-        raise PerfguardError(
-            f"{label} could not be converted to ONNX ({error_line(error)}). "
-            "Convert it yourself with skl2onnx or onnxmltools, and load the result."
-        ) from error
+        raise PerfguardError(f"{label} could not be converted to ONNX ({error_line(error)}). {fix}") from error
     position, trailing = names.index(name) if name else 0, expected.shape[1:]
 
     def restore(outputs: Outputs) -> Any:
@@ -106,31 +123,33 @@ def _make_export(model: Any, sample: Any, fed: Any) -> Export:
                 result = np.log(result)
         return result.reshape(len(result), *trailing) if result[:1].size == np.prod(trailing) else result
 
-    advice = f"skl2onnx made it from {label}. Many of its converters need float32 inputs; else convert it yourself."
+    advice = f"skl2onnx made it from {label}. {fix}"
     return Export(OnnxModel(proto.SerializeToString(), advice=advice), restore)
 
 
-class _Feed(NamedTuple):
-    """X, as the estimator, the converter and the converted model each take it."""
-
-    for_estimator: Any
-    for_converter: Any
-    arguments: tuple[Array, ...]
-    form: str  # Inputs of one form share an export.
+def _feed_from_frame(estimator: Any, frame: Any) -> _Feed:
+    dtypes = dtypes_of(frame)
+    wide = {name: "float32" for name, dtype in dtypes.items() if dtype in ("float64", "int64", "int32")}
+    advice = adapting_code(frame, wide) if wide else None
+    # Only a ColumnTransformer tells columns apart; other estimators take a frame as a matrix.
+    if not hasattr(_end_step(estimator, 0), "transformers_"):
+        dtype = common_dtype(dtypes.values())
+        return _Feed(frame, [as_matrix(frame, dtype)], (("X", dtype, (len(dtypes),)),), tuple(dtypes), advice)
+    # The converters join only columns of one type.
+    for_booleans = "float64" if "float64" in dtypes.values() else "float32"
+    wanted = {name: for_booleans if dtype == "bool" else dtype for name, dtype in dtypes.items()}
+    inputs = tuple((str(name), dtype, (1,)) for name, dtype in wanted.items())
+    return _Feed(frame, by_column(frame, wanted), inputs, tuple(dtypes), advice)
 
 
 def _feed_for(estimator: Any, given: Any) -> _Feed:
-    data = leaf_to_host(given)
-    frames = frame_library_of(data)
-    # Only a ColumnTransformer tells columns apart; other estimators take a frame as a matrix.
-    if frames and hasattr(_end_step(estimator, 0), "transformers_"):
-        columns = tuple(column[:, None] for _, column in frames.columns(data))
-        return _Feed(data, data, columns, frames.column_types(data))
+    if frame_library_of(data := leaf_to_host(given)):
+        return _feed_from_frame(estimator, data)
     sparse = sparse_library_of(data)
     matrix = sparse.to_dense(data) if sparse else np.asarray(data)
-    fed = matrix.astype(object) if matrix.dtype.kind in "UT" else matrix
-    names = [name for name, _ in frames.columns(data)] if frames else []
-    return _Feed(data if frames else matrix, fed, (fed,), f"{names} {fed.dtype} {fed.shape[1:]}")
+    dtype = "str" if matrix.dtype.kind in "OUT" else matrix.dtype.name
+    advice = 'adapt(side, before=lambda x: x.astype("float32"))' if dtype == "float64" else None
+    return _Feed(matrix, [matrix], (("X", dtype, matrix.shape[1:]),), to_float32=advice)
 
 
 class EstimatorRunner(ExportRunner):
@@ -151,10 +170,9 @@ class EstimatorRunner(ExportRunner):
             if len(given) != 1:
                 raise PerfguardError(f"on onnxruntime, {method} takes X alone; got {len(given)} arguments.")
             feed = _feed_for(estimator, given[0])
-            if (method, feed.form) not in exports:
-                first_rows = [take_rows(data, slice(0, 1)) for data in (feed.for_estimator, feed.for_converter)]
-                exports[method, feed.form] = _make_export(self.model, *first_rows)
-            return exports[method, feed.form], feed.arguments
+            if (key := (method, feed.inputs, feed.columns)) not in exports:
+                exports[key] = _make_export(self.model, feed)
+            return exports[key], tuple(feed.arguments)
 
         return export_for
 

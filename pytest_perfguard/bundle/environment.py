@@ -12,7 +12,16 @@ from ..version import __version__
 from .project import distributions_of
 
 # Every replay needs these. Others are recorded only if the bundle's code or values use them.
-CORE_LIBRARIES = ("numpy", "threadpoolctl", "cloudpickle", "filelock", "ml_dtypes", "array_api_compat", "psutil")
+CORE_LIBRARIES = (
+    "numpy",
+    "threadpoolctl",
+    "cloudpickle",
+    "filelock",
+    "ml_dtypes",
+    "array_api_compat",
+    "narwhals",
+    "psutil",
+)
 # Nothing else is recorded: an environment holds secrets.
 _VARIABLES = (
     "OMP_NUM_THREADS",

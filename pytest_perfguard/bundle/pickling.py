@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 
 from ..arrays.libraries import imported_libraries
+from ..backends.adapted import Adapted
 from ..backends.base import Backend, Loaded, parts_of
 from ..backends.models import is_session
 from ..backends.onnx_model import OnnxModel
@@ -171,6 +172,8 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Backend):
             self.modules.update([value._module(), getattr(value.xp, "__name__", "")])
             return "backend", value.name
+        if isinstance(value, Adapted):
+            return "adapted", value.side, value.before, value.after
         if isinstance(value, Loaded):
             backend, runner, outputs = parts_of(value)
             self.modules.update(runner.requires)

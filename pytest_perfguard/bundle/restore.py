@@ -16,6 +16,7 @@ from ..arrays.randomness import RandomState, set_random_state
 from ..backends import registry
 from ..backends.base import parts_of
 from ..backends.onnx_model import OnnxModel
+from ..backends.sides import adapt
 from ..checks.check import Assertion
 from ..errors import BundleError, PerfguardWarning
 from ..options import HOOKS, Options, checked_value
@@ -86,6 +87,8 @@ class _Unpickler(pickle.Unpickler):
                 loaded = backend.load(**{backend.name: model}, outputs=outputs, **options)
                 parts_of(loaded).runner.traced_on = traced_on and Case(*traced_on)
                 return loaded
+            case ("adapted", side, before, after):
+                return adapt(side, before, after)
             case ("model", entry):
                 if entry["onnx"] not in self._models:
                     self._models[entry["onnx"]] = _model(self._bundle, entry)

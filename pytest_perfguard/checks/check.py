@@ -12,8 +12,9 @@ from ..comparison.limits import limit_named
 from ..findings import Attachment, Fault, Finding, Limit, Raised, SideName, SomeFinding, first_of, has_fault
 from ..options import Options
 from ..results import Result, Verdict
+from ..running.blame import SideRaisedError
 from ..running.runtime import Runtime
-from ..running.side import Side, SideRaisedError
+from ..running.side import Side
 
 __tracebackhide__ = True
 

@@ -9,8 +9,8 @@ from ..backends.state import current_settings, limit_threads, use_settings
 from ..comparison.limits import Speedup, TimedFinding, limit_named
 from ..errors import PerfguardError
 from ..findings import Finding, Line, Raised
+from ..running.blame import SideRaisedError
 from ..running.runtime import Runtime
-from ..running.side import SideRaisedError
 from ..running.space import Point, Space
 from ..running.tournament import Tournament
 from ..wording import brief, error_line

@@ -9,8 +9,9 @@ from ..equivalence.judge import Score, judge
 from ..equivalence.per_output import refuse_unknown_changes
 from ..findings import Finding, Limit, Raised, has_fault
 from ..options import Options
+from ..running.blame import SideRaisedError
 from ..running.runtime import Runtime
-from ..running.side import Side, SideRaisedError
+from ..running.side import Side
 from .evidence import with_evidence
 from .float64 import confirm_in_float64
 from .gradients import about_gradients, refuse_if_no_gradient

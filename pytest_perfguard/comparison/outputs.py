@@ -19,7 +19,7 @@ from ..equivalence.tolerance import is_float, is_narrowed, is_wide, precision_of
 from ..errors import PerfguardError
 from ..findings import Attachment, Cause, Fault, Finding, SideName
 from ..log import logger
-from ..results import Diff, outputs_of
+from ..results import Diff, is_explained, outputs_of
 from ..running.unwritten import count_filled
 from ..wording import count
 
@@ -65,6 +65,10 @@ class OutputComparison(Finding):
     @property
     def error_ratio(self) -> float | None:
         return self.accuracy.errors.ratio if self.accuracy and self.accuracy.errors else None
+
+    @property
+    def has_a_cause(self) -> bool:
+        return self.narrowing is not None or (self.diff is not None and is_explained(self.diff))
 
     @property
     def fault(self) -> Fault | None:
@@ -133,7 +137,8 @@ def findings_of(score: Score, case: Case, seconds: float = 0.0) -> list[Finding]
     elif narrowing := _narrowing(score):
         comparison = replace(comparison, diff=diff_of(score.leaves, explain=False), narrowing=narrowing)
     elif score.is_blind or any(leaf.output.informative or not leaf.output.ok for leaf in score.leaves):
-        comparison = replace(comparison, diff=diff_of(score.leaves, explain=True), accuracy=_accuracy(score))
+        diff = diff_of(score.leaves, explain=True)
+        comparison = replace(comparison, diff=diff, accuracy=None if is_explained(diff) else _accuracy(score))
     if not score.ok and (unwritten := count_filled(score.outputs[1])) and not count_filled(score.outputs[0]):
         cause = Cause(
             f"the {score.rules.sides[1].role} never wrote {count(unwritten, 'element')} of its output, which "

@@ -15,6 +15,8 @@ from .pair import SidePair
 
 __tracebackhide__ = True
 
+_ON_THE_HOST = ("scipy.sparse", "pandas", "polars", "pyarrow")  # The numpy backend takes these as they are.
+
 
 def _dtype_of(value: Any) -> str:
     return dtype_name(value) or {float: "float64", int: "int64", complex: "complex128", bool: "bool"}.get(
@@ -42,7 +44,8 @@ def _foreign_arrays(pair: SidePair[Side], runs: tuple[Run, Run]) -> Iterator[Fin
     """With no backend, the reference's arrays are the right kind."""
     (reference, candidate), own = runs, pair.candidate.runner.own_array()
     expected = reference.array_kinds if own is None else kinds_of_arrays(own)
-    if foreign := candidate.array_kinds - expected - (reference.array_kinds & {"float", "complex"}):
+    may_match = {"float", "complex", *(_ON_THE_HOST if expected == {"numpy"} else ())}
+    if foreign := candidate.array_kinds - expected - (reference.array_kinds & may_match):
         found, wanted = (" and ".join(sorted(kinds)) for kinds in (foreign, expected))
         yield Breach(f"strict: the {pair.names[1].label} returns {found} values, where {wanted} arrays are expected")
 

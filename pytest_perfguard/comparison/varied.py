@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays.cases import Case
+from ..arrays.copies import copy_inputs
 from ..arrays.libraries import Array
 from ..arrays.nested import leaves
 from ..arrays.runs import Run
@@ -16,11 +17,12 @@ from ..equivalence.leaves import Compared, compare_values
 from ..equivalence.tolerance import GivenTolerances, is_float, typical_magnitude
 from ..errors import PerfguardError
 from ..findings import Doubt, Finding, Note, Raised
-from ..inputs.example import Example, Variation
+from ..inputs.example import Example, Variation, shape_of
 from ..inputs.kinds import InputKind, kinds_for, variations_of
 from ..log import logger
+from ..running.blame import SideRaisedError
 from ..running.runtime import InputsTried, Runtime
-from ..running.side import Side, SideRaisedError
+from ..running.side import Side
 from ..timing.blocks import Clock
 from ..wording import count, some
 from .evidence import judge_unasked, unasked, with_evidence
@@ -184,13 +186,26 @@ def _remarks(pair: SidePair[Side], attempts: Mapping[str, Sequence[Attempt]], ha
             yield Doubt(f"vary could try no input of the kind {kind!r}: {why}.")
 
 
+def _fixed_axes(side: Side, case: Case) -> set[tuple[int, int]]:
+    """There is no telling where ``before`` moves an axis, so an adapted side fixes all that have such a length."""
+    if side.adapter is None:
+        return side.runner.fixed_axes(*case)
+    own = side.adapter.case_for(copy_inputs(case))
+    fixed = side.runner.fixed_axes(*own)
+    lengths = {
+        length for leaf in leaves(own) for axis, length in enumerate(shape_of(leaf)) if (id(leaf), axis) in fixed
+    }
+    return {
+        (id(leaf), axis) for leaf in leaves(case) for axis, length in enumerate(shape_of(leaf)) if length in lengths
+    }
+
+
 def judge_varied_cases(
     pair: SidePair[Side], case: Case, baselines: Mapping[str, Baseline], runtime: Runtime
 ) -> list[Finding]:
-    runners, kinds, start = [side.runner for side in pair.sides], kinds_for(pair.options.vary), runtime.clock.now()
-    example = Example(
-        case, pair.rules.argument_names, {axis for runner in runners for axis in runner.fixed_axes(*case)}
-    )
+    kinds, start = kinds_for(pair.options.vary), runtime.clock.now()
+    fixed_axes = {axis for side in pair.sides for axis in _fixed_axes(side, case)}
+    example = Example(case, pair.rules.argument_names, fixed_axes)
     variations, attempts = variations_of(example, kinds), {kind.name: list[Attempt]() for kind in kinds}
     failure: list[Finding] = []
     for number, (kind, variation) in enumerate(variations):

@@ -60,7 +60,12 @@ def _why_different(pair: SidePair[Side], comparison: OutputComparison, deadline:
 
 def _explanations(pair: SidePair[Side], case: Case, failure: list[Finding], deadline: Deadline) -> Iterator[Finding]:
     comparison, speedup = first_of(OutputComparison, failure), first_of(Speedup, failure)
-    if comparison and comparison.score and comparison.fault and not (comparison.narrowing or first_of(Cause, failure)):
+    if (
+        comparison
+        and comparison.score
+        and comparison.fault
+        and not (comparison.has_a_cause or first_of(Cause, failure))
+    ):
         yield from _why_different(replace(pair, rules=comparison.score.rules), comparison, deadline)
     elif memory := first_of(MemoryPeaks, failure):
         yield from lines_that_allocate(pair.candidate, case, memory.peaks[1], deadline)

@@ -13,13 +13,14 @@ import numpy as np
 
 from ..arrays.changes import PREFIX as CHANGE
 from ..arrays.gradients import PREFIX, Differentiated
-from ..arrays.libraries import library_of, table_library_of
+from ..arrays.libraries import Array, library_of
 from ..arrays.nested import SCALARS, Node, Outputs, check_depth, is_flat_list, leaves, refuse_endless, split
-from ..arrays.to_numpy import densified, leaf_to_host
+from ..arrays.tables import frame_library_of, table_library_of
+from ..arrays.to_numpy import densified, labels_beside_values, leaf_to_host
 from ..backends.onnx.zipmap import is_zipmap, labels_of, zipmap_matrix
 from ..errors import PerfguardError
 from ..wording import brief, count, some
-from .tables import differing_row_labels, only_one_has_a_time_zone, without_tables
+from .tables import differing_indexes, opened
 
 WHOLE = "output"  # the name of a value that is in no container
 _PICK = " output; pick outputs with post="
@@ -41,6 +42,18 @@ class Changed(NamedTuple):
     output: str = ""  # If it was also returned, this is its name as an output.
 
 
+class InTable(NamedTuple):
+    """The two outermost tables that a pair of leaves is part of."""
+
+    path: str
+    tables: tuple[Any, Any]
+    list_ends: tuple[Array, ...] = ()  # If the leaves are items of lists, each level has these, from the inside out.
+
+    @property
+    def is_frame(self) -> bool:
+        return any(map(frame_library_of, self.tables))
+
+
 class Pair(NamedTuple):
     path: str
     reference: Any = None
@@ -49,6 +62,7 @@ class Pair(NamedTuple):
     position: int | None = 0  # of the top-level output that it is part of
     among: str = ""  # For a key that only one side has, this names all such keys of its mapping.
     changed: Changed | None = None
+    table: InTable | None = None
 
     @property
     def name(self) -> str:
@@ -156,12 +170,15 @@ def _like(value: Any, node: Node, other: Any) -> Any:
 
 
 def _tables(path: str, reference: Any, candidate: Any, depth: int) -> Iterator[Pair]:
-    if only_one_has_a_time_zone(reference, candidate):
-        yield Pair(path, problem="only one side has a time zone")
-        return
-    if labels := differing_row_labels(reference, candidate):
-        yield from align(*labels, _child(path, "index", True), depth + 1)
-    yield from align(*without_tables(reference, candidate), path, depth + 1)
+    if indexes := differing_indexes(reference, candidate):
+        in_index = InTable(path, (reference, candidate))
+        yield from (pair._replace(table=in_index) for pair in align(*indexes, _child(path, "index", True), depth + 1))
+    one, other, problem, are_exact_columns, ends = opened(reference, candidate)
+    for pair in (
+        [Pair(path, one, other, problem)] if problem or are_exact_columns else align(one, other, path, depth + 1)
+    ):
+        list_ends = (*(pair.table.list_ends if pair.table else ()), *([] if ends is None else [ends]))
+        yield pair._replace(table=InTable(path, (reference, candidate), list_ends))
 
 
 def _placed(pairs: Iterable[Pair], parent: str, position: int) -> Iterator[Pair]:
@@ -258,7 +275,14 @@ def _as_arrays(reference: Any, candidate: Any) -> tuple[Any, Any] | None:
 def _host(value: Any) -> Any:
     if isinstance(value, range | array.array | memoryview):
         return np.asarray(value)
-    return value if split(value) else leaf_to_host(value)
+    if split(value):
+        return value
+    if labels := labels_beside_values(host := leaf_to_host(value)):
+        raise PerfguardError(
+            f"a {type(value).__name__} of {type(value).__module__.partition('.')[0]} has {labels}, which a plain array "
+            "would lose. Turn it into a table of pandas, polars or Arrow, or into arrays, with post= or adapt()."
+        )
+    return host
 
 
 def _is_mixed(node: Node, other: Any) -> bool:

@@ -20,6 +20,7 @@ from ..results import Diff, OutputDiff
 from ..wording import suggest
 from .advice import Need, advice_for
 from .leaves import Compared, compare_values
+from .rows import in_rows, reordering, row_text, without_arrays
 from .tolerance import GivenTolerances, is_float
 
 __tracebackhide__ = True
@@ -48,17 +49,28 @@ def diff_of(comparisons: Iterable[Compared], explain: bool) -> Diff:
     outputs: list[OutputDiff] = []
     pending: list[Compared] = []
     needs: dict[GivenTolerances, dict[int, Need]] = {}
+    by_table: dict[str, list[Compared]] = {}
     has_floats = False
     for compared in comparisons:
         if compared.need:
             shared = compared.given._replace(per_output=(), atol_is_for=0.0, least_atol=0.0)
             needs.setdefault(shared, {})[len(outputs)] = compared.need
-        changed = compared.pair.changed
-        outputs.append(replace(compared.output, changed_by=changed.by) if changed else compared.output)
-        has_floats |= bool(compared.numeric and is_float(compared.numeric[0].dtype))
-        if explain and not compared.output.ok and len(pending) < _OUTPUTS_WITH_HINTS:
+        output, changed, table = in_rows(compared), compared.pair.changed, compared.pair.table
+        if table:
+            by_table.setdefault(table.path, []).append(without_arrays(compared))
+        if explain and not output.ok and len(pending) < _OUTPUTS_WITH_HINTS:
             pending.append(compared)
+            if table and output.worst_row is not None:
+                output = replace(output, row=row_text(table, output.worst_row))
+        outputs.append(replace(output, changed_by=changed.by) if changed else output)
+        has_floats |= bool(compared.numeric and is_float(compared.numeric[0].dtype))
+        del compared  # The next column's copies would otherwise be made beside this one's.
     refuse_if_blind(outputs)
+    failing = [leaves for leaves in by_table.values() if not all(leaf.output.ok for leaf in leaves)] if explain else []
+    orders = {cause: leaves for leaves in failing[:_OUTPUTS_WITH_HINTS] if (cause := reordering(leaves))}
+    if reordered := {leaf.output.path for leaves in orders.values() for leaf in leaves}:
+        pending = [each for each in pending if each.output.path not in reordered]
+        outputs = [replace(each, row="", tolerance="") if each.path in reordered else each for each in outputs]
     for given, sharing in needs.items():
         _with_advice(outputs, sharing, given)
     if not has_floats:  # then rtol was meant for the integers
@@ -67,7 +79,7 @@ def diff_of(comparisons: Iterable[Compared], explain: bool) -> Diff:
     largest = max((output.max_abs for output in outputs if output.max_abs is not None), default=None)
     if any(output.problem for output in outputs):
         largest = None  # part of the output was not compared, so there is no true maximum
-    return Diff(all(output.ok for output in outputs), largest, tuple(outputs), tuple(hints))
+    return Diff(all(output.ok for output in outputs), largest, tuple(outputs), tuple(hints), tuple(orders))
 
 
 def diff_values(reference: Any, candidate: Any, given: GivenTolerances, explain: bool = True) -> Diff:

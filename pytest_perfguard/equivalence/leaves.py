@@ -1,6 +1,5 @@
 """Compare one pair of leaves: dense, masked or sparse arrays, and scalars of any kind."""
 
-import datetime
 import functools
 import itertools
 import math
@@ -15,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.gradients import PREFIX
-from ..arrays.libraries import Array, SparseLibrary, imported_libraries, sparse_library_of
-from ..arrays.nested import SCALARS
-from ..arrays.to_numpy import densified
+from ..arrays.libraries import Array, SparseLibrary, sparse_library_of
+from ..arrays.tables import table_library_of
+from ..arrays.to_numpy import densified, dtype_name
 from ..caches import cached
 from ..errors import NestingError, PerfguardError
 from ..results import OutputDiff
@@ -26,6 +25,8 @@ from .advice import BEYOND_HELP, Need, atol_need, cosine_need, cosine_text
 from .align import WHOLE, Pair, Unreadable, has_own_equality, has_parts
 from .changes import change_in, pairs_of, rounding_of_update, updated_elements
 from .chunks import chunks
+from .columns import as_arrays, same_columns
+from .elements import as_array, family_of, is_missing
 from .hints import shape_hints, value_hints
 from .loose_rules import by_top1, row_cosines, with_close_share
 from .per_output import tolerances_by_output
@@ -85,47 +86,9 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def _family(dtype: np.dtype[Any]) -> str:
-    if dtype.kind in "biu" or is_float(dtype) or dtype.name.startswith(("int", "uint")):
-        return "numbers"
-    return {"U": "text", "T": "text", "S": "bytes", "M": "dates", "m": "durations"}.get(dtype.kind, "objects")
-
-
-def _from_objects(array: Array) -> Array:
-    """An object array of plain numbers or dates in the dtype that holds them without loss."""
-    items = array.reshape(-1).tolist()
-    kinds = set(map(type, items))
-    if kinds and all(issubclass(kind, float | complex | np.inexact) for kind in kinds):
-        return np.array(items).reshape(array.shape)
-    if kinds and all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
-        if all(abs(int(item)) < 2**53 for item in items if isinstance(item, int | np.integer)):
-            return np.array(items).reshape(array.shape)
-    elif kinds and all(issubclass(kind, datetime.date | datetime.timedelta) for kind in kinds):
-        moments = np.array([_moment(item) for item in items])
-        return moments.reshape(array.shape) if moments.dtype.kind in "Mm" else array
-    return array
-
-
-def _moment(item: Any) -> Any:
-    """In UTC, if it has a time zone."""
-    for library in imported_libraries():
-        if (scalar := library.to_numpy_scalar(item)) is not None:
-            return scalar
-    if getattr(item, "tzinfo", None):
-        item = item.astimezone(datetime.timezone.utc).replace(tzinfo=None)
-    return np.timedelta64(item) if isinstance(item, datetime.timedelta) else np.datetime64(item)
-
-
-def _as_array(value: Any) -> Array:
-    if isinstance(value, np.ndarray | np.generic) or type(value) in (bool, float, complex):
-        array = np.asarray(value)
-    else:
-        array = np.empty((), object)
-        array[()] = value
-    return _from_objects(array) if array.dtype.kind == "O" else array
-
-
 def _text(value: Any) -> str:
+    if value is np.ma.masked:
+        return "null"
     if isinstance(value, np.str_ | np.bytes_):
         value = value.item()
     return str(value) if isinstance(value, np.generic) else brief(value, 24)
@@ -205,17 +168,11 @@ def _is_exact_number(item: Any) -> bool:
     return isinstance(item, numbers.Rational) or (isinstance(item, Decimal) and item.is_finite())
 
 
-def _is_missing(item: Any) -> bool:
-    if type(item) in SCALARS:
-        return item is None
-    return any(library.is_missing(item) for library in imported_libraries())
-
-
 def _compare_objects(one: Any, other: Any, given: GivenTolerances) -> tuple[bool, Any]:
     """Whether two items of object arrays agree, and their distance if they have one."""
     both = (one, other)
-    if any(map(_is_missing, both)):
-        return all(_is_missing(item) or (isinstance(item, float) and math.isnan(item)) for item in both), None
+    if any(map(is_missing, both)):
+        return all(is_missing(item) or (isinstance(item, float) and math.isnan(item)) for item in both), None
     is_real = [_is_exact_number(item) or (isinstance(item, float) and math.isfinite(item)) for item in both]
     if _is_exact_number(one) and all(is_real) and (isinstance(one, numbers.Integral) or _is_exact_number(other)):
         gap = abs(Fraction(one) - Fraction(other))
@@ -244,7 +201,7 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
             pairs = list(zip(one.tolist(), other.tolist(), strict=True))
             found = [(a == b, None) if type(a) is type(b) is str else _compare_objects(a, b, given) for a, b in pairs]
             differs = np.array([not agree for agree, _ in found])
-            missing += sum(_is_missing(a) and _is_missing(b) for a, b in pairs)
+            missing += sum(is_missing(a) and is_missing(b) for a, b in pairs)
             gaps += [gap for _, gap in found if gap is not None]
         else:
             both_missing = (one != one) & (other != other)
@@ -259,7 +216,7 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
 
 def _dense(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances, masked: int = 0) -> Compared:
     """``masked`` elements hold the same filling on both sides, and count towards nothing."""
-    families = _family(reference.dtype), _family(candidate.dtype)
+    families = family_of(reference.dtype), family_of(candidate.dtype)
     if not reference.size:
         return Compared(replace(output, max_abs=0.0))
     if families == ("numbers", "numbers"):
@@ -306,9 +263,8 @@ def _masked(output: OutputDiff, reference: Any, candidate: Any, given: GivenTole
     mask, other_mask = np.ma.getmaskarray(reference), np.ma.getmaskarray(candidate)
     if number := int(np.count_nonzero(mask != other_mask)):
         first = tuple(map(int, np.argwhere(mask != other_mask)[0]))
-        return Compared(
-            replace(output, problem=f"the masks differ in {count(number, 'place')}, first at {_position(first)}")
-        )
+        problem = f"only one side is null or masked in {count(number, 'place')}, first at {_position(first)}"
+        return Compared(_at(replace(output, problem=problem), first, reference, candidate))
     one, other = (np.array(np.ma.getdata(value)) for value in (reference, candidate))
     are_floats = is_float(one.dtype) and is_float(other.dtype)
     for array in (one, other):
@@ -324,17 +280,26 @@ def _blank(path: str, reference: Any, candidate: Any) -> OutputDiff:
     return OutputDiff(path, str(reference.shape), " vs ".join(dtypes), math.prod(reference.shape), dtypes=tuple(dtypes))
 
 
+def _exact_columns(path: str, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:
+    dtypes = tuple(dict.fromkeys(map(dtype_name, (reference, candidate))))
+    same = same_columns(path, reference, candidate)
+    found = Compared(same) if same else compare_leaves(path, *as_arrays(reference, candidate), given)
+    return found._replace(output=replace(found.output, dtype=" vs ".join(dtypes), dtypes=dtypes))
+
+
 def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:
     if reference is None and candidate is None:
         return Compared(OutputDiff(path, dtype="None", informative=False))
+    if table_library_of(reference):
+        return _exact_columns(path, reference, candidate, given)
     one, other = (
-        value if sparse_library_of(value) or np.ma.is_masked(value) else _as_array(value)
+        value if sparse_library_of(value) or np.ma.is_masked(value) else as_array(value)
         for value in (reference, candidate)
     )
     output = _blank(path, one, other)
     if one.shape != other.shape:
         output = replace(output, problem=f"the reference has shape {one.shape}, the candidate {other.shape}")
-        are_numbers = all(type(value) is np.ndarray and _family(value.dtype) == "numbers" for value in (one, other))
+        are_numbers = all(type(value) is np.ndarray and family_of(value.dtype) == "numbers" for value in (one, other))
         return Compared(output, lambda: list(shape_hints(one, other, given, path == WHOLE)) if are_numbers else [])
     if (library := sparse_library_of(one)) and library is sparse_library_of(other):
         return _sparse(output, library, one, other, given)
@@ -357,6 +322,10 @@ def _compare_change(pair: Pair, given: GivenTolerances) -> Compared:
     return found._replace(is_updated=is_updated)
 
 
+def _is_float_vector(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim == 1 and is_float(value.dtype)
+
+
 def _compare_pair(pair: Pair, given: GivenTolerances | None, adjust: Adjust | None) -> Compared:
     if given and (pair.name.startswith(PREFIX) or (pair.changed and not pair.changed.output)):
         given = given._replace(min_top1=None)  # A gradient or a change picks no class.
@@ -366,6 +335,11 @@ def _compare_pair(pair: Pair, given: GivenTolerances | None, adjust: Adjust | No
         return Compared(OutputDiff(pair.name, informative=False, is_checked=False), pair=pair)
     if pair.problem:
         return Compared(OutputDiff(pair.name, problem=pair.problem), pair=pair)
+    if given.min_top1 is not None and pair.table and pair.table.is_frame and _is_float_vector(pair.reference):
+        raise PerfguardError(
+            f"min_top1 needs a row of scores, and {pair.name} is a column of a table. Make a matrix of the scores "
+            "with post=, or give that column its own rule in per_output."
+        )
     found = _compare_change(pair, given) if pair.changed else compare_leaves(pair.name, *pair[1:3], given)
     return found._replace(given=given, pair=pair)
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.editing import map_floats
-from ..arrays.libraries import Array, table_library_of
+from ..arrays.libraries import Array
 from ..arrays.nested import is_flat_list, map_leaves
 from ..arrays.parts import held_arrays
+from ..arrays.tables import table_library_of
 from ..arrays.to_numpy import is_dense_array, leaf_to_host
 from ..equivalence.tolerance import sample, widened
 from ..running.differentiating import named_inputs

@@ -12,8 +12,8 @@ from ..checks.gate.revisions import CannotGateError, FirstCall
 from ..errors import PerfguardError, add_note
 from ..findings import Finding, SideName
 from ..log import logger
+from ..running.blame import SideRaisedError
 from ..running.profiling import Profile
-from ..running.side import SideRaisedError
 from ..running.timed_calls import Stopped, Timer
 from ..timing.blocks import Block
 from ..timing.starving import Load

@@ -14,9 +14,10 @@ from ..checks.check import Assertion
 from ..checks.gate.regression import gated_side
 from ..log import logger
 from ..own_code import is_our_file
+from ..running.blame import SideRaisedError
 from ..running.profiling import take_profile
 from ..running.runtime import Runtime
-from ..running.side import Side, SideRaisedError
+from ..running.side import Side
 from ..running.single_thread import SingleThreadProbe
 from ..running.timed_calls import Timer
 from ..timing.affinity import pinned

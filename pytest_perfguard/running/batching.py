@@ -19,8 +19,13 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list)
 
 
+def _shape(value: Any) -> tuple[int, ...]:
+    """A list and a column of Arrow have only a length."""
+    return tuple(value.shape) if hasattr(value, "shape") else (len(value),)
+
+
 def _has_axes(value: Any) -> bool:
-    return is_array(value) and len(value.shape) > 0
+    return is_array(value) and len(_shape(value)) > 0
 
 
 def _is_axis(value: Any) -> bool:
@@ -69,7 +74,7 @@ class Batch:
         lengths: dict[str, set[int]] = {}
 
         def measure(name: str, value: Any, axis: int) -> Any:
-            shape = (len(value),) if _is_list(value) else tuple(value.shape)
+            shape = _shape(value)
             if not -len(shape) <= axis < len(shape):
                 raise PerfguardError(f"{name} has shape {shape}, and so no axis {axis}. Correct in_axes.")
             lengths.setdefault(name, set()).add(shape[axis])
@@ -106,11 +111,11 @@ class Batch:
 
     def axes(self, case: Case) -> Case:
         """The inputs with an ``Axis`` in place of each array that is batched."""
-        return self._map(case, lambda _, value, axis: value if _is_list(value) else Axis(axis % len(value.shape)))
+        return self._map(case, lambda _, value, axis: value if _is_list(value) else Axis(axis % len(_shape(value))))
 
     def take(self, case: Case, index: int | slice | list[int]) -> Case:
         """An int drops the batch axis; a slice or a list keeps it."""
-        return self._map(case, lambda _, value, axis: take_rows(value, index, axis % len(getattr(value, "shape", [0]))))
+        return self._map(case, lambda _, value, axis: take_rows(value, index, axis % len(_shape(value))))
 
     def items(self, case: Case, keeps_axis: bool) -> Iterator[Case]:
         """Give what ``take`` gives for each row. There may be many, so each is made only when its turn comes."""
@@ -119,7 +124,7 @@ class Batch:
             return map(slice, range(self.size), itertools.count(1)) if keeps_axis else range(self.size)
 
         def rows(_: str, value: Any, axis: int) -> _Rows:
-            return _Rows(row_taker(value, axis % len(getattr(value, "shape", [0]))))
+            return _Rows(row_taker(value, axis % len(_shape(value))))
 
         def column(marked: Any, given: Any) -> Iterable[Any]:
             if isinstance(marked, _Rows):

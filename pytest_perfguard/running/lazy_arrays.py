@@ -17,7 +17,7 @@ _READS = 3  # One read is the first, and the faster of the other two stands for 
 _LIKE_A_COPY = 2  # A read within this factor of a copy's time may be only a copy.
 _CLEARLY_MORE, _FAR_MORE = 1.5, 4  # A lazy read takes these multiples of a fresh copy, and of any cheaper work.
 _LEAST_SHARE = 0.1  # A first read below this share of the call's time would not change a verdict.
-_EAGER_PACKAGES = ("pyarrow", "polars", "PIL", "onnxruntime")  # Their arrays hold their values.
+_EAGER_PACKAGES = ("PIL", "onnxruntime")  # Their arrays hold their values.
 
 
 def _is_unknown_array(leaf: object) -> bool:

@@ -18,17 +18,18 @@ from ..arrays.parts import float_bits, is_model, objects_in
 from ..arrays.randomness import RandomState, are_same_state, random_state
 from ..arrays.runs import OutputMemory, Run
 from ..arrays.to_numpy import kinds_of_arrays, refuse_lazy, size_of
-from ..backends.runners import Call, Setup, Stage
+from ..backends.adapted import Adapted
+from ..backends.runners import Binder, Call, Setup
 from ..backends.sides import runner_for
 from ..backends.state import limit_new_libraries, limit_threads
-from ..errors import PerfguardError, add_note
+from ..errors import PerfguardError
 from ..findings import Doubt, Finding, Note, SideName
 from ..options import Options
 from ..timing.blocks import Block
 from ..timing.leftovers import Leftovers
 from ..timing.quiet import undisturbed
 from ..timing.starving import Load, own_load
-from ..wording import error_line
+from .blame import blamed
 from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .timed_calls import CallTraits, TimedCalls, Timer
@@ -39,14 +40,6 @@ from .watching import Aftermath, ForwardPass, SharedArguments, Watched, fingerpr
 __tracebackhide__ = True
 
 _WIDE_BITS = 64
-
-
-class SideRaisedError(Exception):
-    """Carries a user's exception out of a check."""
-
-    def __init__(self, side: SideName, error: Exception) -> None:
-        super().__init__(f"the {side.label} raised {error_line(error)}")
-        self.side, self.error = side, error
 
 
 class AnySide(Protocol):
@@ -86,11 +79,19 @@ class Side:
         self._first_random_end: RandomState | None = None
         self.runner = runner_for(target, role)
         self.name = SideName(role, self.runner.backend_name)
+        self._blamed = functools.partial(blamed, self.name, self.runner)
+        self.adapter = target if isinstance(target, Adapted) else None
+        self._makes_own_arguments = bool(self.adapter and "before" in self.adapter.conversions)
+        if self._makes_own_arguments and options.grad:
+            raise PerfguardError(
+                f"grad=True cannot follow the inputs through the before= of the {self.name.label}. Convert them "
+                "inside the side itself."
+            )
         self.is_loop = spread is not None
         self.setup = Setup(options.threads, options.transfers)
         self._options, self._spread, self._gradients = options, spread, gradients
         self.differentiation = Differentiation(self.runner, gradients or GradientPlan()) if options.grad else None
-        self._bind: Callable[..., Call] | None = None
+        self._bind: Binder | None = None
         self._traits = CallTraits()
         self._is_known = False  # True once we know how to wait for it. Finding that out must not show in a profile.
         self._narrowed: Doubt | None = None
@@ -105,13 +106,15 @@ class Side:
         runner = (self.runner if target is None else runner_for(target, name)).widened()
         if runner is None:
             return None
-        return Side(name, runner, self._options, spread, self._gradients, random_start=self.random_start)
+        adapter = self.adapter if target is None else target
+        wide = adapter.around(runner) if isinstance(adapter, Adapted) else runner
+        return Side(name, wide, self._options, spread, self._gradients, random_start=self.random_start)
 
     def calls_for(self, case: Case) -> Sequence[Case]:
-        return list(self._spread(case)) if self._spread else [case]
-
-    def stages(self, case: Case) -> Iterator[Stage]:
-        return self.runner.stages(self.setup, self.calls_for(case)[0])
+        """Give the arguments of each call, as the runner gets them."""
+        cases = list(self._spread(case)) if self._spread else [case]
+        with self._blamed():
+            return [self.adapter.case_for(copy_inputs(each)) for each in cases] if self.adapter else cases
 
     def close(self) -> None:
         if self._traits.awaiter:
@@ -146,6 +149,10 @@ class Side:
     def findings(self) -> Iterator[Finding]:
         if self._narrowed:
             yield self._narrowed
+        if self.adapter and self.adapter.conversions:
+            where = "inside the clock, as grad=True needs" if self._options.grad else "outside the clock"
+            names = " and ".join(f"{name}=" for name in self.adapter.conversions)
+            yield Note(f"the {self.name.role} is adapted: its {names} ran {where}")
         if self._is_lazy:
             yield Note(f"the {self.name.role} returns a lazy array, so reading it with numpy was timed too")
         elif self._leftovers and self._leftovers.is_habitual:
@@ -153,29 +160,15 @@ class Side:
                 f"the {self.name.role} leaves work to threads or processes after it returns, which was timed too"
             )
 
-    @contextlib.contextmanager
-    def _blamed(self, call: Call | None = None) -> Iterator[None]:
-        try:
-            yield
-        except SideRaisedError:
-            raise
-        except PerfguardError as error:
-            note = f"perfguard: this concerns the {self.name.label}"
-            if note not in getattr(error, "__notes__", ()):
-                add_note(error, note)
-            raise
-        except Exception as error:
-            if call and (cause := self.runner.explain(error, call)):
-                raise PerfguardError(f"the {self.name.label} cannot take its inputs: {cause}") from error
-            add_note(error, f"perfguard: the {self.name.label} raised this")
-            raise SideRaisedError(self.name, error) from None
-
     def _calls_on(self, own: Case, forward: ForwardPass | None = None) -> Iterator[Call]:
         """A loop's calls are made ready one by one, since keeping thousands would set off a full garbage collection."""
-        self._bind = self._bind or self.runner.open(self.setup)
+        if self._bind is None:
+            bind = self.runner.open(self.setup)
+            self._bind = self.adapter.binder(bind, self._options.grad) if self.adapter else bind
+        ready = itertools.starmap(self._bind, self._spread(own) if self._spread else [own])
         if self._spread and self.differentiation is None:
-            return itertools.starmap(self._bind, self._spread(own))
-        calls = list(itertools.starmap(self._bind, self.calls_for(own)))
+            return ready
+        calls = list(ready)
         if self.differentiation is not None:
             items = (Item(number, len(calls)) if self.is_loop else None for number in range(len(calls)))
             calls = list(map(self.differentiation.of, map(forward.within, calls) if forward else calls, items))
@@ -287,7 +280,7 @@ class Side:
         self, first: Watched, later: Iterator[Call], forward: ForwardPass, whole: Case, keep: bool
     ) -> tuple[list[Watched], list[Any]]:
         """Give what was watched, and each item's output. A loop's buffers are not compared."""
-        does_more = first.after or first.silent_call or self.differentiation or any(forward.buffers.values())
+        does_more = any([first.after, first.silent_call, self.differentiation, self.adapter, *forward.buffers.values()])
         forward.buffers = {}
         with self._blamed():
             second = next(later, None)
@@ -316,6 +309,8 @@ class Side:
         whole, forward.random_start = own if self.is_loop else None, random_start or self.random_start
         shared = SharedArguments(case, own)
         del own
+        origins = pending[0].origins
+        is_given_float64 = keep and self._is_given_float64(case if origins is None else pending[0])
         if stale_sizes:
             fill_free_memory(stale_sizes)
         self._is_known = False
@@ -329,7 +324,7 @@ class Side:
         self.runner.verify()
         # All items of a loop count, since sorting, say, leaves some as they were.
         changed = {argument for item in items if item.after for argument in item.after.changed}
-        self._traits.changes_inputs |= bool(changed)
+        self._traits.changes_inputs |= any(item.after for item in items)
         if self._leftovers:
             with self._blamed():
                 self._leftovers.after_calls(Block(1, items[-1].run.seconds))
@@ -338,7 +333,7 @@ class Side:
             sum(item.run.seconds for item in items),
             changed=tuple(filter(changed.__contains__, arguments_of(case))) if changed else (),
             buffers=frozenset(forward.buffers),
-            is_given_float64=keep and self._is_given_float64(case),
+            is_given_float64=is_given_float64,
             random_end=self.random_start and random_state(self.random_start),
             array_kinds=first.run.array_kinds,
             memory=items[-1].run.memory,
@@ -347,11 +342,14 @@ class Side:
         if keep and changed:
             with self._blamed():
                 run = with_changes(run, items, case, whole, self._options.has_own_judge)
+        if origins is not None:
+            replaced = (argument for argument in arguments_of(case) if argument not in origins.values())
+            run = run._replace(unwatched=(*run.unwatched, *replaced))
         buffers: dict[Place, Change] = {(None, name): change for name, change in forward.buffers.items() if change}
         return run._replace(changes={**run.changes, **buffers}) if buffers else run
 
-    def _is_given_float64(self, case: Case) -> bool:
-        bits = float_bits(case)
+    def _is_given_float64(self, given: Case | Call) -> bool:
+        bits = float_bits(Case(given.args, given.kwargs))
         is_wide = next(bits, 0) >= _WIDE_BITS and all(each >= _WIDE_BITS for each in bits)
         return is_wide and not self.runner.declares_narrow_floats()
 
@@ -388,5 +386,6 @@ class Side:
         self._leftovers = self._leftovers or Leftovers()
         self._leftovers.let_children_rest()
         self.learn_how_to_wait(case)
-        prepare = functools.partial(self._prepare, case, None if self._traits.changes_inputs else shared)
+        may_write = self._traits.changes_inputs or self._makes_own_arguments
+        prepare = functools.partial(self._prepare, case, None if may_write else shared)
         return TimedCalls(prepare, self.runner, self._traits, self._leftovers, self._blamed, size_of(case))

@@ -16,8 +16,9 @@ from ..findings import SideName
 from ..options import Options
 from ..timing.quiet import undisturbed
 from ..timing.sampler import Sampler
+from .blame import SideRaisedError
 from .runtime import Runtime, SettingsTried
-from .side import Side, SideRaisedError
+from .side import Side
 from .space import RACED_IN_FULL, Point, Space, proposals
 from .timed_calls import Timer
 from .unwritten import block_sizes

@@ -24,6 +24,16 @@ def fingerprints_of(call: Call, given: Case | None = None) -> dict[Argument, obj
     return {argument: fingerprint(call.readable(value)) for argument, value in arguments.items()}
 
 
+def _as_in_the_case(call: Call, given: Case | None = None) -> Case:
+    """Give the call's arguments where the case has them. None stands for each that an adapted side has replaced."""
+    own: Case = call.readable(given or Case(call.args, call.kwargs))
+    if call.origins is None:
+        return own
+    kept = {call.origins[at]: value for at, value in arguments_of(own).items() if at in call.origins}
+    positions = range(1 + max((at for at in kept if isinstance(at, int)), default=-1))
+    return Case(tuple(map(kept.get, positions)), {at: value for at, value in kept.items() if isinstance(at, str)})
+
+
 class ForwardPass:
     """Under ``grad``, a call is more than the side's own function. This sees that function alone."""
 
@@ -66,10 +76,12 @@ class Aftermath(NamedTuple):
         now = fingerprints_of(call, given)
         if not (changed := tuple(argument for argument in before if now[argument] != before[argument])):
             return None
-        return cls(call.readable(given), changed, identities_in(raw))
+        if call.origins is not None:
+            changed = tuple(call.origins[argument] for argument in changed if argument in call.origins)
+        return cls(_as_in_the_case(call, given), changed, identities_in(raw))
 
     def returns(self, argument: Argument) -> bool:
-        return is_among(self.returned, *leaves(arguments_of(self.case)[argument]))
+        return is_among(self.returned, *leaves(arguments_of(self.case).get(argument)))
 
     def without_models(self, output: Any) -> Any:
         """A model cannot be compared as an output, and its changes stand for it."""
@@ -104,7 +116,7 @@ def with_changes(run: Run, items: Sequence[Watched], case: Case, whole: Case | N
     if all(silent_calls := [item.silent_call for item in items]):
         arguments = arguments_of(case)
         if stand_ins := tuple(each for each in run.changed if keeps_models or not models_in(arguments[each])):
-            cases = (call.readable(Case(call.args, call.kwargs)) for call in silent_calls if call)
+            cases = (_as_in_the_case(call) for call in silent_calls if call)
             outputs = [_stand_in_for_output(each, stand_ins) for each in cases]
             run = run._replace(output=outputs[0] if whole is None else outputs, stand_ins=stand_ins)
     if whole is None:

@@ -1,14 +1,18 @@
 """The inputs that an ONNX model declares, and how a call's arguments bind to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays.libraries import frame_library_of
+from ...arrays.libraries import sparse_library_of
+from ...arrays.tables import frame_library_of, table_library_of
 from ...arrays.to_numpy import to_host
 from ...errors import PerfguardError
 from ...wording import count, suggest
+from .frames import FromFrame, as_matrix, by_column, names_for
+
+_MATRIX_AXES = 2
 
 
 class Input(NamedTuple):
@@ -35,18 +39,28 @@ def declared_inputs(graph: Any) -> list[Input]:
     return sorted(inputs, key=lambda spec: not spec.required)
 
 
+class Feed(dict[str, Any]):
+    """The inputs of one run, by name."""
+
+    unpacking: Sequence[Callable[[], object]] = ()  # These have made some of them from a frame.
+
+
+def _from_columns(inputs: Sequence[Input], frame: Any, columns: Mapping[str, Any]) -> dict[str, FromFrame]:
+    specs = [spec for spec in inputs if spec.name in columns]
+    wanted = {columns[spec.name]: spec.dtype for spec in specs}
+    flat = {columns[spec.name] for spec in specs if len(spec.shape or ()) != _MATRIX_AXES}
+    return dict(zip((spec.name for spec in specs), by_column(frame, wanted, flat), strict=True))
+
+
 def _by_name(inputs: Sequence[Input], args: tuple[Any, ...]) -> dict[str, Any]:
-    required = [spec for spec in inputs if spec.required]
+    required, names = [spec for spec in inputs if spec.required], {spec.name for spec in inputs}
     if len(args) == 1 and isinstance(args[0], Mapping) and all(spec.dtype for spec in required):
-        return dict(args[0])
+        renamed = {key: name for name, key in names_for(names, args[0]).items()}
+        return {renamed.get(key) or key: value for key, value in args[0].items()}
     if len(args) == 1 and (library := frame_library_of(args[0])):
-        columns = {str(name): column for name, column in library.columns(args[0])}
+        columns = names_for(names, library.columns(args[0]))
         if len(required) > 1 or (required and required[0].name in columns):
-            return {
-                spec.name: columns[spec.name].reshape((-1, 1) if len(spec.shape or ()) == 2 else -1)
-                for spec in inputs
-                if spec.name in columns
-            }
+            return _from_columns(inputs, args[0], columns)
     if len(args) > len(inputs):
         raise PerfguardError(
             f"the ONNX model takes {count(len(inputs), 'input')} ({', '.join(spec.name for spec in inputs)}), "
@@ -56,7 +70,14 @@ def _by_name(inputs: Sequence[Input], args: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _checked(spec: Input, value: Any) -> Any:
-    value = to_host(value)
+    if library := table_library_of(value):
+        value = library.for_a_model(value)
+    value = value.take() if isinstance(value, FromFrame) else to_host(value)
+    if sparse_library_of(value):
+        raise PerfguardError(
+            f"input {spec.name!r} is sparse, and an ONNX model takes dense arrays. To give this side its own, use "
+            "adapt(side, before=lambda x: x.toarray())."
+        )
     if spec.dtype is None:
         return value
     array = np.asarray(value)
@@ -67,7 +88,8 @@ def _checked(spec: Input, value: Any) -> Any:
     elif array.dtype.name != spec.dtype:
         raise PerfguardError(
             f"input {spec.name!r} is {array.dtype.name}, but the ONNX model takes {spec.dtype}. "
-            f"Dtypes are never cast: pass it with .astype({spec.dtype!r})."
+            f"Dtypes are never cast: pass it with .astype({spec.dtype!r}), or give this side its own with "
+            f"adapt(side, before=lambda x: x.astype({spec.dtype!r}))."
         )
     if spec.shape and (
         array.ndim != len(spec.shape)
@@ -82,8 +104,7 @@ def _checked(spec: Input, value: Any) -> Any:
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
 
 
-def bind_inputs(inputs: Sequence[Input], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The feed for one run."""
+def bind_inputs(inputs: Sequence[Input], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Feed:
     given, specs = _by_name(inputs, args), {spec.name: spec for spec in inputs}
     for name in kwargs:
         if name in given:
@@ -97,7 +118,10 @@ def bind_inputs(inputs: Sequence[Input], args: tuple[Any, ...], kwargs: Mapping[
             f"the ONNX model needs {', '.join(map(repr, missing))} too. "
             f"Pass its inputs ({', '.join(specs)}) in that order, or by name in kwargs={{...}}."
         )
-    return {name: _checked(specs[name], value) for name, value in given.items()}
+    given |= {name: as_matrix(value, specs[name].dtype) for name, value in given.items() if frame_library_of(value)}
+    feed = Feed((name, _checked(specs[name], value)) for name, value in given.items())
+    feed.unpacking = [value.take for value in given.values() if isinstance(value, FromFrame)]
+    return feed
 
 
 def declared_axes(inputs: Sequence[Input], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[tuple[int, int]]:

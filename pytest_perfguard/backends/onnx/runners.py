@@ -9,6 +9,7 @@ from typing import Any
 
 from ...arrays.cases import Case
 from ...arrays.nested import Outputs, leaves
+from ...arrays.tracing import Watcher
 from ...errors import PerfguardError
 from ...log import logger
 from ..onnx_model import OnnxModel
@@ -28,7 +29,7 @@ from ..runners import (
 )
 from .executor import Executor, Form, Launcher, ReferenceExecutor
 from .exports import Export
-from .inputs import bind_inputs, declared_axes
+from .inputs import Feed, bind_inputs, declared_axes
 from .widening import widened_model
 
 
@@ -43,14 +44,20 @@ class GraphCall(Call):
 
 
 def _graph_call(
-    executor: Executor, feed: dict[str, Any], names: list[str], setup: Setup, restore: Callable[[Outputs], Any]
+    executor: Executor, feed: Feed, names: list[str], setup: Setup, restore: Callable[[Outputs], Any]
 ) -> GraphCall:
     call = executor.call(feed, names, setup.transfers)
 
     def finish(raw: Any) -> Any:
         return restore(Outputs(call.finish(raw), names))
 
-    return GraphCall(call.fn, finish=finish, executor=executor, feed=feed, names=names, restore=restore)
+    def unpack_and_run() -> Any:
+        for take in feed.unpacking:  # The run has equal arrays already, which may lie on a device.
+            take()
+        return call.fn()
+
+    fn = unpack_and_run if feed.unpacking else call.fn
+    return GraphCall(fn, finish=finish, executor=executor, feed=feed, names=names, restore=restore)
 
 
 class GraphRunner(Runner):
@@ -100,6 +107,13 @@ class GraphRunner(Runner):
         for form in bind(*case).executor.forms():
             name = StageName("optimiser", form.optimisation.level) if form.optimisation else self.first_stage
             yield Stage(name, functools.partial(stepping, form))
+
+    def show_values(self, setup: Setup, case: Case, watcher: Watcher) -> None:
+        from .stepping import Stepper
+
+        call = self._binder(setup._replace(transfers=True))(*case)
+        with contextlib.closing(Stepper(next(call.executor.forms()), shows_text=True)) as stepper:
+            stepper.run(call.feed, call.names, watcher)
 
     def operator_seconds(self, setup: Setup, case: Case, runs: int) -> OperatorSeconds:
         call = self._binder(setup)(*case)

@@ -44,13 +44,6 @@ def _type_of(value: Any) -> object:
     return (value.dtype, value.shape) if isinstance(value, np.ndarray) else tuple(each.dtype for each in value[:1])
 
 
-def _is_worth_showing(value: Any, sources: Sequence[int]) -> bool:
-    """False for a sequence, text, or a computed shape."""
-    if not isinstance(value, np.ndarray) or value.dtype.hasobject or not value.size:
-        return False
-    return bool(sources) or value.size > _LONGEST_SHAPE
-
-
 def _run_once(executor: Executor, feed: Mapping[str, Any]) -> list[Any]:
     with contextlib.closing(executor):
         return list(executor.call(dict(feed), executor.output_names, True).run())
@@ -73,8 +66,8 @@ class _NodeRecipe:
 
 
 class Stepper:
-    def __init__(self, form: Form) -> None:
-        self._form, self._graph = form, Graph(form.model())
+    def __init__(self, form: Form, shows_text: bool = False) -> None:
+        self._form, self._graph, self._shows_text = form, Graph(form.model()), shows_text
         self._nodes: list[_Node] = []  # Each is prepared when a run first reaches it, so that a watcher can end that.
         self._last_reader = {name: at for at, node in enumerate(self._graph.nodes) for name in reads_of(node)}
         self._executors: dict[object, Executor] = {}
@@ -82,6 +75,12 @@ class Stepper:
     def close(self) -> None:
         while self._executors:
             self._executors.popitem()[1].close()
+
+    def _is_worth_showing(self, value: Any, sources: Sequence[int]) -> bool:
+        """False for a sequence, or a computed shape."""
+        if not isinstance(value, np.ndarray) or (value.dtype.hasobject and not self._shows_text) or not value.size:
+            return False
+        return bool(sources) or value.size > _LONGEST_SHAPE
 
     def _evaluate(self, node: _Node, values: Sequence[Any]) -> list[Any]:
         feed, names = dict(zip(node.feed_names, values, strict=True)), list(filter(None, node.anonymous.output))
@@ -107,7 +106,7 @@ class Stepper:
                 self._nodes.append(_prepared(proto))
             node = self._nodes[position]
             for name in node.reads:
-                if name in feed and name not in shown and _is_worth_showing(feed[name], [0]):
+                if name in feed and name not in shown and self._is_worth_showing(feed[name], [0]):
                     show(name, Step(node.place, (), functools.partial(values.__getitem__, name), is_given=True))
                 elif name not in shown and self._is_folded_table(node, name):
                     read, recipe = functools.partial(values.__getitem__, name), functools.partial(self._constant, name)
@@ -118,7 +117,7 @@ class Stepper:
             values.update(zip(outputs, self._evaluate(node, [values[name] for name in node.reads]), strict=True))
             for name in outputs:
                 sources_of[name] = sources
-                if _is_worth_showing(values[name], sources):
+                if self._is_worth_showing(values[name], sources):
                     recipe = functools.partial(self._recipe, node, name, shown, values)
                     show(name, Step(node.place, sources, functools.partial(values.__getitem__, name), recipe))
             for name in (*node.reads, *outputs):

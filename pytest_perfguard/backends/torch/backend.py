@@ -8,7 +8,7 @@ import torch
 from ..base import Backend
 from ..models import TORCH_MODULE, ModelKind
 from ..runners import Runner, RuntimeOptions, WantedOutputs
-from .module import ModuleRunner, on_device
+from .module import ModuleRunner, if_sparse, on_device
 
 
 class TorchBackend(Backend):
@@ -19,6 +19,9 @@ class TorchBackend(Backend):
 
     def asarray(self, x: Any) -> Any:
         return on_device(x, self._device())
+
+    def _from_other(self, value: Any) -> Any:
+        return super()._from_other(if_sparse(value, self._device()))
 
     def _runner(self, kind: ModelKind, model: Any, outputs: WantedOutputs, options: RuntimeOptions) -> Runner | None:
         if kind == TORCH_MODULE:

@@ -11,6 +11,7 @@ import torch
 from ...arrays.changes import Change
 from ...arrays.copies import snapshot
 from ...arrays.fingerprints import fingerprint
+from ...arrays.libraries import sparse_library_of
 from ...arrays.nested import leaves
 from ...arrays.to_numpy import leaf_to_host
 from ..runners import Binder, Call, OwnChanges, Runner, Setup, WantedOutputs, convert_arrays, picking, with_transfers
@@ -26,6 +27,11 @@ def _tensors(module: Any) -> Iterator[Any]:
 
 def on_device(value: Any, device: Any) -> Any:
     return (value if isinstance(value, torch.Tensor) else to_tensor(leaf_to_host(value))).to(device)
+
+
+def if_sparse(value: Any, device: Any) -> Any:
+    """Put a sparse array on the device, and leave anything else to the module."""
+    return on_device(value, device) if isinstance(value, torch.Tensor) or sparse_library_of(value) else value
 
 
 def device_of(module: Any) -> Any:
@@ -152,7 +158,7 @@ class ModuleRunner(Runner):
                 args, kwargs = convert_arrays(leaf_to_host, (args, kwargs))
             else:
                 fn = module
-                args, kwargs = convert_arrays(asarray, (args, kwargs))
+                args, kwargs = convert_arrays(asarray, (args, kwargs), lambda value: if_sparse(value, device))
             return picking(Call(fn, args, kwargs, scope=lambda: inference(module)), self._outputs)
 
         return bind

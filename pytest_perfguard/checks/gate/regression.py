@@ -16,8 +16,9 @@ from ...diagnosis.added_time import find_changes
 from ...equivalence.judge import Rules, Score
 from ...errors import PerfguardError
 from ...findings import Finding
+from ...running.blame import SideRaisedError
 from ...running.runtime import Runtime
-from ...running.side import AnySide, Side, SideRaisedError
+from ...running.side import AnySide, Side
 from ..catalog import CHECKS
 from ..check import Assertion, Conclusion, conclude
 from .findings import NewCheck

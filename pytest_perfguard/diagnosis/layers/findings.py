@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...arrays.tracing import Place
 from ...backends.runners import StageName
@@ -84,6 +84,25 @@ class RowsMix(Where):
     @property
     def layer(self) -> str:
         return self.spot.name
+
+
+# The model's value for a step explains the mismatch, perhaps though it differs only by rounding. Or the model has no
+# such value, or all steps before the last one agree.
+Shown = Literal["explains", "rounding", "nowhere", "last"]
+
+
+@dataclass(frozen=True)
+class InPipeline(Where):
+    """A step of a scikit-learn pipeline."""
+
+    name: str
+    kind: str
+    agreeing: int  # This many steps before it agree.
+    shown: Shown
+
+    @property
+    def layer(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True)

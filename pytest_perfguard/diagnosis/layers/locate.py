@@ -10,6 +10,7 @@ import threadpoolctl
 from ...arrays.cases import Case
 from ...arrays.randomness import set_random_state
 from ...arrays.tracing import Watcher
+from ...backends.models import has_steps
 from ...backends.runners import StageName, Watched
 from ...comparison.pair import SidePair
 from ...errors import PerfguardError
@@ -34,13 +35,15 @@ _MIXING_SHARE, _MIXING_ALWAYS = 0.01, 1e-3  # Rows mix from this share of the mi
 _OPTIMISER_COST = 2
 
 
-def _from_random_start(side: Side, watched_on: Callable[[Case], Watched]) -> Callable[[Case], Watched]:
+def _as_the_side_runs(side: Side, watched_on: Callable[[Case], Watched]) -> Callable[[Case], Watched]:
+    """Give the side's first call on a case, from its random state and with its own conversions."""
+
     def watched(run: Watched, watcher: Watcher) -> Any:
         if side.random_start:
             set_random_state(side.random_start)
-        return run(watcher)
+        return side.adapter.output_from(run(watcher)) if side.adapter else run(watcher)
 
-    return lambda case: functools.partial(watched, watched_on(case))
+    return lambda case: functools.partial(watched, watched_on(side.calls_for(case)[0]))
 
 
 class _Locator:
@@ -59,7 +62,7 @@ class _Locator:
         """Record the first of the side's stages that shows the mismatch. Also return what runs that stage."""
         owner, earlier = self._pair.sides[side], list[StageName]()
         self._following, left_before = (side, None), self._budget.seconds_left
-        for stage in owner.stages(case):
+        for stage in owner.runner.stages(owner.setup, owner.calls_for(case)[0]):
             if self._share_a_graph and stage.name.kind == "module":
                 continue
             self._budget.check()
@@ -68,8 +71,8 @@ class _Locator:
                 raise LimitError("time")
             left_before = left
             with contextlib.ExitStack() as stack:
-                watched_on = _from_random_start(owner, stack.enter_context(stage.open()))
-                trace = Trace(watched_on(owner.calls_for(case)[0]), self._budget)
+                watched_on = _as_the_side_runs(owner, stack.enter_context(stage.open()))
+                trace = Trace(watched_on(case), self._budget)
                 self._following = side, trace
                 trace.record()
                 if not trace.values:
@@ -143,11 +146,22 @@ class _Locator:
         return sorted([*self._others, *found], key=lambda each: not isinstance(each, Where))
 
 
+def _is_pipeline_against_graph(pair: SidePair[Side]) -> bool:
+    code, graph = sorted((side.runner for side in pair.sides), key=lambda runner: runner.runs_graph)
+    if pair.reference.is_loop or code.runs_graph or not graph.runs_graph:
+        return False
+    return has_steps(getattr(code.model, "__self__", None))
+
+
 def _search(
     pair: SidePair[Side], case: Case, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
 ) -> list[Finding]:
     if not (mismatch := Mismatch(pair, outputs, by_tolerances)).size:  # Only gradients or changes differ.
         return []
+    if _is_pipeline_against_graph(pair):
+        from .pipelines import first_step_that_differs
+
+        return first_step_that_differs(pair, case, mismatch, Budget(deadline))
     with contextlib.ExitStack() as stack:
         # The sketches' small products would set a second pool of threads spinning against the model's.
         stack.enter_context(threadpoolctl.threadpool_limits(1, "blas"))

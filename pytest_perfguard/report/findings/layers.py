@@ -6,6 +6,7 @@ from ...diagnosis.layers.findings import (
     BuildsUp,
     ErrorByLayer,
     Excerpt,
+    InPipeline,
     InRuntimes,
     InStage,
     Located,
@@ -65,6 +66,21 @@ def _candidate_text(spot: Spot) -> str:
 def _where(finding: Where, *texts: str) -> Rendering:
     lines = [labelled("" if index else "where", text) for index, text in enumerate(texts)]
     return Rendering(lines, figures={"layer": finding.layer})
+
+
+@render.register
+def _in_pipeline(finding: InPipeline) -> Rendering:
+    text = f"{finding.name} ({finding.kind})"
+    if finding.shown == "nowhere":
+        return _where(finding, f"{text} is the first step whose result the ONNX model does not compute")
+    if finding.agreeing:
+        text += (
+            f"; the {count(finding.agreeing, 'step')} before it agree"
+            if finding.agreeing > 1
+            else "; the step before it agrees"
+        )
+    rounding = "it differs only by float32's rounding, which a later step magnifies, as a tree's threshold does"
+    return _where(finding, text, *[rounding] * (finding.shown == "rounding"))
 
 
 @render.register

@@ -1,0 +1,73 @@
+"""Two columns as arrays whose missing values can be compared, and a quick test that spares most columns that."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays.libraries import Array
+from ..arrays.tables import library_of_table, table_library_of
+from ..results import OutputDiff
+from .chunks import CHUNK
+from .elements import as_array, is_missing
+from .tolerance import is_float
+
+
+def _missing(array: Array) -> Array:
+    data = np.ma.getdata(array)
+    if data.dtype.hasobject:
+        found = (is_missing(item) or (isinstance(item, float) and item != item) for item in data.flat)
+        is_nan = np.fromiter(found, bool).reshape(data.shape)
+    else:
+        is_nan = data != data
+    missing: Array = np.ma.getmaskarray(array) | is_nan
+    return missing
+
+
+def _masked(array: Array, mask: Array) -> Array:
+    """Objects that are all numbers or all dates get that dtype."""
+    data = np.ma.getdata(array)
+    if data.dtype.hasobject and not (present := as_array(data[~mask])).dtype.hasobject:
+        data = np.zeros(data.shape, present.dtype)
+        data[~mask] = present
+    return np.ma.MaskedArray(data, mask)
+
+
+def as_arrays(one: Any, other: Any) -> tuple[Array, Array]:
+    """Each is a column or an array. Null and NaN are the same unless both libraries tell them apart."""
+    libraries = table_library_of(one), table_library_of(other)
+    one, other = (
+        library.to_array(value) if library else value for library, value in zip(libraries, (one, other), strict=True)
+    )
+    if one.shape != other.shape or not (np.ma.is_masked(one) or np.ma.is_masked(other)):
+        return one, other
+    are_apart = all(library and library.tells_null_from_nan for library in libraries)
+    are_floats = is_float(one.dtype) and is_float(other.dtype) and (libraries[1] or not np.ma.is_masked(other))
+    if are_floats and (not are_apart or np.array_equal(np.ma.getmaskarray(one), np.ma.getmaskarray(other))):
+        return np.ma.getdata(one), np.ma.getdata(other)
+    mask_of = np.ma.getmaskarray if are_apart else _missing
+    return _masked(one, mask_of(one)), _masked(other, mask_of(other))
+
+
+def _are_equal(reference: Any, candidate: Any) -> bool:
+    one, other = library_of_table(reference), library_of_table(candidate)
+    if one.are_identical(reference, candidate):
+        return True
+    wanted, got = one.to_array(reference), other.to_array(candidate)
+    mask, is_same_kind = np.ma.getmaskarray(wanted), wanted.dtype.kind == got.dtype.kind
+    if not (is_same_kind and np.array_equal(mask, np.ma.getmaskarray(got))):
+        return False
+    return np.array_equal(np.ma.getdata(wanted)[~mask], np.ma.getdata(got)[~mask])
+
+
+def same_columns(path: str, reference: Any, candidate: Any) -> OutputDiff | None:
+    """Give the result for two exact columns of one length, if they are plainly equal. This takes little memory."""
+    one, other, rows = library_of_table(reference), library_of_table(candidate), len(reference)
+    pieces = (slice(start, start + CHUNK) for start in range(0, rows, CHUNK))
+    if not (one is other and one.are_identical(reference, candidate)) and not all(
+        _are_equal(one.take_rows(reference, piece, 0), other.take_rows(candidate, piece, 0)) for piece in pieces
+    ):
+        return None
+    nulls = one.nulls(one.take_rows(reference, slice(0, 1), 0))
+    is_all_null = nulls is not None and bool(np.all(one.nulls(reference)))
+    max_abs = 0 if one.holds(reference) == "integers" else None
+    return OutputDiff(path, str((rows,)), size=rows, max_abs=max_abs, informative=not is_all_null)
