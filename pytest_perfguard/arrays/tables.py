@@ -35,7 +35,7 @@ class TableLibrary(Library, ABC):
 
     @abstractmethod
     def to_array(self, column: Any) -> Array:
-        """Each value in its own type, and masked where there is none. Masked floats are NaN, and times are in UTC."""
+        """Each value in its own type, with times in UTC. A null is NaN among floats, and else masked."""
 
     @abstractmethod
     def to_list(self, column: Any) -> list[Any]: ...

@@ -9,7 +9,6 @@ from ..arrays.tables import library_of_table, table_library_of
 from ..results import OutputDiff
 from .chunks import CHUNK
 from .elements import as_array, is_missing
-from .tolerance import is_float
 
 
 def _missing(array: Array) -> Array:
@@ -32,20 +31,21 @@ def _masked(array: Array, mask: Array) -> Array:
     return np.ma.MaskedArray(data, mask)
 
 
+def null_mask(column: Any) -> Array:
+    nulls = library_of_table(column).nulls(column)
+    return np.zeros(len(column), bool) if nulls is None else nulls
+
+
 def as_arrays(one: Any, other: Any) -> tuple[Array, Array]:
     """Each is a column or an array. Null and NaN are the same unless both libraries tell them apart."""
-    libraries = table_library_of(one), table_library_of(other)
-    one, other = (
-        library.to_array(value) if library else value for library, value in zip(libraries, (one, other), strict=True)
-    )
-    if one.shape != other.shape or not (np.ma.is_masked(one) or np.ma.is_masked(other)):
-        return one, other
-    are_apart = all(library and library.tells_null_from_nan for library in libraries)
-    are_floats = is_float(one.dtype) and is_float(other.dtype) and (libraries[1] or not np.ma.is_masked(other))
-    if are_floats and (not are_apart or np.array_equal(np.ma.getmaskarray(one), np.ma.getmaskarray(other))):
-        return np.ma.getdata(one), np.ma.getdata(other)
-    mask_of = np.ma.getmaskarray if are_apart else _missing
-    return _masked(one, mask_of(one)), _masked(other, mask_of(other))
+    both = [(table_library_of(value), value) for value in (one, other)]
+    are_apart = all(library and library.tells_null_from_nan for library, _ in both)
+    nulls_differ = are_apart and not np.array_equal(null_mask(one), null_mask(other))
+    wanted, got = (library.to_array(value) if library else value for library, value in both)
+    if wanted.shape != got.shape or not (nulls_differ or np.ma.is_masked(wanted) or np.ma.is_masked(got)):
+        return wanted, got
+    masks = (null_mask(one), null_mask(other)) if are_apart else (_missing(wanted), _missing(got))
+    return _masked(wanted, masks[0]), _masked(got, masks[1])
 
 
 def _are_equal(reference: Any, candidate: Any) -> bool:

@@ -12,11 +12,13 @@ from ..log import logger
 from ..results import OutputDiff
 from ..wording import brief, some
 from .align import InTable, Pair
+from .chunks import chunks
 from .leaves import Compared, compare_values
 from .tables import differing_indexes, paired_columns
-from .tolerance import GivenTolerances
+from .tolerance import GivenTolerances, magnitudes
 
 _MOST_CELLS = 8
+_ERROR_OF_A_SUM = 1e-12
 
 
 def in_rows(compared: Compared) -> OutputDiff:
@@ -115,7 +117,11 @@ def _may_be_reordered(leaf: Compared) -> bool:
     """Most failures are ruled out by one column's own values, which is far quicker than sorting the tables."""
     if leaf.numeric is None or leaf.numeric[0].ndim != 1:
         return True
-    one, other = (np.sort(array) for array in leaf.numeric[:2])
+    reference, candidate, tolerance = leaf.numeric
+    wanted, got = (sum(magnitudes(part).sum() for _, (part,) in chunks(each)) for each in (reference, candidate))
+    if abs(got - wanted) > len(reference) * np.max(tolerance.atol) + max(tolerance.rtol, _ERROR_OF_A_SUM) * wanted:
+        return False
+    one, other = np.sort(reference), np.sort(candidate)
     return all(each.output.ok for each in compare_values(one, other, leaf.given._replace(per_output=())))
 
 
@@ -131,7 +137,7 @@ def reordering(leaves: Sequence[Compared]) -> str | None:
     if not (table and all(map(table_library_of, table.tables))) or len(set(map(len, table.tables))) > 1:
         return None
     failing = [leaf for leaf in leaves if not leaf.output.ok]
-    if any(leaf.pair.among or leaf.pair.changed for leaf in failing) or not _may_be_reordered(failing[-1]):
+    if any(leaf.pair.among or leaf.pair.changed for leaf in failing) or not _may_be_reordered(failing[0]):
         return None
     try:
         codes = next(_sortings(table, leaves), None)

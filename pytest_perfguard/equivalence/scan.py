@@ -169,6 +169,21 @@ def _quick(
     return True
 
 
+def _quick_beside_nans(
+    scan: Scan, place: Place, reference: Array, candidate: Array, rtol: float, atol: float, buffers: Array
+) -> bool:
+    """Missing values are NaN on both sides. The largest number stands in for them, unless the chunk holds that too."""
+    is_nan, largest = np.isnan(reference), np.finfo(reference.dtype).max
+    if not (is_nan.any() and np.array_equal(is_nan, np.isnan(candidate))):
+        return False
+    if (reference >= largest).any() or (candidate >= largest).any():
+        return False
+    if not _quick(scan, place, np.fmin(reference, largest), np.fmin(candidate, largest), rtol, atol, buffers):
+        return False
+    scan.nan_in_both += int(np.count_nonzero(is_nan))
+    return True
+
+
 def scan_arrays(reference: Array, candidate: Array, tolerance: Tolerance) -> Scan:
     scan = Scan(
         bad_rows=np.zeros(len(reference), bool) if reference.ndim > 1 and reference.size > len(reference) else None
@@ -184,7 +199,8 @@ def scan_arrays(reference: Array, candidate: Array, tolerance: Tolerance) -> Sca
         for place, (one, other, *atols) in chunks(reference, candidate, *by_column):
             if is_whole and np.array_equal(one, other):
                 continue
-            if is_plain and not atols and _quick(scan, place, one, other, rtol, float(atol), buffers):
+            ways = (_quick, _quick_beside_nans) if is_plain and not atols else ()
+            if any(way(scan, place, one, other, rtol, float(atol), buffers) for way in ways):
                 continue
             _careful(scan, place, one, other, rtol, atols[0] if atols else atol)
     if scan.misplaced:

@@ -9,7 +9,7 @@ from ..arrays.libraries import Array
 from ..arrays.nested import split
 from ..arrays.tables import Columns, frame_library_of, library_of_table, table_library_of
 from ..wording import count
-from .columns import as_arrays
+from .columns import as_arrays, null_mask
 
 _NUMBERS = ("floats", "integers")
 
@@ -67,11 +67,7 @@ def differing_indexes(reference: Any, candidate: Any) -> tuple[Any, Any] | None:
 
 
 def _only_one_is_null(reference: Any, candidate: Any) -> str:
-    one, other = (
-        np.zeros(len(column), bool) if (nulls := library_of_table(column).nulls(column)) is None else nulls
-        for column in (reference, candidate)
-    )
-    rows = np.flatnonzero(one != other)
+    rows = np.flatnonzero(null_mask(reference) != null_mask(candidate))
     return f"only one side is null in {count(len(rows), 'row')}, first at [{rows[0]}]" if len(rows) else ""
 
 
@@ -105,7 +101,9 @@ def _columns(reference: Any, candidate: Any) -> Opened:
             if holds == {"lists"}
             else Opened(one.fields(reference), other.fields(candidate))
         )
-    if holds == {"exact"} or (holds == {"integers"} and one.nulls(reference) is not None):
+    # Only integers without nulls are an array already.
+    needs_copies = holds == {"integers"} and (one.dtype_name(reference) == "bool" or one.nulls(reference) is not None)
+    if holds == {"exact"} or needs_copies:
         return Opened(reference, candidate, are_exact_columns=True)
     return Opened(*as_arrays(reference, candidate))
 

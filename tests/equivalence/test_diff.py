@@ -344,3 +344,14 @@ def test_no_hint_is_a_guess(candidate):
 def test_bad_tolerances(tolerances):
     with pytest.raises(PerfguardError, match=r"Did you mean 'rtol'|must be"):
         diff(1.0, 1.0, **tolerances)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(st.data(), st.sampled_from([32, 64]))
+def test_nans_on_both_sides_change_nothing_about_the_rest(data, width):
+    values = arrays(f"float{width}", 4, elements=st.floats(width=width, allow_nan=False))
+    both = data.draw(values), data.draw(values)
+    plain, padded = (
+        outputs_of(diff(*pair, rtol=0.5, atol=1))[0] for pair in (both, [np.insert(each, 4, np.nan) for each in both])
+    )
+    assert (padded.outside, padded.misplaced, padded.max_abs) == (plain.outside, plain.misplaced, plain.max_abs)

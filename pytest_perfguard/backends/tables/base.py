@@ -13,6 +13,7 @@ from ...arrays.libraries import Array
 from ...arrays.tables import Columns, Holds, TableLibrary, library_of_table
 
 MOST_NAMED = 4  # A line of advice with more columns picks them by their type, if it can.
+_PIECE = 2**17
 _LABELS = (nw.Categorical, nw.Enum)
 _EXACT = (nw.String, *_LABELS, nw.Date, nw.Datetime, nw.Duration, nw.Time, nw.Binary, nw.Decimal)
 _NOT_IN_NUMPY = (*_LABELS, nw.Int128, nw.UInt128, nw.Decimal, nw.List, nw.Array, nw.Struct)
@@ -38,6 +39,20 @@ def _holds(dtype: nw.dtypes.DType) -> Holds:
     if dtype.is_integer() or dtype == nw.Boolean:
         return "exact" if isinstance(dtype, _NOT_IN_NUMPY) else "integers"
     return "exact" if isinstance(dtype, _EXACT) else "objects"
+
+
+def _nan_for_null(series: nw.Series[Any]) -> Array:
+    """Filling numpy's own memory piece by piece is twice as fast as one conversion."""
+    values = np.empty(len(series), series.head(0).to_numpy().dtype)
+    for start in range(0, len(series), _PIECE):
+        values[start : start + _PIECE] = series[start : start + _PIECE].fill_null(np.nan).to_numpy()
+    return values
+
+
+def _plain(array: Any) -> Any:
+    """Give one of Arrow's arrays without categories, and with one type for all kinds of string."""
+    array = array.dictionary_decode() if hasattr(array, "dictionary") else array
+    return array.cast("large_string") if str(array.type) in ("string", "string_view") else array
 
 
 class NarwhalsLibrary(TableLibrary):
@@ -80,7 +95,9 @@ class NarwhalsLibrary(TableLibrary):
     def to_array(self, column: Any) -> Array:
         series = self.series(column)
         dtype = series.dtype
-        nulls = None if dtype.is_float() and not self.tells_null_from_nan else self.nulls(column)
+        if dtype.is_float():
+            return _nan_for_null(series) if self.tells_null_from_nan and series.null_count() else series.to_numpy()
+        nulls = self.nulls(column)
         if nulls is not None and _holds(dtype) == "integers":  # They would come out as floats.
             series = series.fill_null(False if dtype == nw.Boolean else 0)
         if getattr(dtype, "time_zone", None):
@@ -100,12 +117,12 @@ class NarwhalsLibrary(TableLibrary):
         one, other = self.series(column), library.series(other)
         if library is self:
             return one.dtype == other.dtype and bool(one.to_native().equals(other.to_native()))
-        if "pyarrow" not in sys.modules or not one.dtype == other.dtype == nw.String:
+        if "pyarrow" not in sys.modules:
             return False
-        # Arrow compares text without making an object of each string.
+        # Arrow compares without making an object of each value.
         try:
-            return bool(one.to_arrow().cast("large_string").equals(other.to_arrow().cast("large_string")))
-        except (TypeError, ValueError):  # narwhals judges a column of objects by its first values.
+            return bool(_plain(one.to_arrow()).equals(_plain(other.to_arrow())))
+        except (TypeError, ValueError, NotImplementedError):  # narwhals judges a column of objects by its first values.
             return False
 
     def ranks(self, column: Any) -> Array:
@@ -118,8 +135,8 @@ class NarwhalsLibrary(TableLibrary):
     def _column_with_values(self, column: Any, change: Callable[[Array], Array]) -> Any:
         if self.holds(column) not in ("floats", "integers"):
             return column
-        values = self.to_array(column)
-        data, nulls = np.ma.getdata(values), np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
+        data = np.ma.getdata(self.to_array(column))
+        nulls = self.nulls(column)
         if nulls is not None and data.dtype.kind != "f":  # The filling must not widen the range of the values.
             data = np.where(nulls, data[nulls.argmin()], data)
         return column if (changed := change(data)) is data else self.new_column(column, changed, nulls)

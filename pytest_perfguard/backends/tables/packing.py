@@ -94,7 +94,8 @@ def unpack_column(library: NarwhalsLibrary, parts: Mapping[str, Any], like: Any)
 def _parts_of(library: NarwhalsLibrary, series: nw.Series[Any]) -> dict[str, Any]:
     column, dtype = series.to_native(), series.dtype
     if library.holds(column) in ("floats", "integers") or isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
-        return {"type": _described(dtype), "values": library.to_array(column)}
+        values, nulls = library.to_array(column), library.nulls(column)
+        return {"type": _described(dtype), "values": values if nulls is None else np.ma.MaskedArray(values, nulls)}
     has_no_type = dtype == nw.Unknown and series.null_count() == len(series)
     return {"type": None if has_no_type else _described(dtype), "values": np.fromiter(series.to_list(), object)}
 
