@@ -15,8 +15,9 @@ from .wording import brief, suggest
 POLICIES = ("estimate", "fail", "warn", "skip")
 Level = Mapping[str, Any]  # checked options from one place, such as a marker
 # They exclude each other. The first is the element rule, which the others leave in force for integers.
-WAYS_TO_JUDGE = (("rtol", "atol", "min_close_share"), ("min_cosine",), ("min_top1",), ("max_error_ratio",))
+WAYS_TO_JUDGE = (("rtol", "atol", "min_close_share"), ("min_cosine", "min_top1", "min_snr"), ("max_error_ratio",))
 TOLERANCES = tuple(name for way in WAYS_TO_JUDGE for name in way)
+IN_PLACE_OF_THE_ELEMENT_RULE = TOLERANCES[len(WAYS_TO_JUDGE[0]) :]
 STRICTNESS = ("dtype", "array", "inputs")
 KINDS_OF_INPUT: tuple[str, ...] = get_args(KindOfInput)
 FOR_COMPARISONS = ("max_error_ratio", "truth", "strict", "vary")  # these need a reference beside the candidate
@@ -93,6 +94,7 @@ _POLICY = Rule(
     "one of " + ", ".join(POLICIES), lambda value: isinstance(value, str) and value.lower() in POLICIES, str.lower
 )
 _SHARE = _number("a share above 0 and at most 1, such as 0.98", lambda share: 0 < share <= 1)
+_DECIBELS = _number("a number of decibels above 0, such as 30", lambda decibels: decibels > 0)
 _ERROR_RATIO = _number("a number above 0, such as 3", lambda ratio: ratio > 0)
 _TRUTH = Rule("a callable, a torch module or a session", lambda value: callable(value) or hasattr(value, "run"))
 _PER_OUTPUT = Rule(
@@ -158,6 +160,7 @@ class Options:
     min_cosine: float | None = _option(None, _COSINE)
     min_close_share: float | None = _option(None, _SHARE)
     min_top1: float | None = _option(None, _SHARE)
+    min_snr: float | None = _option(None, _DECIBELS)
     max_error_ratio: float | None = _option(None, _ERROR_RATIO)
     per_output: PerOutput = _option((), _PER_OUTPUT)
     truth: object = _option(None, _TRUTH)
@@ -254,7 +257,7 @@ def merge(levels: Iterable[Level], backend: str | None) -> Options:
     for level in levels:
         # A nearer way to judge beats every other.
         if any(merged.get(name) is not None for name in TOLERANCES):
-            for (name,) in WAYS_TO_JUDGE[1:]:
+            for name in IN_PLACE_OF_THE_ELEMENT_RULE:
                 merged.setdefault(name, None)
         for name, value in level.items():
             if name in PER_BACKEND and isinstance(value, Mapping):

@@ -1,7 +1,7 @@
 """What a check hands back. Stored bundles hold pickles of these, so a new field needs a default."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -40,6 +40,9 @@ class OutputDiff:
     excused: int = 0  # These are outside the tolerance too, but the reference's noise accounts for them.
     changed_by: tuple[bool, bool] | None = None  # For a change, this says which of the two sides made it.
     row: str = ""  # In a table, this shows the row that differs most.
+    share: tuple[int, int] | None = None  # Under min_top1 or min_close_share, this many of so many miss.
+    snr: float | None = None  # This and the next are known only under their rules.
+    cosine: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -165,3 +168,4 @@ class Result:
     error_ratio: float | None = None  # the candidate's error over the reference's, where it was measured
     layer: str | None = None  # the reference's name for the first place that differs
     seconds: tuple[float, float] | None = None  # one call of the reference, and one of the candidate
+    case: Hashable | None = None  # the name or position of the failing or worst case

@@ -15,6 +15,7 @@ class _Tolerances(TypedDict, total=False):
     min_cosine: float | None
     min_close_share: float | None
     min_top1: float | None
+    min_snr: float | None
 
 
 class OutputOptions(_Tolerances, total=False):
@@ -35,6 +36,7 @@ class _CommonOptions(TypedDict, total=False):
     min_cosine: ByBackend[float]
     min_close_share: ByBackend[float]
     min_top1: ByBackend[float]
+    min_snr: ByBackend[float]
     per_output: PerOutput | None
     grad: bool
     kwargs: Mapping[str, Any] | None

@@ -94,9 +94,9 @@ def _with_one_way_to_judge(level: Level, backend: str | None) -> Level:
     if not ranks[second]:
         return level
     if ranks[best] == ranks[second]:
-        raise PerfguardError(
-            f"{second[0]} takes the place of {' and '.join(best[:2])}, yet both are given for {backend}. Keep one."
-        )
+        one, other = (next(name for name in way if _how_specific(level.get(name), backend)) for way in (best, second))
+        replaced = "rtol and atol" if one in ("rtol", "atol") else one
+        raise PerfguardError(f"{other} takes the place of {replaced}, yet both are given for {backend}. Keep one.")
     # rtol and atol may stay, as any other way takes their place.
     overruled = {name for way in WAYS_TO_JUDGE[1:] if way != best for name in way}
     return {name: value for name, value in level.items() if name not in overruled}

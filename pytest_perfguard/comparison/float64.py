@@ -15,7 +15,8 @@ from ..equivalence.advice import advice_for
 from ..equivalence.api import diff_of
 from ..equivalence.excuses import FAR, distance_between
 from ..equivalence.judge import Score
-from ..equivalence.leaves import Compared, compare_leaves
+from ..equivalence.leaves import compare_leaves
+from ..equivalence.numeric import Compared
 from ..equivalence.tolerance import GivenTolerances, is_float, is_wide, precision_of, tolerance_for
 from ..findings import Breach, Finding, Note
 from ..inputs.nudged import nudged, widened_case

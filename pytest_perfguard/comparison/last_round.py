@@ -4,7 +4,7 @@ from ..arrays.cases import Case
 from ..arrays.fingerprints import fingerprint
 from ..arrays.runs import Run
 from ..equivalence.judge import Score, judge
-from ..equivalence.leaves import Compared
+from ..equivalence.numeric import Compared
 from ..equivalence.scan import are_same
 from ..errors import PerfguardError
 from ..findings import Cause, Finding, Hint, Note

@@ -13,7 +13,7 @@ from ..equivalence.advice import rtol_still_checks
 from ..equivalence.api import diff_of, diff_values
 from ..equivalence.excuses import NoTruth
 from ..equivalence.judge import Score, judge
-from ..equivalence.leaves import Compared
+from ..equivalence.numeric import Compared
 from ..equivalence.own_check import Objection
 from ..equivalence.tolerance import is_float, is_narrowed, is_wide, precision_of, typical_magnitude
 from ..errors import PerfguardError

@@ -13,7 +13,8 @@ from ..arrays.libraries import Array
 from ..arrays.nested import leaves
 from ..arrays.runs import Run
 from ..equivalence.judge import OTHER_OUTPUTS, Leeway, Rules, Score, judge
-from ..equivalence.leaves import Compared, compare_values
+from ..equivalence.leaves import compare_values
+from ..equivalence.numeric import Compared
 from ..equivalence.tolerance import GivenTolerances, is_float, typical_magnitude
 from ..errors import PerfguardError
 from ..findings import Doubt, Finding, Note, Raised

@@ -19,7 +19,8 @@ from ..options import checked_value, refuse_both_ways
 from ..results import Diff, OutputDiff
 from ..wording import suggest
 from .advice import Need, advice_for
-from .leaves import Compared, compare_values
+from .leaves import compare_values
+from .numeric import Compared
 from .rows import in_rows, reordering, row_text, without_arrays
 from .tolerance import GivenTolerances, is_float
 
@@ -92,8 +93,8 @@ def diff(reference: Any, candidate: Any, **tolerances: Unpack[ToleranceOptions])
     Args:
         reference: The value that counts as right. Its dtype and scale set the default tolerances.
         candidate: The value to judge.
-        **tolerances: ``rtol``, ``atol`` and ``min_close_share``, or ``min_cosine`` or ``min_top1`` in their place.
-            ``per_output`` gives single outputs their own.
+        **tolerances: ``rtol``, ``atol`` and ``min_close_share``, or in their place any of ``min_cosine``,
+            ``min_top1`` and ``min_snr``. ``per_output`` gives single outputs their own.
 
     Returns:
         A ``Diff``, which is true if they agree, and prints as the report.

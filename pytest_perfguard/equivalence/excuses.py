@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays.libraries import Array
 from .accuracy import Errors, measure_errors, root_mean_square
 from .chunks import CHUNK, chunks
-from .leaves import Compared
+from .numeric import Compared
 from .scan import are_same
 from .tolerance import is_float, is_wide, magnitudes, precision_of, sample, typical_magnitude, widened
 

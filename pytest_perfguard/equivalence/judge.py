@@ -21,7 +21,8 @@ from .align import WHOLE, Pair
 from .api import refuse_if_blind
 from .changes import change_in, pairs_of, with_changes
 from .excuses import Evidence, Weighing, is_in_doubt, weigh, without_undefined
-from .leaves import Compared, compare_leaves, compare_values
+from .leaves import compare_leaves, compare_values
+from .numeric import Compared
 from .own_check import Objection, objection_of
 from .tolerance import EXACT, GivenTolerances
 
@@ -53,11 +54,12 @@ class Rules:
     left_out: frozenset[str] = frozenset()  # The names of outputs that the reference does not repeat.
     leeway: Mapping[str, Leeway] | None = None  # This is None for the user's own cases.
     keeps_float64: bool = False  # The judge sets this from the candidate's run.
+    pools_shares: bool = False
 
     @property
     def tolerances(self) -> GivenTolerances:
         given = {name: getattr(self.options, name) for name in (*TOLERANCES, "per_output")}
-        return GivenTolerances(**given, keeps_float64=self.keeps_float64)
+        return GivenTolerances(**given, keeps_float64=self.keeps_float64, pools_shares=self.pools_shares)
 
     def outputs(self, reference: Run, candidate: Run, is_joined: bool = False) -> tuple[Any, Any]:
         """Give what each side returned and changed."""

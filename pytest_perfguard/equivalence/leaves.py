@@ -1,6 +1,5 @@
 """Compare one pair of leaves: dense, masked or sparse arrays, and scalars of any kind."""
 
-import functools
 import itertools
 import math
 import numbers
@@ -9,7 +8,7 @@ from dataclasses import replace
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,60 +19,25 @@ from ..arrays.to_numpy import densified, dtype_name
 from ..caches import cached
 from ..errors import NestingError, PerfguardError
 from ..results import OutputDiff
-from ..wording import brief, count
-from .advice import BEYOND_HELP, Need, atol_need, cosine_need, cosine_text
+from ..wording import count
 from .align import WHOLE, Pair, Unreadable, has_own_equality, has_parts
 from .changes import change_in, pairs_of, rounding_of_update, updated_elements
 from .chunks import chunks
 from .columns import as_arrays, same_columns
 from .elements import as_array, family_of, is_missing
-from .hints import shape_hints, value_hints
-from .loose_rules import by_top1, row_cosines, with_close_share
+from .hints import shape_hints
+from .loose_rules import with_close_share
+from .numeric import Compared, compare_numbers, position_text, with_values_at
 from .per_output import tolerances_by_output
-from .scan import scan_arrays
 from .tolerance import (
     GivenTolerances,
     Tolerance,
     is_float,
     is_narrowed,
-    magnitudes,
-    sample,
     tolerance_for,
-    typical_magnitude,
-    widened,
 )
 
 _FOR_BOOLEANS = Tolerance(0.0, 0.0, "always for booleans")
-_LARGE = 30  # A value beyond this many times the typical magnitude, such as a mask, sets no range.
-
-
-class Compared(NamedTuple):
-    """One output of both sides, compared."""
-
-    output: OutputDiff
-    hints: Callable[[], list[str]] = list
-    numeric: tuple[Array, Array, Tolerance] | None = None  # The reference and the candidate as they were scanned.
-    need: Need | None = None  # This is None where no tolerance has a say.
-    worst: tuple[int, ...] | None = None  # The index, in ``numeric``, of the largest difference that fails.
-    # This compares another array in the numeric candidate's place.
-    with_candidate: "Callable[[Array], Compared] | None" = None
-    given: GivenTolerances = GivenTolerances()
-    pair: Pair = Pair("")
-    is_updated: Array | None = None  # In these elements, ``numeric`` holds a change and not a value.
-
-    def values_of(self, side: int) -> Array:
-        """Give one side's numbers, with nothing subtracted."""
-        assert self.numeric
-        values: Array = self.numeric[:2][side] if self.is_updated is None else self.pair[1:3][side]
-        return values
-
-    def agreeing_in(self, elements: Array) -> "Compared":
-        """Apply the same rule again, as if the candidate had the reference's value in these elements."""
-        assert self.numeric and self.with_candidate
-        reference, candidate, _ = self.numeric
-        if reference.dtype != candidate.dtype:
-            reference, candidate = widened(reference), widened(candidate)
-        return self.with_candidate(np.where(elements, reference, candidate))
 
 
 # From a pair of leaves and the user's tolerances for it, this gives those to apply, or None to leave it out.
@@ -84,84 +48,6 @@ Adjust = Callable[[Pair, GivenTolerances], GivenTolerances | None]
 def _dtype_name(dtype: np.dtype[Any]) -> str:
     """numpy builds this text in Python, which would take a tenth of a small check's time."""
     return dtype.name
-
-
-def _text(value: Any) -> str:
-    if value is np.ma.masked:
-        return "null"
-    if isinstance(value, np.str_ | np.bytes_):
-        value = value.item()
-    return str(value) if isinstance(value, np.generic) else brief(value, 24)
-
-
-def _position(index: tuple[int, ...]) -> str:
-    return f"[{', '.join(map(str, index))}]" if index else ""
-
-
-def _at(output: OutputDiff, index: tuple[int, ...] | None, reference: Array, candidate: Array) -> OutputDiff:
-    if index is None:
-        return output
-    one, other = _text(reference[index]), _text(candidate[index])
-    return replace(output, at=_position(index), reference=one, candidate=other, worst_row=index[0] if index else None)
-
-
-def _numbers(
-    output: OutputDiff, reference: Array, candidate: Array, tolerance: Tolerance, given: GivenTolerances, masked: int
-) -> Compared:
-    again = functools.partial(_numbers, output, reference, tolerance=tolerance, given=given, masked=masked)
-    scan = scan_arrays(reference, candidate, tolerance)
-    output = replace(
-        output,
-        outside=scan.outside,
-        misplaced=scan.misplaced,
-        max_abs=scan.max_abs,
-        max_rel=scan.max_rel if is_float(reference.dtype) else None,
-        tolerance=str(tolerance),
-        informative=scan.nan_in_both + masked < reference.size,
-    )
-    output = _at(output, scan.at, reference, candidate)
-    if scan.outside and (large := float(magnitudes(sample(reference)).max())):
-        output = replace(
-            output, share_of_range=scan.max_abs / min(large, _LARGE * typical_magnitude(reference) or large)
-        )
-    need: Need | None = atol_need(reference, candidate, scan.atol_needed, passes=not scan.outside)
-    output = with_close_share(output, reference.size - scan.nan_in_both - masked, given)
-    if given.min_cosine is not None:
-        need = BEYOND_HELP if scan.outside else None
-    if (
-        given.rtol
-        and not given.is_for_one_output
-        and not is_float(reference.dtype)
-        and scan.max_abs > (given.atol or 0)
-    ):
-        note = f"rtol={given.rtol:g} lets these integers differ by up to {scan.max_abs}; per_output can keep them exact"
-        output = replace(output, note=note if output.ok else "")
-    has_rows = is_float(reference.dtype) and reference.ndim and reference.shape[-1] > 1
-    if given.min_top1 is not None and has_rows and "c" not in (reference.dtype.kind, candidate.dtype.kind):
-        output = by_top1(output, reference, candidate, given.min_top1)
-        return Compared(output, list, (reference, candidate, tolerance), None, scan.at, again)
-    # The cosine of single numbers would check their sign alone.
-    if given.min_cosine is not None and has_rows:
-        cosines = row_cosines(reference, candidate, given.min_cosine)
-        need = cosine_need(reference, cosines.lowest)
-        output = replace(
-            output,
-            outside=cosines.below,
-            allowed=0,
-            size=cosines.rows,
-            tolerance=f"min_cosine={given.min_cosine:.12g} for each row; the lowest is {cosine_text(cosines.lowest)}",
-        )
-        if not scan.misplaced:
-            row = cosines.at[0] if cosines.at else None
-            output = replace(output, at=_position(cosines.at), reference="", candidate="", worst_row=row)
-    return Compared(
-        output,
-        lambda: value_hints(reference, candidate, tolerance, scan),
-        (reference, candidate, tolerance),
-        None if scan.misplaced else need,
-        scan.at,
-        again,
-    )
 
 
 def _is_exact_number(item: Any) -> bool:
@@ -211,7 +97,9 @@ def _exactly(output: OutputDiff, reference: Array, candidate: Array, given: Give
         if first is None and differs.any():
             first = place.index_of(differs.argmax())
     output = replace(output, outside=outside, max_abs=max(gaps, default=None), informative=missing < reference.size)
-    return Compared(_at(with_close_share(output, reference.size - missing, given), first, reference, candidate))
+    return Compared(
+        with_values_at(with_close_share(output, reference.size - missing, given), first, reference, candidate)
+    )
 
 
 def _dense(output: OutputDiff, reference: Array, candidate: Array, given: GivenTolerances, masked: int = 0) -> Compared:
@@ -221,7 +109,7 @@ def _dense(output: OutputDiff, reference: Array, candidate: Array, given: GivenT
         return Compared(replace(output, max_abs=0.0))
     if families == ("numbers", "numbers"):
         tolerance = _FOR_BOOLEANS if reference.dtype.kind == "b" else tolerance_for(reference, candidate, given)
-        return _numbers(output, reference, candidate, tolerance, given, masked)
+        return compare_numbers(output, reference, candidate, tolerance, given, masked)
     if families[0] != families[1] and "objects" not in families:
         return Compared(replace(output, problem=f"the reference holds {families[0]}, the candidate {families[1]}"))
     return _exactly(output, reference, candidate, given, masked)
@@ -249,7 +137,7 @@ def _sparse(
         found = replace(compared.output, informative=compared.output.informative or len(one) < output.size)
         if found.worst_row is not None:
             index = tuple(map(int, coordinates[:, order[is_new][found.worst_row]]))
-            found = replace(found, at=_position(index), worst_row=index[0])
+            found = replace(found, at=position_text(index), worst_row=index[0])
         again = compared.with_candidate
         # Hints about stored values would not hold for the zeros.
         return compared._replace(
@@ -263,8 +151,8 @@ def _masked(output: OutputDiff, reference: Any, candidate: Any, given: GivenTole
     mask, other_mask = np.ma.getmaskarray(reference), np.ma.getmaskarray(candidate)
     if number := int(np.count_nonzero(mask != other_mask)):
         first = tuple(map(int, np.argwhere(mask != other_mask)[0]))
-        problem = f"only one side is null or masked in {count(number, 'place')}, first at {_position(first)}"
-        return Compared(_at(replace(output, problem=problem), first, reference, candidate))
+        problem = f"only one side is null or masked in {count(number, 'place')}, first at {position_text(first)}"
+        return Compared(with_values_at(replace(output, problem=problem), first, reference, candidate))
     one, other = (np.array(np.ma.getdata(value)) for value in (reference, candidate))
     are_floats = is_float(one.dtype) and is_float(other.dtype)
     for array in (one, other):
@@ -283,7 +171,11 @@ def _blank(path: str, reference: Any, candidate: Any) -> OutputDiff:
 def _exact_columns(path: str, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:
     dtypes = tuple(dict.fromkeys(map(dtype_name, (reference, candidate))))
     same = same_columns(path, reference, candidate)
-    found = Compared(same) if same else compare_leaves(path, *as_arrays(reference, candidate), given)
+    found = (
+        Compared(with_close_share(same, same.size, given))
+        if same
+        else compare_leaves(path, *as_arrays(reference, candidate), given)
+    )
     return found._replace(output=replace(found.output, dtype=" vs ".join(dtypes), dtypes=dtypes))
 
 
@@ -318,7 +210,7 @@ def _compare_change(pair: Pair, given: GivenTolerances) -> Compared:
     if found.numeric and not found.output.ok and is_float(one.dtype):  # Most changes agree without this large array.
         dtype = other.dtype if is_narrowed(one, other) and not given.keeps_float64 else one.dtype
         tolerance = found.numeric[2].at_least(rounding_of_update(pair, is_updated, dtype), "2 ulp of the value")
-        found = _numbers(_blank(pair.name, one, other), one, other, tolerance, given, 0)
+        found = compare_numbers(_blank(pair.name, one, other), one, other, tolerance, given, 0)
     return found._replace(is_updated=is_updated)
 
 

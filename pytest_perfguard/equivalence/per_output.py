@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ..arrays.changes import PREFIX
 from ..errors import PerfguardError
-from ..options import TOLERANCES, WAYS_TO_JUDGE, Level, PerOutput
+from ..options import IN_PLACE_OF_THE_ELEMENT_RULE, TOLERANCES, Level, PerOutput
 from ..wording import some, suggest
 from .align import Pair
 from .tolerance import GivenTolerances
@@ -33,7 +33,7 @@ def _overridden(given: GivenTolerances, own: Level) -> GivenTolerances | None:
         return None
     values = {name: value for name, value in own.items() if name in TOLERANCES}
     if any(value is not None for value in values.values()):
-        values = {**{name: None for (name,) in WAYS_TO_JUDGE[1:]}, **values}
+        values = {**dict.fromkeys(IN_PLACE_OF_THE_ELEMENT_RULE), **values}
     return given._replace(**values, is_for_one_output=True)
 
 

@@ -13,7 +13,8 @@ from ..results import OutputDiff
 from ..wording import brief, some
 from .align import InTable, Pair
 from .chunks import chunks
-from .leaves import Compared, compare_values
+from .leaves import compare_values
+from .numeric import Compared
 from .tables import differing_indexes, paired_columns
 from .tolerance import GivenTolerances, magnitudes
 

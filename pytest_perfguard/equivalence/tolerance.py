@@ -32,6 +32,7 @@ class GivenTolerances(NamedTuple):
     min_cosine: float | None = None
     min_close_share: float | None = None
     min_top1: float | None = None
+    min_snr: float | None = None
     max_error_ratio: float | None = None  # Where there is no truth, the element rule stands in for it.
     per_output: PerOutput = ()
     is_for_one_output: bool = False
@@ -39,6 +40,7 @@ class GivenTolerances(NamedTuple):
     least_atol: float = 0.0  # The default atol is at least this.
     keeps_float64: bool = False  # True if a narrower candidate gets no wider defaults than a float64 one.
     as_float32: bool = False  # True if the defaults are those of float32, whatever the dtype.
+    pools_shares: bool = False  # True if a share is only counted here, and judged over all cases.
 
     @property
     def are_defaults(self) -> bool:

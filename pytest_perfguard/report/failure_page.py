@@ -51,7 +51,7 @@ def _difference_plots(finding: OutputComparison) -> Iterator[Section]:
         assert each.numeric is not None
         view, name = overview(*each.numeric), each.output.path
         size = view.rows * view.columns
-        ways = {"min_cosine": "cosine", "min_top1": "top-1", "max_error_ratio": "the error ratio"}
+        ways = {"min_cosine": "cosine", "min_top1": "top-1", "min_snr": "SNR", "max_error_ratio": "the error ratio"}
         note = "".join(f" The check itself went by {way}." for name, way in ways.items() if getattr(each.given, name))
         sizes = (
             "Each difference is divided by the tolerance for its element, so red dots above the dashed line fail. "

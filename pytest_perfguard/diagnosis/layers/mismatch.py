@@ -7,7 +7,8 @@ import numpy as np
 
 from ...arrays.changes import only_returned
 from ...comparison.pair import SidePair
-from ...equivalence.leaves import Compared, compare_values
+from ...equivalence.leaves import compare_values
+from ...equivalence.numeric import Compared
 from ...equivalence.tolerance import EXACT
 from ...log import logger
 from ...running.side import Side
