@@ -33,6 +33,7 @@ __all__ = [
     "__version__",
     "adapt",
     "batch_vs_loop",
+    "calls_to",
     "case",
     "compare",
     "diff",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from .backends.sides import adapt
     from .bundle.loading import load_bundle
     from .equivalence.api import diff
+    from .inputs.captured import calls_to
     from .results import Diff, Result
 else:
     # pytest imports this package in every run, so whatever needs numpy is loaded on first use.
@@ -61,6 +63,7 @@ else:
         "Result": ".results",
         "adapt": ".backends.sides",
         "batch_vs_loop": ".api.functions",
+        "calls_to": ".inputs.captured",
         "case": ".arrays.cases",
         "compare": ".api.functions",
         "diff": ".equivalence.api",

@@ -102,6 +102,10 @@ class Project:
         assert not list(self.temp.glob("perfguard-against-*"))
         return process.returncode
 
+    def command(self, *arguments):
+        line = [sys.executable, "-m", "pytest_perfguard", *arguments]
+        return subprocess.run(line, cwd=self.root, env=self.environment, capture_output=True, text=True)
+
     @property
     def checks(self):
         return json.loads((self.root / "report.json").read_text())["checks"]

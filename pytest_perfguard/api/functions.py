@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..results import Result
@@ -21,7 +21,14 @@ def _guard() -> Perfguard:
     return Perfguard(current_host() or StandaloneHost())
 
 
-def compare(reference: object, candidate: object, /, *args: object, **options: Unpack[CompareOptions]) -> Result:
+def compare(
+    reference: object,
+    candidate: object,
+    /,
+    *args: object,
+    cases: Iterable[Any] | None = None,
+    **options: Unpack[CompareOptions],
+) -> Result:
     """Assert that two sides give the same output and, if there is a limit, that the candidate is fast enough.
 
     This needs no pytest. During a pytest test, its marker, the ini file and the flags apply, as for the fixture.
@@ -31,6 +38,8 @@ def compare(reference: object, candidate: object, /, *args: object, **options: U
             backend's ``load`` returns.
         candidate: The side to judge.
         *args: The inputs. Neither side can change yours.
+        cases: In place of ``*args``, many inputs: an iterable of cases, or a mapping from their names. A case is a
+            tuple of arguments, ``case(...)``, or the only argument.
         **options: Limits (``min_speedup``, ``max_slowdown``, ``max_memory_ratio``), tolerances (``rtol``,
             ``atol``, ``per_output``), ``grad``, ``kwargs`` for the sides, and the others in docs/checks.md.
 
@@ -43,7 +52,7 @@ def compare(reference: object, candidate: object, /, *args: object, **options: U
         >>> compare(sum, np.sum, np.ones(10_000), min_speedup=2).verdict
         'pass'
     """
-    return _guard().compare(reference, candidate, *args, **options)
+    return _guard().compare(reference, candidate, *args, cases=cases, **options)
 
 
 def batch_vs_loop(

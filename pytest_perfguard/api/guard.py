@@ -16,6 +16,7 @@ from ..checks.scaling import SCALING, checked_sizes
 from ..checks.track import TRACK
 from ..checks.tune import TUNE
 from ..errors import PerfguardError
+from ..inputs.given import GivenCases
 from ..results import Result
 from ..running.space import Space
 from ..typed_options import BatchOptions, ColdStartOptions, CompareOptions, ScalingOptions, TrackOptions, TuneOptions
@@ -53,7 +54,13 @@ class Perfguard:
         return get_backend(self._host.backend)
 
     def compare(
-        self, reference: object, candidate: object, /, *args: object, **options: Unpack[CompareOptions]
+        self,
+        reference: object,
+        candidate: object,
+        /,
+        *args: object,
+        cases: Iterable[Any] | None = None,
+        **options: Unpack[CompareOptions],
     ) -> Result:
         """Assert that two sides give the same output and, if there is a limit, that the candidate is fast enough.
 
@@ -61,6 +68,8 @@ class Perfguard:
             reference: The side that counts as right.
             candidate: The side to judge.
             *args: The inputs. Neither side can change yours.
+            cases: In place of ``*args``, many inputs: an iterable of cases, or a mapping from their names. A case is a
+                tuple of arguments, ``case(...)``, or the only argument.
             **options: Limits (``min_speedup``, ``max_slowdown``, ``max_memory_ratio``), tolerances (``rtol``,
                 ``atol``, ``per_output``), ``grad``, ``kwargs`` for the sides, and the others in docs/checks.md.
 
@@ -68,7 +77,15 @@ class Perfguard:
             >>> perfguard.compare(sum, np.sum, np.ones(10_000), min_speedup=2).verdict
             'pass'
         """
-        return self._run(COMPARE, {"reference": reference, "candidate": candidate}, args, options)
+        if cases is not None and args:
+            raise PerfguardError(
+                "compare() takes either arguments or cases=. Put the arguments into each case, or give what all cases "
+                "share in kwargs={...}."
+            )
+        merged = self._host.options_for(COMPARE, options)
+        given = None if cases is None else GivenCases.of(cases, merged.kwargs)
+        callables = {"reference": reference, "candidate": candidate}
+        return self._host.run(Assertion(COMPARE.name, callables, args, merged, cases=given))
 
     def batch_vs_loop(
         self,

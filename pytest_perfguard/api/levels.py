@@ -52,6 +52,8 @@ def call_level(given: Mapping[str, object], check: str, limits: Sequence[str], h
     """The options in a call of ``check``, which takes ``limits``."""
     if "backends" in given:
         raise PerfguardError("backends= belongs on the marker: @pytest.mark.perfguard(backends=[...]).")
+    if "cases" in given:
+        raise PerfguardError(f"{check}() takes no cases=. Use it in compare().")
     level = checked_level(given, f"in {check}()")
     for name, value in level.items():
         if name in LIMITS and name not in limits and value is not None:

@@ -22,6 +22,20 @@ class Case(NamedTuple):
     kwargs: Mapping[str, Any]
 
 
+class Several(Case):
+    """Several cases as one, of which a call is one pass over them all. They are its ``args``.
+
+    Its ``kwargs`` hold their ``names``. A bundle's may also hold each one's ``starts``, and for each output how much
+    ``agreed`` in the cases that it leaves out. That is plain data, so it is copied and stored as any case is.
+    """
+
+    __slots__ = ()
+
+
+def cases_in(case: Case) -> Sequence[Case]:
+    return case.args if isinstance(case, Several) else [case]
+
+
 def case(*args: Any, **kwargs: Any) -> Case:
     """The arguments of one call, with keywords.
 
@@ -56,11 +70,21 @@ def name_of(argument: Argument, names: Sequence[str]) -> str:
 
 def by_name(case: Case) -> dict[str, object]:
     """As a bundle stores them. Each array is stored alone, so views that overlap are listed."""
+    if isinstance(case, Several):
+        return {**by_name(case.args[0]), "more": list(map(by_name, case.args[1:])), "cases": dict(case.kwargs)}
     named: dict[str, object] = {"args": case.args, "kwargs": dict(case.kwargs)}
     return {**named, "overlaps": overlaps} if (overlaps := overlaps_in(list(leaves(named)))) else named
 
 
 def from_names(named: Mapping[str, Any]) -> Case:
+    if "cases" not in named:
+        return _one_from_names(named)
+    cases = tuple(map(_one_from_names, [named, *named["more"]]))
+    expect(len(named["cases"]["names"]) == len(cases), "a name for each case")
+    return Several(cases, named["cases"])
+
+
+def _one_from_names(named: Mapping[str, Any]) -> Case:
     case = Case(named["args"], named["kwargs"])
     if not named.get("overlaps"):
         return case

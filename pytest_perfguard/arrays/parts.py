@@ -3,6 +3,7 @@
 import array
 import functools
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from types import ModuleType
@@ -17,8 +18,9 @@ from .copies import copy_inputs, is_plain_function
 from .editing import map_floats
 from .libraries import Array, imported_libraries
 from .nested import MAX_DEPTH, SCALARS, Node, leaves, map_leaves, split
-from .to_numpy import dtype_name, is_array, is_dense_array
+from .to_numpy import dtype_name, is_array, is_dense_array, size_of
 
+_WIDE_BITS = 64
 _PLAIN_VALUES = (np.generic, set, bytearray, array.array, int, float, complex, str, bytes, type(None))
 
 
@@ -78,6 +80,12 @@ def models_in(value: Any) -> list[Any]:
     return [part.value for part in parts_of(value) if is_model(part.value)]
 
 
+def bytes_in(value: Any) -> int:
+    """Unlike ``size_of``, this counts what models and the user's own objects hold."""
+    parts = (part.value for part in parts_of(value))
+    return sum(size_of(held_by(each, {}) or each) or sys.getsizeof(each) for each in parts)
+
+
 def held_arrays(case: object) -> set[int]:
     """Give the ids of the arrays that a model holds. If one is an argument too, only a copy of both keeps them one."""
     return {id(each) for model in models_in(case) for each in (held_by(model, {}) or {}).values()}
@@ -121,6 +129,12 @@ def float_bits(case: Case) -> Iterator[int]:
             held = None if is_array(value) else held_by(value, {})
             for each in [value] if held is None else held.values():
                 yield from _bits_in(each)
+
+
+def has_only_float64(case: Case) -> bool:
+    """Tell whether it has floats, and none that is narrower."""
+    bits = float_bits(case)
+    return next(bits, 0) >= _WIDE_BITS and all(each >= _WIDE_BITS for each in bits)
 
 
 def objects_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

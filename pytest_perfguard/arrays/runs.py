@@ -60,3 +60,8 @@ class Run(NamedTuple):
     random_end: RandomState | None = None  # This is the global random state that it left.
     array_kinds: frozenset[str] = frozenset()  # These are known only under strict=["array"].
     memory: OutputMemory = OutputMemory()
+
+    @property
+    def new_buffers(self) -> dict[str, Any]:
+        """The values of those of a module's buffers that have changed."""
+        return {path: change.after for (argument, path), change in self.changes.items() if argument is None}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ class RuntimeOptions(NamedTuple):
 class Setup(NamedTuple):
     threads: int | None = None
     transfers: bool = False
+    # A module starts each call with these host values in its buffers. The side changes them from case to case.
+    buffers: Mapping[str, Any] = MappingProxyType({})
 
 
 def argument_names(model: Any) -> list[str]:

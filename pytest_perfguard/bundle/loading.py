@@ -12,6 +12,7 @@ from typing import Any
 
 from .file_names import MODELS
 from .reader import Bundle, open_bundle
+from .refusals import refusing
 
 __tracebackhide__ = True
 
@@ -57,11 +58,21 @@ class BundleData:
     smallest: tuple[tuple[Any, ...], dict[str, Any]] | None
     manifest: Mapping[str, Any]
     _path: Path | None = field(default=None, repr=False, compare=False)
+    # Under cases=, each stored case has its args and kwargs here. The first is the one above.
+    cases: Mapping[int | str, tuple[tuple[Any, ...], dict[str, Any]]] = field(default_factory=dict)
 
     @cached_property
     def models(self) -> dict[str, Path]:
         """The paths of its ONNX models and exports, by role. They may be copies, which last until Python exits."""
         return _model_paths(self._path) if self._path else {}
+
+
+def _cases_in(inputs: Mapping[str, Any]) -> dict[int | str, tuple[tuple[Any, ...], dict[str, Any]]]:
+    if "cases" not in inputs:
+        return {}
+    with refusing("inputs/tree.json"):
+        named = zip(inputs["cases"]["names"], [inputs, *inputs["more"]], strict=True)
+        return {name: (each["args"], each["kwargs"]) for name, each in named}
 
 
 def load_bundle(path: str | os.PathLike[str]) -> BundleData:
@@ -72,7 +83,7 @@ def load_bundle(path: str | os.PathLike[str]) -> BundleData:
 
     Returns:
         A record with ``args``, ``kwargs``, the outputs ``reference`` and ``candidate``, ``smallest``,
-        ``models`` and ``manifest``.
+        ``cases``, ``models`` and ``manifest``.
 
     Example:
         >>> from pytest_perfguard import PerfguardFailure, compare, load_bundle
@@ -94,4 +105,5 @@ def load_bundle(path: str | os.PathLike[str]) -> BundleData:
             (smallest["args"], smallest["kwargs"]) if smallest else None,
             bundle.manifest,
             Path(path).expanduser().absolute(),
+            _cases_in(inputs),
         )

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from ..arrays.cases import Case, from_names
+from ..arrays.cases import Case, Several, from_names
 from ..arrays.nested import refuse_endless, split
 from ..arrays.randomness import RandomState, set_random_state
 from ..backends import registry
@@ -19,6 +19,7 @@ from ..backends.onnx_model import OnnxModel
 from ..backends.sides import adapt
 from ..checks.check import Assertion
 from ..errors import BundleError, PerfguardWarning
+from ..inputs.given import given_in
 from ..options import HOOKS, Options, checked_value
 from ..report.bundle_text import unset_secrets_text
 from .code_objects import code_at
@@ -116,7 +117,11 @@ def _saved_inputs(bundle: Bundle, trusted: bool, lookup: Lookup) -> Case:
     if inputs is None:
         raise BundleError("the bundle's inputs were not captured; `perfguard show` says why.")
     with refusing("inputs/tree.json"):
-        return from_names(inputs)
+        case = from_names(inputs)
+        for given in given_in(case) if isinstance(case, Several) else ():
+            if given.start and given.start.random:  # numpy itself would read at any position that it is given.
+                generator_from("RandomState", given.start.random.by_library["numpy"])
+        return case
 
 
 def restore_random_state(bundle: Bundle, trusted: bool) -> None:
@@ -143,8 +148,8 @@ def restore_assertion(bundle: Bundle, trusted: bool) -> Assertion:
     stored["per_output"] = dict(stored.get("per_output", ()))  # as pairs, since JSON has no numbers for keys
     options = {name: checked_value(name, value, f"in {MANIFEST}") for name, value in stored.items()}
     hooks = {name: callables.pop(name) for name in HOOKS if name in callables}
-    merged = Options(**options, **hooks, kwargs=inputs.kwargs)
-    return Assertion(manifest["check"], callables, inputs.args, merged, manifest["parameters"])
+    merged = Options(**options, **hooks)
+    return Assertion(manifest["check"], callables, (), merged, manifest["parameters"]).with_case(inputs)
 
 
 def _everything_in(value: Any) -> Iterator[Any]:
@@ -169,8 +174,11 @@ def lookup_in(today: Case) -> Lookup:
     return lookup
 
 
-def inputs_like(bundle: Bundle, today: Case) -> Case:
+def inputs_like(bundle: Bundle, today: Assertion) -> Case:
     if unset := bundle.secrets(trusted=True).unset:
         warnings.warn(unset_secrets_text(unset), PerfguardWarning, stacklevel=1)
     # No limit: there is no --trust to lift it, and the test will do as it likes with these inputs.
-    return _saved_inputs(bundle, trusted=True, lookup=lookup_in(today))
+    if today.cases is None:
+        return _saved_inputs(bundle, trusted=True, lookup=lookup_in(today.case))
+    stored = bundle.read("inputs", bundle.allowance(trusted=True)) or {}
+    return _saved_inputs(bundle, trusted=True, lookup=lookup_in(today.cases.as_one(1 + len(stored.get("more", ())))))

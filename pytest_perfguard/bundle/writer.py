@@ -13,6 +13,7 @@ from ..backends.onnx_model import OnnxModel
 from ..caches import cached
 from ..checks.check import Conclusion, ExportedModel
 from ..checks.gate.findings import OldCode
+from ..checks.two_sides import StateNotStored
 from ..comparison.outputs import OutputComparison
 from ..diagnosis.shrinking import FewestRows
 from ..findings import Files
@@ -104,6 +105,9 @@ def _capture(staging: Staging, account: Account, origin: Origin) -> Manifest:
     conclusion = account.conclusion
     contents, assertion = Contents(staging), conclusion.assertion
     stored = contents.add_assertion(assertion, conclusion.case)
+    if lost := conclusion.find(StateNotStored):
+        what = f"the state that the {' and the '.join(side.role for side in lost.sides)} may keep from earlier cases"
+        contents.not_captured.append({"what": what, "why": "a side is stored as it is afterwards", "needed": False})
     old = None
     if origin.against and conclusion.fault != "error":  # today's code raises without any help from the old
         old = add_old_code(contents, staging, conclusion.find(OldCode), origin.against)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..arrays.cases import Case, as_given
+from ..arrays.cases import Case, Several, as_given
 from ..arrays.randomness import RandomState
 from ..backends.onnx_model import OnnxModel
 from ..backends.state import limit_threads
 from ..comparison.limits import limit_named
 from ..findings import Attachment, Fault, Finding, Limit, Raised, SideName, SomeFinding, first_of, has_fault
+from ..inputs.given import GivenCases
 from ..options import Options
 from ..results import Result, Verdict
 from ..running.blame import SideRaisedError
@@ -28,13 +29,17 @@ class Assertion:
     args: tuple[Any, ...]
     options: Options
     parameters: Mapping[str, Any] = field(default_factory=dict)  # the check's own, as plain values
+    cases: GivenCases | None = None  # These take the place of ``args``, and already hold the keywords.
 
     @property
     def case(self) -> Case:
-        return Case(self.args, dict(self.options.kwargs))
+        """All of its inputs, which reads all cases."""
+        return self.cases.as_one() if self.cases else Case(self.args, dict(self.options.kwargs))
 
     def with_case(self, case: Case) -> "Assertion":
-        return replace(self, args=case.args, options=replace(self.options, kwargs=case.kwargs))
+        if isinstance(case, Several):
+            return replace(self, args=(), options=replace(self.options, kwargs={}), cases=GivenCases.saved(case))
+        return replace(self, args=case.args, options=replace(self.options, kwargs=case.kwargs), cases=None)
 
 
 @dataclass(frozen=True)
@@ -124,7 +129,7 @@ def conclude(
     check: Check, assertion: Assertion, sides: Sequence[Side], find: Callable[[Case], Iterable[Finding]]
 ) -> Conclusion:
     """Run ``find`` on a copy of the inputs, and close the sides. An exception from a side is the last finding."""
-    case = as_given(assertion.case)
+    case = assertion.case if assertion.cases else as_given(assertion.case)  # Cases that are kept are copies.
     findings = []
     try:
         with limit_threads(assertion.options.threads):

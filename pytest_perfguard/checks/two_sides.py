@@ -1,19 +1,21 @@
 """What ``compare`` and ``batch_vs_loop`` share: the course, then the diagnosis of a failure, then its replay."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..arrays.cases import Case
 from ..arrays.randomness import set_random_state
 from ..comparison.course import Course
 from ..comparison.limits import least_speedup, limit_named
+from ..comparison.over_cases import CasesCompared
 from ..comparison.pair import SidePair
 from ..comparison.varied import FailingInput, VariedCase, attempt
+from ..diagnosis.causes import RunAgain
 from ..diagnosis.entry import diagnosed
 from ..equivalence.judge import Leeway
 from ..errors import PerfguardError
-from ..findings import Finding, Limit
+from ..findings import Finding, Limit, SideName
 from ..options import Options
 from ..running.runtime import Runtime
 from ..running.side import Side
@@ -51,6 +53,23 @@ def _replay_varied(pair: SidePair[Side], case: Case, stored: Mapping[str, Any], 
     return []
 
 
+@dataclass(frozen=True)
+class StateNotStored(Finding):
+    """A bundle holds these sides as they are after the check, and not as they were before the failing case."""
+
+    sides: tuple[SideName, ...]
+
+
+def _state_not_stored(conclusion: Conclusion, pair: SidePair[Side]) -> list[Finding]:
+    """Diagnosis has run the sides again, which shows whether they have state that matters."""
+    cases = conclusion.find(CasesCompared)
+    if not (cases and cases.has_failed and cases.compared > 1):
+        return []
+    again = conclusion.find(RunAgain)
+    sides = again.unstable if again else tuple(side.name for side in pair.sides if not side.runner.is_a_model)
+    return [StateNotStored(sides)] if sides else []
+
+
 def compare_sides(
     check: Check, assertion: Assertion, pair: SidePair[Side], limit: Limit | None, runtime: Runtime
 ) -> Conclusion:
@@ -61,14 +80,18 @@ def compare_sides(
     def find(case: Case) -> list[Finding]:
         if stored := assertion.parameters.get(VARIED):
             return diagnosed(pair, case, _replay_varied(pair, case, stored, runtime), runtime)
-        tally = course.run([case])
-        return tally.with_failure(diagnosed(course.pair, case, tally.failure, runtime))
+        tally = course.run(assertion.cases or case)
+        return tally.with_failure(diagnosed(course.pair, course.subject, tally.failure, runtime))
 
     try:
-        conclusion = conclude(check, assertion, pair.sides, find)
+        # The course reads the cases itself, one at a time.
+        conclusion = conclude(check, replace(assertion, cases=None), pair.sides, find)
     finally:
         if course.random_end:
             set_random_state(course.random_end)
+    if assertion.cases:
+        findings = (*conclusion.findings, *_state_not_stored(conclusion, pair))
+        conclusion = replace(conclusion, case=course.to_replay, findings=findings)
     if (failing := conclusion.find(FailingInput)) is None:
         return conclusion
     case, words, leeway, _ = failing.varied

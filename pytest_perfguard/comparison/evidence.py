@@ -27,8 +27,9 @@ from ..equivalence.judge import Score, judge
 from ..equivalence.tolerance import is_float, is_wide, widened
 from ..inputs.nudged import nudged, widened_case
 from ..log import logger
+from ..running.any_side import AnySide
 from ..running.blame import SideRaisedError
-from ..running.side import AnySide, Side
+from ..running.side import Side
 from ..timing.blocks import Clock
 from ..wording import error_line
 from .pair import SidePair

@@ -10,8 +10,8 @@ from ..errors import PerfguardError
 from ..findings import Cause, Finding, Hint, Note
 from ..inputs.moved import MovedCase, moved
 from ..log import logger
+from ..running.any_side import AnySide
 from ..running.blame import SideRaisedError
-from ..running.side import AnySide
 from ..timing.blocks import Clock
 from ..wording import duration, error_line
 from .evidence import confirmations, unasked, with_evidence

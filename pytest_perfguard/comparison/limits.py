@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from ..arrays.cases import Case
 from ..findings import Fault, Finding, Limit, SideName
 from ..options import Options
+from ..running.any_side import AnySide
 from ..running.memory import peak_memory
 from ..running.runtime import Runtime
 from ..running.sampling import PairedTiming, time_in_pairs
-from ..running.side import AnySide, Side
+from ..running.side import Side
 
 __tracebackhide__ = True
 

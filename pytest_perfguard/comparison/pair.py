@@ -10,8 +10,9 @@ from ..equivalence.judge import Rules, Score, judge
 from ..errors import PerfguardError
 from ..findings import SideName
 from ..options import Options
+from ..running.any_side import AnySide
 from ..running.batching import Batch
-from ..running.side import AnySide, Side
+from ..running.side import Side
 from ..running.unwritten import block_sizes
 
 __tracebackhide__ = True

@@ -1,6 +1,7 @@
 """After a mismatch, run the sides again to find its cause."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from ..comparison.outputs import OutputComparison
 from ..comparison.pair import SidePair
 from ..equivalence.judge import Score
 from ..errors import PerfguardError
-from ..findings import Cause, Finding, Hint, first_of
+from ..findings import Cause, Finding, Hint, SideName, first_of
 from ..log import logger
 from ..options import Options
 from ..results import Diff, OutputDiff, outputs_of
+from ..running.any_side import AnySide
 from ..running.runtime import Deadline
-from ..running.side import AnySide, Side
+from ..running.side import Side
 from .movement import NEGLIGIBLE, Movement, has_rows, movement_between, rows_of
 from .shrinking import BatchFailure, shrink_rows
 
@@ -30,6 +32,11 @@ _LAYOUT_ROUNDS, _LAYOUT_SECONDS = (
     5,
     2.0,
 )  # A side that fails now and then could pass one round by luck.
+
+
+@dataclass(frozen=True)
+class RunAgain(Finding):
+    unstable: tuple[SideName, ...]  # These sides gave another result.
 
 
 def _contiguous_leaf(leaf: Any) -> Any:
@@ -100,14 +107,14 @@ def _training_advice(side: Side, options: Options, shows_symptom: Callable[[Side
         return None
 
 
-def _unstable_sides(pair: SidePair[Side], score: Score, case: Case) -> list[Finding]:
+def _unstable_sides(pair: SidePair[Side], score: Score, case: Case) -> dict[SideName, Finding]:
     """Sides that leave the same global random state have drawn alike, so that their draws explain nothing."""
 
     def is_unstable(side: Side) -> bool:
         return movement_between(pair, side.run(case).output, side.run(case).output).shows
 
     def cause(side: Side, is_global: bool) -> Cause:
-        advice = "seed it, or compare what matters with check="
+        advice = "seed it or look for state that it keeps, or compare what matters with check="
         if is_global:
             advice = "the sides draw different random numbers, so draw those beforehand and pass them as an argument"
         advice = _training_advice(side, pair.options, is_unstable) or advice
@@ -118,13 +125,13 @@ def _unstable_sides(pair: SidePair[Side], score: Score, case: Case) -> list[Find
     runs = [
         side.run(case, random_start=None if draw_alike else end) for side, end in zip(pair.sides, ends, strict=True)
     ]
-    return [
-        cause(side, side.has_drawn and not draw_alike)
+    return {
+        side.name: cause(side, side.has_drawn and not draw_alike)
         for side, before, again in zip(
             pair.sides, score.posted, pair.rules.post(pair.rules.outputs(runs[0], runs[1])), strict=True
         )
         if movement_between(pair, before, again).shows
-    ]
+    }
 
 
 def _among_mates_and_copies(failure: BatchFailure, row: int) -> list[Case]:
@@ -195,21 +202,22 @@ def find_causes(pair: SidePair[Side], comparison: OutputComparison, deadline: De
     assert comparison.score and comparison.diff is not None
     first, case, diff, seconds = comparison.score.posted, comparison.case, comparison.diff, comparison.seconds
     causes: list[Finding] = []
+    again: list[Finding] = []
     try:
         causes += _low_precision(pair, diff)
         if not deadline.allows(seconds):
             return causes
         unstable = _unstable_sides(pair, comparison.score, case)
+        again, causes = [RunAgain(tuple(unstable))], list(unstable.values()) or causes
         if any(output.problem for output in outputs_of(diff)):
-            return unstable or causes
+            return [*again, *causes]
         # Layout comes first, since a side that reads the gaps of a strided input is unstable too.
         if deadline.allows(2 * seconds) and (layout := _layout_cause(pair, first, case, deadline)):
-            return [layout]
-        if unstable or not deadline.allows(2 * seconds):
-            return unstable or causes
-        in_rows = _causes_in_rows(pair, first, case, diff, deadline)
-        # A setting of low precision was only a suspect.
-        return in_rows if first_of(Hint, in_rows) else [*causes, *in_rows]
+            return [*again, layout]
+        if not unstable and deadline.allows(2 * seconds):
+            in_rows = _causes_in_rows(pair, first, case, diff, deadline)
+            # A setting of low precision was only a suspect.
+            causes = in_rows if first_of(Hint, in_rows) else [*causes, *in_rows]
     except Exception:
         logger.warning("the search for the cause of a mismatch broke off", exc_info=True)
-    return causes
+    return [*again, *causes]

@@ -13,7 +13,7 @@ from ..comparison.pair import SidePair
 from ..equivalence.api import diff_of
 from ..equivalence.leaves import compare_values
 from ..errors import PerfguardError
-from ..running.side import AnySide
+from ..running.any_side import AnySide
 
 NEGLIGIBLE = 0.1  # A movement below this share of a difference is not its cause.
 

@@ -13,9 +13,10 @@ from ..equivalence.api import diff_of
 from ..findings import Attachment, Fault, Finding, first_of
 from ..log import logger
 from ..results import Diff, OutputDiff, outputs_of
+from ..running.any_side import AnySide
 from ..running.batching import Batch
 from ..running.runtime import Deadline
-from ..running.side import AnySide, Side
+from ..running.side import Side
 from ..timing.blocks import Clock
 from .movement import NEGLIGIBLE, movement_between, rows_of
 

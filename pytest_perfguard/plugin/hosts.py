@@ -113,6 +113,8 @@ class ItemHost:
         check, against = CHECKS[assertion.check], plugins.get_plugin(AGAINST)
         if against:
             against.meet(origin.position)
+            if assertion.cases:
+                assertion.cases.keep("the gate")
         with self._runtime() as runtime:
             if not (against and check.only_gates):
                 self._settle(assertion, check.run(assertion, runtime), origin)

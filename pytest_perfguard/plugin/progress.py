@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from ..running.runtime import InputsTried, SettingsTried, Step, WaitingForTurn
+from ..running.runtime import CasesTried, InputsTried, SettingsTried, Step, WaitingForTurn
 from ..wording import count, times
 
 _QUIET_SECONDS = 2.0  # A check that ends sooner shows no progress.
@@ -18,6 +18,8 @@ _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 def _text(step: Step, seconds: float) -> str:
     if isinstance(step, WaitingForTurn):
         return f"waiting for another process on this machine to finish timing ({seconds:.0f} s so far)"
+    if isinstance(step, CasesTried):
+        return f"comparing for {seconds:.0f} s: {step.tried:,}{f' of {step.total:,}' if step.total else ''} cases done"
     if isinstance(step, InputsTried):
         return f"varying for {seconds:.0f} s: tried {step.tried} of {step.total} inputs"
     if isinstance(step, SettingsTried):

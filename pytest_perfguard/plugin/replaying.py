@@ -44,7 +44,7 @@ class Replaying:
             return assertion
         self._was_reached = True
         varied = {name: value for name, value in self._manifest["parameters"].items() if name == VARIED}
-        saved = assertion.with_case(inputs_like(self._bundle, assertion.case))
+        saved = assertion.with_case(inputs_like(self._bundle, assertion))
         restore_random_state(self._bundle, trusted=True)
         return replace(saved, parameters={**assertion.parameters, **varied})
 

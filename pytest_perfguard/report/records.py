@@ -75,6 +75,8 @@ class Figures(TypedDict, total=False):
     error_ratio: JsonNumber | None
     excused: int
     layer: str | None
+    case: int | str | None  # This is the failing or worst case, and the next how many were compared.
+    cases: int | None
     varied: VariedRecord | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None

@@ -26,11 +26,16 @@ class InputsTried(NamedTuple):
     total: int
 
 
+class CasesTried(NamedTuple):
+    tried: int
+    total: int | None
+
+
 class WaitingForTurn:
     """Another process on this machine is timing."""
 
 
-Step = PairsTimed | SettingsTried | InputsTried | WaitingForTurn
+Step = PairsTimed | SettingsTried | InputsTried | CasesTried | WaitingForTurn
 
 
 def _show_nothing(step: Step, seconds: float) -> None:

@@ -16,8 +16,8 @@ from ..timing.result import Timing
 from ..timing.sampler import Sampler
 from ..timing.series import Series
 from ..timing.starving import CoreWatch
+from .any_side import AnySide
 from .runtime import PairsTimed, Runtime
-from .side import AnySide
 from .waiting import wait_alike
 
 __tracebackhide__ = True

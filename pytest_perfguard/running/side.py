@@ -6,15 +6,15 @@ import inspect
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
-from ..arrays.cases import Case, SharedBuffers, arguments_of
+from ..arrays.cases import Case, Several, SharedBuffers, arguments_of, cases_in
 from ..arrays.changes import Change, Place
 from ..arrays.copies import copy_inputs, snapshot
 from ..arrays.libraries import imported_libraries
 from ..arrays.nested import leaves
 from ..arrays.overlaps import are_parts_of
-from ..arrays.parts import float_bits, is_model, objects_in
+from ..arrays.parts import has_only_float64, is_model, objects_in
 from ..arrays.randomness import RandomState, are_same_state, random_state
 from ..arrays.runs import OutputMemory, Run
 from ..arrays.to_numpy import kinds_of_arrays, refuse_lazy, size_of
@@ -38,24 +38,6 @@ from .waiting import Awaiter, devices_of, waits_for
 from .watching import Aftermath, ForwardPass, SharedArguments, Watched, fingerprints_of, with_changes
 
 __tracebackhide__ = True
-
-_WIDE_BITS = 64
-
-
-class AnySide(Protocol):
-    """A side in this process or in another."""
-
-    name: SideName
-
-    def run(self, case: Case, keep: bool = True, stale_sizes: Mapping[int, int] | None = None) -> Run: ...
-
-    def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer: ...
-
-    def load(self) -> Load:
-        """How much the threads of its process have computed, and waited for a core."""
-
-    def on_one_thread(self) -> contextlib.AbstractContextManager[None]:
-        """A context whose new timers use one thread, as far as the side's libraries can be told to."""
 
 
 class Side:
@@ -88,7 +70,8 @@ class Side:
                 "inside the side itself."
             )
         self.is_loop = spread is not None
-        self.setup = Setup(options.threads, options.transfers)
+        self.buffers: dict[str, Any] = {}  # Each run of a module begins with these in its buffers.
+        self.setup = Setup(options.threads, options.transfers, self.buffers)
         self._options, self._spread, self._gradients = options, spread, gradients
         self.differentiation = Differentiation(self.runner, gradients or GradientPlan()) if options.grad else None
         self._bind: Binder | None = None
@@ -108,11 +91,19 @@ class Side:
             return None
         adapter = self.adapter if target is None else target
         wide = adapter.around(runner) if isinstance(adapter, Adapted) else runner
-        return Side(name, wide, self._options, spread, self._gradients, random_start=self.random_start)
+        side = Side(name, wide, self._options, spread, self._gradients)
+        side.start_from(self.random_start, self.buffers)
+        return side
+
+    def start_from(self, random: RandomState | None, buffers: Mapping[str, Any]) -> None:
+        """Set the state in which each run begins from now on."""
+        self.random_start, self._first_random_end, buffers = random, None, dict(buffers)
+        self.buffers.clear()
+        self.buffers.update(buffers)
 
     def calls_for(self, case: Case) -> Sequence[Case]:
         """Give the arguments of each call, as the runner gets them."""
-        cases = list(self._spread(case)) if self._spread else [case]
+        cases = list(self._spread(case) if self._spread else cases_in(case))
         with self._blamed():
             return [self.adapter.case_for(copy_inputs(each)) for each in cases] if self.adapter else cases
 
@@ -165,7 +156,7 @@ class Side:
         if self._bind is None:
             bind = self.runner.open(self.setup)
             self._bind = self.adapter.binder(bind, self._options.grad) if self.adapter else bind
-        ready = itertools.starmap(self._bind, self._spread(own) if self._spread else [own])
+        ready = itertools.starmap(self._bind, self._spread(own) if self._spread else cases_in(own))
         if self._spread and self.differentiation is None:
             return ready
         calls = list(ready)
@@ -201,7 +192,10 @@ class Side:
         results: list[Any] = []
 
         def run() -> None:
-            results.extend(map(self._call_and_wait, calls))
+            for call in calls:
+                if not self.is_loop:  # One case's output must not count as the next one's memory.
+                    results.clear()
+                results.append(self._call_and_wait(call))
 
         imported_libraries()  # loads our own code for them, which must not count as the first call's
         with self._blamed(calls[0]), calls[0].scope(), calls[0].around():
@@ -300,8 +294,11 @@ class Side:
     ) -> Run:
         """Run once on a copy of the case.
 
-        Free blocks of ``stale_sizes`` may hold the right answer, and are overwritten first.
+        Free blocks of ``stale_sizes`` may hold the right answer, and are overwritten first. The output for
+        several cases is the list of their runs.
         """
+        if isinstance(case, Several):
+            return self._run_each(case, keep, random_start)
         forward = ForwardPass()
         with self._blamed():
             calls = self._calls_on(own := copy_inputs(case), forward)
@@ -310,7 +307,7 @@ class Side:
         shared = SharedArguments(case, own)
         del own
         origins = pending[0].origins
-        is_given_float64 = keep and self._is_given_float64(case if origins is None else pending[0])
+        is_wide = keep and has_only_float64(case if origins is None else Case(pending[0].args, pending[0].kwargs))
         if stale_sizes:
             fill_free_memory(stale_sizes)
         self._is_known = False
@@ -333,7 +330,7 @@ class Side:
             sum(item.run.seconds for item in items),
             changed=tuple(filter(changed.__contains__, arguments_of(case))) if changed else (),
             buffers=frozenset(forward.buffers),
-            is_given_float64=is_given_float64,
+            is_given_float64=is_wide and not self.runner.declares_narrow_floats(),
             random_end=self.random_start and random_state(self.random_start),
             array_kinds=first.run.array_kinds,
             memory=items[-1].run.memory,
@@ -348,10 +345,16 @@ class Side:
         buffers: dict[Place, Change] = {(None, name): change for name, change in forward.buffers.items() if change}
         return run._replace(changes={**run.changes, **buffers}) if buffers else run
 
-    def _is_given_float64(self, given: Case | Call) -> bool:
-        bits = float_bits(Case(given.args, given.kwargs))
-        is_wide = next(bits, 0) >= _WIDE_BITS and all(each >= _WIDE_BITS for each in bits)
-        return is_wide and not self.runner.declares_narrow_floats()
+    def _run_each(self, several: Several, keep: bool, random_start: RandomState | None) -> Run:
+        first, runs = (self.random_start, dict(self.buffers)), list[Run]()
+        self.random_start = random_start or self.random_start
+        try:
+            for case in several.args:
+                runs.append(self.run(case, keep)._replace(memory=OutputMemory()))
+                self.start_from(runs[-1].random_end, {**self.buffers, **runs[-1].new_buffers})
+        finally:
+            self.start_from(*first)
+        return Run(runs, sum(run.seconds for run in runs))
 
     def learn_how_to_wait(self, case: Case) -> None:
         """If reading the output is what does the work, that is from now on part of a call."""

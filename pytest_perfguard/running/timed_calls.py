@@ -82,10 +82,11 @@ class TimedCalls:
         room = _FRESH_DEVICE_BYTES if traits.queues_work else _FRESH_BYTES
         self._most_fresh = max(1, min(_MOST_FRESH // len(calls), room // max(1, input_bytes)))
         self._scope, self._sweeper = calls[0].scope, Sweeper()
+        self._arity = len(calls[0].args) if all(len(call.args) == len(calls[0].args) for call in calls) else None
         self._make_loop = functools.partial(
             make_loop,
-            arity=len(calls[0].args),
-            has_kwargs=bool(calls[0].kwargs),
+            arity=self._arity,
+            has_kwargs=any(call.kwargs for call in calls),
             awaits=traits.awaiter is not None,
             repeats=len(calls) == 1 and not traits.changes_inputs,
         )

@@ -73,9 +73,9 @@ def time_work(
 
 
 @cached(maxsize=128)
-def _compile(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> types.CodeType:
+def _compile(arity: int | None, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> types.CodeType:
     # The calls are written out, as in timeit: `fn(*args, **kwargs)` in a loop costs as much as a 100 ns call itself.
-    names = [f"a{index}" for index in range(arity)]
+    names = ["*args"] if arity is None else [f"a{index}" for index in range(arity)]
     job = ", ".join(["fn", *names, "kwargs"])
     call = f"{'await ' if awaits else ''}fn({', '.join([*names, '**kwargs'] if has_kwargs else names)})"
     call = f"wait({call})" if waits else call
@@ -94,8 +94,11 @@ def _compile(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: b
     return code
 
 
-def make_loop(arity: int, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> Callable[..., Any]:
-    """Make ``loop(jobs, times, wait)``, where a job is ``(fn, *args, kwargs)``. Set ``repeats`` for a single job."""
+def make_loop(arity: int | None, has_kwargs: bool, waits: bool, awaits: bool, repeats: bool) -> Callable[..., Any]:
+    """Make ``loop(jobs, times, wait)``, where a job is ``(fn, *args, kwargs)``. Set ``repeats`` for a single job.
+
+    The ``arity`` is None if the jobs have unequal numbers of arguments.
+    """
     # Each loop gets its own code object, because Python tunes a call site to the function that it meets there.
     code = _compile(arity, has_kwargs, waits, awaits, repeats).replace()
     return types.FunctionType(code, {"__tracebackhide__": True})

@@ -97,3 +97,41 @@ def test_a_note_when_rtol_lets_token_ids_differ():
     assert note in str(report := diff((LOGITS, IDS), (LOGITS, IDS + 5), rtol=1e-3)) and report
     assert note not in str(diff(IDS, IDS + 5, rtol=1e-3))
     assert note not in str(diff((LOGITS, IDS), (LOGITS, IDS + 5), per_output={1: {"rtol": 1e-3}}))
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1.0, 1e200])
+@pytest.mark.parametrize("shape", [(), (3,), (70_000, 2)])
+def test_snr_is_its_formula(scale, shape):
+    signal, noise = np.random.default_rng(0).standard_normal((2, *shape))
+    snr = 20 * np.log10(np.linalg.norm(signal) / np.linalg.norm(noise / 1000))
+    both = scale * signal, scale * (signal + noise / 1000)
+    assert diff(*both, min_snr=snr - 0.01) and not diff(*both, min_snr=snr + 0.01)
+
+
+def test_snr_at_its_edges():
+    zeros, ones = np.zeros(3), np.ones(3)
+    assert (
+        diff(zeros, zeros, min_snr=99) and not diff(zeros, 1e-30 * ones, min_snr=1) and not diff(ones, zeros, min_snr=1)
+    )
+    assert diff([1.0, np.nan, -np.inf], [1.001, np.nan, -np.inf], min_snr=50)
+    assert not diff([1.0, 1.0], [1.0, np.nan], min_snr=1)
+    assert not diff((ones, np.array([1000, 1])), (ones, np.array([1000, 2])), min_snr=1)
+    assert not diff((1000 * ones, ones), (1000 * ones, 2 * ones), min_snr=20)
+
+
+def test_rules_at_one_level_all_hold():
+    rows = np.array([[1.0, 0.999, -1.0]])
+    rules = {"min_top1": 1, "min_cosine": 0.99, "min_snr": 20}
+    assert diff(rows, rows + 0.001, **rules)
+    for wrong in (rows[:, [1, 0, 2]], 2 * rows):
+        assert not diff(rows, wrong, **rules) and not diff(rows, wrong, per_output={"*": rules})
+    assert diff(rows, 2 * rows, min_snr=20, per_output={"*": {"min_cosine": 0.99}})
+
+
+@pytest.mark.parametrize("rule", [{"min_snr": 30}, {"min_cosine": 0.99}])
+def test_an_offset_that_flatters_is_named(rule):
+    logits = np.random.default_rng(0).standard_normal((4, 1000))
+    assert f"an offset of about -70 in its rows flatters {next(iter(rule))}, by 37 dB" in str(
+        diff(logits - 70, logits[::-1] - 70, **rule)
+    )
+    assert "flatters" not in str(diff(logits, logits, **rule))

@@ -81,27 +81,48 @@ def _is_written(buffer: Any, before: Any) -> bool:
     return bool(buffer.layout == torch.strided and not buffer.is_meta and _has_changed(buffer, before))
 
 
+def _is_another_kind(buffer: Any, before: Any) -> bool:
+    return buffer is None or before is None or (buffer.dtype, buffer.device) != (before.dtype, before.device)
+
+
+def _start_from(value: Any, buffer: Any, device: Any) -> Any:
+    """A module that was widened gets it in its own width."""
+    if value is None:
+        return None
+    tensor = on_device(value, buffer.device if buffer is not None else device).clone()
+    return tensor.to(torch.promote_types(tensor.dtype, buffer.dtype)) if buffer is not None else tensor
+
+
 @contextlib.contextmanager
-def inference(module: Any) -> Iterator[OwnChanges]:
-    """Give what tells how the buffers have changed so far. They are restored afterwards."""
-    # BatchNorm in training mode writes to its buffers even under no_grad.
-    saved = {
-        f"{path}.{name}".lstrip("."): (part, name, buffer, buffer.clone())
+def inference(module: Any, start: Mapping[str, Any] | None = None) -> Iterator[OwnChanges]:
+    """Give what tells how the buffers have changed so far. They are restored afterwards.
+
+    Those that ``start`` names are replaced by its values meanwhile.
+    """
+    # BatchNorm in training mode writes to its buffers even under no_grad. named_buffers leaves out those that are None.
+    own = {
+        uncompiled_path(f"{path}.{name}".lstrip(".")): (part, name, buffer)
         for path, part in module.named_modules()
-        for name, buffer in part.named_buffers(recurse=False)
+        for name, buffer in part._buffers.items()
         if not torch.nn.parameter.is_lazy(buffer)
     }
+    replaced = {path: own[path] for path in start or () if path in own}
+    for path, (part, name, buffer) in replaced.items():
+        setattr(part, name, first := _start_from((start or {})[path], buffer, device_of(module)))
+        own[path] = part, name, first
+    saved = {path: (*place, None if place[2] is None else place[2].clone()) for path, place in own.items()}
 
     def changes(is_over: bool) -> dict[str, Change | None]:
         found: dict[str, Change | None] = {}
         for path, (part, name, buffer, before) in list(saved.items()):
             now, change = getattr(part, name), None
-            is_alike = now is buffer or (now is not None and (now.dtype, now.device) == (before.dtype, before.device))
-            if not is_alike or _is_written(now, before):
+            if now is None and before is None:
+                continue
+            if _is_another_kind(now, before) or _is_written(now, before):
                 change = Change(*snapshot((before, now)))
             elif is_over and now is buffer:
                 del saved[path]  # It need not be read again.
-            found[uncompiled_path(path)] = change
+            found[path] = change
         return found
 
     with torch.no_grad():
@@ -111,8 +132,10 @@ def inference(module: Any) -> Iterator[OwnChanges]:
             for part, name, buffer, before in saved.values():
                 if getattr(part, name) is not buffer:
                     setattr(part, name, buffer)
-                if _is_written(buffer, before):
+                if buffer is not None and _is_written(buffer, before):
                     buffer.resize_as_(before).copy_(before)
+            for part, name, buffer in replaced.values():
+                setattr(part, name, buffer)
 
 
 def dtype_misuse(module: Any, inputs: Any, error: Exception) -> str | None:
@@ -159,7 +182,7 @@ class ModuleRunner(Runner):
             else:
                 fn = module
                 args, kwargs = convert_arrays(asarray, (args, kwargs), lambda value: if_sparse(value, device))
-            return picking(Call(fn, args, kwargs, scope=lambda: inference(module)), self._outputs)
+            return picking(Call(fn, args, kwargs, scope=lambda: inference(module, setup.buffers)), self._outputs)
 
         return bind
 

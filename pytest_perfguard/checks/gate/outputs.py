@@ -47,20 +47,33 @@ def _judged(runs: tuple[Run, Run], rules: Rules) -> Score:
     return judge(*runs, rules)
 
 
-def judge_against_old(runs: tuple[Run, Run], rules: Rules, call: FirstCall, revisions: Revisions) -> Score:
-    """The score's rules leave out the leaves that the old code does not repeat."""
+def _part(run: Run, position: int | None) -> Run:
+    part: Run = run if position is None or isinstance(run.output, Unreadable) else run.output[position]
+    return part
+
+
+def judge_against_old(
+    runs: tuple[Run, Run], rules: Rules, call: FirstCall, revisions: Revisions, position: int | None = None
+) -> Score | None:
+    """Judge the runs, or one ``position`` in a pass over cases. Give None if neither returns or changes anything.
+
+    The score's rules leave out the leaves that the old code does not repeat.
+    """
+    runs = _part(runs[0], position), _part(runs[1], position)
+    if all(run.output is None and not run.changes for run in runs) and not rules.options.has_own_judge:
+        return None
     if (score := _judged(runs, rules)).ok:
         return score
     # Earlier calls leave state behind, such as a generator's. Only first calls in new processes are alike.
     with revisions.sides(call, Process("old"), Process("current")) as (old, current):
-        runs = old.first_run, current.first_run
+        runs = _part(old.first_run, position), _part(current.first_run, position)
     score = _judged(runs, rules)
     for _ in range(_REPEATS):
         if score.ok:
             break
         # This comes after today's call, so a clock that has moved on for that one has moved on here too.
         with revisions.sides(call, Process("old")) as (again,):
-            not_repeated = score.not_repeated_in(score.as_reference(again.first_run))
+            not_repeated = score.not_repeated_in(score.as_reference(_part(again.first_run, position)))
         score = judge(*runs, score.rules.leaving_out(not_repeated)) if not_repeated else score
     return score
 

@@ -1,9 +1,9 @@
 """The course of the gate: outputs, then speed, then what changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ...arrays.cases import Case
+from ...arrays.cases import Case, Several, cases_in
 from ...arrays.randomness import random_state, set_random_state
 from ...arrays.runs import Run
 from ...backends.runners import names_of
@@ -11,14 +11,17 @@ from ...comparison.course import Tally
 from ...comparison.last_round import last_round
 from ...comparison.later_calls import FirstAnswers, judge_later_calls
 from ...comparison.outputs import findings_of
+from ...comparison.over_cases import OverCases, holds_alone
 from ...comparison.pair import SidePair
 from ...diagnosis.added_time import find_changes
 from ...equivalence.judge import Rules, Score
 from ...errors import PerfguardError
 from ...findings import Finding
+from ...inputs.given import GivenCase, given_in
+from ...running.any_side import AnySide
 from ...running.blame import SideRaisedError
 from ...running.runtime import Runtime
-from ...running.side import AnySide, Side
+from ...running.side import Side
 from ..catalog import CHECKS
 from ..check import Assertion, Conclusion, conclude
 from .findings import NewCheck
@@ -71,27 +74,47 @@ class _Gate:
         of_speed = self._rounds.findings() if self._rounds and not self._tally.failure else []
         yield from (*of_outputs, *of_speed, *self._explanations, *revisions.findings())
 
-    def _outputs(self, call: FirstCall, runs: tuple[Run, Run], rules: Rules) -> Score | None:
-        if all(run.output is None and not run.changes for run in runs) and not self._options.has_own_judge:
-            return None  # Neither returns anything, nor changes an argument.
-        score = judge_against_old(runs, rules, call, self._revisions)
+    def _outputs(self, call: FirstCall, runs: tuple[Run, Run], rules: Rules) -> tuple[Case, Score] | None:
+        """Give a case and its score, to which later calls are held."""
+        if isinstance(call.case, Several):
+            return self._outputs_of_each(call, given_in(call.case), runs, replace(rules, pools_shares=True))
+        if (score := judge_against_old(runs, rules, call, self._revisions)) is None:
+            return None
         left_out = left_out_of(score)
         self._tally.add([*findings_of(score, call.case), *left_out])
-        return score
+        return call.case, score
+
+    def _outputs_of_each(
+        self, call: FirstCall, cases: Iterable[GivenCase], runs: tuple[Run, Run], rules: Rules
+    ) -> tuple[Case, Score] | None:
+        over, example, left_out = OverCases({}), None, list[Finding]()
+        for position, given in enumerate(cases):
+            score, findings = judge_against_old(runs, rules, call, self._revisions, position), list[Finding]()
+            if score:
+                rules, left_out = score.rules, left_out_of(score) or left_out
+            if score and not score.is_blind:
+                findings = findings_of(score, given.case)
+                example = example or ((given.case, score) if holds_alone(score) else None)
+            if failure := over.add(given, score, findings):
+                self._tally.add([*failure, *left_out])
+                return None
+        self._tally.add([*over.end(), *left_out])
+        return example and (example[0], replace(example[1], rules=replace(rules, pools_shares=False)))
 
     def _run(self, call: FirstCall, run: Run) -> None:
         needs_current = self._runtime.timing or self._is_adopted
         with self._revisions.sides(call, Process("old", 0), *[Process("current", 0)] * needs_current) as sides:
-            old, score = sides[0], None
+            old, example = sides[0], None
             rules = Rules(self._options, (old.name, self._new.name), names_of(self._new.runner))
             if call.keeps_output and self._is_adopted:
                 self._tally.add(note_changed_outputs(rules, (old.first_run.output, sides[1].first_run.output)))
             elif call.keeps_output:
-                score = self._outputs(call, (old.first_run, run), rules)
+                example = self._outputs(call, (old.first_run, run), rules)
             if self._runtime.timing and not self._tally.failure:
                 seconds = self._round(old, sides[1], call.case)
-                if score:
-                    self._look_again(SidePair[AnySide](old, sides[1], score.rules), call.case, score, seconds)
+                if example:
+                    pair = SidePair[AnySide](old, sides[1], example[1].rules)
+                    self._look_again(pair, *example, seconds / len(cases_in(call.case)))
             if self._tally.failure:
                 self._explanations = old.stored_code()
                 return

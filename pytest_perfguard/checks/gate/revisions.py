@@ -9,8 +9,8 @@ from ...arrays.randomness import RandomState
 from ...arrays.runs import Run
 from ...errors import PerfguardError
 from ...findings import Finding, SideName
+from ...running.any_side import AnySide
 from ...running.profiling import Profile
-from ...running.side import AnySide
 from ...timing.together import Overlapping
 
 

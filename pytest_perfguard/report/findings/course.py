@@ -1,14 +1,25 @@
 """Findings about the course of a check: exceptions, memory and varied inputs."""
 
 from ...checks.check import ExportedModel, RandomStart
+from ...checks.two_sides import StateNotStored
 from ...comparison.course import NotRun
 from ...comparison.limits import MemoryPeaks
+from ...comparison.over_cases import CasesCompared, Distance
 from ...comparison.varied import FailingInput, VariedInputs
 from ...diagnosis.allocations import Allocations
-from ...findings import Raised
-from ...results import labelled
-from ...wording import count, error_line, size_in_bytes, times
+from ...diagnosis.causes import RunAgain
+from ...findings import Finding, Raised
+from ...inputs.given import case_text
+from ...results import difference_text, labelled
+from ...wording import brief, count, error_line, size_in_bytes, times
+from ..records import Figures
 from ..rendering import Rendering, limit_text, render
+
+_LONGEST_LIST = 90
+_AS_ARGUMENTS: dict[type, str] = {
+    list: "a list is one argument; if it holds the arguments, give cases=map(tuple, ...)",
+    dict: "a dict is one argument; if it holds keywords, give cases=(case(**each) for each in ...)",
+}
 
 
 @render.register
@@ -17,14 +28,48 @@ def _raised(finding: Raised) -> Rendering:
     return Rendering([line], figures={"error": type(finding.error).__name__})
 
 
-@render.register
-def _exported_model(finding: ExportedModel) -> Rendering:
+@render.register(ExportedModel)
+@render.register(RandomStart)
+@render.register(RunAgain)
+@render.register(StateNotStored)
+def _only_for_the_bundle(finding: Finding) -> Rendering:
     return Rendering()
 
 
+def _distance_text(distance: Distance) -> str:
+    texts = {"snr": f"{-distance.size:.1f} dB", "cosine": f"cosine {-distance.size:.6f}"}
+    return f"{brief(distance.name)} ({texts.get(distance.unit) or difference_text(distance.size)})"
+
+
+def _listed(label: str, texts: list[str]) -> list[str]:
+    """Positions fit one line, and long names get a line each."""
+    lines = [", ".join(texts)] if sum(map(len, texts)) <= _LONGEST_LIST else texts
+    return [labelled("" if at else label, line) for at, line in enumerate(lines) if line]
+
+
+def _place_of_failure(finding: CasesCompared) -> str:
+    name, before = case_text(finding.name), finding.compared - 1
+    if finding.by_share:
+        return f"on {finding.missed:,} of {count(finding.compared, 'case')}, of which the worst is {name}"
+    if not before or finding.missed:
+        return f"on {name}"
+    return f"on {name}; the {f'{before:,} before it agree' if before > 1 else 'one before it agrees'}"
+
+
 @render.register
-def _random_start(finding: RandomStart) -> Rendering:
-    return Rendering()
+def _cases_compared(finding: CasesCompared) -> Rendering:
+    name = finding.name if finding.name is None or type(finding.name) in (int, str) else str(finding.name)
+    figures = Figures(case=name, cases=finding.compared)  # type: ignore[typeddict-item]
+    if not finding.has_failed:
+        figures["excused"] = finding.excused
+        missed = f" ({finding.missed:,} missed)" * bool(finding.missed)
+        return Rendering(measured=[count(finding.compared, "case") + missed], figures=figures)
+    more = [f"and {finding.missed - len(finding.first_missed):,} more"] * (finding.missed > len(finding.first_missed))
+    lines = _listed("missed", [*map(brief, finding.first_missed), *more] if finding.compared > 1 else [])
+    lines += _listed("furthest", list(map(_distance_text, finding.furthest)))
+    notes = [place := _place_of_failure(finding)]
+    notes += [_AS_ARGUMENTS[finding.was_bare]] if finding.was_bare and finding.compared == 1 else []
+    return Rendering(lines, circumstance=place, error_notes=notes, figures=figures)
 
 
 @render.register
