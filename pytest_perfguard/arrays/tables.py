@@ -62,7 +62,7 @@ class TableLibrary(Library, ABC):
 
     @abstractmethod
     def sorting_code(self, frame: Any, keys: Sequence[Hashable]) -> str:
-        """The method call that sorts the frame by these columns."""
+        """An expression that sorts a variable named ``frame`` by these columns, and categories as text."""
 
     @abstractmethod
     def casting_code(self, frame: Any, dtypes: Mapping[Hashable, str]) -> str:

@@ -96,6 +96,11 @@ class OnnxModel:
         fix = self.advice
         if self.data.startswith(b"version https://git-lfs"):
             fix = "It is a Git LFS pointer: run `git lfs pull`."
+        elif "Failed to construct locale" in str(error):
+            return PerfguardError(
+                f"the {self!r} needs a locale that this machine lacks, by default en_US.UTF-8. Install it, or convert "
+                "the vectorizer with skl2onnx's option {'locale': 'C'}."
+            )
         elif any(words in str(error) for words in ("IR version", "ir_version", "released onnx opset")):
             return PerfguardError(
                 f"the {self!r} is newer than this runtime ({error_line(error)}). Upgrade the runtime, or save the "

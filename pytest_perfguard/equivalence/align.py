@@ -255,7 +255,9 @@ def _has_fields(*values: Any) -> bool:
 
 def _unpaired(path: str, reference: Any, candidate: Any) -> Pair:
     wanted, got = (_describe(value, _node(value)) for value in (reference, candidate))
-    return Pair(path, problem=f"the reference is {wanted}, the candidate {got}")
+    has_several = any(isinstance(value, Outputs) and len(value) > 1 for value in (reference, candidate))
+    fix = "; pick those to compare with load(..., outputs=[...])" * has_several
+    return Pair(path, problem=f"the reference is {wanted}, the candidate {got}{fix}")
 
 
 def _as_arrays(reference: Any, candidate: Any) -> tuple[Any, Any] | None:

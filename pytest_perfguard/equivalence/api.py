@@ -21,7 +21,7 @@ from ..wording import suggest
 from .advice import Need, advice_for
 from .leaves import compare_values
 from .numeric import Compared
-from .rows import in_rows, reordering, row_text, without_arrays
+from .rows import in_rows, reordering, row_text, unmatched_row, without_arrays
 from .tolerance import GivenTolerances, is_float
 
 __tracebackhide__ = True
@@ -63,6 +63,8 @@ def diff_of(comparisons: Iterable[Compared], explain: bool) -> Diff:
             pending.append(compared)
             if table and output.worst_row is not None:
                 output = replace(output, row=row_text(table, output.worst_row))
+            elif table and output.problem:
+                output = replace(output, row=unmatched_row(table))
         outputs.append(replace(output, changed_by=changed.by) if changed else output)
         has_floats |= bool(compared.numeric and is_float(compared.numeric[0].dtype))
         del compared  # The next column's copies would otherwise be made beside this one's.

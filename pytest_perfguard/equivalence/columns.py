@@ -7,8 +7,10 @@ import numpy as np
 from ..arrays.libraries import Array
 from ..arrays.tables import library_of_table, table_library_of
 from ..results import OutputDiff
-from .chunks import CHUNK
+from .chunks import CHUNK, chunks
 from .elements import as_array, is_missing
+
+_EXACT_IN_FLOAT64 = 2**53
 
 
 def _missing(array: Array) -> Array:
@@ -31,6 +33,29 @@ def _masked(array: Array, mask: Array) -> Array:
     return np.ma.MaskedArray(data, mask)
 
 
+def _is_whole(array: Array) -> bool:
+    if array.dtype != np.float64:
+        return array.dtype.kind in "iu"
+    parts = (part[part == part] for _, (part,) in chunks(np.ma.getdata(array)))
+    return all(np.all((np.abs(part) < _EXACT_IN_FLOAT64) & (np.rint(part) == part)) for part in parts)
+
+
+def _were_integers(one: Array, other: Array) -> bool:
+    """pandas turns integers into floats to hold a missing value, as after a join. They must stay exact."""
+    kinds = {one.dtype.kind, other.dtype.kind}
+    if "f" not in kinds or not (_is_whole(one) and _is_whole(other)):
+        return False
+    return len(kinds) > 1 or bool(np.isnan(one).any())
+
+
+def _as_integers(array: Array, mask: Array) -> Array:
+    """A NaN that is no null keeps its column a float one."""
+    data = np.ma.getdata(array)
+    return (
+        np.where(mask, 0, data).astype(np.int64) if data.dtype.kind == "f" and not np.isnan(data[~mask]).any() else data
+    )
+
+
 def null_mask(column: Any) -> Array:
     nulls = library_of_table(column).nulls(column)
     return np.zeros(len(column), bool) if nulls is None else nulls
@@ -42,9 +67,14 @@ def as_arrays(one: Any, other: Any) -> tuple[Array, Array]:
     are_apart = all(library and library.tells_null_from_nan for library, _ in both)
     nulls_differ = are_apart and not np.array_equal(null_mask(one), null_mask(other))
     wanted, got = (library.to_array(value) if library else value for library, value in both)
-    if wanted.shape != got.shape or not (nulls_differ or np.ma.is_masked(wanted) or np.ma.is_masked(got)):
+    if wanted.shape != got.shape:
+        return wanted, got
+    were_integers = all(library for library, _ in both) and _were_integers(wanted, got)
+    if not (nulls_differ or were_integers or np.ma.is_masked(wanted) or np.ma.is_masked(got)):
         return wanted, got
     masks = (null_mask(one), null_mask(other)) if are_apart else (_missing(wanted), _missing(got))
+    if were_integers:
+        wanted, got = _as_integers(wanted, masks[0]), _as_integers(got, masks[1])
     return _masked(wanted, masks[0]), _masked(got, masks[1])
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays.gradients import PREFIX
 from ..arrays.libraries import Array, SparseLibrary, sparse_library_of
-from ..arrays.tables import table_library_of
+from ..arrays.tables import library_of_table, table_library_of
 from ..arrays.to_numpy import densified, dtype_name
 from ..caches import cached
 from ..errors import NestingError, PerfguardError
@@ -176,7 +176,11 @@ def _exact_columns(path: str, reference: Any, candidate: Any, given: GivenTolera
         if same
         else compare_leaves(path, *as_arrays(reference, candidate), given)
     )
-    return found._replace(output=replace(found.output, dtype=" vs ".join(dtypes), dtypes=dtypes))
+    output = replace(found.output, dtype=" vs ".join(dtypes), dtypes=dtypes)
+    if output.at and library_of_table(reference).has_time_zone(reference):
+        one, other = (text if text == "null" else f"{text} UTC" for text in (output.reference, output.candidate))
+        output = replace(output, reference=one, candidate=other)
+    return found._replace(output=output)
 
 
 def compare_leaves(path: str, reference: Any, candidate: Any, given: GivenTolerances) -> Compared:

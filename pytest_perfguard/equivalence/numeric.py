@@ -1,6 +1,7 @@
 """Compare two arrays of numbers, by the rule for each element or by those that take its place."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from .tolerance import (
 )
 
 _FIGURES = ("share", "cosine", "snr")
+_SHOWN_BEFORE = 16  # Texts that begin alike for longer are shown from near their difference on.
 _LARGE = 30  # A value beyond this many times the typical magnitude, such as a mask, sets no range.
 
 
@@ -73,7 +75,10 @@ def position_text(index: tuple[int, ...]) -> str:
 def with_values_at(output: OutputDiff, index: tuple[int, ...] | None, reference: Array, candidate: Array) -> OutputDiff:
     if index is None:
         return output
-    one, other = _text(reference[index]), _text(candidate[index])
+    values = reference[index], candidate[index]
+    if all(isinstance(each, str) for each in values) and (same := len(os.path.commonprefix(values))) > _SHOWN_BEFORE:
+        values = tuple("..." + each[same - _SHOWN_BEFORE // 2 :] for each in values)  # type: ignore[assignment]
+    one, other = map(_text, values)
     return replace(
         output, at=position_text(index), reference=one, candidate=other, worst_row=index[0] if index else None
     )

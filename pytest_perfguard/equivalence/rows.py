@@ -1,5 +1,6 @@
 """Explain a difference between tables by their rows: the one that differs most, or their order."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.libraries import Array
-from ..arrays.tables import Columns, frame_library_of, library_of_table, table_library_of
+from ..arrays.tables import Columns, library_of_table, table_library_of
 from ..log import logger
 from ..results import OutputDiff
 from ..wording import brief, some
@@ -19,6 +20,7 @@ from .tables import differing_indexes, paired_columns
 from .tolerance import GivenTolerances, magnitudes
 
 _MOST_CELLS = 8
+_MOST_MATCHED_ROWS = 10**6  # Matching more rows would take many seconds.
 _ERROR_OF_A_SUM = 1e-12
 
 
@@ -52,6 +54,36 @@ def row_text(table: InTable, row: int) -> str:
     cells = {name: _cell(column, row) for name, column in {**levels, **columns}.items() if row < len(column)}
     texts = [f"{name}={text}" for name, text in cells.items() if (name, text) != ("index", str(row))]
     return f"[{row}] has {some(texts, _MOST_CELLS)}" if texts else ""
+
+
+def _plain_rows(columns: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """Give each row in a form that is equal across libraries. numpy turns what is masked into None."""
+    arrays = (library_of_table(column).to_array(column) for column in columns)
+    arrays = (array.astype(f"{array.dtype.kind}8[us]") if array.dtype.kind in "Mm" else array for array in arrays)
+    return zip(*([None if item != item else item for item in array.tolist()] for array in arrays), strict=True)
+
+
+def unmatched_row(table: InTable) -> str:
+    """For tables of unequal length, show a row whose keys the shorter one lacks."""
+    lengths = [len(each) for each in table.tables if table_library_of(each)]
+    if len(set(lengths)) < len(table.tables) or max(lengths) > _MOST_MATCHED_ROWS or not table.is_frame:
+        return ""
+    longer, both = int(lengths[1] > lengths[0]), paired_columns(*table.tables)
+    holds = {
+        name: {library_of_table(own[name]).holds(own[name]) for own in both} for name in both[0] if name in both[1]
+    }
+    usable = [name for name in holds if holds[name] <= {"integers", "exact", "floats"}]
+    # Counts and sums change with the rows, so text and dates are the better keys.
+    keys = [name for name in usable if holds[name] == {"exact"}] or [
+        name for name in usable if holds[name] != {"floats"}
+    ]
+    left = Counter(_plain_rows([both[1 - longer][key] for key in keys]))
+    for row, values in enumerate(_plain_rows([both[longer][key] for key in keys])):
+        left[values] -= 1
+        if left[values] < 0:
+            shown = row_text(table._replace(tables=table.tables[::-1] if longer else table.tables), row)
+            return f"only in the {('reference', 'candidate')[longer]}: {shown}"
+    return ""
 
 
 def _ranks(column: Any) -> Array:
@@ -96,7 +128,7 @@ def _agree_when_sorted(
 
 
 def _sortings(table: InTable, leaves: Sequence[Compared]) -> Iterator[list[str]]:
-    """Give each side's method call, for a way of sorting under which the tables agree."""
+    """Give each side's expression, for a way of sorting under which the tables agree."""
     both, libraries = paired_columns(*table.tables), list(map(library_of_table, table.tables))
     sides = list(zip(libraries, table.tables, strict=True))
     if differing_indexes(*table.tables):
@@ -106,10 +138,10 @@ def _sortings(table: InTable, leaves: Sequence[Compared]) -> Iterator[list[str]]
             for own, index in zip(both, levels, strict=True)
         )
         if _agree_when_sorted((one, other), levels, leaves):
-            yield ["sort_index()"] * 2
+            yield ["frame.sort_index()"] * 2
         if any(name is not None for library, each in sides for name, _ in library.index_levels(each)):
             return
-    keys = _keys(both[0]) if all(map(frame_library_of, table.tables)) else []
+    keys = _keys(both[0]) if table.is_frame else []
     if keys and _agree_when_sorted(both, [[columns[key] for key in keys] for columns in both], leaves):
         yield [library.sorting_code(each, keys) for library, each in sides]
 
@@ -124,6 +156,12 @@ def _may_be_reordered(leaf: Compared) -> bool:
         return False
     one, other = np.sort(reference), np.sort(candidate)
     return all(each.output.ok for each in compare_values(one, other, leaf.given._replace(per_output=())))
+
+
+def is_permuted(leaf: Compared) -> bool:
+    """Tell whether a column of numbers differs only by its order."""
+    is_column = leaf.pair.table is not None and leaf.numeric is not None and leaf.numeric[0].ndim == 1
+    return is_column and not leaf.output.ok and _may_be_reordered(leaf)
 
 
 def without_arrays(leaf: Compared) -> Compared:
@@ -149,8 +187,8 @@ def reordering(leaves: Sequence[Compared]) -> str | None:
         return None
     start = f"the same rows stand in another order{f' in {table.path}' if table.path else ''}; if that does not matter,"
     if table.path:
-        return f"{start} sort it on both sides, with {' and '.join(f'.{code}' for code in dict.fromkeys(codes))}"
+        return f"{start} sort it on both sides, with {' and '.join(dict.fromkeys(codes))}"
     if codes[0] == codes[1]:
-        return f"{start} give post=lambda table: table.{codes[0]}"
-    one, other = (f"after=lambda table: table.{code}" for code in codes)
+        return f"{start} give post=lambda frame: {codes[0]}"
+    one, other = (f"after=lambda frame: {code}" for code in codes)
     return f"{start} use adapt(reference, {one}) and adapt(candidate, {other})"

@@ -156,12 +156,27 @@ def _beside(table: Any, other: Any) -> tuple[Any, Any]:
     return _frame_beside(table, other) if frame_library_of(table) else _column_beside(table, other)
 
 
+def _as_one_row(column: Any, frame: Any) -> tuple[Any, Any] | None:
+    """pandas gives the mean of each column as a series, and the others as a frame of one row."""
+    if frame_library_of(column) or not frame_library_of(frame) or len(frame) != 1 or len(column) != frame.shape[1]:
+        return None
+    columns, by_label = library_of_table(frame).columns(frame), _by_label(column)
+    if by_label is None or by_label.keys() != columns.keys():
+        return None
+    library = library_of_table(column)
+    values = library.without_index(column)
+    return {name: library.take_rows(values, slice(at, at + 1), 0) for at, name in enumerate(by_label)}, columns
+
+
 def opened(reference: Any, candidate: Any) -> Opened:
     """At least one of the two is a table."""
     if not table_library_of(candidate):
         return Opened(*_beside(reference, candidate))
     if not table_library_of(reference):
         return Opened(*_beside(candidate, reference)[::-1])
+    for column, frame, order in ((reference, candidate, 1), (candidate, reference, -1)):
+        if row := _as_one_row(column, frame):
+            return Opened(*row[::order])
     if len(reference) != len(candidate):
         return Opened(problem=f"the reference has {count(len(reference), 'row')}, the candidate {len(candidate):,}")
     if frame_library_of(reference) or frame_library_of(candidate):

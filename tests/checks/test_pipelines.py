@@ -14,9 +14,10 @@ from skl2onnx import to_onnx
 from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from pytest_perfguard import PerfguardError, adapt
@@ -78,6 +79,19 @@ def test_of_two_steps_the_first_is_named_whichever_side_the_pipeline_is():
     for name in ("prepare.numbers.impute", "classify"):
         BUGS[name](step(wrong, name))
     assert compare(shipped(wrong), model.predict_proba, FRAME).result().layer == "prepare.numbers.impute"
+
+
+def test_a_gross_error_in_a_union_is_named_and_not_the_union():
+    union = FeatureUnion([("pca", PCA(2)), ("best", SelectKBest(k=2))])
+    frame = FRAME[NUMBERS].fillna(0)
+    wrong = copy.deepcopy(model := Pipeline([("both", union), ("classify", LogisticRegression())]).fit(frame, Y))
+    wrong["both"].transformer_list[0][1].components_[0] *= -1
+    assert compare(model.predict_proba, shipped(wrong, frame.values), frame).result().layer == "both.pca"
+
+
+def test_outputs_of_another_form_blame_no_step():
+    outcome = compare(fitted().predict_proba, load("onnxruntime", to_onnx(fitted(), FRAME[:1])), FRAME)
+    assert "load(..., outputs=[...])" in outcome.message and outcome.result().layer is None
 
 
 def test_an_encoder_with_other_categories_is_named():

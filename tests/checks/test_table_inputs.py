@@ -121,6 +121,12 @@ def test_a_bundle_keeps_the_kind_of_table(round_trip, value):
     assert all(getattr(back, name, None) == getattr(value, name, None) for name in ("dtype", "type", "schema", "name"))
 
 
+def test_a_bundle_keeps_intervals(round_trip):
+    bins = pd.cut(pd.Series([1.0, 5.0, None]), [0, 2, 9])
+    table = pd.DataFrame({"bin": bins, "plain": bins.astype("interval[float64]")}).set_index("bin", drop=False)
+    pd.testing.assert_frame_equal(round_trip(table), table)
+
+
 def test_strict_dtypes_go_by_column():
     def cast(dtype):
         return lambda table: pl.from_pandas(table).cast({"city": dtype})

@@ -102,6 +102,7 @@ EQUAL = {
     "periods": (pd.Series(pd.period_range("2030", periods=2, freq="M")),) * 2,
     "complex numbers": (pd.Series([1j], dtype="complex64"), pd.Series([1.000001j], dtype="complex64")),
     "sparse columns": (pd.get_dummies(["a", "b"], sparse=True), pd.get_dummies(["a", "b"])),
+    "the mean of each column": (pd.Series({"a": 1.5, "b": 2.0}), pl.DataFrame({"b": [2.0], "a": [1.5]})),
     "no rows": (pl.DataFrame(schema={"a": pl.String}), pd.DataFrame({"a": pd.array([], "str")})),
 }
 DIFFERENT = {
@@ -110,6 +111,10 @@ DIFFERENT = {
     "two indexes": (pd.DataFrame({"a": [1, 2]}, [7, 3]), pd.DataFrame({"a": [1, 2]})),
     "a large id beside a null": (pl.Series([2**60, None]), pa.array([2**60 + 1, None])),
     "a large id in a list": (pl.Series([[2**60, None]]), pa.array([[2**60 + 1, None]])),
+    "an id that a join made a float": (pd.Series([4 * 10**9 + 1, None]), pl.Series([4 * 10**9 + 2, None])),
+    "two such ids": (pd.Series([4 * 10**9 + 1, None]), pd.Series([4 * 10**9 + 2, None])),
+    "a NaN among whole numbers": (pl.Series([1.0, NAN]), pl.Series([1, 0])),
+    "the means of other columns": (pd.Series({"a": 1.5, "b": 2.0}), pl.DataFrame({"a": [2.0], "b": [1.5]})),
     "128 bits": (pl.Series([2**100], dtype=pl.Int128), pl.Series([2**100 + 1], dtype=pl.Int128)),
     "a null and a zero": (pl.Series([1, None]), np.array([1, 0])),
     "a null and no text": (pl.Series(["a", None]), pd.Series(["a", ""])),
@@ -167,8 +172,16 @@ def test_other_numbers_of_rows_are_one_problem():
 def agree_after_the_advice(reference, candidate):
     text = str(diff(reference, candidate))
     assert "the same rows stand in another order" in text and "would pass" not in text, text
-    codes = re.findall(r"lambda table: table\.\w+\((?:[^()]|\([^()]*\))*\)", text)
-    return diff(eval(codes[0])(reference), eval(codes[-1])(candidate)).ok
+    advice = text.partition("if that does not matter, ")[2].partition(" ")[2]
+    names = {
+        "pl": pl,
+        "pa": pa,
+        "reference": reference,
+        "candidate": candidate,
+        "adapt": lambda table, after: after(table),
+    }
+    advice = f"map({advice[5:]}, (reference, candidate))" if advice[:5] == "post=" else advice.replace(" and ", ", ")
+    return diff(*eval(advice, names)).ok
 
 
 @every_pair
@@ -185,7 +198,25 @@ def test_rows_in_another_order_are_named_with_a_sort_that_works(one, other, colu
 def test_the_order_of_an_index():
     grouped = pd.DataFrame(SALES).groupby("city")["total"].sum()
     assert agree_after_the_advice(grouped, grouped[::-1])
+    assert agree_after_the_advice(grouped, pl.from_pandas(grouped[::-1].reset_index()))
     assert agree_after_the_advice(grouped.to_frame(), pl.from_pandas(grouped[::-1].reset_index()))
+
+
+@pytest.mark.parametrize("other", [pa.table, lambda table: pl.from_pandas(table).cast({"k": pl.Enum(["m", "s", "l"])})])
+def test_categories_are_sorted_as_text(other):
+    table = pd.DataFrame({"k": pd.Categorical(["s", "m", "l"], ["s", "m", "l"]), "x": [1.0, 2.0, 3.0]})
+    assert agree_after_the_advice(table, other(table[::-1].reset_index(drop=True)))
+
+
+@every_pair
+def test_a_row_that_only_one_side_has_is_shown(one, other):
+    longer = {"city": ["Oslo", None, "Rome"], "n": [2, 1, 1]}
+    text = str(diff(table_of(one, {"city": ["Rome", "Oslo"], "n": [1, 3]}), table_of(other, longer)))
+    assert "only in the candidate: [1] has city=null, n=1" in text
+
+
+def test_long_texts_are_shown_where_they_differ():
+    assert re.search(r"'\.\.\.x+a' +'\.\.\.x+b'", str(diff(pl.Series(["x" * 50 + "a"]), pl.Series(["x" * 50 + "b"]))))
 
 
 def test_one_column_in_another_order_is_no_other_order_of_rows():

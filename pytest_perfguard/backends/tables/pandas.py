@@ -142,7 +142,14 @@ class PandasLibrary(NarwhalsLibrary):
 
     def sorting_code(self, frame: Any, keys: Sequence[Hashable]) -> str:
         names = code_of(keys[0]) if len(keys) == 1 else f"[{', '.join(map(code_of, keys))}]"
-        return f"sort_values({names}{', ignore_index=True' * (not any(frame.index.names))})"
+        columns = {**dict(self.index_levels(frame)), **(self.columns(frame) if self.is_frame(frame) else {})}
+        has_categories = any(self.dtype_name(columns[key]) == "category" for key in keys)
+        options = ["key=lambda each: each.astype(object)"] * has_categories
+        if not self.is_frame(frame):
+            return f"frame.sort_index({', '.join([f'level={names}', *options])})"
+        return (
+            f"frame.sort_values({', '.join([names, *options, *['ignore_index=True'] * (not any(frame.index.names))])})"
+        )
 
     def casting_code(self, frame: Any, dtypes: Mapping[Hashable, str]) -> str:
         own = {name: str(dtype) for name, dtype in frame.dtypes.items()}

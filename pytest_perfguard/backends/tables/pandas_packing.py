@@ -45,6 +45,13 @@ def _pack_column(column: Any) -> dict[str, Any]:
         return {"values": np.asarray(column), "dtype": None}
     if isinstance(column.dtype, pandas.ArrowDtype) and column.dtype.kind not in "biuf":
         return {"arrow": getattr(column, "array", column).__arrow_array__()}
+    if isinstance(column.dtype, pandas.IntervalDtype):
+        intervals = getattr(column, "array", column)
+        return {
+            "left": _written_out(intervals.left),
+            "right": _written_out(intervals.right),
+            "closed": intervals.closed,
+        }
     if isinstance(column.dtype, pandas.PeriodDtype):
         return {"values": np.array([str(period) for period in column], object), "dtype": str(column.dtype)}
     return {"values": _column_values(column), "dtype": str(column.dtype)}
@@ -58,6 +65,11 @@ def _flat(values: Any) -> Any:
 def _index(value: Any) -> Any:
     expect(isinstance(value, pandas.Index), "an index")
     return value
+
+
+def _bounds(value: Any) -> Any:
+    expect(not isinstance(value, pandas.RangeIndex | pandas.MultiIndex), "the bounds of intervals")
+    return _index(value)
 
 
 def _dtype_for(values: Any, name: Any) -> Any:
@@ -75,6 +87,8 @@ def _dtype_for(values: Any, name: Any) -> Any:
 def _unpack_column(parts: Mapping[str, Any]) -> Any:
     if "codes" in parts:
         return pandas.Categorical.from_codes(_flat(parts["codes"]), _index(parts["categories"]), parts["ordered"])
+    if "closed" in parts:
+        return pandas.arrays.IntervalArray.from_arrays(_bounds(parts["left"]), _bounds(parts["right"]), parts["closed"])
     if "arrow" in parts:
         return pandas.arrays.ArrowExtensionArray(parts["arrow"])
     values = _flat(parts["values"])

@@ -77,7 +77,11 @@ class PolarsLibrary(NarwhalsLibrary):
 
     def sorting_code(self, frame: Any, keys: Sequence[Hashable]) -> str:
         has_nulls = any(frame[key].null_count() for key in keys)
-        return f"sort({', '.join(map(code_of, keys))}{', nulls_last=True' * has_nulls})"
+        names = (
+            f"pl.col({code_of(key)}).cast(pl.String)" if frame.schema[key] == polars.Enum else code_of(key)
+            for key in keys
+        )
+        return f"frame.sort({', '.join(names)}{', nulls_last=True' * has_nulls})"
 
     def casting_code(self, frame: Any, dtypes: Mapping[Hashable, str]) -> str:
         by_type = {frame.schema[name]: dtype for name, dtype in dtypes.items()}

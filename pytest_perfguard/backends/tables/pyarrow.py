@@ -141,7 +141,9 @@ class ArrowLibrary(NarwhalsLibrary):
 
     def sorting_code(self, frame: Any, keys: Sequence[Hashable]) -> str:
         orders = ", ".join(f'({code_of(key)}, "ascending")' for key in keys)
-        return f"sort_by({code_of(keys[0]) if len(keys) == 1 else f'[{orders}]'})"
+        categories = {key: "str" for key in keys if pyarrow.types.is_dictionary(frame[key].type)}
+        start = self.casting_code(frame, categories) if categories else "frame"  # Arrow cannot sort a dictionary.
+        return f"{start}.sort_by({code_of(keys[0]) if len(keys) == 1 else f'[{orders}]'})"
 
     def casting_code(self, frame: Any, dtypes: Mapping[Hashable, str]) -> str:
         types = ", ".join(f"{code_of(name)}: {code_of(dtype)}" for name, dtype in dtypes.items())

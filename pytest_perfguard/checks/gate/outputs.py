@@ -9,6 +9,7 @@ from ...equivalence.align import Unreadable
 from ...equivalence.api import diff_of
 from ...equivalence.judge import Rules, Score, judge
 from ...equivalence.leaves import compare_values
+from ...equivalence.rows import is_permuted, reordering
 from ...errors import PerfguardError
 from ...findings import Finding, Note
 from ...log import logger
@@ -52,6 +53,19 @@ def _part(run: Run, position: int | None) -> Run:
     return part
 
 
+def _refuse_rows_in_any_order(score: Score, repeated: object) -> None:
+    """Leaving out each column that does not repeat would leave out the whole table."""
+    try:
+        compared = compare_values(score.posted[0], repeated, score.rules.tolerances._replace(per_output=()))
+        leaves = [leaf for leaf in compared if leaf.pair.table]
+    except PerfguardError:
+        return
+    cause = reordering(leaves) if leaves else None
+    if cause or any(map(is_permuted, leaves)):
+        fix = cause or "its rows stand in another order; sort them inside the side, or in post="
+        raise PerfguardError(f"two runs of the {score.rules.sides[0].label} give a table that cannot be gated: {fix}")
+
+
 def judge_against_old(
     runs: tuple[Run, Run], rules: Rules, call: FirstCall, revisions: Revisions, position: int | None = None
 ) -> Score | None:
@@ -73,8 +87,10 @@ def judge_against_old(
             break
         # This comes after today's call, so a clock that has moved on for that one has moved on here too.
         with revisions.sides(call, Process("old")) as (again,):
-            not_repeated = score.not_repeated_in(score.as_reference(_part(again.first_run, position)))
-        score = judge(*runs, score.rules.leaving_out(not_repeated)) if not_repeated else score
+            repeated = score.as_reference(_part(again.first_run, position))
+        if not_repeated := score.not_repeated_in(repeated):
+            _refuse_rows_in_any_order(score, repeated)
+            score = judge(*runs, score.rules.leaving_out(not_repeated))
     return score
 
 

@@ -30,7 +30,8 @@ class Mismatch:
         given = pair.rules.tolerances if by_tolerances else EXACT
         # Gradients and changes come last, so positions hold without them.
         compared = compare_values(*pair.rules.post(outputs), given, pair.rules.adjust)
-        self._failing = {at for at, each in enumerate(compared) if not each.output.ok}
+        failing = {at: each.output for at, each in enumerate(compared) if not each.output.ok}
+        self._failing, self.is_in_form = failing.keys(), any(output.problem for output in failing.values())
         self.size = self._size_of(*self.outputs) if self.outputs[0] is not None else 0.0
 
     def _size_of(self, reference: Any, candidate: Any) -> float:

@@ -25,6 +25,7 @@ from .mismatch import Mismatch
 from .watching import Budget, LimitError, watch
 
 _ROUNDING = 1e-5  # Values that are this near differ only as float32 does from float64.
+_NEAR = 0.01  # A value that is further off is another one, though it may be the nearest.
 _LEAST_EFFECT = 0.1  # A counterpart matters if it changes the mismatch by this share.
 
 
@@ -111,7 +112,7 @@ class _Search:
             if left <= 1 - _LEAST_EFFECT:
                 shown: Shown = "rounding" if distance <= _ROUNDING else "explains"
                 return InPipeline(names, step.name, step.kind, agreeing, shown)
-            if distance <= _ROUNDING or left <= 1 + _LEAST_EFFECT:
+            if distance <= _ROUNDING or (distance <= _NEAR and left <= 1 + _LEAST_EFFECT):
                 # A converter may have merged earlier steps into this one, which then vouches for them.
                 agreeing, unseen = agreeing + 1, [each for each in unseen if each not in earlier]
             else:
@@ -121,6 +122,8 @@ class _Search:
 
 
 def first_step_that_differs(pair: SidePair[Side], case: Case, mismatch: Mismatch, budget: Budget) -> list[Finding]:
+    if mismatch.is_in_form:  # No step's values could explain that.
+        return []
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")

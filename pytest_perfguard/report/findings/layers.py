@@ -79,7 +79,7 @@ def _in_pipeline(finding: InPipeline) -> Rendering:
             if finding.agreeing > 1
             else "; the step before it agrees"
         )
-    rounding = "it differs only by float32's rounding, which a later step magnifies, as a tree's threshold does"
+    rounding = "it differs only by float32's rounding; if that tips a few rows over a threshold, give min_close_share"
     return _where(finding, text, *[rounding] * (finding.shown == "rounding"))
 
 
