@@ -60,7 +60,7 @@ test-onnx-nodes: $(VENV)/.dev
 	ALL_NODE_CASES=1 $(BIN)/pytest -q -s tests/e2e/test_node_cases.py
 
 test-models: $(VENV)/.dev
-	$(BIN)/pytest examples/minilm.py examples/decoders.py --perfguard-require=onnxruntime,openvino
+	$(BIN)/pytest examples/minilm.py examples/decoders.py examples/many_cases.py --perfguard-require=onnxruntime,openvino
 
 bench: $(VENV)/.dev
 	for script in verdicts identical stalls children loops ratios costs bundles diffs rounding varied outside layers revisions tuning startup; do $(BIN)/python benchmarks/$$script.py || exit 1; done

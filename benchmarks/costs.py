@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -141,6 +141,36 @@ def deep_search(ours: bool) -> str:
     return f"{time.perf_counter() - start:.1f} s"
 
 
+def many_cases(number: int, seconds: float, ours: bool) -> tuple[float, int]:
+    """Give the seconds for all cases, and the peak of the process."""
+
+    def side(x: np.ndarray) -> np.ndarray:
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            pass
+        return np.sin(x)
+
+    def check(cases: Iterable[np.ndarray]) -> None:
+        if ours:
+            compare(side, side, cases=cases)
+        for x in () if ours else cases:
+            np.testing.assert_allclose(side(x), side(x), rtol=1e-4)
+
+    rng = np.random.default_rng(0)
+    check([rng.random(1024, np.float32)])
+    start = time.perf_counter()
+    check(rng.random(1024, np.float32) for _ in range(number))
+    return time.perf_counter() - start, peak_bytes()
+
+
+def slow_cases(ours: bool) -> str:
+    return f"{many_cases(500, 0.005, ours)[0]:.2f} s"
+
+
+def memory_of_cases(ours: bool) -> str:
+    return " and ".join(f"{many_cases(number, 0, ours)[1] / 2**20:.1f} MiB" for number in (100, 10_000))
+
+
 CASES: dict[Callable[[bool], str], tuple[str, str]] = {
     extra_memory: (
         "extra memory of a `compare` with a limit on speed, with 100 MB in and out",
@@ -153,6 +183,8 @@ CASES: dict[Callable[[bool], str], tuple[str, str]] = {
     plainly_wrong: ("10M float32 that are 50% off, with `diagnosis_budget=0`", "a pass"),
     slightly_wrong: ("the same, 1% off", "a pass"),
     deep_search: ("a failing function of 20,000 steps in torch, with `diagnosis_budget=1`", "with a budget of 0"),
+    slow_cases: ("500 cases, with calls of 5 ms", "a loop with `assert_allclose`"),
+    memory_of_cases: ("the peak of the process after 100 cases, and after 10,000", "the same loop"),
 }
 
 

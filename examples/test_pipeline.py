@@ -37,7 +37,7 @@ def shipped(model, patients):
 
 # Taking the frame apart is timed on both sides, and the lead shrinks as the batch grows.
 @pytest.mark.perfguard(backends=["onnxruntime"], threads=1)
-@pytest.mark.parametrize(("rows", "min_speedup"), [(1, 3), (100, 3), (10_000, 0.5)])
+@pytest.mark.parametrize(("rows", "min_speedup"), [(1, 5), (100, 5), (10_000, 1.2)])
 def test_shipped_file(perfguard, model, shipped, patients, rows, min_speedup):
     batch = patients[0].sample(rows, replace=True, random_state=0)
     loaded = perfguard.backend.load(shipped, outputs=["probabilities"])

@@ -1,7 +1,7 @@
 """Compare two arrays of numbers, by the rule for each element or by those that take its place."""
 
 import functools
-import os
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -72,13 +72,18 @@ def position_text(index: tuple[int, ...]) -> str:
     return f"[{', '.join(map(str, index))}]" if index else ""
 
 
+def _from_their_difference(one: Any, other: Any) -> tuple[Any, Any]:
+    if not (isinstance(one, str) and isinstance(other, str)):
+        return one, other
+    same = next((at for at, pair in enumerate(itertools.zip_longest(one, other)) if pair[0] != pair[1]), 0)
+    start = same - _SHOWN_BEFORE // 2
+    return (f"...{one[start:]}", f"...{other[start:]}") if same > _SHOWN_BEFORE else (one, other)
+
+
 def with_values_at(output: OutputDiff, index: tuple[int, ...] | None, reference: Array, candidate: Array) -> OutputDiff:
     if index is None:
         return output
-    values = reference[index], candidate[index]
-    if all(isinstance(each, str) for each in values) and (same := len(os.path.commonprefix(values))) > _SHOWN_BEFORE:
-        values = tuple("..." + each[same - _SHOWN_BEFORE // 2 :] for each in values)  # type: ignore[assignment]
-    one, other = map(_text, values)
+    one, other = map(_text, _from_their_difference(reference[index], candidate[index]))
     return replace(
         output, at=position_text(index), reference=one, candidate=other, worst_row=index[0] if index else None
     )

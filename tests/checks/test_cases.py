@@ -285,6 +285,15 @@ def test_a_training_run_names_the_step_and_the_parameter():
     passes(step, step, cases=training(), measure=True, budget=0.05, threads=1)
 
 
+def test_a_bundle_holds_a_side_that_picks_its_attention():
+    from torch.nn.attention import SDPBackend
+
+    def with_backend(backend):
+        return lambda x: x + int(backend)
+
+    replayed(failure_of(with_backend(SDPBackend.MATH), with_backend(SDPBackend.FLASH_ATTENTION), cases=ROWS))
+
+
 def test_gradients():
     def detaches_on_negatives(x):
         return x.detach() * x if x[0] < 0 else x * x

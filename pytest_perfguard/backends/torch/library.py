@@ -272,6 +272,9 @@ class TorchLibrary(Library):
         return tf32_hint() if torch.cuda.is_initialized() else None
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
+        # An enum such as SDPBackend names a module that knows it by another name.
+        if isinstance(value, type) and vars(torch._C).get(value.__qualname__) == value:
+            return getattr, (torch._C, value.__qualname__)
         if reduced := training.reduce_for_training(value):
             return reduced
         return reduce_tensor(value) if type(value) is torch.Tensor else reduce_compiled(value)

@@ -168,7 +168,10 @@ def _search_ended(finding: SearchEnded) -> Rendering:
     side = finding.side
     if finding.limit == "opaque":
         assert side
-        text = f"no layer can be named: the {side.role} runs no torch or jax code. Pass an ONNX model or session itself"
+        text = (
+            f"no layer can be named: the {side.role} runs no torch or jax code. Pass an ONNX model or session itself, "
+            "or a pipeline's own method"
+        )
         return Rendering([labelled("search", text)])
     last = f", up to {spot_text(Spot(finding.last, finding.last))}" if finding.last else ""
     reached = (
