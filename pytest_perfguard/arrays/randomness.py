@@ -54,4 +54,8 @@ def are_same_state(one: RandomState | None, other: RandomState | None) -> bool:
     if one is None or other is None:
         return True
     ones, others = one.by_library, other.by_library
-    return all(fingerprint(ones[name]) == fingerprint(others[name]) for name in ones.keys() & others.keys())
+    rest = [name for name in ones.keys() & others.keys() - {"python"} if ones[name] is not others[name]]
+    # Python's state is 625 integers, which a fingerprint would go through one by one.
+    return ones["python"] == others["python"] and all(
+        fingerprint(ones[name]) == fingerprint(others[name]) for name in rest
+    )
