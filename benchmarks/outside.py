@@ -20,7 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from pytest_perfguard import PerfguardError, PerfguardFailure, compare
 
-MODES = {"defaults": "With the defaults", "vary": "With `vary=True`"}
+MODES = {"defaults": "With the defaults", "vary": "With `vary=True`", "wide": 'With `vary="wide"`'}
+BEYOND_TRUE = ["masks", "integers", "scalars"]
 COLUMNS = ("Passes", "Errors", "Real, found", "Real, LOST", "False alarms", "Not classed")
 FIRST_LINES = 4
 
@@ -34,7 +35,7 @@ class Outcome(NamedTuple):
 Outcomes = dict[str, dict[str, Outcome]]  # by the pair's id and the mode
 
 
-def check(pair: Pair, vary: bool) -> Outcome:
+def check(pair: Pair, vary: bool | list[str]) -> Outcome:
     verdict, message, start = "pass", "", time.perf_counter()
     try:
         sides = pair.reference, pair.candidate
@@ -51,6 +52,13 @@ def check(pair: Pair, vary: bool) -> Outcome:
     return Outcome(verdict, "\n".join(lines), round(time.perf_counter() - start, 3))
 
 
+def check_each_way(pair: Pair) -> dict[str, Outcome]:
+    """The wide kinds include those of True, so only the others are run for them. Many pairs have no input for those."""
+    outcomes = {"defaults": check(pair, False), "vary": check(pair, True)}
+    beyond = check(pair, BEYOND_TRUE) if outcomes["vary"].verdict == "pass" else outcomes["vary"]
+    return {**outcomes, "wide": outcomes["vary"] if "vary found no input" in beyond.message else beyond}
+
+
 def run(seed: int, only: list[str]) -> Outcomes:
     logging.disable(logging.ERROR)
     warnings.simplefilter("ignore")
@@ -58,12 +66,12 @@ def run(seed: int, only: list[str]) -> Outcomes:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), threadpool_limits(1):
         # No option switches bundles off, but none can be written where a file has their folder's name.
         Path(".perfguard").touch()
-        return {pair.id: {mode: check(pair, mode == "vary") for mode in MODES} for pair in pairs(seed, only)}
+        return {pair.id: check_each_way(pair) for pair in pairs(seed, only)}
 
 
 def column(pair_id: str, mode: str, verdict: str) -> str:
     known = CLASSES.get(pair_id)
-    if known and known.needs_vary and mode != "vary":
+    if known and known.needs_vary and mode == "defaults":
         known = None  # That class is about a varied input, and says nothing about the example.
     if verdict == "error":
         return "Errors"

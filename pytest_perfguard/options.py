@@ -20,7 +20,14 @@ TOLERANCES = tuple(name for way in WAYS_TO_JUDGE for name in way)
 IN_PLACE_OF_THE_ELEMENT_RULE = TOLERANCES[len(WAYS_TO_JUDGE[0]) :]
 STRICTNESS = ("dtype", "array", "inputs")
 KINDS_OF_INPUT: tuple[str, ...] = get_args(KindOfInput)
-FOR_COMPARISONS = ("max_error_ratio", "truth", "strict", "vary")  # these need a reference beside the candidate
+WIDE = "wide"  # In vary, this stands for the default kinds and those for masks, integers and scalars.
+FOR_COMPARISONS = (
+    "max_error_ratio",
+    "truth",
+    "strict",
+    "vary",
+    "constrain",
+)  # these need a reference beside the candidate
 PerOutput = tuple[tuple[str | int, Level], ...]
 
 
@@ -82,6 +89,7 @@ _KEYWORDS = Rule(
     lambda value: isinstance(value, Mapping) and all(isinstance(key, str) for key in value),
 )
 _POST = Rule("a function of one output", callable)
+_CONSTRAIN = Rule("a function of the arguments", callable)
 _CHECK = Rule(
     "True, False or a function of both outputs",
     lambda value: isinstance(value, bool) or callable(value),
@@ -126,13 +134,13 @@ def _to_kinds(value: Any) -> bool | tuple[str, ...]:
             return to_switch(value)
         value = re.findall(r"\w+", str(value))
     for kind in value:
-        if kind not in KINDS_OF_INPUT:
-            raise PerfguardError(f"vary has no kind {kind!r}. {suggest(kind, KINDS_OF_INPUT)}")
-    return tuple(kind for kind in KINDS_OF_INPUT if kind in value)
+        if kind not in (WIDE, *KINDS_OF_INPUT):
+            raise PerfguardError(f"vary has no kind {kind!r}. {suggest(kind, (WIDE, *KINDS_OF_INPUT))}")
+    return tuple(kind for kind in (WIDE, *KINDS_OF_INPUT) if kind in value)
 
 
 _VARY = Rule(
-    f"True, False, or a list of: {', '.join(KINDS_OF_INPUT)}",
+    f"True, False, {WIDE!r}, or a list of: {', '.join(KINDS_OF_INPUT)}",
     lambda value: isinstance(value, bool) or (isinstance(value, str | list | tuple | set) and bool(value)),
     _to_kinds,
 )
@@ -166,6 +174,7 @@ class Options:
     truth: object = _option(None, _TRUTH)
     strict: tuple[str, ...] = _option((), _STRICT)
     vary: bool | tuple[str, ...] = _option(False, _VARY)
+    constrain: Callable[..., Any] | None = _option(None, _CONSTRAIN)
     grad: bool = _option(False, _SWITCH)
     kwargs: Mapping[str, Any] = field(default_factory=dict, metadata={"rule": _KEYWORDS})
     post: Callable[[Any], Any] | None = _option(None, _POST)
@@ -196,9 +205,9 @@ class Options:
 RULES: dict[str, Rule] = {option.name: option.metadata["rule"] for option in fields(Options)}
 LIMITS = tuple(name for name, rule in RULES.items() if rule.is_limit)
 PLAIN_OPTIONS = tuple(name for name, rule in RULES.items() if rule.convert)
-HOOKS = ("post", "check", "truth")  # these may be code
+HOOKS = ("post", "check", "truth", "constrain")  # these may be code
 PER_BACKEND = frozenset((*LIMITS, *TOLERANCES))
-_NULLABLE = PER_BACKEND | {"kwargs", "post", "threads", "truth", "per_output", "alpha", "on_inconclusive"}
+_NULLABLE = PER_BACKEND | {"kwargs", "post", "threads", "truth", "constrain", "per_output", "alpha", "on_inconclusive"}
 _FOR_CALLABLES = "Keyword arguments for the callables go in kwargs={...}."
 
 

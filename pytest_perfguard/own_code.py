@@ -1,10 +1,16 @@
 """Tell this package's code from the user's, in tracebacks, profiles and warnings."""
 
+import contextlib
+import faulthandler
 import inspect
 import os
 import types
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
+from .redaction import without_secrets
+
+T = TypeVar("T")
 _PREFIXES = (os.path.dirname(__file__) + os.sep, "<perfguard")  # noqa: PTH120 (as code objects spell it)
 
 
@@ -41,3 +47,19 @@ def source_line(frames: Iterable[types.FrameType], libraries: tuple[str, ...]) -
         if package not in libraries and package not in ("contextlib", "functools"):
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119
     return None
+
+
+def named_in_a_crash(name: str, work: Callable[[], T]) -> T:
+    """Run ``work`` in a frame with this name. If it crashes the process, Python's last traceback then shows it."""
+
+    def frame() -> T:
+        __tracebackhide__ = True
+        return work()
+
+    frame.__code__ = frame.__code__.replace(co_name=without_secrets(name))
+    with contextlib.ExitStack() as stack:
+        if not faulthandler.is_enabled():  # pytest has enabled it, and a script may not have.
+            with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):  # stderr may be no real file.
+                faulthandler.enable()
+                stack.callback(faulthandler.disable)
+        return frame()

@@ -6,7 +6,9 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 Value = TypeVar("Value")
 # On a test that runs once for each backend, a dict by backend name, with "default" for the rest.
 ByBackend: TypeAlias = Value | Mapping[str, Value | None] | None
-KindOfInput: TypeAlias = Literal["values", "signs", "scale", "layout", "shapes", "nan"]
+KindOfInput: TypeAlias = Literal[
+    "values", "signs", "scale", "layout", "shapes", "nan", "masks", "integers", "scalars", "empty", "extremes"
+]
 
 
 class _Tolerances(TypedDict, total=False):
@@ -54,7 +56,8 @@ class _CommonOptions(TypedDict, total=False):
 class _ComparisonOptions(_CommonOptions, total=False):
     max_error_ratio: ByBackend[float]
     truth: object
-    vary: bool | Sequence[KindOfInput]
+    vary: bool | Literal["wide"] | Sequence[KindOfInput | Literal["wide"]]
+    constrain: Callable[..., object] | None
     strict: bool | Sequence[Literal["dtype", "array", "inputs"]]
 
 

@@ -271,7 +271,7 @@ def expect(holds: object, what: str) -> None:
 
 
 def index_along(value: Any, index: RowIndex, axis: int) -> Any:
-    picker = np.asarray(index) if isinstance(index, list) else index
+    picker = np.asarray(index, np.intp) if isinstance(index, list) else index
     if axis == 0:
         return value[picker]
     return value[(*[slice(None)] * axis, picker)]

@@ -37,6 +37,8 @@ def strictest_speed_limit(names: Sequence[str], options: Options) -> Limit | Non
 def _refuse_if_idle(options: Options, limit: Limit | None) -> None:
     if options.check is False and not (limit or options.measure or options.max_memory_ratio or options.strict):
         raise PerfguardError("with check=False and no limit, nothing is asserted. Set a limit, or measure=True.")
+    if options.constrain and not options.vary:
+        raise PerfguardError("constrain= is for varied inputs, and there are none. Give vary=True too.")
     if options.check is False and options.vary:
         raise PerfguardError("vary compares outputs, which check=False switches off. Give vary=False too.")
 
@@ -45,7 +47,7 @@ def _replay_varied(pair: SidePair[Side], case: Case, stored: Mapping[str, Any], 
     """Judge the case as it was judged when it failed. The user's limits were meant for another one."""
     leeway = {name: Leeway(*values) for name, *values in stored["leeway"]}
     for _ in range(2):  # It may have been the second call that failed.
-        found = attempt(pair, VariedCase(case, stored["words"], leeway), runtime.clock)
+        found = attempt(pair, VariedCase(case, stored["words"], leeway, mask_at=stored.get("mask_at")), runtime.clock)
         if found.dropped:
             raise PerfguardError("the reference now refuses the saved input, or has no stable answer to it.")
         if found.findings:
@@ -94,7 +96,7 @@ def compare_sides(
         conclusion = replace(conclusion, case=course.to_replay, findings=findings)
     if (failing := conclusion.find(FailingInput)) is None:
         return conclusion
-    case, words, leeway, _ = failing.varied
-    stored = {"words": words, "leeway": [[name, *values] for name, values in leeway.items()]}
+    case, words, leeway, _, mask_at = failing.varied
+    stored = {"words": words, "leeway": [[name, *values] for name, values in leeway.items()], "mask_at": mask_at}
     replayed = replace(assertion.with_case(case), parameters={**assertion.parameters, VARIED: stored})
     return replace(conclusion, assertion=replayed, case=case)

@@ -7,6 +7,7 @@ from ..arrays.cases import Case, arguments_of, cases_in, name_of
 from ..arrays.copies import copy_inputs
 from ..arrays.randomness import random_state, set_random_state
 from ..arrays.runs import OutputMemory, Run
+from ..arrays.to_numpy import size_of
 from ..equivalence.judge import Score, judge
 from ..equivalence.per_output import refuse_unknown_changes
 from ..errors import add_note
@@ -76,6 +77,7 @@ class Course:
         self._reference: Run | None = None
         self._first: FirstAnswers | None = None
         self._baselines: Mapping[str, Baseline] = {}
+        self._output_bytes = 0
         self._shares_memory = False
         self._speedup: Speedup | None = None
 
@@ -204,7 +206,7 @@ class Course:
         if self._will_time or self._shares_memory:
             self._first = FirstAnswers(score)
         if self.pair.options.vary:
-            self._baselines = baselines_of(score)
+            self._baselines, self._output_bytes = baselines_of(score), size_of(runs[0].output)
 
     def _memory(self, case: Case) -> list[Finding]:
         return [judge_memory(*self.pair.sides, case, self._memory_limit)] if self._memory_limit else []
@@ -231,7 +233,7 @@ class Course:
         return last_round(self.pair, case, self._first, self._shares_memory, timed, self._runtime.clock)
 
     def _varied_cases(self, case: Case) -> list[Finding]:
-        return judge_varied_cases(self.pair, case, self._baselines, self._runtime)
+        return judge_varied_cases(self.pair, case, self._baselines, self._output_bytes, self._runtime)
 
 
 def _caught(step: Callable[[Case], list[Finding]], case: Case) -> list[Finding]:

@@ -1,26 +1,29 @@
 """Compare the sides on a varied case. Unlike the user's own, it may be one that has no right answer."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays.cases import Case
+from ..arrays.cases import Case, as_case
 from ..arrays.copies import copy_inputs
 from ..arrays.libraries import Array
 from ..arrays.nested import leaves
 from ..arrays.runs import Run
+from ..arrays.to_numpy import leaf_to_host, size_of
 from ..equivalence.judge import OTHER_OUTPUTS, Leeway, Rules, Score, judge
 from ..equivalence.leaves import compare_values
 from ..equivalence.numeric import Compared
 from ..equivalence.tolerance import GivenTolerances, is_float, typical_magnitude
-from ..errors import PerfguardError
+from ..errors import PerfguardError, add_note
 from ..findings import Doubt, Finding, Note, Raised
 from ..inputs.example import Example, Variation, shape_of
-from ..inputs.kinds import InputKind, kinds_for, variations_of
+from ..inputs.kinds import KINDS, InputKind, kinds_for, variations_of
 from ..log import logger
+from ..own_code import named_in_a_crash
 from ..running.blame import SideRaisedError
 from ..running.runtime import InputsTried, Runtime
 from ..running.side import Side
@@ -34,7 +37,11 @@ from .strict import strict_breaches
 
 __tracebackhide__ = True
 
-Dropped = Literal["refused", "post", "no answer"]
+_MOST_OUTPUT_BYTES = 2**26
+_ALWAYS_TRIED_GROWTH = 3  # About twice the length is tried in any case, and shows how the output grows.
+_UNKNOWN_POWER = 2
+
+Dropped = Literal["refused", "post", "no answer", "constrained"]
 
 
 class VariedCase(NamedTuple):
@@ -42,6 +49,7 @@ class VariedCase(NamedTuple):
     words: str
     leeway: Mapping[str, Leeway]
     variation: Variation | None = None  # A replay has only the case.
+    mask_at: int | None = None
 
 
 class Attempt(NamedTuple):
@@ -49,6 +57,7 @@ class Attempt(NamedTuple):
     dropped: Dropped | None = None
     excused: int = 0
     left_out: frozenset[str] = frozenset()
+    output_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,7 @@ class FailingInput(Finding):
     """The other findings of the failure are about this case."""
 
     varied: VariedCase
+    was_constrained: bool = False
 
 
 @dataclass(frozen=True)
@@ -155,18 +165,76 @@ def _attempt(pair: SidePair[Side], varied: VariedCase, clock: Clock) -> Attempt:
     breaches = list(strict_breaches(pair, runs))
     if not breaches and (score.is_blind or (score.objection and _is_only_noise(pair, case, runs))):
         return Attempt([], "no answer")
-    breaches += (each for each in confirm_in_float64(pair, case, score) if each.fault)
+    if pair.rules.mask is None:  # The sides differ at the padding in float64 too.
+        breaches += (each for each in confirm_in_float64(pair, case, score) if each.fault)
     if score.ok and not breaches:
         excused = sum(leaf.output.excused for leaf in score.leaves)
-        return Attempt([], None, excused, score.rules.left_out - pair.rules.left_out)
+        return Attempt([], None, excused, score.rules.left_out - pair.rules.left_out, size_of(reference.output))
     seconds = sum(run.seconds for run in runs)
     return Attempt([*([] if score.is_blind else findings_of(score, case, seconds)), *breaches])
 
 
+def _mask_in(varied: VariedCase) -> Array | None:
+    """The user's constrain= may have put something else in its place."""
+    found = [] if varied.mask_at is None else list(leaves(varied.case))[varied.mask_at :][:1]
+    mask = leaf_to_host(found[0]) if found else None
+    return mask != 0 if isinstance(mask, np.ndarray) and mask.ndim == 2 else None
+
+
 def attempt(pair: SidePair[Side], varied: VariedCase, clock: Clock) -> Attempt:
+    pair = replace(pair, rules=replace(pair.rules, leeway=varied.leeway, mask=_mask_in(varied)))
     with unasked():
-        found = _attempt(replace(pair, rules=replace(pair.rules, leeway=varied.leeway)), varied, clock)
-    return found._replace(findings=[*found.findings, FailingInput(varied)]) if found.findings else found
+        found = named_in_a_crash(f"the varied input: {varied.words}", lambda: _attempt(pair, varied, clock))
+    failing = FailingInput(varied, was_constrained=pair.options.constrain is not None)
+    return found._replace(findings=[*found.findings, failing]) if found.findings else found
+
+
+def attempt_variation(
+    pair: SidePair[Side],
+    variation: Variation,
+    level: int,
+    parts: Collection[int],
+    leeway: Mapping[str, Leeway],
+    clock: Clock,
+) -> Attempt:
+    case, words = variation.make(level, parts)
+    if constrain := pair.options.constrain:
+        args, kwargs = copy_inputs(case)
+        try:
+            with unasked():
+                constrained = constrain(*args, **kwargs)
+        except Exception as error:
+            add_note(
+                error, f"perfguard: constrain= raised this on a varied input: {words}. Return None to leave one out"
+            )
+            raise
+        if constrained is None:
+            return Attempt([], "constrained")
+        case = as_case(constrained)
+    return attempt(pair, VariedCase(case, words, leeway, variation, variation.mask_at), clock)
+
+
+class _Growth:
+    """Tells from a first change of some axes how large the output gets for another."""
+
+    def __init__(self, output_bytes: int) -> None:
+        self._bytes, self._powers = max(output_bytes, 1), dict[object, float]()
+
+    def learn(self, variation: Variation, output_bytes: int) -> None:
+        if variation.growth and variation.growth[1] > 1 and output_bytes:
+            self._powers[variation.growth[0]] = math.log(output_bytes / self._bytes, variation.growth[1])
+
+    def allows(self, variation: Variation) -> bool:
+        axes, factor = variation.growth or (None, 1)
+        if factor <= _ALWAYS_TRIED_GROWTH:
+            return True
+        return self._powers.get(axes, _UNKNOWN_POWER) * math.log(factor) <= math.log(_MOST_OUTPUT_BYTES / self._bytes)
+
+
+def _left_alone(example: Example, kinds: Sequence[InputKind]) -> Iterator[Finding]:
+    others = [(kind.name, kind.varies(example)) for kind in KINDS if kind not in kinds]
+    if texts := [f"{example.names(positions)} (the kind {name!r})" for name, positions in others if positions]:
+        yield Note(f'vary kept the values of {", ".join(texts)}; vary="wide" changes them too')
 
 
 def _remarks(pair: SidePair[Side], attempts: Mapping[str, Sequence[Attempt]], has_failed: bool) -> Iterator[Finding]:
@@ -181,8 +249,9 @@ def _remarks(pair: SidePair[Side], attempts: Mapping[str, Sequence[Attempt]], ha
         yield Note(
             f"only the batch axis was varied, as the export of the {limited[0]} has no other; see load(dynamic=)"
         )
+    named = () if isinstance(pair.options.vary, bool) else pair.options.vary
     for kind, of_kind in attempts.items():
-        if pair.options.vary is not True and not has_failed and all(each.dropped for each in of_kind):
+        if kind in named and not has_failed and all(each.dropped for each in of_kind):
             why = "the reference refuses each, or has no stable answer" if of_kind else "no argument allows it"
             yield Doubt(f"vary could try no input of the kind {kind!r}: {why}.")
 
@@ -202,30 +271,30 @@ def _fixed_axes(side: Side, case: Case) -> set[tuple[int, int]]:
 
 
 def judge_varied_cases(
-    pair: SidePair[Side], case: Case, baselines: Mapping[str, Baseline], runtime: Runtime
+    pair: SidePair[Side], case: Case, baselines: Mapping[str, Baseline], output_bytes: int, runtime: Runtime
 ) -> list[Finding]:
     kinds, start = kinds_for(pair.options.vary), runtime.clock.now()
     fixed_axes = {axis for side in pair.sides for axis in _fixed_axes(side, case)}
     example = Example(case, pair.rules.argument_names, fixed_axes)
     variations, attempts = variations_of(example, kinds), {kind.name: list[Attempt]() for kind in kinds}
-    failure: list[Finding] = []
+    failure, growth, not_on_device = list[Finding](), _Growth(output_bytes), set[str]()
+    uses_device = any(side.uses_device for side in pair.sides)
     for number, (kind, variation) in enumerate(variations):
         runtime.progress(InputsTried(number, len(variations)), runtime.clock.now() - start)
         leeway = {name: baseline.leeway(kind, variation) for name, baseline in baselines.items()}
-        attempts[kind.name].append(
-            attempt(
-                pair,
-                VariedCase(*variation.make(variation.top_level, variation.parts), leeway, variation),
-                runtime.clock,
-            )
-        )
-        if failure := attempts[kind.name][-1].findings:
-            break
+        if variation.may_break_a_device and uses_device:
+            not_on_device.add(kind.name)
+        elif growth.allows(variation):
+            found = attempt_variation(pair, variation, variation.top_level, variation.parts, leeway, runtime.clock)
+            attempts[kind.name].append(found)
+            growth.learn(variation, found.output_bytes)
+            if failure := found.findings:
+                break
     tried = Counter(name for name, of_kind in attempts.items() for each in of_kind if not each.dropped)
     dropped = Counter(name for name, of_kind in attempts.items() for each in of_kind if each.dropped)
     if not tried:
         why = (
-            "the reference refuses each one, or has no stable answer to it"
+            "constrain= or the reference refuses each one, or there is no stable answer to it"
             if dropped
             else "no argument is such an array"
         )
@@ -233,4 +302,10 @@ def judge_varied_cases(
             f"vary found no input to try, among {', '.join(attempts)}: {why}. Name other kinds, or remove it."
         )
     excused = sum(each.excused for of_kind in attempts.values() for each in of_kind)
-    return [*failure, VariedInputs(dict(tried), dict(dropped), excused), *_remarks(pair, attempts, bool(failure))]
+    remarks = [*_remarks(pair, attempts, bool(failure)), *(() if failure else _left_alone(example, kinds))]
+    if not_on_device:
+        which = some(sorted(not_on_device))
+        remarks.append(
+            Note(f"of {which}, inputs that could be a bad index were not tried, as one breaks a GPU's process")
+        )
+    return [*failure, VariedInputs(dict(tried), dict(dropped), excused), *remarks]

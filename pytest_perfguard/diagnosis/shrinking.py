@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..arrays.cases import Case, by_name
 from ..arrays.changes import without_changes
 from ..comparison.pair import SidePair
-from ..comparison.varied import FailingInput, VariedCase, attempt
+from ..comparison.varied import FailingInput, attempt_variation
 from ..equivalence.api import diff_of
 from ..findings import Attachment, Fault, Finding, first_of
 from ..log import logger
@@ -137,7 +137,7 @@ def on_smallest_variation(
 
     def fails(level: int, parts: Sequence[int]) -> bool:
         nonlocal smallest
-        found = attempt(pair, VariedCase(*variation.make(level, parts), failing.varied.leeway, variation), clock)
+        found = attempt_variation(pair, variation, level, parts, failing.varied.leeway, clock)
         smallest = found.findings if _faults(found.findings) == faults else smallest
         return smallest is found.findings
 

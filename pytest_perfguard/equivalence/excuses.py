@@ -107,6 +107,27 @@ def without_undefined(leaf: Compared) -> Compared:
     return mended._replace(output=replace(mended.output, informative=bool(np.isfinite(reference).any())))
 
 
+def _places_of(mask: Array, shape: tuple[int, ...]) -> Array | None:
+    """Lay a mask of rows and places along the axes of those lengths. Scores of attention have two axes of places."""
+    rows, length = mask.shape
+    if rows not in shape:
+        return None
+    first, kept = shape.index(rows), None
+    for axis in (axis for axis, size in enumerate(shape) if size == length and axis != first):
+        laid = np.moveaxis(mask.reshape(rows, length, *[1] * (len(shape) - 2)), (0, 1), (first, axis))
+        kept = laid if kept is None else kept & laid
+    return kept
+
+
+def without_padding(leaf: Compared, mask: Array) -> Compared:
+    """Honest sides differ freely where ``mask`` is false. Only a new NaN or infinity counts there."""
+    if not leaf.numeric or leaf.output.ok or (kept := _places_of(mask, leaf.numeric[0].shape)) is None:
+        return leaf
+    reference, candidate, _ = leaf.numeric
+    is_harmless = np.isfinite(candidate) | ~np.isfinite(reference)
+    return _with_excuses(leaf, ~kept & is_harmless & ~are_same(reference, candidate))
+
+
 def distance_between(one: Array, other: Array) -> float:
     """Give the mean difference as a share of the values, from a sample. No element counts for more than 1."""
     one, other = widened(sample(one)), widened(sample(other))

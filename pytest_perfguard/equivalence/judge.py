@@ -20,7 +20,7 @@ from ..options import TOLERANCES, Options
 from .align import WHOLE, Pair
 from .api import refuse_if_blind
 from .changes import change_in, pairs_of, with_changes
-from .excuses import Evidence, Weighing, is_in_doubt, weigh, without_undefined
+from .excuses import Evidence, Weighing, is_in_doubt, weigh, without_padding, without_undefined
 from .leaves import compare_leaves, compare_values
 from .numeric import Compared
 from .own_check import Objection, objection_of
@@ -55,6 +55,7 @@ class Rules:
     leeway: Mapping[str, Leeway] | None = None  # This is None for the user's own cases.
     keeps_float64: bool = False  # The judge sets this from the candidate's run.
     pools_shares: bool = False
+    mask: Array | None = field(default=None, compare=False)  # In a varied case, this is false for padding.
 
     @property
     def tolerances(self) -> GivenTolerances:
@@ -232,6 +233,8 @@ def judge(reference: Run, candidate: Run, rules: Rules) -> Score:
     compared = compare_values(
         rules.for_tolerances(posted[0]), rules.for_tolerances(posted[1]), rules.tolerances, rules.adjust
     )
+    if (mask := rules.mask) is not None:
+        compared = (without_padding(leaf, mask) for leaf in compared)
     leaves = (
         without_undefined(leaf) if (leeway := rules.leeway_of(leaf.output.path)) and leeway.may_be_undefined else leaf
         for leaf in compared

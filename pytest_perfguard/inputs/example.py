@@ -1,17 +1,18 @@
 """The user's case, leaf by leaf, and what a variation of it is."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.editing import map_floats
+from ..arrays.editing import map_arrays, map_floats
 from ..arrays.libraries import Array
 from ..arrays.nested import is_flat_list, map_leaves
 from ..arrays.parts import held_arrays
 from ..arrays.tables import table_library_of
-from ..arrays.to_numpy import is_dense_array, leaf_to_host
+from ..arrays.to_numpy import dtype_name, is_dense_array, leaf_to_host
 from ..equivalence.tolerance import sample, widened
 from ..running.differentiating import named_inputs
 from ..wording import some
@@ -31,6 +32,10 @@ class Variation(NamedTuple):
     is_divisible: bool = True  # True if some of the parts can change without the rest.
     reuses_values: bool = False  # True if it only picks among the example's values, which needs no tighter tolerance.
     may_refuse: Callable[[Exception], bool] = lambda _: False  # True for an error that is no fault of the candidate.
+    mask_at: int | None = None  # The leaf at this position says which places of the outputs are only padding.
+    may_break_a_device: bool = False  # On a GPU, a bad index ends all later work of the process.
+    # Another length of some axes has a key for those axes, and the factor by which they grow.
+    growth: tuple[object, float] | None = None
 
 
 def _float_arrays(leaf: Any) -> list[Array]:
@@ -42,6 +47,25 @@ def _float_arrays(leaf: Any) -> list[Array]:
 
     map_floats(collect, leaf)
     return found
+
+
+def _integer_arrays(leaf: Any) -> list[Array]:
+    found: list[Array] = []
+
+    def collect(array: Array) -> Array:
+        found.extend([array] * (array.dtype.kind in "iu" and array.size > 0))
+        return array
+
+    map_arrays(collect, leaf)
+    return found
+
+
+def _is_mask_of_places(leaf: Any) -> bool:
+    """True for what may be an attention mask: a matrix of booleans, or of the integers 0 and 1."""
+    is_whole = dtype_name(leaf).startswith(("int", "uint", "bool"))
+    return (
+        is_whole and is_dense_array(leaf) and len(leaf.shape) == 2 and bool(np.isin(leaf_to_host(leaf), (0, 1)).all())
+    )
 
 
 def _is_mask(array: Array) -> bool:
@@ -82,6 +106,22 @@ class Example:
         self.symmetric = {at for at, arrays in floats.items() if all(map(is_symmetric, arrays))}
         self.floats = tuple(at for at in floats if at not in masks)
         self.free_floats = tuple(at for at in self.floats if at not in self.symmetric)
+        self.scalars = tuple(at for at, leaf in enumerate(self.leaves) if type(leaf) is float)
+
+    @functools.cached_property
+    def full_masks(self) -> tuple[int, ...]:
+        """These are all ones, and long enough for padding."""
+        masks = (at for at in self.arrays if _is_mask_of_places(self.leaves[at]))
+        return tuple(at for at in masks if self.host(at).shape[1] > 1 and self.host(at).all())
+
+    @functools.cached_property
+    def integers(self) -> tuple[int, ...]:
+        return tuple(
+            at for at in self.arrays if _integer_arrays(self.leaves[at]) and not _is_mask_of_places(self.leaves[at])
+        )
+
+    def names(self, positions: Collection[int]) -> str:
+        return some([self._names[at] for at in sorted(positions)], 3)
 
     def float_arrays(self, positions: Collection[int]) -> list[Array]:
         return [array for at in positions for array in _float_arrays(self.leaves[at])]
@@ -91,9 +131,7 @@ class Example:
 
     def words(self, change: str, positions: Collection[int]) -> str:
         """Name the arguments after the change, unless it is in all arrays."""
-        if len(positions) == len(self.arrays):
-            return change
-        return f"{change}, in {some([self._names[at] for at in sorted(positions)], 3)}"
+        return change if set(positions) == set(self.arrays) else f"{change}, in {self.names(positions)}"
 
     def changed(self, positions: Collection[int], change: Callable[[int, Any], Any]) -> Case:
         """One object that is passed twice stays one."""

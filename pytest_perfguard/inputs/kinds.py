@@ -2,20 +2,23 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from ..options import WIDE
+from .discrete import extremes, other_integers, other_scalars, padded_masks
 from .example import Example, Variation
 from .layouts import layout_variations
-from .lengths import length_variations
+from .lengths import empty_axes, length_variations
 from .values import other_scales, other_signs, other_values, special_values
 
 
 class InputKind(NamedTuple):
     name: str
     variations: Callable[[Example], Iterator[Variation]]  # Each of these brings the words that describe it.
-    is_default: bool = True  # True if vary=True includes it.
+    part_of: Literal["default", "wide"] | None = "default"  # vary=True has the first, and "wide" has both.
     rescales: bool = False  # True if outputs may grow or shrink with it, and their tolerance should follow.
     has_special_values: bool = False  # True if a NaN or an infinity from the reference is an answer like any other.
+    varies: Callable[[Example], Sequence[int]] = lambda _: ()  # No other kind changes the values of these leaves.
 
 
 KINDS = (
@@ -24,12 +27,19 @@ KINDS = (
     InputKind("signs", other_signs),
     InputKind("scale", other_scales, rescales=True),
     InputKind("layout", layout_variations),
-    InputKind("nan", special_values, is_default=False, has_special_values=True),
+    InputKind("nan", special_values, None, has_special_values=True),
+    InputKind("masks", padded_masks, "wide", varies=lambda example: example.full_masks),
+    InputKind("integers", other_integers, "wide", varies=lambda example: example.integers),
+    InputKind("scalars", other_scalars, "wide", varies=lambda example: example.scalars),
+    InputKind("empty", empty_axes, None, has_special_values=True),
+    InputKind("extremes", extremes, None, rescales=True),
 )
 
 
 def kinds_for(vary: bool | Sequence[str]) -> list[InputKind]:
-    return [kind for kind in KINDS if (kind.is_default if isinstance(vary, bool) else kind.name in vary)]
+    named = () if isinstance(vary, bool) else vary
+    groups = ("default", "wide") if WIDE in named else ("default",) if vary is True else ()
+    return [kind for kind in KINDS if kind.name in named or kind.part_of in groups]
 
 
 def variations_of(example: Example, kinds: Sequence[InputKind]) -> list[tuple[InputKind, Variation]]:

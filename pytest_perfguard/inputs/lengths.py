@@ -13,8 +13,9 @@ from ..arrays.to_numpy import has_floats, is_dense_array, size_of
 from .example import Example, Variation, shape_of
 from .values import redrawn, rng_for
 
-_MOST_GROUPS, _MOST_APART = 4, 4  # These keep the number of varied inputs near 25, however many axes there are.
+_MOST_GROUPS, _MOST_APART = 4, 4  # These keep the number of varied inputs near 50, however many axes there are.
 _PAST_A_BLOCK = 131  # This prime lies beyond the sizes at which kernels and tracers tend to change their ways.
+_BLOCK, _PAST_A_THOUSAND = 64, 1031  # Every usual block size divides the first, and the second is a prime.
 _SMALL_BYTES, _LARGE_BYTES = 2**20, 2**26  # A case grows far only below the first, and doubles only below the second.
 
 
@@ -25,7 +26,7 @@ class Axis(NamedTuple):
 
 def _picked(example: Example, axes: Sequence[Axis], was: int, length: int) -> list[int]:
     """Spread evenly, so that a padding mask and sorted positions keep their form."""
-    if length > 1:
+    if length != 1:
         return [int(index) for index in np.linspace(0, was - 1, length).round()]
     filled = np.zeros(was)
     for leaf, number in axes:  # a single token must not be padding
@@ -59,7 +60,14 @@ def _variation(example: Example, axes: Sequence[Axis], was: int, target: int) ->
         return example.changed(parts, in_leaf), example.words(f"{which} of length {length:,}, not {was:,}", parts)
 
     draws_values = target > was and any(at in example.free_floats for at in parts)
-    return Variation(make, parts, abs(target - was), is_divisible=False, reuses_values=not draws_values)
+    return Variation(
+        make,
+        parts,
+        abs(target - was),
+        is_divisible=False,
+        reuses_values=not draws_values,
+        growth=(tuple(axes), target / was),
+    )
 
 
 def _bytes_at(example: Example, axes: Sequence[Axis], was: int, length: int) -> float:
@@ -76,6 +84,9 @@ def _targets(example: Example, axes: Sequence[Axis], was: int) -> list[int]:
     longer = twice if _bytes_at(example, axes, was, twice) <= _LARGE_BYTES else was + 1
     far = max(_PAST_A_BLOCK, 4 * was + 3)
     targets = [longer, 1, far if _bytes_at(example, axes, was, far) <= _SMALL_BYTES else was - 1 - was % 2]
+    whole = _BLOCK * (was // _BLOCK + 1)
+    further = whole, whole + 1, *[_PAST_A_THOUSAND] * (far < _PAST_A_THOUSAND)
+    targets += [length for length in further if _bytes_at(example, axes, was, length) <= _SMALL_BYTES]
     if any(axis.leaf in example.symmetric for axis in axes):  # repeated rows would make it singular
         targets = [was - 1, 1]
     return [target for target in dict.fromkeys(targets) if target >= 1 and target != was]
@@ -88,20 +99,31 @@ def _apart(example: Example, axes: Sequence[Axis]) -> Iterator[list[Axis]]:
     parts = [[axis for axis in axes if axis.number == number] for number in sorted({axis.number for axis in axes})]
     leaves = dict.fromkeys(axis.leaf for axis in axes if has_floats(example.leaves[axis.leaf]))
     parts += [[axis for axis in axes if axis.leaf == leaf] for leaf in leaves if leaf in example.floats]
+    parts += [[axis] for axis in axes if axis.leaf in leaves and axis.leaf in example.floats]
     yield from (part for at, part in enumerate(parts) if len(part) < len(axes) and part not in parts[:at])
 
 
-def length_variations(example: Example) -> Iterator[Variation]:
+def _groups(example: Example) -> list[tuple[int, list[Axis]]]:
+    """Give each length, with the axes that have it and may change."""
     groups = defaultdict[int, list[Axis]](list)
     for at in example.arrays:
         for number, length in enumerate(shape_of(example.leaves[at])):
             if (id(example.leaves[at]), number) not in example.fixed_axes:
                 groups[length].append(Axis(at, number))
-    chosen = list(groups.items())[:_MOST_GROUPS]
+    return list(groups.items())[:_MOST_GROUPS]
+
+
+def empty_axes(example: Example) -> Iterator[Variation]:
+    return (_variation(example, axes, was, 0) for was, axes in _groups(example))
+
+
+def length_variations(example: Example) -> Iterator[Variation]:
+    chosen = _groups(example)
     targets = [_targets(example, axes, was) for was, axes in chosen]
-    for turn in range(3):
+    for turn in range(max(map(len, targets), default=0)):
         for (was, axes), lengths in zip(chosen, targets, strict=True):
             if turn < len(lengths):
                 yield _variation(example, axes, was, lengths[turn])
     apart = [(was, part) for was, axes in chosen for part in _apart(example, axes)]
-    yield from (_variation(example, part, was, was + 3) for was, part in apart[:_MOST_APART])
+    for was, part in apart[:_MOST_APART]:
+        yield from (_variation(example, part, was, length) for length in (was + 3, 1) if length != was)

@@ -19,6 +19,8 @@ Rng = np.random.Generator
 Rule = Callable[[Array, Array, float, Rng], Array]
 _TIES = 4  # So few distinct values give even a short row some equal ones.
 _SCATTERED_SHARE = 0.2
+_WIDER = 1.5  # Values just outside the example's come from a range this many times as wide.
+_FLOAT16_SQUARE_OVERFLOWS = 300  # The square of this is above 65,504.
 _SHORTEST_SORTED = 5  # A shorter vector is often sorted by chance.
 
 
@@ -36,6 +38,17 @@ def _in_range(values: Array, like: Array, _: float, rng: Rng) -> Array:
         return rng.uniform(low, high, values.shape)
 
     return draw(like.real) + 1j * draw(like.imag) if values.dtype.kind == "c" else draw(like)
+
+
+def _just_outside(values: Array, like: Array, amount: float, rng: Rng) -> Array:
+    middle = (like.real.min() + like.real.max()) / 2
+    wider: Array = _in_range(values, middle + _WIDER * (like - middle), amount, rng)
+    return wider
+
+
+def _halves(values: Array, *_: object) -> Array:
+    halves: Array = np.round(2 * values) / 2
+    return halves
 
 
 def _negative(values: Array, like: Array, _: float, __: Rng) -> Array:
@@ -147,20 +160,38 @@ def other_signs(example: Example) -> Iterator[Variation]:
     yield from _variation(example, "ties", "many equal values", _by_rule(_tied))
     if all((_sampled(array).real >= 0).all() for array in example.float_arrays(example.floats)):
         yield from _variation(example, "both signs", "values of both signs", _by_rule(_mixed_signs))
+    yield from _variation(example, "halves", "values rounded to halves", _by_rule(_halves))
 
 
 def other_scales(example: Example) -> Iterator[Variation]:
     # 16 bits hold about three digits, and float16 nothing above 65,504.
     steps = (1, 2, 3) if all(array.itemsize > 2 for array in example.float_arrays(example.floats)) else (1,)
     scaled = _by_rule(lambda values, _, amount, __: values * amount)
-    for factors in (tuple(10.0**step for step in steps), tuple(10.0 ** -(step + 1) for step in steps)):
+    larger, smaller = tuple(10.0**step for step in steps), tuple(10.0 ** -(step + 1) for step in steps)
+    # At the far ends both sides may be 0 or infinite, so the nearest scales are tried for themselves.
+    others = [larger[:1], smaller[:1]] if len(steps) > 1 else [(_FLOAT16_SQUARE_OVERFLOWS,)]
+    for factors in (larger, smaller, *others):
         yield from _variation(example, "scaled", "all values times {:g}", scaled, factors, example.floats)
     spread = max((float(_sampled(array).std()) for array in example.float_arrays(example.free_floats)), default=0)
     offsets = tuple(10.0 ** (step + round(math.log10(spread or 1))) for step in steps)
     shifted = _by_rule(lambda values, _, amount, __: values + amount)
     yield from _variation(example, "shifted", "all values plus {:g}", shifted, offsets)
+    yield from _variation(example, "outside", "values just outside the example's range", _by_rule(_just_outside))
 
 
 def special_values(example: Example) -> Iterator[Variation]:
     for special in (math.nan, math.inf, -math.inf):
         yield from _variation(example, "special", "{} in some places", _with_specials(special), (special,))
+
+
+def extreme_floats(example: Example) -> Iterator[Variation]:
+    def scattered(end: str) -> Callable[[Array, float, Rng], Array]:
+        def change(array: Array, sign: float, rng: Rng) -> Array:
+            import ml_dtypes
+
+            return rewritten(array, _scattered, sign * float(getattr(ml_dtypes.finfo(array.dtype), end)), rng)
+
+        return change
+
+    for words, end, sign in (("largest", "max", 1), ("lowest", "max", -1), ("smallest positive", "tiny", 1)):
+        yield from _variation(example, words, f"the {words} float of its type in some places", scattered(end), (sign,))

@@ -63,9 +63,9 @@ def test_the_same_input_again():
     assert "the same input again" in compare(np.copy, lambda x: np.add(total, x, out=total), X, vary=True).message
 
 
-def test_inputs_are_the_same_in_every_run_and_about_25():
+def test_inputs_are_the_same_in_every_run_and_about_35():
     first, second = (seen_by(X, X[0], np.arange(12)) for _ in range(2))
-    assert 20 <= len(first) <= 30
+    assert 30 <= len(first) <= 40
     assert all(
         np.array_equal(a, b) for one, other in zip(first, second, strict=True) for a, b in zip(one, other, strict=True)
     )
@@ -102,7 +102,7 @@ def test_what_the_reference_refuses_is_dropped_and_what_the_candidate_does_fails
     def fixed(x):
         return x.reshape(12, 8) * 2
 
-    assert passes(fixed, fixed, X, vary=True).varied["dropped"] == {"shapes": 6}
+    assert passes(fixed, fixed, X, vary=True).varied["dropped"] == {"shapes": 12}
     outcome = compare(lambda x: x * 2, fixed, X, vary=True)
     assert outcome.kind == "error" and "on a varied input: axis 0 of length 13, not 12" in outcome.message
 
@@ -120,7 +120,7 @@ def test_an_atol_grows_with_the_outputs():
 
 def test_a_post_that_fits_only_the_example():
     outcome = passes(np.sin, np.sin, X, vary=True, post=lambda y: y.reshape(96))
-    assert "post= raised on 6 varied inputs" in outcome.notes[0]
+    assert "post= raised on 12 varied inputs" in outcome.notes[0]
 
 
 def test_with_grad_check_per_output_and_a_batch():
@@ -181,7 +181,7 @@ def test_the_summary_and_an_exception_say_which_input(run_tests, pytester):
     def test_raise(perfguard): perfguard.compare(abs, lambda x: x.reshape(4).clip(0), np.arange(4.0))
     """
     result = run_tests(source)
-    result.stdout.fnmatch_lines(["E*on a varied input: axis 0 of length 5, not 4", "test_pass*8 varied inputs*pass"])
+    result.stdout.fnmatch_lines(["E*on a varied input: axis 0 of length 5, not 4", "test_pass*11 varied inputs*pass"])
 
 
 def test_a_sorted_vector_stays_sorted_and_a_positive_definite_matrix_stays_one():

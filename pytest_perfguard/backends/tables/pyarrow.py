@@ -118,7 +118,7 @@ class ArrowLibrary(NarwhalsLibrary):
             return value.select(picked.tolist()) if picked.ndim else value.column(int(picked))
         if isinstance(index, int):
             return value[index:][:1].to_pylist()[0]
-        return value[index] if isinstance(index, slice) else value.take(index)
+        return value[index] if isinstance(index, slice) else value.take(np.asarray(index, np.intp))
 
     def join_rows(self, parts: Sequence[Any], axis: int, stack: bool) -> Any:
         if stack or axis:

@@ -94,8 +94,11 @@ def _allocations(finding: Allocations) -> Rendering:
 
 @render.register
 def _failing_input(finding: FailingInput) -> Rendering:
-    circumstance = f"on a varied input: {finding.varied.words}"
-    return Rendering(circumstance=circumstance, error_notes=[circumstance])
+    circumstance = f"on a varied input: {finding.varied.words}" + ", after constrain=" * finding.was_constrained
+    advice = labelled(
+        "domain", "if the sides need not take such an input, bring it back or leave it out with constrain="
+    )
+    return Rendering([advice], circumstance=circumstance, error_notes=[circumstance, advice])
 
 
 @render.register
