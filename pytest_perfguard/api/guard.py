@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..backends.base import Backend
 from ..backends.registry import get_backend
+from ..backends.runners import argument_names
 from ..checks.batch_vs_loop import BATCH_VS_LOOP
 from ..checks.check import Assertion, Check
 from ..checks.cold_start import COLD_START, checked_calls
@@ -83,7 +84,7 @@ class Perfguard:
                 "share in kwargs={...}."
             )
         merged = self._host.options_for(COMPARE, options)
-        given = None if cases is None else GivenCases.of(cases, merged.kwargs)
+        given = None if cases is None else GivenCases.of(cases, merged.kwargs, argument_names(reference))
         callables = {"reference": reference, "candidate": candidate}
         return self._host.run(Assertion(COMPARE.name, callables, args, merged, cases=given))
 

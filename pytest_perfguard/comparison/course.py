@@ -9,9 +9,9 @@ from ..arrays.randomness import random_state, set_random_state
 from ..arrays.runs import OutputMemory, Run
 from ..arrays.to_numpy import size_of
 from ..equivalence.judge import Score, judge
-from ..equivalence.per_output import refuse_unknown_changes
+from ..equivalence.per_output import Refusals, refuse, unknown_changes, unknown_outputs
 from ..errors import add_note
-from ..findings import Finding, Limit, Raised, has_fault
+from ..findings import Finding, Hint, Limit, Raised, has_fault
 from ..inputs.given import Buffers, GivenCase, GivenCases, Start, as_several, case_text
 from ..options import Options
 from ..running.blame import SideRaisedError
@@ -54,9 +54,11 @@ class Tally:
 
     def with_failure(self, failure: list[Finding]) -> list[Finding]:
         """A report has the outputs of one case, which is the failing one if there is any."""
-        of_a_case = OutputComparison, CasesCompared
         has_own_case = any(isinstance(each, OutputComparison | FailingInput) for each in failure)
-        return [*(each for each in self.passed if not (has_own_case and isinstance(each, of_a_case))), *failure]
+        passed = [each for each in self.passed if not (has_own_case and isinstance(each, OutputComparison))]
+        # The case whose outputs lie furthest apart is not the one to blame for a later failure.
+        passed = [replace(each, name=None) if failure and isinstance(each, CasesCompared) else each for each in passed]
+        return [*passed, *failure]
 
 
 def will_time(options: Options, limit: Limit | None, runtime: Runtime) -> bool:
@@ -77,6 +79,7 @@ class Course:
         self._reference: Run | None = None
         self._first: FirstAnswers | None = None
         self._baselines: Mapping[str, Baseline] = {}
+        self._unfitting: Refusals | None = None  # These keys of per_output have fitted in no case so far.
         self._output_bytes = 0
         self._shares_memory = False
         self._speedup: Speedup | None = None
@@ -127,6 +130,7 @@ class Course:
         return self._compare(GivenCase(None, case), self.pair)[0]
 
     def _compare_each(self, cases: GivenCases) -> list[Finding]:
+        self.pair = replace(self.pair, rules=replace(self.pair.rules, is_among_cases=True))
         pair = replace(self.pair, rules=replace(self.pair.rules, pools_shares=True))
         over, clock, buffers = OverCases(cases.agreed), self._runtime.clock, _NO_BUFFERS
         began, failure = clock.now(), list[Finding]()
@@ -151,7 +155,9 @@ class Course:
             if self.random_end:
                 set_random_state(self.random_end)
             del given, findings, score  # They may be large, and go before the next case is made.
-        findings = failure or over.end()
+        if not (failure or cases.are_saved):  # A bundle may lack the case that a key is for.
+            refuse(self._unfitting or {})
+        findings = [*failure, *map(Hint, (self._unfitting or {}).values())] if failure else over.end()
         if over.failing and over.failing.start:
             self.subject, self.to_replay = over.failing.case, over.to_replay()
             if not failure:
@@ -177,12 +183,11 @@ class Course:
             return findings, None
         if options.grad:
             refuse_if_no_gradient(pair.reference, runs[0])
-        if options.per_output:
-            names = (name_of(argument, pair.rules.argument_names) for argument in arguments_of(case))
-            refuse_unknown_changes(options.per_output, [*names, *sorted(runs[0].buffers | runs[1].buffers)])
         start = clock.now()
         score = judge(*runs, pair.rules)
         seconds = clock.now() - start + sum(run.seconds for run in runs)
+        if options.per_output:
+            self._look_at_keys(case, score)
         if given.start and score.is_blind:  # An empty batch, say, is no error if another case has values.
             return findings, score
         if pair.weighs_noise:
@@ -195,6 +200,19 @@ class Course:
             self._is_example_sound = is_sound
             self._remember(given, runs, score)
         return [*of_outputs, *findings], score
+
+    def _look_at_keys(self, case: Case, score: Score) -> None:
+        """Among cases, a key of per_output has to fit in only one of them."""
+        per_output, (one, other) = score.rules.options.per_output, score.runs
+        names = (name_of(argument, score.rules.argument_names) for argument in arguments_of(case))
+        found = unknown_changes(per_output, [*names, *sorted(one.buffers | other.buffers)])
+        if not score.rules.is_among_cases:
+            refuse(found)
+            return
+        found |= unknown_outputs(per_output, [leaf.pair for leaf in score.leaves]) if score.leaves else {}
+        self._unfitting = {
+            key: text for key, text in found.items() if self._unfitting is None or key in self._unfitting
+        }
 
     def _remember(self, given: GivenCase, runs: tuple[Run, Run], score: Score) -> None:
         self._shares_memory = runs[1].memory.overlaps(runs[0].memory)

@@ -31,6 +31,10 @@ class Distance(NamedTuple):
     unit: str  # This is "snr", "cosine" or "max_abs". The first two are negated.
     name: Hashable
 
+    @property
+    def is_none(self) -> bool:
+        return self.size <= {"snr": -math.inf, "cosine": -1, "max_abs": 0}[self.unit]
+
 
 @dataclass(frozen=True)
 class CasesCompared(Finding):
@@ -151,7 +155,9 @@ class OverCases:
             by_share=self._by_share is not None,
             missed=self._missing_cases,
             first_missed=tuple(self._first_missed),
-            furthest=tuple(each for each in self._furthest if self._is_loose and self._compared > 1),
+            furthest=tuple(
+                each for each in self._furthest if self._is_loose and self._compared > 1 and not each.is_none
+            ),
             max_abs=self._max_abs,
             excused=self._excused,
             was_bare=self.failing and self.failing.was_bare,

@@ -54,13 +54,15 @@ class Rules:
     left_out: frozenset[str] = frozenset()  # The names of outputs that the reference does not repeat.
     leeway: Mapping[str, Leeway] | None = None  # This is None for the user's own cases.
     keeps_float64: bool = False  # The judge sets this from the candidate's run.
-    pools_shares: bool = False
+    pools_shares: bool = False  # This and the next mean what they do in ``GivenTolerances``.
+    is_among_cases: bool = False
     mask: Array | None = field(default=None, compare=False)  # In a varied case, this is false for padding.
 
     @property
     def tolerances(self) -> GivenTolerances:
         given = {name: getattr(self.options, name) for name in (*TOLERANCES, "per_output")}
-        return GivenTolerances(**given, keeps_float64=self.keeps_float64, pools_shares=self.pools_shares)
+        given |= {name: getattr(self, name) for name in ("keeps_float64", "pools_shares", "is_among_cases")}
+        return GivenTolerances(**given)
 
     def outputs(self, reference: Run, candidate: Run, is_joined: bool = False) -> tuple[Any, Any]:
         """Give what each side returned and changed."""

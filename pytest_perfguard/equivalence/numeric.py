@@ -114,8 +114,9 @@ def _by_looser_rules(
     if not found:
         return None
     figures = {name: getattr(each, name) for each in found for name in _FIGURES if getattr(each, name) is not None}
+    found.sort(key=lambda each: each.ok)
     text, note = "; ".join(each.tolerance for each in found), offset_note(reference, given)
-    return replace(min(found, key=lambda each: each.ok), tolerance=text, note=note, **figures)
+    return replace(found[0], tolerance=text, note=note, **figures)
 
 
 def compare_numbers(

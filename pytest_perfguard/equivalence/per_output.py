@@ -12,6 +12,8 @@ from .align import Pair
 from .tolerance import GivenTolerances
 
 _MOST_KEYS = 3  # A waiver with more keys would not fit a line.
+_MOST_LISTED = 12
+Refusals = dict[str | int, str]  # Each key of per_output that fits nothing has its message.
 
 
 def _fit(key: str | int, pair: Pair, positions: int) -> tuple[int, int] | None:
@@ -37,30 +39,47 @@ def _overridden(given: GivenTolerances, own: Level) -> GivenTolerances | None:
     return given._replace(**values, is_for_one_output=True)
 
 
-def refuse_unknown_changes(per_output: PerOutput, names: Collection[str]) -> None:
+def unknown_changes(per_output: PerOutput, names: Collection[str]) -> Refusals:
     """``names`` are those of the arguments, and of the sides' buffers."""
+    found: Refusals = {}
     for key in (key for key, _ in per_output if isinstance(key, str) and key.startswith(PREFIX) and "*" not in key):
         path = key.removeprefix(PREFIX)
         if not any(f"{path}.".startswith((f"{name}.", f"{name}[")) or name.startswith(f"{path}.") for name in names):
             advice = suggest(key, [PREFIX + name for name in names])
-            raise PerfguardError(f"per_output has {key!r}, but there is no such argument or buffer. {advice}")
+            found[key] = f"per_output has {key!r}, but there is no such argument or buffer. {advice}"
+    return found
+
+
+def _positions(pairs: Sequence[Pair]) -> int:
+    return 1 + max((pair.position or 0 for pair in pairs), default=0)
+
+
+def unknown_outputs(per_output: PerOutput, pairs: Sequence[Pair]) -> Refusals:
+    """Whether anything changes depends on the case and the backend, so those keys are left to ``unknown_changes``."""
+    found: Refusals = {}
+    positions, names = _positions(pairs), [pair.name for pair in pairs]
+    for key in (key for key, _ in per_output if not str(key).startswith(PREFIX)):
+        if not any(_fit(key, pair, positions) for pair in pairs):
+            has_many = isinstance(key, int) or len(names) > _MOST_LISTED
+            advice = f"There are: {some(names, _MOST_LISTED)}." if has_many else suggest(key, names)
+            found[key] = f"per_output has {key!r}, which matches no output. {advice}"
+    return found
+
+
+def refuse(refusals: Refusals) -> None:
+    for message in refusals.values():
+        raise PerfguardError(message)
 
 
 def tolerances_by_output(given: GivenTolerances, pairs: Sequence[Pair]) -> list[GivenTolerances | None]:
     """``None`` for an output that is not to be checked."""
-    positions = 1 + max((pair.position or 0 for pair in pairs), default=0)
-    # Whether anything changes depends on the case and the backend, so those keys are checked against the arguments.
-    unused, found = dict.fromkeys(key for key, _ in given.per_output if not str(key).startswith(PREFIX)), []
+    positions, found = _positions(pairs), []
     for pair in pairs:
-        fits = [(fit, key, own) for key, own in given.per_output if (fit := _fit(key, pair, positions))]
-        for _, key, _ in fits:
-            unused.pop(key, None)
-        found.append(_overridden(given, max(fits, key=lambda each: each[0])[2]) if fits else given)
+        fits = [(fit, own) for key, own in given.per_output if (fit := _fit(key, pair, positions))]
+        found.append(_overridden(given, max(fits, key=lambda each: each[0])[1]) if fits else given)
     # Outputs that cannot be paired are a mismatch, and may well hold what the key is for.
-    if unused and not any(pair.problem and own for pair, own in zip(pairs, found, strict=True)):
-        key, names = next(iter(unused)), [pair.name for pair in pairs]
-        advice = f"There are: {some(names, 12)}." if isinstance(key, int) or len(names) > 12 else suggest(key, names)
-        raise PerfguardError(f"per_output has {key!r}, which matches no output. {advice}")
+    if not (given.is_among_cases or any(pair.problem and own for pair, own in zip(pairs, found, strict=True))):
+        refuse(unknown_outputs(given.per_output, pairs))
     return found
 
 

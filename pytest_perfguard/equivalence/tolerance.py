@@ -41,6 +41,7 @@ class GivenTolerances(NamedTuple):
     keeps_float64: bool = False  # True if a narrower candidate gets no wider defaults than a float64 one.
     as_float32: bool = False  # True if the defaults are those of float32, whatever the dtype.
     pools_shares: bool = False  # True if a share is only counted here, and judged over all cases.
+    is_among_cases: bool = False  # True if a key of per_output may be meant for another case.
 
     @property
     def are_defaults(self) -> bool:

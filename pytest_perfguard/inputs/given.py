@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 from ..arrays.cases import Case, Several, as_case, as_given
@@ -11,7 +11,7 @@ from ..arrays.parts import bytes_in
 from ..arrays.randomness import RandomState
 from ..arrays.to_numpy import is_array
 from ..errors import PerfguardError, add_note
-from ..wording import brief, size_in_bytes
+from ..wording import brief, size_in_bytes, some
 
 __tracebackhide__ = True
 
@@ -94,19 +94,27 @@ def _named(cases: Any, kwargs: Mapping[str, Any]) -> Iterator[GivenCase]:
 
 
 class GivenCases:
-    def __init__(self, unread: Iterator[GivenCase], total: int | None, agreed: Mapping[str, int]) -> None:
-        self._unread, self.total, self.agreed = unread, total, agreed
+    def __init__(self, unread: Iterator[GivenCase], total: int | None, agreed: Mapping[str, int] | None = None) -> None:
+        self._unread, self.total = unread, total
+        self.agreed, self.are_saved = agreed or {}, agreed is not None
         self._kept: list[GivenCase] | None = None
         self._kept_bytes, self._kept_for = 0, ""
 
     @classmethod
-    def of(cls, cases: Any, kwargs: Mapping[str, Any]) -> "GivenCases":
+    def of(cls, cases: Any, kwargs: Mapping[str, Any], parameters: Collection[str] = ()) -> "GivenCases":
+        """``parameters`` are the names of the reference's."""
         _refuse_if_no_cases(cases)
+        has_their_names = isinstance(cases, Mapping) and len(cases) > 1 and all(name in parameters for name in cases)
+        if has_their_names and not any(isinstance(each, tuple) for each in cases.values()):
+            raise PerfguardError(
+                f"the names in cases= are those of the reference's parameters ({some(cases)}). For one call with "
+                "these keywords, give kwargs= in its place. If they are cases, give them other names."
+            )
         try:
             total = len(cases) if isinstance(cases, Sized) else None
         except TypeError:  # A DataLoader has a length only if its dataset has.
             total = None
-        return cls(_named(cases, kwargs), total, {})
+        return cls(_named(cases, kwargs), total)
 
     @classmethod
     def saved(cls, several: Several) -> "GivenCases":

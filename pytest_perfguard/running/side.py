@@ -391,4 +391,5 @@ class Side:
         self.learn_how_to_wait(case)
         may_write = self._traits.changes_inputs or self._makes_own_arguments
         prepare = functools.partial(self._prepare, case, None if may_write else shared)
-        return TimedCalls(prepare, self.runner, self._traits, self._leftovers, self._blamed, size_of(case))
+        is_pass = isinstance(case, Several)
+        return TimedCalls(prepare, self.runner, self._traits, self._leftovers, self._blamed, size_of(case), is_pass)

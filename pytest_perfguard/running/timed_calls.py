@@ -63,7 +63,10 @@ def _portions(runs: int, most: float) -> list[int]:
 
 
 class TimedCalls:
-    """``prepare`` gives the calls of one run. It is asked once, or for every run if they change their inputs."""
+    """``prepare`` gives the calls of one run. It is asked once, or for every run if they change their inputs.
+
+    With ``rewinds``, each run begins with a module's buffers as they were.
+    """
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class TimedCalls:
         leftovers: Leftovers,
         blamed: Callable[[], AbstractContextManager[None]],
         input_bytes: int,
+        rewinds: bool = False,
     ) -> None:
         calls = prepare()
         self._prepare, self._runner, self._traits = prepare, runner, traits
@@ -82,6 +86,7 @@ class TimedCalls:
         room = _FRESH_DEVICE_BYTES if traits.queues_work else _FRESH_BYTES
         self._most_fresh = max(1, min(_MOST_FRESH // len(calls), room // max(1, input_bytes)))
         self._scope, self._sweeper = calls[0].scope, Sweeper()
+        self._rewinds = rewinds and self._scope is not contextlib.nullcontext
         self._arity = len(calls[0].args) if all(len(call.args) == len(calls[0].args) for call in calls) else None
         self._make_loop = functools.partial(
             make_loop,
@@ -138,6 +143,11 @@ class TimedCalls:
     def _time_fresh_runs(self, runs: int) -> Block:
         return self._time([call for _ in range(runs) for call in self._prepare()], 1, runs)
 
+    def _time_in_own_scope(self) -> Block:
+        calls = self._repeated or self._prepare()
+        with self._scope():
+            return self._time(calls, 1, 1)
+
     def _time_one_by_one(self, call: Call, most: int) -> list[Block]:
         deadline = time.perf_counter() + _LONGEST_SET_UP_BLOCK
         parts: list[Block] = []
@@ -153,6 +163,8 @@ class TimedCalls:
             if self._repeated and self._is_set_up_each_time:
                 parts = self._time_one_by_one(self._repeated[0], runs)
                 runs = len(parts)
+            elif self._rewinds:
+                parts = [self._time_in_own_scope() for _ in range(runs)]
             elif self._repeated:
                 first, *rest = _portions(runs, self._most_at_once)
                 parts = [self._time(self._repeated, first, first, 0 if self._leftovers.is_looking else lead_in)]

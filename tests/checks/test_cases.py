@@ -128,6 +128,23 @@ def test_cases_stand_in_place_of_arguments_and_only_in_compare():
         batch_vs_loop(same, ROWS[0], cases=[1])
 
 
+def test_keywords_are_not_taken_for_named_cases():
+    with pytest.raises(PerfguardError, match="give kwargs= in its place"):
+        compare(lambda x, scale=1: x * scale, lambda x, scale=1: x, cases={"x": ROWS[0], "scale": 2.0})
+
+
+def test_a_key_of_per_output_has_to_fit_in_one_case():
+    def side(debug):
+        return lambda x, cache=None: {"y": x, **({} if cache is None else {"debug": debug})}
+
+    cases, waived = [case(ROWS[0]), case(ROWS[1], cache=ROWS[2])], {"check": False}
+    passes(side(1), side(2), cases=cases, per_output={"debug": waived, "change of cache": waived}, vary=["values"])
+    for key in ("debag", "change of cash"):
+        with pytest.raises(PerfguardError, match=f"per_output has '{key}'"):
+            compare(side(1), side(1), cases=cases, per_output={key: waived})
+    assert "Did you mean 'debug'" in compare(side(1), side(2), cases=cases, per_output={"debag": waived}).message
+
+
 def test_a_case_with_nothing_to_compare_is_no_error_beside_others():
     passes(same, same, cases=[np.array([np.nan]), ROWS[0]])
 
@@ -235,6 +252,19 @@ def test_a_module_keeps_its_buffers_from_case_to_case_and_the_users_stay(tail):
     np.testing.assert_array_equal(outputs[::2], [plain(chunk) for chunk in CHUNKS])
 
 
+def test_each_timed_pass_begins_with_the_buffers_as_they_were():
+    class Slots(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("used", torch.tensor(0))
+
+        def forward(self, x):
+            self.used += 1
+            return x[self.used]
+
+    assert compare(Slots(), Slots(), cases=CHUNKS[:3], measure=True, budget=0.1, threads=1).kind == "pass"
+
+
 def test_evidence_leaves_the_buffers_alone():
     outcome = passes(Smoother(), Smoother(), cases=CHUNKS, max_error_ratio=1.5)
     assert outcome.cases == len(CHUNKS)
@@ -316,7 +346,7 @@ def test_memory_is_that_of_the_dearest_case_and_its_bundle_replays():
         return np.ones(size) if size < 200_000 else np.ones(3 * size)[:size].copy()
 
     failure = failure_of(np.ones, wasteful, cases=[100_000] * 30 + [200_000], max_memory_ratio=2)
-    assert "4.00x the memory" in str(failure)
+    assert "4.00x the memory" in str(failure) and failure.result.case is None
     replayed(failure)
 
 

@@ -181,7 +181,7 @@ def test_the_summary_and_an_exception_say_which_input(run_tests, pytester):
     def test_raise(perfguard): perfguard.compare(abs, lambda x: x.reshape(4).clip(0), np.arange(4.0))
     """
     result = run_tests(source)
-    result.stdout.fnmatch_lines(["E*on a varied input: axis 0 of length 5, not 4", "test_pass*11 varied inputs*pass"])
+    result.stdout.fnmatch_lines(["E*on a varied input: axis 0 of length 5, not 4", "test_pass*12 varied inputs*pass"])
 
 
 def test_a_sorted_vector_stays_sorted_and_a_positive_definite_matrix_stays_one():

@@ -175,7 +175,7 @@ pytest_perfguard.compare(abs, lambda x: x if len(x) > 1 else ctypes.string_at(0)
         (np.negative, lambda x: np.where(np.arange(len(x)) < 1024, -x, 0), [normal(10)], "of length 1,025"),
         (lambda x: 2 / (1 + np.exp(2 * x)), lambda x: 1 - np.tanh(x), [1 + normal(20) / 5], "times 10"),
         (np.round, lambda x: np.floor(x + 0.5), [normal(20)], "halves"),
-        (np.negative, lambda x: -np.minimum(x, 2), [1 + np.linspace(0, 0.99, 40)], "just outside"),
+        (np.negative, lambda x: np.where((x > 2) & (x < 2.2), 0, -x), [1 + np.linspace(0, 0.99, 40)], "just outside"),
         (np.abs, lambda x: np.sqrt(x * x), [np.float16(1 + normal(20) / 5)], "times 300"),
         (np.minimum, lambda x, y: np.minimum(x, y)[:, : x.shape[1]], [normal(4, 3), normal(3)], "of length 1"),
     ],

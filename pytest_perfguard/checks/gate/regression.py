@@ -77,7 +77,8 @@ class _Gate:
     def _outputs(self, call: FirstCall, runs: tuple[Run, Run], rules: Rules) -> tuple[Case, Score] | None:
         """Give a case and its score, to which later calls are held."""
         if isinstance(call.case, Several):
-            return self._outputs_of_each(call, given_in(call.case), runs, replace(rules, pools_shares=True))
+            rules = replace(rules, pools_shares=True, is_among_cases=True)
+            return self._outputs_of_each(call, given_in(call.case), runs, rules)
         if (score := judge_against_old(runs, rules, call, self._revisions)) is None:
             return None
         left_out = left_out_of(score)
