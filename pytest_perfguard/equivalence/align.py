@@ -281,8 +281,9 @@ def _host(value: Any) -> Any:
         return value
     if labels := labels_beside_values(host := leaf_to_host(value)):
         raise PerfguardError(
-            f"a {type(value).__name__} of {type(value).__module__.partition('.')[0]} has {labels}, which a plain array "
-            "would lose. Turn it into a table of pandas, polars or Arrow, or into arrays, with post= or adapt()."
+            f"a {type(value).__name__} of {type(value).__module__.partition('.')[0]} has {labels}, "
+            "which a plain array would lose. "
+            "Turn it into a table of pandas, polars or Arrow, or into arrays, with post= or adapt()."
         )
     return host
 

@@ -50,11 +50,9 @@ def shape_hints(reference: Array, candidate: Array, given: GivenTolerances, is_o
         # Any arrangement of equal values is as good as another.
         within = _UNEXPLAINED * _extent(widened(sample(reference))) or math.inf
     if reference.squeeze().shape == candidate.squeeze().shape:
-        cure = "use post=np.squeeze" if is_only_output else "squeeze this output in post="
         if _agree(reference, candidate.reshape(reference.shape), tolerance):
+            cure = "use post=np.squeeze" if is_only_output else "squeeze this output in post="
             yield f"the values agree, and only an axis of length 1 differs; nothing broadcasts, so {cure}"
-        else:
-            yield f"the values differ too; to see how, {cure}"
     elif turn := _transposition(reference, candidate, tolerance, within):
         yield turn
     elif candidate.flags.c_contiguous and _agree(reference, candidate.reshape(reference.shape), tolerance, within):
