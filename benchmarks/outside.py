@@ -22,6 +22,8 @@ from pytest_perfguard import PerfguardError, PerfguardFailure, compare
 
 MODES = {"defaults": "With the defaults", "vary": "With `vary=True`", "wide": 'With `vary="wide"`'}
 BEYOND_TRUE = ["masks", "integers", "scalars"]
+# This operator writes wherever its indices point, so a negative one would corrupt the process.
+TRUSTS_ITS_INDICES = "max_pool2d_with_indices_backward"
 COLUMNS = ("Passes", "Errors", "Real, found", "Real, LOST", "False alarms", "Not classed")
 FIRST_LINES = 4
 
@@ -55,7 +57,8 @@ def check(pair: Pair, vary: bool | list[str]) -> Outcome:
 def check_each_way(pair: Pair) -> dict[str, Outcome]:
     """The wide kinds include those of True, so only the others are run for them. Many pairs have no input for those."""
     outcomes = {"defaults": check(pair, False), "vary": check(pair, True)}
-    beyond = check(pair, BEYOND_TRUE) if outcomes["vary"].verdict == "pass" else outcomes["vary"]
+    goes_on = outcomes["vary"].verdict == "pass" and TRUSTS_ITS_INDICES not in pair.id
+    beyond = check(pair, BEYOND_TRUE) if goes_on else outcomes["vary"]
     return {**outcomes, "wide": outcomes["vary"] if "vary found no input" in beyond.message else beyond}
 
 

@@ -55,6 +55,10 @@ _REAL_WHEN_VARIED = {
     "jax/scipy.special.gammainc": "lost accuracy: off by 5e-4 for arguments in the thousands, and scipy by 2e-8",
     "jax/scipy.special.kl_div": "lost accuracy: off by 6e-4 for close arguments near 1,000, and scipy by 2e-10",
     "jax/scipy.special.rel_entr": "lost accuracy: off by 8e-4 for close arguments near 1,000, and scipy by 1e-7",
+    "opinfo/sinh": "early overflow: torch gives an infinity for a result that fits float32",
+    "opinfo/special.modified_bessel_i1": "early overflow: torch gives an infinity for a result that fits float32",
+    "decomp-grad/mse_loss": "wrong gradient: eager divides by the size of an input before it is broadcast",
+    "decomp-grad/smooth_l1_loss": "wrong gradient: eager divides by the size of an input before it is broadcast",
     "sklearn/CalibratedClassifierCV.predict_proba": "lost accuracy: a fold's scores underflow, and it votes evenly",
 }
 _FALSE_ON_THE_EXAMPLE = {
@@ -77,6 +81,8 @@ _FALSE_WHEN_VARIED = {
     "opinfo/nn.functional.rms_norm": "outside the domain: the axis is tied to normalized_shape",
     "opinfo/native_group_norm": "outside the domain: this inner op demands a contiguous input",
     "decomp/native_batch_norm": "outside the domain: training on one value per channel, which batch_norm forbids",
+    "jax/numpy.interp": "outside the domain: the points must increase, and two have become equal",
+    "jax/numpy.vander": "outside the domain: the 1,030th powers fit numpy's float64 and not jax's float32",
     "opinfo/nn.functional.tanhshrink": "rounding: x - tanh(x) cancels, and the sides differ by the last bit of x",
     "jax/numpy.histogram": "rounding: all values lie on a bin's edge, which the sides put 4e-9 apart",
     "scipy/fft.fft2": "rounding: both sides are within one eps of the peak that the shift makes",

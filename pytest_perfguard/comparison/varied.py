@@ -284,7 +284,7 @@ def judge_varied_cases(
         leeway = {name: baseline.leeway(kind, variation) for name, baseline in baselines.items()}
         if variation.may_break_a_device and uses_device:
             not_on_device.add(kind.name)
-        elif growth.allows(variation):
+        elif growth.allows(variation) and not (variation.lies_on_kinks and pair.options.grad):
             found = attempt_variation(pair, variation, variation.top_level, variation.parts, leeway, runtime.clock)
             attempts[kind.name].append(found)
             growth.learn(variation, found.output_bytes)

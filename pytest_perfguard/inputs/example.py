@@ -34,6 +34,7 @@ class Variation(NamedTuple):
     may_refuse: Callable[[Exception], bool] = lambda _: False  # True for an error that is no fault of the candidate.
     mask_at: int | None = None  # The leaf at this position says which places of the outputs are only padding.
     may_break_a_device: bool = False  # On a GPU, a bad index ends all later work of the process.
+    lies_on_kinks: bool = False  # Where a function such as clip bends, no gradient is the right one.
     # Another length of some axes has a key for those axes, and the factor by which they grow.
     growth: tuple[object, float] | None = None
 

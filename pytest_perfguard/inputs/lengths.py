@@ -126,4 +126,6 @@ def length_variations(example: Example) -> Iterator[Variation]:
                 yield _variation(example, axes, was, lengths[turn])
     apart = [(was, part) for was, axes in chosen for part in _apart(example, axes)]
     for was, part in apart[:_MOST_APART]:
-        yield from (_variation(example, part, was, length) for length in (was + 3, 1) if length != was)
+        yield _variation(example, part, was, was + 3)
+        if was > 1:  # The reference may broadcast such an axis, which the example never asked of the candidate.
+            yield _variation(example, part, was, 1)._replace(may_refuse=lambda _: True)

@@ -47,7 +47,7 @@ def _just_outside(values: Array, like: Array, amount: float, rng: Rng) -> Array:
 
 
 def _halves(values: Array, *_: object) -> Array:
-    halves: Array = np.round(2 * values) / 2
+    halves: Array = np.round(2 * values) / 2 + 0.0  # The sum turns -0.0 into 0.0.
     return halves
 
 
@@ -160,7 +160,8 @@ def other_signs(example: Example) -> Iterator[Variation]:
     yield from _variation(example, "ties", "many equal values", _by_rule(_tied))
     if all((_sampled(array).real >= 0).all() for array in example.float_arrays(example.floats)):
         yield from _variation(example, "both signs", "values of both signs", _by_rule(_mixed_signs))
-    yield from _variation(example, "halves", "values rounded to halves", _by_rule(_halves))
+    for halves in _variation(example, "halves", "values rounded to halves", _by_rule(_halves)):
+        yield halves._replace(lies_on_kinks=True)
 
 
 def other_scales(example: Example) -> Iterator[Variation]:

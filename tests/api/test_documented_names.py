@@ -36,7 +36,7 @@ def test_the_kinds_of_errors():
 
 
 def test_ini_keys(pytestconfig):
-    by_call_alone = {"kwargs", "per_output", "truth", "post"}
+    by_call_alone = {"kwargs", "per_output", "truth", "post", "constrain"}
     keys = {f"perfguard_{name}" for name in names_in("Options") if name not in by_call_alone}
     for key in keys | set(re.findall(r"`(perfguard_\w+)`.*?(?=.*ini keys)", REFERENCE)):
         pytestconfig.getini(key)  # It raises for one that is unknown.

@@ -182,3 +182,20 @@ pytest_perfguard.compare(abs, lambda x: x if len(x) > 1 else ctypes.string_at(0)
 )
 def test_what_true_reaches(reference, candidate, args, words):
     assert words in found(reference, candidate, *args, vary=True)
+
+
+def test_a_candidate_need_not_broadcast_an_axis_that_was_equal():
+    def refuses_other_lengths(x, y):
+        return np.array([a * b for a, b in zip(x, y, strict=True)])
+
+    passes(np.multiply, refuses_other_lengths, normal(5), normal(5) + 1, vary=["shapes"])
+    assert "of length 1" in found(np.abs, lambda x: np.abs(x) + 0 * x[1], normal(5), vary=["shapes"])
+
+
+def test_halves_are_no_test_of_a_gradient_at_a_kink():
+    x = torch.linspace(-1.9, 1.9, 30)
+    passes(torch.nn.functional.hardtanh, lambda x: x.clamp(-1, 1), x, grad=True, vary=["signs"])
+
+
+def test_halves_have_no_negative_zero():
+    passes(np.signbit, lambda x: x < 0, np.linspace(-0.2, 3, 20), vary=["signs"])
