@@ -55,11 +55,16 @@ def check(pair: Pair, vary: bool | list[str]) -> Outcome:
 
 
 def check_each_way(pair: Pair) -> dict[str, Outcome]:
-    """The wide kinds include those of True, so only the others are run for them. Many pairs have no input for those."""
-    outcomes = {"defaults": check(pair, False), "vary": check(pair, True)}
-    goes_on = outcomes["vary"].verdict == "pass" and TRUSTS_ITS_INDICES not in pair.id
-    beyond = check(pair, BEYOND_TRUE) if goes_on else outcomes["vary"]
-    return {**outcomes, "wide": outcomes["vary"] if "vary found no input" in beyond.message else beyond}
+    """The wide kinds include those of True, so only the others are run for them."""
+
+    def further(vary: bool | list[str], so_far: Outcome) -> Outcome:
+        outcome = check(pair, vary)
+        return so_far if "vary found no input" in outcome.message else outcome
+
+    defaults = check(pair, False)
+    varied = further(True, defaults)
+    goes_on = varied.verdict == "pass" and TRUSTS_ITS_INDICES not in pair.id
+    return {"defaults": defaults, "vary": varied, "wide": further(BEYOND_TRUE, varied) if goes_on else varied}
 
 
 def run(seed: int, only: list[str]) -> Outcomes:

@@ -1,5 +1,7 @@
 """Porting bugs in signal processing, statistics, finance, searching, graphs and geometry."""
 
+import itertools
+
 import numpy as np
 from scipy import signal, stats
 from scipy.sparse import csgraph
@@ -218,7 +220,7 @@ def csr_row_sums_with_empty_row():
     """Using reduceat gives an empty row the next row's first value instead of zero."""
 
     def reference(values, indptr):
-        return np.array([values[a:b].sum() for a, b in zip(indptr[:-1], indptr[1:], strict=False)])
+        return np.array([values[a:b].sum() for a, b in itertools.pairwise(indptr)])
 
     def candidate(values, indptr):
         return np.add.reduceat(values, indptr[:-1])

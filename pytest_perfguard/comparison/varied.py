@@ -278,7 +278,7 @@ def judge_varied_cases(
     example = Example(case, pair.rules.argument_names, fixed_axes)
     variations, attempts = variations_of(example, kinds), {kind.name: list[Attempt]() for kind in kinds}
     failure, growth, not_on_device = list[Finding](), _Growth(output_bytes), set[str]()
-    uses_device = any(side.uses_device for side in pair.sides)
+    uses_device, has_varied = any(side.uses_device for side in pair.sides), False
     for number, (kind, variation) in enumerate(variations):
         runtime.progress(InputsTried(number, len(variations)), runtime.clock.now() - start)
         leeway = {name: baseline.leeway(kind, variation) for name, baseline in baselines.items()}
@@ -288,18 +288,20 @@ def judge_varied_cases(
             found = attempt_variation(pair, variation, variation.top_level, variation.parts, leeway, runtime.clock)
             attempts[kind.name].append(found)
             growth.learn(variation, found.output_bytes)
+            has_varied |= bool(variation.parts and not found.dropped)  # The same input again has no parts.
             if failure := found.findings:
                 break
     tried = Counter(name for name, of_kind in attempts.items() for each in of_kind if not each.dropped)
     dropped = Counter(name for name, of_kind in attempts.items() for each in of_kind if each.dropped)
-    if not tried:
+    if not (has_varied or failure):
         why = (
             "constrain= or the reference refuses each one, or there is no stable answer to it"
             if dropped
-            else "no argument is such an array"
+            else "no argument is of a type that these change"
         )
         raise PerfguardError(
-            f"vary found no input to try, among {', '.join(attempts)}: {why}. Name other kinds, or remove it."
+            f"vary found no input to try, among {', '.join(attempts)}: {why}. "
+            'Try vary="wide" or other kinds, or remove it.'
         )
     excused = sum(each.excused for of_kind in attempts.values() for each in of_kind)
     remarks = [*_remarks(pair, attempts, bool(failure)), *(() if failure else _left_alone(example, kinds))]

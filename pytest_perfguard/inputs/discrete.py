@@ -101,7 +101,7 @@ def extremes(example: Example) -> Iterator[Variation]:
 
 def _with_scalar(example: Example, at: int, value: float) -> Variation:
     words = f"{value:g} in place of {example.leaves[at]:g}, for {example.names([at])}"
-    return Variation(lambda *_: (example.changed([at], lambda *_: value), words))
+    return Variation(lambda *_: (example.changed([at], lambda *_: value), words), (at,))
 
 
 def other_scalars(example: Example) -> Iterator[Variation]:

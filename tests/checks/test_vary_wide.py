@@ -127,10 +127,11 @@ ROWS = np.random.default_rng(0).dirichlet(np.ones(10), 6)
 def test_constrain_brings_inputs_back_or_leaves_them_out():
     assert "constrain=" in found(variance, by_moments, ROWS, vary=["values"])
     passes(variance, by_moments, ROWS, vary=True, constrain=lambda p: case(p=abs(p) / abs(p).sum(1, keepdims=True)))
-    outcome = passes(
-        variance, by_moments, ROWS, vary=["values"], constrain=lambda p: p if np.allclose(p.sum(1), 1) else None
-    )
-    assert outcome.varied["tried"] == {"values": 1}
+    only_if_summing_to_one = {"constrain": lambda p: p if np.allclose(p.sum(1), 1) else None}
+    outcome = passes(variance, by_moments, ROWS, vary=["values", "layout"], **only_if_summing_to_one)
+    assert outcome.varied["tried"] == {"values": 1, "layout": 3}
+    with pytest.raises(PerfguardError, match="constrain= or the reference refuses each"):
+        compare(variance, by_moments, ROWS, vary=["values"], **only_if_summing_to_one)
     with pytest.raises(PerfguardError, match="constrain= or the reference refuses each"):
         compare(variance, by_moments, ROWS, vary=True, constrain=lambda p: None)
     with pytest.raises(PerfguardError, match="Give vary=True too"):
@@ -199,3 +200,14 @@ def test_halves_are_no_test_of_a_gradient_at_a_kink():
 
 def test_halves_have_no_negative_zero():
     passes(np.signbit, lambda x: x < 0, np.linspace(-0.2, 3, 20), vary=["signs"])
+
+
+def test_the_same_input_again_is_not_a_varied_one():
+    def only_the_example(x):
+        assert np.array_equal(x, X) and x.flags.c_contiguous
+        return x
+
+    for reference, x in ((abs, 3.0), (only_the_example, X)):
+        with pytest.raises(PerfguardError, match="vary found no input to try"):
+            raising_compare(reference, lambda x: x, x, vary=True)
+    passes(abs, lambda x: x, 3.0, vary="wide")
