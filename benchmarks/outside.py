@@ -79,8 +79,8 @@ def run(seed: int, only: list[str]) -> Outcomes:
 
 def column(pair_id: str, mode: str, verdict: str) -> str:
     known = CLASSES.get(pair_id)
-    if known and known.needs_vary and mode == "defaults":
-        known = None  # That class is about a varied input, and says nothing about the example.
+    if known and list(MODES).index(mode) < list(MODES).index(known.first_mode):
+        known = None
     if verdict == "error":
         return "Errors"
     if verdict == "pass":

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 class Class(NamedTuple):
     real: bool
-    needs_vary: bool
+    first_mode: str  # With fewer inputs than this mode has, the class says nothing.
     cause: str
 
 
@@ -81,21 +81,24 @@ _FALSE_WHEN_VARIED = {
     "opinfo/nn.functional.rms_norm": "outside the domain: the axis is tied to normalized_shape",
     "opinfo/native_group_norm": "outside the domain: this inner op demands a contiguous input",
     "decomp/native_batch_norm": "outside the domain: training on one value per channel, which batch_norm forbids",
-    "jax/numpy.interp": "outside the domain: the points must increase, and two have become equal",
     "jax/numpy.vander": "outside the domain: the 1,030th powers fit numpy's float64 and not jax's float32",
     "opinfo/nn.functional.tanhshrink": "rounding: x - tanh(x) cancels, and the sides differ by the last bit of x",
     "jax/numpy.histogram": "rounding: all values lie on a bin's edge, which the sides put 4e-9 apart",
     "scipy/fft.fft2": "rounding: both sides are within one eps of the peak that the shift makes",
     "scipy/fft.irfft": "rounding: both sides are within one eps of the peak that the shift makes",
 }
+_REAL_WHEN_WIDE = {"refs-bfloat16/index_fill": "refusal: a negative index, which eager takes"}
+_FALSE_WHEN_WIDE = {"opinfo/nn.functional.one_hot": "outside the domain: a class is never negative"}
 
 CLASSES = {
-    pair_id: Class(real, needs_vary, cause)
-    for real, needs_vary, causes in (
-        (True, False, _REAL_ON_THE_EXAMPLE),
-        (True, True, _REAL_WHEN_VARIED),
-        (False, False, _FALSE_ON_THE_EXAMPLE),
-        (False, True, _FALSE_WHEN_VARIED),
+    pair_id: Class(real, first_mode, cause)
+    for real, first_mode, causes in (
+        (True, "defaults", _REAL_ON_THE_EXAMPLE),
+        (True, "vary", _REAL_WHEN_VARIED),
+        (True, "wide", _REAL_WHEN_WIDE),
+        (False, "defaults", _FALSE_ON_THE_EXAMPLE),
+        (False, "vary", _FALSE_WHEN_VARIED),
+        (False, "wide", _FALSE_WHEN_WIDE),
     )
     for pair_id, cause in causes.items()
 }

@@ -18,7 +18,7 @@ Rng = np.random.Generator
 # From an array in float64, its example's finite values, and an amount.
 Rule = Callable[[Array, Array, float, Rng], Array]
 _TIES = 4  # So few distinct values give even a short row some equal ones.
-_SCATTERED_SHARE = 0.2
+_SCATTERED_SHARE, _ROUNDED_SHARE = 0.2, 0.5
 _WIDER = 1.5  # Values just outside the example's come from a range this many times as wide.
 _FLOAT16_SQUARE_OVERFLOWS = 300  # The square of this is above 65,504.
 _SHORTEST_SORTED = 5  # A shorter vector is often sorted by chance.
@@ -46,9 +46,10 @@ def _just_outside(values: Array, like: Array, amount: float, rng: Rng) -> Array:
     return wider
 
 
-def _halves(values: Array, *_: object) -> Array:
-    halves: Array = np.round(2 * values) / 2 + 0.0  # The sum turns -0.0 into 0.0.
-    return halves
+def _halves(values: Array, _: Array, __: float, rng: Rng) -> Array:
+    """A small matrix is often singular once all its values are rounded."""
+    halves = np.round(2 * values) / 2 + 0.0  # The sum turns -0.0 into 0.0.
+    return np.where(rng.random(values.shape) < _ROUNDED_SHARE, halves, values)
 
 
 def _negative(values: Array, like: Array, _: float, __: Rng) -> Array:
@@ -69,12 +70,12 @@ def _tied(values: Array, like: Array, amount: float, rng: Rng) -> Array:
     return rng.choice(like[:: max(1, len(like) // _TIES)][:_TIES], values.shape)
 
 
-def _as_the_example(changed: Array, example: Array) -> Array:
+def _is_sorted(example: Array) -> bool:
     """Code may rely on an axis being sorted."""
     if example.ndim != 1 or len(example) < _SHORTEST_SORTED or example.dtype.kind == "c":
-        return changed
+        return False
     start = widened(example[:1000])
-    return np.sort(changed) if (np.diff(start) >= 0).all() and start[0] < start[-1] else changed
+    return bool((np.diff(start) >= 0).all() and start[0] < start[-1])
 
 
 def rewritten(array: Array, rule: Rule, amount: float, rng: Rng) -> Array:
@@ -84,7 +85,7 @@ def rewritten(array: Array, rule: Rule, amount: float, rng: Rng) -> Array:
     with np.errstate(all="ignore"):
         for _, (part,) in chunks(np.asarray(changed)):
             part[...] = rule(widened(part), like, amount, rng)
-    changed = _as_the_example(changed, array)
+    changed = np.sort(changed) if _is_sorted(array) else changed
     return np.asfortranarray(changed) if type(array) is np.ndarray and array.ndim > 1 and array.flags.fnc else changed
 
 
@@ -103,6 +104,12 @@ def _zero_row(array: Array, *_: object) -> Array:
     elif array.ndim:
         changed[:] = 0
     return changed
+
+
+def _with_halves(array: Array, amount: float, rng: Rng) -> Array:
+    """Where a sorted vector gives the points of a curve, two equal ones would make it jump at a round value."""
+    rounded = rewritten(array, _halves, amount, rng)
+    return array if _is_sorted(array) and (rounded[1:] == rounded[:-1]).any() else rounded
 
 
 def _with_specials(special: float) -> Callable[[Array, float, Rng], Array]:
@@ -160,7 +167,7 @@ def other_signs(example: Example) -> Iterator[Variation]:
     yield from _variation(example, "ties", "many equal values", _by_rule(_tied))
     if all((_sampled(array).real >= 0).all() for array in example.float_arrays(example.floats)):
         yield from _variation(example, "both signs", "values of both signs", _by_rule(_mixed_signs))
-    for halves in _variation(example, "halves", "values rounded to halves", _by_rule(_halves)):
+    for halves in _variation(example, "halves", "some values rounded to halves", _with_halves):
         yield halves._replace(lies_on_kinks=True)
 
 

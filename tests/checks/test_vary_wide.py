@@ -199,7 +199,15 @@ def test_halves_are_no_test_of_a_gradient_at_a_kink():
 
 
 def test_halves_have_no_negative_zero():
-    passes(np.signbit, lambda x: x < 0, np.linspace(-0.2, 3, 20), vary=["signs"])
+    passes(np.signbit, lambda x: x < 0, normal(200), vary=["signs"])
+
+
+def test_halves_keep_the_points_of_a_curve_apart():
+    def has_two_equal_halves(x):
+        return len(np.unique(halves := x[x % 1 == 0.5])) < len(halves)
+
+    passes(lambda x: False, has_two_equal_halves, np.sort(normal(40)), vary=["signs"])
+    assert "halves" in found(lambda x: False, has_two_equal_halves, normal(40), vary=["signs"])
 
 
 def test_the_same_input_again_is_not_a_varied_one():
