@@ -13,12 +13,14 @@ from ..log import logger
 # Huge as any float, and no likely label. A NaN could pass for the reference's own.
 FILL_BYTE = 0x7B
 _MOST_SPARES, _MEDIUM = 15, 2**22
+_MOST_SMALL_SPARES, _SMALL_SPARES_BYTES = 63, 2**16  # A heap that has long been in use has many small gaps.
 _FLOAT32_BYTES = 4
 
 
 def _spares(size: int) -> int:
     """Allocators keep several free blocks of a size, and temporaries may have left the answer in any of them."""
-    return min(_MOST_SPARES, max(3, 2 * _MEDIUM // size)) if size <= _MEDIUM else 0
+    most = max(_MOST_SPARES, min(_MOST_SMALL_SPARES, _SMALL_SPARES_BYTES // size))
+    return min(most, max(3, 2 * _MEDIUM // size)) if size <= _MEDIUM else 0
 
 
 def block_sizes(output: Any, repeats: int = 1) -> Counter[int]:
