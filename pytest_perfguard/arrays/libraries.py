@@ -184,6 +184,10 @@ class Library:
         """A filler for each of the library's allocators that is in use."""
         return []
 
+    def filling_new_memory(self) -> AbstractContextManager[int | None]:
+        """A context in which its allocator fills all that it hands out. It gives the word of 32 bits, if it can."""
+        return nullcontext()
+
     def is_spent(self, value: Any) -> bool:
         """Whether a call has used the value up, so that it cannot be read."""
         return False

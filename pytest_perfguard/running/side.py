@@ -33,7 +33,7 @@ from .blame import blamed
 from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .timed_calls import CallTraits, TimedCalls, Timer
-from .unwritten import fill_free_memory
+from .unwritten import memory_filled, to_our_filling
 from .waiting import Awaiter, devices_of, waits_for
 from .watching import Aftermath, ForwardPass, SharedArguments, Watched, fingerprints_of, with_changes
 
@@ -308,10 +308,10 @@ class Side:
         del own
         origins = pending[0].origins
         is_wide = keep and has_only_float64(case if origins is None else Case(pending[0].args, pending[0].kwargs))
-        if stale_sizes:
-            fill_free_memory(stale_sizes)
         self._is_known = False
-        first = self._run_next(pending, forward, keep, is_first=True)
+        with memory_filled(stale_sizes) as words:
+            first = self._run_next(pending, forward, keep, is_first=True)
+        to_our_filling(first.run.output, words)
         self._is_known, items, output = True, [first], first.run.output
         if whole:
             items, output = self._finish_loop(first, calls, forward, whole, keep)

@@ -1,7 +1,8 @@
-"""Make memory that a side never writes show, by filling beforehand what its allocators will hand out."""
+"""Make memory that a side never writes show, by filling what its allocators hand out."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,12 @@ from ..log import logger
 # Huge as any float, and no likely label. A NaN could pass for the reference's own.
 FILL_BYTE = 0x7B
 _MOST_SPARES, _MEDIUM = 15, 2**22
-_MOST_SMALL_SPARES, _SMALL_SPARES_BYTES = 63, 2**16  # A heap that has long been in use has many small gaps.
 _FLOAT32_BYTES = 4
 
 
 def _spares(size: int) -> int:
     """Allocators keep several free blocks of a size, and temporaries may have left the answer in any of them."""
-    most = max(_MOST_SPARES, min(_MOST_SMALL_SPARES, _SMALL_SPARES_BYTES // size))
-    return min(most, max(3, 2 * _MEDIUM // size)) if size <= _MEDIUM else 0
+    return min(_MOST_SPARES, max(3, 2 * _MEDIUM // size)) if size <= _MEDIUM else 0
 
 
 def block_sizes(output: Any, repeats: int = 1) -> Counter[int]:
@@ -40,7 +39,7 @@ def _filled_by_numpy(size: int, byte: int) -> object:
     return block
 
 
-def fill_free_memory(sizes: Mapping[int, int]) -> None:
+def _fill_free_memory(sizes: Mapping[int, int]) -> None:
     """Take free blocks of these sizes, fill them, and free them again."""
     for filler in (_filled_by_numpy, *(each for library in imported_libraries() for each in library.fillers())):
         try:
@@ -48,6 +47,27 @@ def fill_free_memory(sizes: Mapping[int, int]) -> None:
             blocks.clear()
         except Exception:  # a full device, say
             logger.debug("free memory could not be filled", exc_info=True)
+
+
+@contextlib.contextmanager
+def memory_filled(sizes: Mapping[int, int] | None) -> Iterator[list[int]]:
+    """Free blocks of these sizes may hold the right answer. Give the words that allocators fill in by themselves."""
+    with contextlib.ExitStack() as stack:
+        libraries = imported_libraries() if sizes else []
+        if sizes:
+            _fill_free_memory(sizes)
+        yield [word for library in libraries if (word := stack.enter_context(library.filling_new_memory()))]
+
+
+def to_our_filling(snapshot: Any, words: Sequence[int]) -> None:
+    """An allocator's own word may be a NaN, so in this copy of an output it gives way to our filling."""
+    for leaf in leaves(snapshot) if words else ():
+        # Among millions of 32-bit integers, such as hashes, one may be that word by chance.
+        if type(leaf) is np.ndarray and leaf.dtype in (np.float32, np.float64, np.complex64, np.int64):
+            bits = leaf.view(f"u{leaf.itemsize}")
+            for word in words:
+                is_filled = bits == np.full(leaf.itemsize // 4, word, np.uint32).view(bits.dtype)[0]
+                bits[is_filled] = int.from_bytes(bytes([FILL_BYTE]) * leaf.itemsize, "little")
 
 
 def count_filled(output: Any) -> int:

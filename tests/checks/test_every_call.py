@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -38,6 +39,33 @@ def test_elements_that_torch_never_writes(size):
     for _ in range(3):
         assert compare(torch.sin, tail_kernel(torch.empty_like, torch.sin, 8), x).kind == "mismatch"
     passes(torch.sin, tail_kernel(torch.empty_like, torch.sin, 1), x)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="torch exports its allocator's switch under another name")
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "int64"])
+def test_torch_fills_a_block_whatever_its_size_and_wherever_it_lies(dtype):
+    torch = pytest.importorskip("torch")
+    x = torch.ones(10, dtype=getattr(torch, dtype))
+    assert "never wrote 10 elements" in compare(torch.clone, lambda x: x.new_empty(7_777)[-10:], x).message
+    assert not torch.empty(2**24)[-10:].any()  # Afterwards, new pages are the system's zeros again.
+
+
+def test_an_integer_may_look_like_torchs_filling():
+    torch = pytest.importorskip("torch")
+    passes(torch.clone, torch.clone, torch.tensor([0x7FEDBEEF, 1], dtype=torch.int32))
+
+
+def test_a_nan_that_torch_never_writes():
+    torch = pytest.importorskip("torch")
+
+    def steps(x, writes_first):
+        out = torch.full_like(x, torch.nan) if writes_first else torch.empty_like(x)
+        out[1:] = x[1:] - x[:-1]
+        return out
+
+    x = torch.from_numpy(normal(100))
+    assert compare(lambda x: steps(x, True), lambda x: steps(x, False), x).kind == "mismatch"
+    passes(lambda x: steps(x, True), lambda x: steps(x, True), x)
 
 
 def test_unwritten_elements_are_counted_in_the_hint():

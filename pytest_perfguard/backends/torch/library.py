@@ -16,6 +16,7 @@ from ...errors import NotCapturedError, PerfguardError
 from . import devices, training
 from .compiled import reduce_compiled
 from .gradients import TorchDifferentiator
+from .junk import filling_new_memory, junk_switch
 from .profiling import cpu_peak, operator_seconds
 from .settings import current_settings, tf32_hint, using_settings
 from .tensors import copies_in_one_block, is_narrow_float, is_plain, name_of, reduce_tensor, span_of, to_tensor
@@ -229,7 +230,11 @@ class TorchLibrary(Library):
         return Span(storage, start, start + size, frees_it=storage.resizable())
 
     def fillers(self) -> list[Filler]:
-        return [_filled_on_cpu, *(functools.partial(_filled_on, device) for device in devices.in_use())]
+        on_cpu = [_filled_on_cpu] if junk_switch() is None else []
+        return [*on_cpu, *(functools.partial(_filled_on, device) for device in devices.in_use())]
+
+    def filling_new_memory(self) -> contextlib.AbstractContextManager[int | None]:
+        return filling_new_memory()
 
     def is_generator(self, value: Any) -> bool:
         return isinstance(value, torch.Generator)
