@@ -39,6 +39,7 @@ __all__ = [
     "diff",
     "get_backend",
     "load_bundle",
+    "recorded",
 ]
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
     from .backends.base import Backend
     from .backends.engine import Engine
     from .backends.registry import get_backend
-    from .backends.sides import adapt
+    from .backends.sides import adapt, recorded
     from .bundle.loading import load_bundle
     from .equivalence.api import diff
     from .inputs.captured import calls_to
@@ -69,6 +70,7 @@ else:
         "diff": ".equivalence.api",
         "get_backend": ".backends.registry",
         "load_bundle": ".bundle.loading",
+        "recorded": ".backends.sides",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,6 +1,10 @@
 """Small helpers that keep messages alike."""
 
 import math
+import os
+import re
+import shlex
+import subprocess
 from collections.abc import Collection, Iterable, Sequence
 
 from .redaction import without_secrets
@@ -24,6 +28,13 @@ def brief(value: object, width: int = 60) -> str:
 def error_line(error: BaseException) -> str:
     lines = without_secrets(str(error)).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def quoted(path: str) -> str:
+    """Give a path or a test's id as one argument of a command."""
+    if os.name == "nt":
+        return subprocess.list2cmdline([path])
+    return shlex.quote(re.sub("^-", "./-", path))  # It must not be taken for a flag.
 
 
 def count(number: int, noun: str) -> str:

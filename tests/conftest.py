@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from helpers import bundle_of, compare_assertion, import_everything
 from projects import OTHER_PLUGINS, Project
+from recording import Studio
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.timing import blocks, starving, stopwatch
@@ -36,6 +37,11 @@ def run_tests(pytester, everything_imported):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def studio(tmp_path):
+    return Studio(tmp_path)
 
 
 @pytest.fixture(autouse=True)

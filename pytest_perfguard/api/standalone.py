@@ -1,10 +1,13 @@
 """The host of a check that no pytest test surrounds."""
 
+import functools
 import os
+import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import FrameType
 from typing import NoReturn
 
 from ..bundle.file_names import Origin
@@ -12,8 +15,8 @@ from ..bundle.run_room import RunRoom
 from ..caches import cached
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion, Check
-from ..errors import NoValuesError
-from ..options import Level, Options
+from ..errors import NoValuesError, PerfguardError
+from ..options import Level, Options, to_switch
 from ..own_code import nearest_users_frame
 from ..results import Result
 from ..running.runtime import Runtime
@@ -21,10 +24,13 @@ from .examples import Positions, in_example, is_searching
 from .finishing import deliver, finish
 from .host import DEFAULT_BUNDLE_SIZE, DEFAULT_DIRECTORY, BundlePlace
 from .levels import call_level, merge_for_backend, refuse_values_by_backend
+from .recording_places import SWITCH, RecordingPlace, file_in, folder_of
+from .recordings import with_recording
 
 __tracebackhide__ = True
 
 _positions = defaultdict[str, Positions](Positions)
+_recordings = defaultdict[Path, Positions](Positions)
 _room = RunRoom(DEFAULT_BUNDLE_SIZE)  # Outside pytest, the process is the run.
 
 
@@ -36,13 +42,21 @@ def _caller_name(file_name: str, class_name: str | None, function: str, director
     return "::".join(filter(None, [shown, class_name, file.stem if function == "<module>" else function]))
 
 
-def _next_origin() -> Origin:
-    frame, _ = nearest_users_frame()
+def _next_origin(frame: FrameType | None) -> Origin:
     caller = "script"
     if frame:
         class_name = type(frame.f_locals["self"]).__name__ if "self" in frame.f_locals else None
         caller = _caller_name(frame.f_code.co_filename, class_name, frame.f_code.co_name, os.getcwd())  # noqa: PTH109
     return Origin(caller, _positions[caller].next(), backend=None)
+
+
+def _by_the_environment(file: Path) -> RecordingPlace:
+    try:
+        renews = to_switch(os.environ.get(SWITCH, "").strip() or False)
+    except ValueError:
+        raise PerfguardError(f"the environment variable {SWITCH} must be 1 or 0.") from None
+    remedy = f"To record it, run this where the original can run, with the environment variable {SWITCH}=1."
+    return RecordingPlace(file, Path.cwd(), renews, remedy, lambda line: print(f"perfguard: {line}", file=sys.stderr))
 
 
 def _skip(reason: str) -> NoReturn:
@@ -68,16 +82,28 @@ class StandaloneHost:
     defaults: Level = field(default_factory=dict)
     timing: bool = True
     backend: str | None = None
+    place_of_recording: Callable[[Path], RecordingPlace] = _by_the_environment
 
     def options_for(self, check: Check, given: Mapping[str, object]) -> Options:
         level = call_level(given, check.name, check.limits, check.is_comparison)  # no other revision is at hand
         refuse_values_by_backend(level, "outside a test no backend is the current one. Give one value.")
         return merge_for_backend([self.overrides, level, self.defaults], self.backend)
 
+    def _recording_place(self, caller: Path, origin: Origin, folder: Path | None) -> RecordingPlace:
+        if folder:
+            return self.place_of_recording(file_in(folder))
+        if not caller.is_file():
+            raise PerfguardError("this check is in no file beside which its recording could lie. Give recorded(path=).")
+        folder = folder_of(caller.absolute(), origin.test.partition("::")[2])
+        return self.place_of_recording(file_in(folder, _recordings[folder].next()))
+
     def run(self, assertion: Assertion) -> Result:
-        origin, runtime = _next_origin(), Runtime(timing=self.timing, diagnoses=not is_searching())
+        frame, _ = nearest_users_frame()
+        origin, runtime = _next_origin(frame), Runtime(timing=self.timing, diagnoses=not is_searching())
+        caller = Path(frame.f_code.co_filename if frame else "")
         try:
-            return deliver(finish(CHECKS[assertion.check].run(assertion, runtime), origin, self.place), _skip)
+            with with_recording(assertion, functools.partial(self._recording_place, caller, origin)) as ready:
+                return deliver(finish(CHECKS[assertion.check].run(ready, runtime), origin, self.place), _skip)
         except NoValuesError:
             if not in_example():
                 raise

@@ -51,8 +51,10 @@ def as_plain(value: Any) -> Any:
     return {"output": value.output, **{PREFIX + name: change.after for name, change in value.changes.items()}}
 
 
-def _watched(case: Case, wanted: Collection[Argument]) -> dict[Place, Part]:
-    parts = {(argument, part.path): part for argument, value in arguments_of(case).items() for part in parts_of(value)}
+def watched_parts(case: Case, wanted: Collection[Argument], with_all: bool = False) -> dict[Place, Part]:
+    """``with_all`` means what it does for ``parts_of``."""
+    arguments = arguments_of(case).items()
+    parts = {(argument, part.path): part for argument, value in arguments for part in parts_of(value, with_all)}
     known = {id(part.value): "" for part in parts.values()}
     for part in parts.values():
         if callable(part.value):  # A module names the parameters, and an optimiser refers to them.
@@ -86,7 +88,7 @@ def changes_between(
     before: Case, after: Case, changed: Collection[Argument], returned: Collection[object] = ()
 ) -> dict[Place, Change]:
     """``after`` is the copy of ``before`` on which a side has worked. ``returned`` comes from ``identities_in``."""
-    old, new = _watched(before, changed), _watched(after, changed)
+    old, new = watched_parts(before, changed), watched_parts(after, changed)
     found = {}
     for place in {**old, **new}:
         was, now = (parts[place].value if place in parts else None for parts in (old, new))

@@ -117,6 +117,10 @@ class Library:
         """
         return {}
 
+    def settings_of(self, value: Any) -> dict[str, Any]:
+        """The numbers and switches of a model or an optimiser that are no arrays, such as a learning rate."""
+        return {}
+
     def replace_floats(self, models: Sequence[Any], change: Callable[[Array], Array]) -> None:
         """Apply ``change`` inside these models and optimisers, which are copies of our own."""
 

@@ -58,19 +58,23 @@ class Part(NamedTuple):
     owners: tuple[Any, ...]  # These are the containers and objects around it.
 
 
-def parts_of(value: Any) -> Iterator[Part]:
-    """Give the arrays and the models in a value, and the plain values that are no object's attributes."""
+def parts_of(value: Any, with_all: bool = False) -> Iterator[Part]:
+    """Give the arrays and the models in a value, and the plain values that are no object's attributes.
+
+    ``with_all`` adds those attributes, and the objects that have no public ones.
+    """
     pending, opened = [(Part("", value, ()), False)], set[int]()
     while pending:
         part, is_attribute = pending.pop()
         if is_array(part.value) or is_model(part.value):
             yield part
         elif isinstance(part.value, _PLAIN_VALUES) or _is_plain_sequence(part.value):
-            yield from () if is_attribute else [part]
+            yield from () if is_attribute and not with_all else [part]
         elif id(part.value) not in opened and len(part.owners) < MAX_DEPTH:
             opened.add(id(part.value))
             container = split(part.value)
             children, names = container or _public_fields(part.value) or Node([])
+            yield from [part] * (with_all and not (container or children))
             for key, child in reversed(list(zip(names or range(len(children)), children, strict=True))):
                 path = f"{part.path}.{key}" if isinstance(key, str) else f"{part.path}[{key!r}]"
                 pending.append((Part(path, child, (*part.owners, part.value)), is_attribute or not container))

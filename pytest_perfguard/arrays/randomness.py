@@ -49,13 +49,19 @@ def set_random_state(state: RandomState) -> None:
             library.set_random_state(state.by_library[library.name])
 
 
-def are_same_state(one: RandomState | None, other: RandomState | None) -> bool:
-    """A library that was imported in between does not count, nor does a state that was not noted."""
-    if one is None or other is None:
-        return True
+def changed_states(one: RandomState, other: RandomState) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Give both states of the libraries in which they differ. One that was imported in between does not count."""
     ones, others = one.by_library, other.by_library
-    rest = [name for name in ones.keys() & others.keys() - {"python"} if ones[name] is not others[name]]
+    names = [name for name in sorted(ones.keys() & others.keys()) if ones[name] is not others[name]]
     # Python's state is 625 integers, which a fingerprint would go through one by one.
-    return ones["python"] == others["python"] and all(
-        fingerprint(ones[name]) == fingerprint(others[name]) for name in rest
-    )
+    changed = [
+        name
+        for name in names
+        if (ones[name] != others[name] if name == "python" else fingerprint(ones[name]) != fingerprint(others[name]))
+    ]
+    return {name: ones[name] for name in changed}, {name: others[name] for name in changed}
+
+
+def are_same_state(one: RandomState | None, other: RandomState | None) -> bool:
+    """A state that was not noted does not count."""
+    return one is None or other is None or not changed_states(one, other)[0]

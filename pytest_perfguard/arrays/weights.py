@@ -2,7 +2,7 @@
 
 import gc
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -64,6 +64,11 @@ class Weights:
             marks, bits = _marks(flat.dtype), flat.view(np.uint16)
             self._sums.add(sum(int(marks[bits[at : at + _SLAB]].sum()) for at in range(0, len(bits), _SLAB)) % 2**64)
 
-    def are_same_as(self, other: "Weights") -> bool:
-        """One side may hold in one array what the other holds in several."""
-        return sum(self._sums) % 2**64 == sum(other._sums) % 2**64
+    def add_all(self, values: Iterable[Any]) -> None:
+        for value in values:
+            self.add(value)
+
+    @property
+    def total(self) -> int:
+        """It is the same if one side holds in one array what the other holds in several. Recordings store it."""
+        return sum(self._sums) % 2**64

@@ -1,6 +1,10 @@
 """What a check takes as a side, and the runner for each."""
 
+import inspect
+import os
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..errors import PerfguardError
@@ -11,7 +15,20 @@ from .models import is_estimator, is_onnx_source, is_session, is_torch_module
 from .runners import Runner
 
 
+@dataclass(frozen=True)
+class Recorded:
+    """What ``recorded`` returns. The check's host puts the recording itself in its place."""
+
+    make: Callable[[], object]
+    folder: Path | None
+
+
 def runner_for(side: Any, role: str) -> Runner:
+    if isinstance(side, Recorded):
+        raise PerfguardError(
+            f"recorded() can only be the reference of compare(), and here it is the {role}. An adapt() for the "
+            "original goes inside the function that makes it."
+        )
     if isinstance(side, Runner):
         return side
     if isinstance(side, Adapted):
@@ -59,3 +76,40 @@ def adapt(
     if not (callable(side) or is_session(side)):
         runner_for(side, "side in adapt()")  # This says what to give instead.
     return Adapted(side, before, after, isinstance(side, Loaded) or is_session(side))
+
+
+def recorded(make: Callable[[], object], path: str | os.PathLike[str] | None = None) -> Recorded:
+    """A reference for ``compare`` whose answers come from a file, which ``pytest --perfguard-record`` writes.
+
+    Args:
+        make: A function of no arguments that returns the real side. It is called only while recording, so import
+            the original's libraries inside it.
+        path: A folder for this one recording. By default, that lies under ``__recordings__`` beside the test's file.
+
+    Example:
+        >>> import numpy as np
+        >>> from pytest_perfguard import recorded
+        >>> def load_original():
+        ...     import scipy.special
+        ...     return scipy.special.expit
+        >>> def test_port(perfguard):
+        ...     perfguard.compare(recorded(load_original), lambda x: 1 / (1 + np.exp(-x)), np.arange(5.0))
+    """
+    if isinstance(make, Adapted | Loaded) or is_torch_module(make) or not _takes_no_arguments(make):
+        raise PerfguardError(
+            f"recorded() needs a function of no arguments that returns the original, and got {brief(make, 40)}. "
+            "Put `lambda:` before it."
+        )
+    if not (path is None or (isinstance(path, str | os.PathLike) and os.fspath(path))):
+        raise PerfguardError(f"recorded() has path={brief(path)}, but needs the path of a folder there.")
+    return Recorded(make, None if path is None else Path(path).expanduser().absolute())
+
+
+def _takes_no_arguments(make: Any) -> bool:
+    try:
+        inspect.signature(make).bind()
+    except TypeError:
+        return False
+    except ValueError:  # A compiled function may have no signature.
+        return True
+    return True

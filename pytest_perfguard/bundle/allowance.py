@@ -4,7 +4,6 @@ import json
 import math
 import os
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from ..wording import size_in_bytes
@@ -13,6 +12,7 @@ FOR_ANY_BUNDLE = 2**29  # Reading may take FOR_ANY_BUNDLE + _FOR_EACH_BYTE * the
 _FOR_EACH_BYTE = 32  # This leaves room for packed values, such as lists of numbers, to grow when they are read.
 # Parsed JSON takes about this many bytes for each list or dict and each item, and at most the last for each byte.
 _PER_CONTAINER, _PER_ITEM, _PER_JSON_BYTE = 80, 16, 24
+_FOR_A_BUNDLE = "a bundle of this size may use; if you trust it, unzip it or replay it with --trust"
 
 
 class Names:
@@ -29,8 +29,9 @@ class Names:
 class Allowance:
     """The first copy of each file is free. Work that is slow, and not large, is counted as bytes too."""
 
-    def __init__(self, bundle_size: float = math.inf) -> None:
-        self._whole = self._left = FOR_ANY_BUNDLE + _FOR_EACH_BYTE * bundle_size
+    def __init__(self, size: float = math.inf, advice: str = _FOR_A_BUNDLE) -> None:
+        self._whole = self._left = FOR_ANY_BUNDLE + _FOR_EACH_BYTE * size
+        self._advice = advice
         self._names = Names()
 
     def try_to_spend(self, size: int) -> bool:
@@ -41,18 +42,14 @@ class Allowance:
 
     def spend(self, size: int, what: str) -> None:
         if not self.try_to_spend(size):
-            raise ValueError(
-                f"{what} would take it past the {size_in_bytes(self._whole)} that a bundle of this size may use; "
-                "if you trust it, unzip it or replay it with --trust"
-            )
+            raise ValueError(f"{what} would take it past the {size_in_bytes(self._whole)} that {self._advice}")
 
     def spend_on_file(self, status: os.stat_result) -> None:
         if not self._names.is_new(status):
             self.spend(status.st_size, "one file under many names")
 
-    def parse_json(self, path: Path) -> Any:
+    def parse_json(self, text: bytes) -> Any:
         """A zip can hold a thousand times its size in brackets, and each becomes an object."""
-        text = path.read_bytes()
         objects = _PER_CONTAINER * (text.count(b"[") + text.count(b"{")) + _PER_ITEM * text.count(b",")
         self.spend(min(objects, _PER_JSON_BYTE * len(text)), "its JSON")  # Brackets in strings cost nothing.
         return json.loads(text)  # From bytes, json detects a BOM and UTF-16.

@@ -6,9 +6,9 @@ import math
 import mmap
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from ..arrays.copies import with_strides
 from ..arrays.libraries import Array, expect
 from ..caches import cached
 from .allowance import Allowance
-from .refusals import exactly
+from .refusals import exactly, refusing
+
+ArrayReader = Callable[[str, Allowance], Array]  # It gets the name under which the array was written.
 
 _LONGEST_HEADER = 2**16  # numpy parses a header as Python, which is slow for a long one.
 _HUGE_PAGES_FROM = 2**22  # numpy asks for huge pages from this size on.
@@ -42,7 +44,7 @@ def _parsed(text: bytes, is_first_version: bool) -> _Header:
     return _Header(*read(io.BytesIO(text), max_header_size=_LONGEST_HEADER))
 
 
-def _read_header(file: IO[bytes]) -> _Header:
+def _read_header(file: io.BufferedIOBase) -> _Header:
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
     length_field = file.read(2 if is_first_version else 4)
     length = int.from_bytes(length_field, "little")
@@ -50,21 +52,33 @@ def _read_header(file: IO[bytes]) -> _Header:
     return _parsed(length_field + file.read(length), is_first_version)
 
 
-def read_array(path: Path, allowance: Allowance) -> Array:
-    """numpy allocates whatever the header says, so that is first held against the file's size."""
-    with path.open("rb") as file:
-        status = os.fstat(file.fileno())
-        allowance.spend_on_file(status)
-        shape, is_fortran, dtype = _read_header(file)
-        size, stored = math.prod(shape), status.st_size - file.tell()
-        is_whole = min(shape, default=0) >= 0 and size * dtype.itemsize == stored
-        expect(is_whole, f"a header that fits the {stored:,} bytes of data, not the shape {shape}")
-        allowance.spend(max(size, 1) * max(dtype.itemsize, _values_in(dtype)) - stored, "its dtype")
-        if dtype.kind in "biufc":
-            return np.fromfile(file, dtype, size).reshape(shape, order="F" if is_fortran else "C")
-        file.seek(0)
-        array: Array = np.lib.format.read_array(file, allow_pickle=False, max_header_size=_LONGEST_HEADER)
+def read_array(file: io.BufferedIOBase, length: int, allowance: Allowance) -> Array:
+    """Read the next ``length`` bytes. numpy allocates whatever the header says, so that is first held against them."""
+    start = file.tell()
+    shape, is_fortran, dtype = _read_header(file)
+    size, stored = math.prod(shape), start + length - file.tell()
+    is_whole = min(shape, default=0) >= 0 and size * dtype.itemsize == stored
+    expect(is_whole, f"a header that fits the {stored:,} bytes of data, not the shape {shape}")
+    allowance.spend(max(size, 1) * max(dtype.itemsize, _values_in(dtype)) - stored, "its dtype")
+    if dtype.kind in "biufc":
+        flat = np.empty(size, dtype)
+        expect(file.readinto(flat.view(np.uint8).data) == stored, "all of its data")
+        return flat.reshape(shape, order="F" if is_fortran else "C")
+    file.seek(start)
+    array: Array = np.lib.format.read_array(file, allow_pickle=False, max_header_size=_LONGEST_HEADER)
     return array
+
+
+def arrays_in(path_of: Callable[[str], Path]) -> ArrayReader:
+    """Each array is a file of its own."""
+
+    def read(name: str, allowance: Allowance) -> Array:
+        path = path_of(name)
+        with refusing(name), path.open("rb") as file:
+            allowance.spend_on_file(status := os.fstat(file.fileno()))
+            return read_array(file, status.st_size, allowance)
+
+    return read
 
 
 def _span(array: Array, strides: Sequence[int]) -> int:

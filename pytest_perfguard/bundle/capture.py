@@ -4,11 +4,12 @@ import contextlib
 import errno
 import os
 import platform
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..arrays.cases import Case, by_name
+from ..arrays.cases import Case, Several, by_name
 from ..arrays.parts import held_arrays
 from ..backends.base import Loaded, parts_of
 from ..backends.models import is_session
@@ -21,12 +22,13 @@ from ..options import HOOKS
 from ..report.records import Omission
 from ..wording import error_line
 from .encoding import Encoder
-from .file_names import MODELS, MODULES, PICKLE
+from .file_names import MODELS, MODULES, PICKLE, RECORDING
 from .ignored import is_version_file, why_private
 from .manifest import CallableEntry, CodeEntry, StoredAssertion
 from .onnx_files import write_model
 from .pickling import Capture
 from .project import changed_globals, in_source_folder, needed_files
+from .recordings.playback import Playback
 from .staging import Staging
 
 _MOST_NAMED = 5  # The list of omissions names this many paths or globals, so that it stays readable.
@@ -125,11 +127,22 @@ class Contents:
             return {"key": self._keep(what, value)}
         return None
 
+    def _add_recording(self, recording: Playback, inputs: Case) -> CallableEntry | None:
+        with self.trying("the recorded answers", needed=True), tempfile.TemporaryDirectory() as folder:
+            with Path(folder, RECORDING).open("w+b") as file:
+                recording.write_excerpt(inputs.kwargs["names"] if isinstance(inputs, Several) else [0], file)
+            return {"recording": self._staging.copy(RECORDING, Path(folder, RECORDING))}
+        return None
+
     def add_assertion(self, assertion: Assertion, inputs: Case) -> StoredAssertion:
         with self.trying("the inputs", needed=True):
             self.add_values("inputs", by_name(inputs), is_input=True)
         hooks = {name: hook for name in HOOKS if not isinstance(hook := getattr(assertion.options, name), bool | None)}
-        callables = {name: self.add_callable(name, value) for name, value in {**assertion.callables, **hooks}.items()}
+        given, callables = {**assertion.callables, **hooks}, {}
+        if isinstance(recording := given.get("reference"), Playback):  # It holds the truth too.
+            given = {name: value for name, value in given.items() if name not in ("reference", "truth")}
+            callables["reference"] = self._add_recording(recording, inputs)
+        callables |= {name: self.add_callable(name, value) for name, value in given.items()}
         code = self.add_code()
         self.marks = self._staging.secrets.marks_used()
         return {"callables": callables, "code": code, "inputs_need_code": self.inputs_need_code}

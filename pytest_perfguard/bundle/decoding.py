@@ -15,12 +15,12 @@ from ..arrays.nested import MAX_DEPTH, Node, Outputs, rebuild
 from ..errors import BundleError, PerfguardError
 from ..redaction import Replacer
 from .allowance import Allowance
-from .array_files import laid_out, read_array
+from .array_files import ArrayReader, laid_out
 from .forms import ARGUMENT_FORMS, TEXT_FORMS
 from .generators import GENERATOR_TYPES, generator_from
 from .hiding import EnvironmentCopy, replaced_in
 from .manifest import Tree
-from .refusals import array_with, exactly, refusing
+from .refusals import array_with, exactly
 
 # Gives the live object for a tree that names a class, or None.
 Lookup = Callable[[Tree], Any]
@@ -49,13 +49,13 @@ class Decoder:
 
     def __init__(
         self,
-        file: Callable[[str], Path],
+        read: ArrayReader,
         lookup: Lookup | None = None,
         exact: bool = False,
         allowance: Allowance | None = None,
         reveal: Replacer | None = None,
     ) -> None:
-        self._file, self._lookup, self._exact, self._reveal = file, lookup, exact, reveal
+        self._read, self._lookup, self._exact, self._reveal = read, lookup, exact, reveal
         self._allowance = allowance or Allowance()
         self._arrays: dict[str, Array] = {}
         self._library_values: dict[str, Any] = {}
@@ -129,10 +129,7 @@ class Decoder:
     def _array(self, tree: Tree) -> Array:
         name = exactly(str, tree["file"])
         if name not in self._arrays:
-            path = self._file(name)
-            with refusing(name):
-                array = read_array(path, self._allowance)
-            self._arrays[name] = self._as_it_was(array, tree)
+            self._arrays[name] = self._as_it_was(self._read(name, self._allowance), tree)
         elif any(kind in _COPYING_TYPES for kind in self._open_types):
             self._allowance.spend(self._arrays[name].nbytes, f"another copy of {name}")
         return self._arrays[name]

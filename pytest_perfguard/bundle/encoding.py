@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from enum import Enum
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from ..arrays.libraries import Array, library_of
 from ..arrays.nested import Node, Outputs, check_depth, rebuild, refuse_endless, split
 from ..arrays.overlaps import has_plain_memory
 from ..errors import NotCapturedError
-from .file_names import LONGEST_NAME
+from ..redaction import Secrets
+from .file_names import LONGEST_NAME, is_reserved_on_windows
 from .forms import ARGUMENT_FORMS, TEXT_FORMS, class_name
-from .hiding import EnvironmentCopy, replaced_in
+from .hiding import EnvironmentCopy, refuse_secrets_in, replaced_in
 from .manifest import Tree
-from .staging import Staging
+from .staging import Fill
 
 _LONGEST_INLINE_LIST = 64  # A longer list of numbers is stored as an array, which is smaller and quicker than JSON.
 _BUILT_IN_CONTAINERS = (tuple, list, dict, OrderedDict, deque, SimpleNamespace, Outputs)
@@ -45,6 +46,18 @@ def _parts_of_output(value: object) -> Node | None:
     return split(value) or (None if library_of(value) else _fields(value))
 
 
+class Storage(Protocol):
+    """Where the arrays go."""
+
+    secrets: Secrets
+
+    @property
+    def files(self) -> Collection[str]: ...
+
+    def write(self, name: str, size: int, fill: Fill) -> str:
+        """Give the name by which it is read again."""
+
+
 class Encoder:
     """``keep`` stores a class or an object as code and returns its key; without it, only data is stored.
 
@@ -52,10 +65,10 @@ class Encoder:
     """
 
     def __init__(
-        self, staging: Staging, folder: str, keep: Callable[[Any], str] | None = None, as_objects: Collection[int] = ()
+        self, storage: Storage, folder: str, keep: Callable[[Any], str] | None = None, as_objects: Collection[int] = ()
     ) -> None:
-        self._staging, self._folder, self._keep, self._as_objects = staging, folder, keep, as_objects
-        self._hide = staging.secrets.hide
+        self._storage, self._folder, self._keep, self._as_objects = storage, folder, keep, as_objects
+        self._hide = storage.secrets.hide
         self._arrays: dict[int, tuple[Array, Tree]] = {}
         self.libraries: set[str] = set()
         self.paths: set[Path] = set()
@@ -75,7 +88,7 @@ class Encoder:
         if isinstance(value, Path):
             self.paths.add(value)
         if kind in (bytes, bytearray):
-            self._staging.refuse_secrets_in(value)  # In hexadecimal, nothing would see it any more.
+            refuse_secrets_in(value, self._storage.secrets)  # In hexadecimal, nothing would see it any more.
         for name, (text_kind, to_text, _) in TEXT_FORMS.items():
             if kind is text_kind:
                 return {"type": name, "text": self._hide(to_text(value)) if name == "path" else to_text(value)}
@@ -140,10 +153,9 @@ class Encoder:
             self.libraries.add("ml_dtypes")
         stem = re.sub(r"[^a-z0-9_-]+", "_", self._hide(path).lower())[:LONGEST_NAME] or "value"
         name = f"{self._folder}/{stem}.npy"
-        # Windows reserves these names for devices.
-        if name in self._staging.files or re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", stem):
-            name = f"{self._folder}/{stem}+{len(self._staging.files)}.npy"
-        tree["file"] = self._staging.write(name, array.nbytes, lambda file: np.save(file, array, allow_pickle=False))
+        if name in self._storage.files or is_reserved_on_windows(stem):
+            name = f"{self._folder}/{stem}+{len(self._storage.files)}.npy"
+        tree["file"] = self._storage.write(name, array.nbytes, lambda file: np.save(file, array, allow_pickle=False))
         return tree
 
     def _container(self, value: Any, node: Node, inner: Callable[..., Any]) -> Tree:

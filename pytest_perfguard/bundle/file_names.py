@@ -18,6 +18,7 @@ MODELS = "models"
 TENSORS = "tensors"  # It lies in MODELS, since a runtime looks for weights only beside or below a model.
 WORTH_SHARING = 2**16  # From this many bytes on, data is stored once and linked into each bundle.
 OLD = "old"
+RECORDING = "reference.recording"
 TEXT_SUFFIXES = (".py", ".txt", ".html", ".json")
 LONGEST_NAME = 60  # Windows limits a whole path to 260 characters.
 
@@ -26,6 +27,15 @@ def is_inside(name: str) -> bool:
     """Whether a relative path stays in its folder on every system."""
     path = PurePosixPath(name.replace("\\", "/"))
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and not {":", "\0"} & set(name)
+
+
+def is_reserved_on_windows(stem: str) -> bool:
+    return bool(re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", stem))
+
+
+def slug_of(test: str) -> str:
+    letters = unicodedata.normalize("NFKD", test).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9_]+", "-", letters)[:LONGEST_NAME].strip("-") or "test"
 
 
 def file_digest(path: Path) -> str:
@@ -53,9 +63,6 @@ class Origin(NamedTuple):
     @property
     def bundle_name(self) -> str:
         """The name is short, safe on every file system, and the same for each run of one check."""
-        name = unicodedata.normalize("NFKD", self.test.partition("::")[2] or self.test)
-        slug = (
-            re.sub(r"[^A-Za-z0-9_]+", "-", name.encode("ascii", "ignore").decode())[:LONGEST_NAME].strip("-") or "test"
-        )
+        slug = slug_of(self.test.partition("::")[2] or self.test)
         identity = json.dumps([self.test, self.position])
         return f"{slug}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"

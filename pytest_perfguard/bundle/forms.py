@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -34,6 +34,10 @@ def _fraction(text: str) -> Fraction:
     return Fraction(text)
 
 
+def _in_fixed_order(items: Iterable[object]) -> list[Any]:
+    return [sorted(items, key=repr)]  # The order of a set of strings differs from process to process.
+
+
 TEXT_FORMS = {
     "float": TextForm(float, repr, float),
     "complex": TextForm(complex, repr, complex),
@@ -52,8 +56,8 @@ ARGUMENT_FORMS = {
     ),
     "slice": ArgumentForm(slice, lambda value: [value.start, value.stop, value.step], (object, object, object)),
     "range": ArgumentForm(range, lambda value: [value.start, value.stop, value.step], (int, int, int)),
-    "set": ArgumentForm(set, lambda value: [list(value)], (list,)),
-    "frozenset": ArgumentForm(frozenset, lambda value: [list(value)], (list,)),
+    "set": ArgumentForm(set, _in_fixed_order, (list,)),
+    "frozenset": ArgumentForm(frozenset, _in_fixed_order, (list,)),
     "bytearray": ArgumentForm(bytearray, lambda value: [bytes(value)], (bytes,)),
 }
 

@@ -84,6 +84,10 @@ class RefusingSecrets(io.RawIOBase):
         return self._file.write(data)
 
 
+def refuse_secrets_in(data: "Buffer", secrets: Secrets) -> None:
+    RefusingSecrets(io.BytesIO(), secrets).check(data)
+
+
 class LookedUp(NamedTuple):
     """The secrets behind a bundle's marks."""
 

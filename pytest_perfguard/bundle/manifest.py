@@ -20,9 +20,10 @@ class FileEntry(TypedDict):
 
 
 class CallableEntry(TypedDict, total=False):
-    """Either a key into the pickle, or an ONNX file with the session or the backend that ran it."""
+    """A key into the pickle, a recording, or an ONNX file with the session or the backend that ran it."""
 
     key: str
+    recording: str
     onnx: str
     session: SessionDescription
     backend: str
@@ -91,6 +92,7 @@ class _IfPresent(NamedTuple):
 
 _CALLABLE = {
     "key": _IfPresent(str),
+    "recording": _IfPresent(str),
     "onnx": _IfPresent(str),
     "backend": _IfPresent(str),
     "outputs": _IfPresent(_OrNone(list)),

@@ -22,10 +22,11 @@ from ..backends.adapted import Adapted
 from ..backends.base import Backend, Loaded, parts_of
 from ..backends.models import is_session
 from ..backends.onnx_model import OnnxModel
+from ..backends.sides import Recorded
 from ..errors import NotCapturedError
 from .code_objects import address_of, syntax_of
 from .file_names import WORTH_SHARING
-from .hiding import EnvironmentCopy, replaced_in
+from .hiding import EnvironmentCopy, refuse_secrets_in, replaced_in
 from .manifest import CallableEntry
 from .our_objects import is_our_module, lasting_name
 from .project import file_of, imports_in, is_project_file, is_test_module
@@ -112,7 +113,7 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
         with self._registered:
             self.dump(value)
         data = self._buffer.getvalue()
-        self._staging.refuse_secrets_in(data)
+        refuse_secrets_in(data, self._staging.secrets)
         return data
 
     def _note_module(self, name: object) -> bool:
@@ -161,7 +162,7 @@ class Capture(cloudpickle.Pickler):  # type: ignore[misc]
             return "tensor", self._staging.write_tensor(data), data.readonly
         if isinstance(value, CodeType):
             return self._code_id(value)
-        if _is_for_pytest_alone(value):
+        if _is_for_pytest_alone(value) or isinstance(value, Recorded):  # Its function would bring the original along.
             return ("nothing",)
         if isinstance(value, type | FunctionType) and (name := lasting_name(value)):
             return "ours", name

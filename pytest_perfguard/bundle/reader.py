@@ -15,6 +15,7 @@ from ..redaction import Replacer
 from ..wording import error_line, some
 from .allowance import Allowance, Names
 from .archive import unpack
+from .array_files import arrays_in
 from .decoding import Decoder, Lookup
 from .file_names import FORMAT, MANIFEST, MODULES, TEXT_SUFFIXES, file_digest, is_inside, manifest_digest
 from .hiding import LookedUp
@@ -33,7 +34,7 @@ def read_manifest(root: Path, allowance: Allowance | None = None) -> Manifest:
             raise ValueError("it is not a file")
         if path.stat().st_size > _LARGEST_MANIFEST:
             raise ValueError("it is far too large")
-        manifest: Manifest = (allowance or Allowance()).parse_json(path)
+        manifest: Manifest = (allowance or Allowance()).parse_json(path.read_bytes())
         version = manifest["format"]
         if type(version) is not int or version < 1:
             raise ValueError(f"its format is {version!r}")
@@ -130,8 +131,8 @@ class Bundle:
         if name not in self.manifest["files"]:
             return None
         with refusing(name):
-            tree = allowance.parse_json(self.file(name))
-            values = exactly(dict, Decoder(self.file, lookup, exact, allowance, reveal).decode(tree))
+            tree = allowance.parse_json(self.file(name).read_bytes())
+            values = exactly(dict, Decoder(arrays_in(self.file), lookup, exact, allowance, reveal).decode(tree))
             if part in ("inputs", "smallest"):
                 exactly(tuple, values["args"])
                 exactly(dict, values["kwargs"])

@@ -1,6 +1,8 @@
 """Turn a bundle back into a case."""
 
 import functools
+import io
+import os
 import pickle
 import platform
 import posixpath
@@ -31,6 +33,7 @@ from .hiding import EnvironmentCopy, replaced_in
 from .manifest import CallableEntry, CodeEntry, Tree, needs_trust
 from .our_objects import PACKAGE, import_stored_module, our_object, was_in_0_2_0
 from .reader import Bundle
+from .recordings.playback import Playback, Wording
 from .refusals import refusing
 
 
@@ -132,6 +135,14 @@ def restore_random_state(bundle: Bundle, trusted: bool) -> None:
             set_random_state(RandomState(state))
 
 
+def recording_in(bundle: Bundle, trusted: bool) -> Playback | None:
+    """Give the recorded answers to the bundle's own cases, if its reference was a recording."""
+    if not (name := (bundle.manifest["callables"].get("reference") or {}).get("recording")):
+        return None
+    words = Wording("in the bundle", "Rerun the bundle's test, which writes a new one.")
+    return Playback.verified(io.BytesIO(bundle.file(name).read_bytes()), words, os.environ if trusted else {})
+
+
 def restore_assertion(bundle: Bundle, trusted: bool) -> Assertion:
     """Runs the bundle's code, if it needs any; the caller has made sure that this is allowed."""
     manifest = bundle.manifest
@@ -139,8 +150,10 @@ def restore_assertion(bundle: Bundle, trusted: bool) -> Assertion:
     callables = {
         name: objects[entry["key"]] if "key" in entry else _model(bundle, entry)
         for name, entry in manifest["callables"].items()
-        if entry
+        if entry and "recording" not in entry
     }
+    if recording := recording_in(bundle, trusted):
+        callables |= {"reference": recording, "truth": recording if recording.original.is_truth_given else None}
     inputs = _saved_inputs(
         bundle, trusted, lambda tree: objects.get(tree["key"] if "key" in tree else tree.get("shell", ""))
     )

@@ -94,9 +94,6 @@ class Staging:
     def too_large(self) -> NotCapturedError:
         return NotCapturedError(self._why_full)
 
-    def refuse_secrets_in(self, data: bytes) -> None:
-        RefusingSecrets(io.BytesIO(), self.secrets).check(data)
-
     def write(self, name: str, size: int, fill: Fill, digest: str | None = None) -> str:
         """Write about ``size`` bytes of the user's, unless they pass the cap or hold a secret. Return the name."""
         if size > self.room:

@@ -10,25 +10,28 @@ These are all the calls that a difference can cost the reference, in order. They
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.libraries import imported_libraries
+from ..arrays.libraries import Array, imported_libraries
 from ..arrays.parts import float_bits
 from ..arrays.randomness import are_same_state
 from ..arrays.runs import Run
+from ..arrays.weights import Weights
 from ..equivalence.chunks import chunks
-from ..equivalence.excuses import Evidence, NoTruth, Obstacle, may_be_all_noise
+from ..equivalence.excuses import Evidence, NoTruth, Obstacle, distance_between, may_be_all_noise
 from ..equivalence.judge import Score, judge
-from ..equivalence.tolerance import is_float, is_wide, widened
+from ..equivalence.numeric import Compared
+from ..equivalence.tolerance import is_float, is_wide, sample, widened
 from ..inputs.nudged import nudged, widened_case
 from ..log import logger
 from ..running.any_side import AnySide
 from ..running.blame import SideRaisedError
+from ..running.recorded import Movement, RecordedSide
 from ..running.side import Side
 from ..timing.blocks import Clock
 from ..wording import error_line
@@ -45,6 +48,8 @@ _FINE_BITS = 32  # In a narrower float, more than one ulp is a real change.
 # purpose, so this is only for varied cases and changes. In 16 bits, one ulp is several roundings in itself.
 _NEAR_WEIGHT, _NEAR_WEIGHT_IN_16_BITS = 0.7, 0.35
 _FEWEST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 1.0
+SAMPLED_VALUES = 8  # A recording knows an output by this many of its values.
+_SAME_OUTPUT = 0.01  # On another machine, ``post`` may round them otherwise.
 
 
 def confirmations(clock: Clock) -> Iterator[int]:
@@ -73,26 +78,52 @@ def run_in_float64(side: Side, case: Case, on_weight: Callable[[object], None] =
         return side.run(wide)
 
 
-def truth_of(pair: SidePair[AnySide], case: Case, score: Score) -> Evidence:
-    assert isinstance(pair.reference, Side)
-    given = pair.options.truth
+def run_of_truth(reference: Side, case: Case, score: Score, weights: Weights | None = None) -> Run | NoTruth:
+    """``weights`` gets those that take part."""
+    given = score.rules.options.truth
     obstacle: Obstacle = "cannot widen"
     try:
-        if (side := pair.reference.widened(given)) is None:
-            return Evidence(no_truth=NoTruth(obstacle), is_truth_given=given is not None)
+        if (side := reference.widened(given)) is None:
+            return NoTruth(obstacle)
         obstacle = "raises"
         with contextlib.closing(side):
-            run = run_in_float64(side, case)
-        if given is None and not are_same_state(run.random_end, score.runs[0].random_end):
-            return Evidence(no_truth=NoTruth("draws"))
-        posted = score.as_reference(run, is_joined=not side.is_loop), score.posted[1]
-        return Evidence(score.arrays_of(posted), is_truth_given=given is not None)
+            run = run_in_float64(side, case, weights.add) if weights else run_in_float64(side, case)
+        if weights:
+            weights.add_all((side if given else reference).runner.weights())
     except Exception as error:
         if given is not None and isinstance(error, SideRaisedError) and score.rules.leeway is None:
             raise
         logger.debug("there is no run in float64", exc_info=True)
-        no_truth = NoTruth(obstacle, error_line(getattr(error, "error", error)))
-        return Evidence(no_truth=no_truth, is_truth_given=given is not None)
+        return NoTruth(obstacle, error_line(getattr(error, "error", error)))
+    return run if given is not None or are_same_state(run.random_end, score.runs[0].random_end) else NoTruth("draws")
+
+
+def evidence_from(truth: Run | NoTruth | None, score: Score, is_loop: bool = False) -> Evidence:
+    is_given = score.rules.options.truth is not None
+    if not isinstance(truth, Run):
+        return Evidence(no_truth=truth, is_truth_given=is_given and truth is not None)
+    try:
+        posted = score.as_reference(truth, is_joined=is_given or not is_loop), score.posted[1]
+        return Evidence(score.arrays_of(posted), is_truth_given=is_given)
+    except Exception as error:
+        logger.debug("the run in float64 cannot be compared", exc_info=True)
+        return Evidence(no_truth=NoTruth("raises", error_line(error)), is_truth_given=is_given)
+
+
+def sought_truth(
+    reference: Side, case: Case, score: Score, leaves: Sequence[Compared], weights: Weights | None = None
+) -> tuple[Run | NoTruth | None, Evidence]:
+    """Give None if these outputs have no wider form."""
+    arrays, is_given = [leaf.numeric[0] for leaf in leaves if leaf.numeric], score.rules.options.truth is not None
+    if not any(is_float(each.dtype) and (is_given or not is_wide(each)) for each in arrays):
+        return None, Evidence()
+    evidence = evidence_from(run := run_of_truth(reference, case, score, weights), score, reference.is_loop)
+    truths = (evidence.truth.get(leaf.output.path) for leaf in leaves)
+    if any(truth is not None and not truth.any() for truth in truths):
+        # Inputs with few digits may cancel exactly. With all digits in use, only code that skips float64 gives zeros.
+        run = run_of_truth(reference, nudged(widened_case(case), 1, seed=0), score)
+        evidence = evidence_from(run, score, reference.is_loop)
+    return run, evidence
 
 
 class _Nudge(NamedTuple):
@@ -101,12 +132,17 @@ class _Nudge(NamedTuple):
     is_near: bool
 
 
-def _with_movement(evidence: Evidence, score: Score, posted: object, nudge: _Nudge) -> Evidence:
-    """Raise each element's movement to its distance from the first run, times the nudge's weight."""
+_NO_NUDGE = _Nudge(0, 1, is_near=False)
+
+
+def with_movement(
+    evidence: Evidence, score: Score, leaves: Sequence[Compared], posted: object, nudge: _Nudge = _NO_NUDGE
+) -> Evidence:
+    """Raise the movement of each element of ``leaves`` to its distance from the first run, times the nudge's weight."""
     arrays, movement = score.arrays_of((posted, score.posted[1])), dict(evidence.movement)
     is_varied = score.rules.leeway is not None
     weight, may_overflow = nudge.weight, nudge.is_near and is_varied
-    for leaf in score.in_doubt:
+    for leaf in leaves:
         assert leaf.numeric
         name, first = leaf.output.path, leaf.numeric[0]
         if name not in arrays or arrays[name].shape != first.shape:
@@ -138,45 +174,71 @@ def _again(pair: SidePair[AnySide], case: Case, score: Score) -> tuple[object, s
     return posted, score.not_repeated_in(posted)
 
 
-def _evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Iterator[Evidence]:
-    """Give ever more of it, for as long as the caller asks."""
-    arrays = [leaf.numeric[0] for leaf in score.in_doubt if leaf.numeric]
-    can_widen = any(is_float(each.dtype) and (pair.options.truth is not None or not is_wide(each)) for each in arrays)
-    evidence = truth_of(pair, case, score) if can_widen else Evidence()
-    truths = (evidence.truth.get(leaf.output.path) for leaf in score.in_doubt)
-    if any(truth is not None and not truth.any() for truth in truths):
-        # Inputs with few digits may cancel exactly. With all digits in use, only code that skips float64 gives zeros.
-        evidence = truth_of(pair, nudged(widened_case(case), 1, seed=0), score)
-    yield evidence
-    with unasked():
-        again, not_repeated = _again(pair, case, score)
-        evidence = _with_movement(
-            replace(evidence, has_run_again=True, not_repeated=frozenset(not_repeated)),
-            score,
-            again,
-            _Nudge(0, 1, False),
-        )
-    del again
-    yield evidence
+def nudged_rounds(
+    reference: AnySide, case: Case, score: Score, leaves: Sequence[Compared], evidence: Evidence
+) -> Iterator[Evidence]:
+    """Give the evidence after each round of nudges."""
     bits = min(float_bits(case), default=None)
-    has_near = any(may_be_all_noise(leaf, score.rules.leeway is not None) for leaf in score.in_doubt)
+    has_near = any(may_be_all_noise(leaf, score.rules.leeway is not None) for leaf in leaves)
     for number in range(_ROUNDS):
         if not (nudges := list(_nudges(bits, has_near, number)) if bits else []):
             return
         for nudge in nudges:
             try:
                 with unasked():
-                    run = pair.reference.run(nudged(case, nudge.ulps, seed=number, ties_arrays=nudge.is_near))
-                    evidence = _with_movement(evidence, score, score.as_reference(run), nudge)
+                    run = reference.run(nudged(case, nudge.ulps, seed=number, ties_arrays=nudge.is_near))
+                    evidence = with_movement(evidence, score, leaves, score.as_reference(run), nudge)
             except Exception:
                 logger.debug("the reference refuses a nudged case", exc_info=True)
         yield replace(evidence, is_nudged=True)
 
 
+def _evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Iterator[Evidence]:
+    """Give ever more of it, for as long as the caller asks."""
+    assert isinstance(pair.reference, Side)
+    leaves = score.in_doubt
+    evidence = sought_truth(pair.reference, case, score, leaves)[1]
+    yield evidence
+    with unasked():
+        again, not_repeated = _again(pair, case, score)
+        evidence = replace(evidence, has_run_again=True, not_repeated=frozenset(not_repeated))
+        evidence = with_movement(evidence, score, leaves, again)
+    del again
+    yield evidence
+    yield from nudged_rounds(pair.reference, case, score, leaves, evidence)
+
+
+def _recorded_movement(leaf: Compared, movements: Mapping[str, Movement]) -> Array | None:
+    """It is found by the output's values, which another ``post`` would change. Among several, the least counts."""
+    assert leaf.numeric
+    shape, values = leaf.numeric[0].shape, sample(leaf.numeric[0], SAMPLED_VALUES)
+    named = [movements[leaf.output.path]] if leaf.output.path in movements else []
+    for among in (named, movements.values()):
+        alike = [each for each in among if each.distances.shape == shape]
+        if alike := [each for each in alike if distance_between(values, each.sample) <= _SAME_OUTPUT]:
+            return np.asarray(np.minimum.reduce([each.distances for each in alike]))
+    return None
+
+
+def _recorded_evidence(reference: RecordedSide, score: Score) -> Evidence:
+    answer = reference.answer
+    truth = reference.as_given(answer.truth) if isinstance(answer.truth, Run) else answer.truth
+    with unasked():
+        again = answer.again and score.not_repeated_in(score.as_reference(reference.as_given(answer.again)))
+        by_name = {each.name: each for each in answer.movements}
+        found = {leaf.output.path: _recorded_movement(leaf, by_name) for leaf in score.in_doubt}
+    movement = {name: each for name, each in found.items() if each is not None}
+    return replace(evidence_from(truth, score), movement=movement, not_repeated=frozenset(again or ()))
+
+
 def with_evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Score:
     """Judge again, with as much evidence as it takes."""
+    if not (pair.weighs_noise and score.in_doubt):
+        return score
+    if isinstance(pair.reference, RecordedSide):
+        return score.given(_recorded_evidence(pair.reference, score))
     weighed = score
-    for evidence in _evidence(pair, case, score) if pair.weighs_noise and score.in_doubt else ():
+    for evidence in _evidence(pair, case, score):
         weighed = score.given(evidence)
         if weighed.is_settled and (evidence.has_run_again or not weighed.ok):
             break

@@ -1,7 +1,7 @@
 """Run both sides in float64. Rounding goes away there, and a bug stays."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays.cases import Case
 from ..arrays.libraries import Array
 from ..arrays.randomness import are_same_state
+from ..arrays.runs import Run
 from ..arrays.weights import Weights
 from ..equivalence.accuracy import root_mean_square
 from ..equivalence.advice import advice_for
@@ -22,6 +23,7 @@ from ..findings import Breach, Finding, Note
 from ..inputs.nudged import nudged, widened_case
 from ..log import logger
 from ..results import diff_lines, labelled
+from ..running.recorded import RecordedSide
 from ..running.side import Side
 from ..wording import round_up
 from .evidence import run_in_float64
@@ -54,18 +56,40 @@ class InFloat64(NamedTuple):
     have_same_weights: bool = True  # If not, ``differing`` holds only outputs that are off by one factor.
 
 
-def _arrays(pair: SidePair[Side], wide: Sequence[Side], case: Case, score: Score) -> _Outputs:
-    """Give none if the sides have drawn other random numbers."""
-    weights, runs = (Weights(), Weights()), []
-    for side, own in zip(wide, weights, strict=True):
-        runs.append(run_in_float64(side, case, own.add))
-    for side, own in zip((wide[0] if pair.options.truth else pair.reference, pair.candidate), weights, strict=True):
-        for weight in side.runner.weights():
-            own.add(weight)
-    if not are_same_state(*(run.random_end for run in runs)):
+# This runs a side in float64, on the case or on a slightly moved one. It gives the run and the total of the weights.
+WideRuns = Callable[[Case, bool], tuple[Run | None, int]]
+
+
+def moved_in_float64(case: Case) -> Case:
+    return nudged(widened_case(case), _TINY_NUDGE, seed=0)
+
+
+def _wide_runs(side: Side, truth: object, stack: contextlib.ExitStack) -> WideRuns | None:
+    if isinstance(side, RecordedSide):
+        answer, as_given = side.answer, side.as_given
+        runs = [as_given(each) if isinstance(each, Run) else None for each in (answer.truth, answer.moved_truth)]
+        return (lambda _, is_moved: (runs[is_moved], answer.weights)) if runs[0] else None
+    if (wide := side.widened(truth)) is None:
+        return None
+    stack.callback(wide.close)
+
+    def run(case: Case, is_moved: bool) -> tuple[Run, int]:
+        weights = Weights()
+        found = run_in_float64(wide, moved_in_float64(case) if is_moved else case, weights.add)
+        weights.add_all((wide if truth else side).runner.weights())
+        return found, weights.total
+
+    return run
+
+
+def _arrays(pair: SidePair[Side], wide: Sequence[WideRuns], case: Case, score: Score, is_moved: bool) -> _Outputs:
+    """Give none if the sides have drawn other random numbers, or if a recording lacks the run."""
+    (one, weights), (other, other_weights) = (run(case, is_moved) for run in wide)
+    if not (one and other and are_same_state(one.random_end, other.random_end)):
         return _Outputs()
-    posted = score.rules.post(score.rules.outputs(runs[0], runs[1], is_joined=not wide[0].is_loop))
-    return _Outputs((score.arrays_of(posted, 0), score.arrays_of(posted, 1)), weights[0].are_same_as(weights[1]))
+    is_joined = pair.options.truth is not None or not pair.reference.is_loop
+    posted = score.rules.post(score.rules.outputs(one, other, is_joined))
+    return _Outputs((score.arrays_of(posted, 0), score.arrays_of(posted, 1)), weights == other_weights)
 
 
 def _compared(judged: Compared, truth: Array, found: Array) -> Compared:
@@ -95,9 +119,9 @@ def _differs_by_a_factor(narrow: Array, truth: Array, found: Array) -> bool:
 
 
 def _outcome(
-    pair: SidePair[Side], wide: Sequence[Side], case: Case, score: Score, leaves: Sequence[Compared]
+    pair: SidePair[Side], wide: Sequence[WideRuns], case: Case, score: Score, leaves: Sequence[Compared]
 ) -> InFloat64:
-    arrays, agreeing, suspects = _arrays(pair, wide, case, score), [], []
+    arrays, agreeing, suspects = _arrays(pair, wide, case, score, is_moved=False), [], []
     for leaf in leaves:
         assert leaf.numeric
         name, narrow = leaf.output.path, leaf.numeric[:2]
@@ -111,7 +135,8 @@ def _outcome(
         # A side that is far from its own narrow output has taken another path.
         elif all(distance_between(*each) <= FAR for each in zip(narrow, both, strict=True)):
             suspects.append((name, both, compared))
-    moved = _arrays(pair, wide, nudged(widened_case(case), _TINY_NUDGE, seed=0), score) if suspects else arrays
+    moved = _arrays(pair, wide, case, score, is_moved=True) if suspects else arrays
+    suspects = [each for each in suspects if each[0] in moved.sides[0]]
     with np.errstate(all="ignore"):
         differing = [found for name, both, found in suspects if _is_a_bug(both, [each[name] for each in moved.sides])]
     return InFloat64(agreeing, differing, arrays.have_same_weights)
@@ -123,9 +148,8 @@ def in_float64(pair: SidePair[Side], case: Case, score: Score, leaves: Sequence[
         return InFloat64()
     try:
         with contextlib.ExitStack() as stack:
-            sides = pair.reference.widened(pair.options.truth), pair.candidate.widened()
-            wide = [stack.enter_context(contextlib.closing(side)) for side in sides if side]
-            return _outcome(pair, wide, case, score, leaves) if all(sides) else InFloat64()
+            one, other = _wide_runs(pair.reference, pair.options.truth, stack), _wide_runs(pair.candidate, None, stack)
+            return _outcome(pair, (one, other), case, score, leaves) if one and other else InFloat64()
     except MemoryError:
         raise
     except Exception:

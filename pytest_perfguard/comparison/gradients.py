@@ -9,9 +9,10 @@ import numpy as np
 
 from ..arrays.changes import without_changes
 from ..arrays.gradients import NO_PARTNER, PREFIX, Differentiated
+from ..arrays.libraries import Array
 from ..arrays.runs import Run
 from ..arrays.to_numpy import densified, leaf_to_host
-from ..backends.runners import names_of
+from ..backends.runners import Runner, names_of
 from ..backends.sides import runner_for
 from ..equivalence.judge import Score
 from ..equivalence.per_output import waiver_for
@@ -20,7 +21,8 @@ from ..errors import PerfguardError
 from ..findings import Finding, Hint, Note
 from ..options import Options
 from ..running.batching import Axis
-from ..running.differentiating import GradientPlan, Shape
+from ..running.differentiating import GradientPlan, Parameter, Shape
+from ..running.recorded import Recording
 from ..running.side import Side
 from ..wording import some
 
@@ -29,32 +31,43 @@ __tracebackhide__ = True
 _COPY_RTOL, _COPY_ATOL = 1e-2, 1e-7  # A copy of a weight in 16 bits is rounded by up to this much.
 
 
-def _are_alike(one: Any, other: Any) -> bool:
+def parameters_of(runner: Runner) -> dict[str, Parameter]:
+    weights = runner.parameters() or {}
+    return {name: Parameter(tuple(each.shape), each, each.requires_grad) for name, each in weights.items()}
+
+
+def sample_of(parameter: Parameter) -> Array:
+    return widened(sample(leaf_to_host(parameter.values)))
+
+
+def _are_alike(one: Parameter, other: Parameter) -> bool:
     if one.shape != other.shape:
         return False
-    first, second = (widened(sample(leaf_to_host(each))) for each in (one, other))
-    return bool(np.allclose(first, second, rtol=_COPY_RTOL, atol=_COPY_ATOL))
+    return bool(np.allclose(sample_of(one), sample_of(other), rtol=_COPY_RTOL, atol=_COPY_ATOL))
 
 
-def _paired(reference: Mapping[str, Any], candidate: Mapping[str, Any]) -> dict[str, str]:
+def _paired(reference: Mapping[str, Parameter], candidate: Mapping[str, Parameter]) -> dict[str, str]:
     """By name, and the rest by their values, where those leave no doubt: new biases are all alike."""
     pairs = {name: name for name in reference if name in candidate and reference[name].shape == candidate[name].shape}
     ours, theirs = ([name for name in each if name not in pairs] for each in (reference, candidate))
     alike = [(name, other) for name in ours for other in theirs if _are_alike(reference[name], candidate[other])]
     names, others = Counter(name for name, _ in alike), Counter(other for _, other in alike)
     pairs.update((name, other) for name, other in alike if names[name] == others[other] == 1)
-    return {name: pairs[name] for name in reference if name in pairs and reference[name].requires_grad}
+    return {name: pairs[name] for name in reference if name in pairs and reference[name].is_trained}
 
 
 def gradient_plans(reference: object, candidate: object, options: Options) -> tuple[GradientPlan, GradientPlan]:
     """Everything goes by the reference's names."""
     if not options.grad:
         return GradientPlan(), GradientPlan()
-    runners = runner_for(reference, "reference"), runner_for(candidate, "candidate")
-    names = names_of(*runners)
-    ours, theirs = (runner.parameters() or {} for runner in runners)
+    if isinstance(reference, Recording):
+        names, ours = reference.original.argument_names, reference.original.parameters
+    else:
+        runner = runner_for(reference, "reference")
+        names, ours = names_of(runner, runner_for(candidate, "candidate")), parameters_of(runner)
+    theirs = parameters_of(runner_for(candidate, "candidate"))
     pairs = _paired(ours, theirs)
-    left = [name for name, weight in ours.items() if theirs and weight.requires_grad and name not in pairs]
+    left = [name for name, weight in ours.items() if theirs and weight.is_trained and name not in pairs]
     return GradientPlan(names, {name: name for name in pairs}, left), GradientPlan(names, pairs)
 
 

@@ -19,6 +19,7 @@ from ..log import logger
 from ..options import Options
 from ..results import Diff, OutputDiff, outputs_of
 from ..running.any_side import AnySide
+from ..running.recorded import RecordedSide
 from ..running.runtime import Deadline
 from ..running.side import Side
 from .movement import NEGLIGIBLE, Movement, has_rows, movement_between, rows_of
@@ -28,10 +29,8 @@ _TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers.
 _FLOAT32_REACH = 1e-6  # Plain rounding explains this much.
 _CLEARLY_MORE = 2  # A side is blamed only if its row moves this many times as far as the other's.
 _SINGLE, _DOUBLE = {"float32", "complex64"}, {"float64", "complex128"}
-_LAYOUT_ROUNDS, _LAYOUT_SECONDS = (
-    5,
-    2.0,
-)  # A side that fails now and then could pass one round by luck.
+# A side that fails now and then could pass one round by luck.
+_LAYOUT_ROUNDS, _LAYOUT_SECONDS = 5, 2.0
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,8 @@ def _unstable_sides(pair: SidePair[Side], score: Score, case: Case) -> dict[Side
     ends = [run.random_end for run in score.runs]
     draw_alike = are_same_state(*ends)
     runs = [
-        side.run(case, random_start=None if draw_alike else end) for side, end in zip(pair.sides, ends, strict=True)
+        first if isinstance(side, RecordedSide) else side.run(case, random_start=None if draw_alike else end)
+        for side, first, end in zip(pair.sides, score.runs, ends, strict=True)
     ]
     return {
         side.name: cause(side, side.has_drawn and not draw_alike)
@@ -209,7 +209,7 @@ def find_causes(pair: SidePair[Side], comparison: OutputComparison, deadline: De
             return causes
         unstable = _unstable_sides(pair, comparison.score, case)
         again, causes = [RunAgain(tuple(unstable))], list(unstable.values()) or causes
-        if any(output.problem for output in outputs_of(diff)):
+        if isinstance(pair.reference, RecordedSide) or any(output.problem for output in outputs_of(diff)):
             return [*again, *causes]
         # Layout comes first, since a side that reads the gaps of a strided input is unstable too.
         if deadline.allows(2 * seconds) and (layout := _layout_cause(pair, first, case, deadline)):

@@ -11,6 +11,7 @@ from ..comparison.outputs import OutputComparison
 from ..comparison.pair import SidePair
 from ..findings import Cause, Finding, Line, first_of
 from ..results import labelled
+from ..running.recorded import RecordedSide
 from ..running.runtime import Deadline, Runtime
 from ..running.side import Side
 from .allocations import lines_that_allocate
@@ -51,7 +52,7 @@ def _why_different(pair: SidePair[Side], comparison: OutputComparison, deadline:
         yield replace(comparison, accuracy=accuracy and accuracy._replace(shown="another cause"))
     else:
         yield _with_float64(pair, comparison, deadline.share(_SHARE_FOR_CAUSES)) if by_tolerances else comparison
-    if deadline.seconds and not first_of(Cause, causes):
+    if deadline.seconds and not (first_of(Cause, causes) or isinstance(pair.reference, RecordedSide)):
         from .layers.locate import locate
 
         yield from locate(pair, comparison.case, comparison.score.outputs, by_tolerances, deadline)
@@ -71,6 +72,8 @@ def _explanations(pair: SidePair[Side], case: Case, failure: list[Finding], dead
         yield from lines_that_allocate(pair.candidate, case, memory.peaks[1], deadline)
     elif speedup and speedup.paired.is_measurable:
         yield from why_slow(pair.sides, case, speedup.paired.timing.seconds, deadline)
+    if comparison and comparison.fault and isinstance(pair.reference, RecordedSide):
+        yield Line(labelled("where", "the layer cannot be named without the original; compare with that where it runs"))
 
 
 def diagnosed(pair: SidePair[Side], case: Case, failure: list[Finding], runtime: Runtime) -> list[Finding]:

@@ -33,18 +33,18 @@ class GivenCase(NamedTuple):
     was_bare: type | None = None  # A list or a dict was given, and has become the one argument.
 
 
-def case_text(name: Hashable) -> str:
+def case_text(name: object) -> str:
     return f"case {brief(name)}"
 
 
-def _plain(name: Hashable) -> int | str:
+def plain_name(name: object) -> int | str:
     return name if type(name) in (int, str) else str(name)  # type: ignore[return-value]
 
 
 def as_several(cases: Iterable[GivenCase], agreed: Mapping[str, int] | None = None) -> Several:
     cases = list(cases)
     starts = [each.start and [each.start.random and each.start.random.by_library, each.start.buffers] for each in cases]
-    notes = {"names": [_plain(each.name) for each in cases], "starts": starts, "agreed": dict(agreed or {})}
+    notes = {"names": [plain_name(each.name) for each in cases], "starts": starts, "agreed": dict(agreed or {})}
     return Several(tuple(each.case for each in cases), notes)
 
 
@@ -54,13 +54,10 @@ def given_in(several: Several) -> Iterator[GivenCase]:
 
 
 def _refuse_if_no_cases(cases: object) -> None:
+    is_iterable = hasattr(cases, "__iter__") or hasattr(cases, "__getitem__")  # A torch Dataset has only the second.
     if is_array(cases):
         fix = "For one case, pass it as an argument. For a case from each row, give cases=list(x)."
-    elif isinstance(cases, Case | str | bytes | os.PathLike) or not hasattr(cases, "__iter__"):
-        if not isinstance(cases, Case | str | bytes) and hasattr(
-            cases, "__getitem__"
-        ):  # A torch Dataset has only this.
-            return
+    elif isinstance(cases, Case | str | bytes | os.PathLike) or not is_iterable:
         fix = "For one case, put it in a list."
     elif isinstance(cases, set | frozenset):
         fix = "A set has no order, so give sorted(cases)."
@@ -119,6 +116,10 @@ class GivenCases:
     @classmethod
     def saved(cls, several: Several) -> "GivenCases":
         return cls(given_in(several), len(several.args), several.kwargs["agreed"])
+
+    def through(self, changed: Iterator[GivenCase]) -> "GivenCases":
+        """``changed`` reads these cases, and gives one for each."""
+        return GivenCases(changed, self.total, self.agreed if self.are_saved else None)
 
     def keep(self, purpose: str) -> None:
         """Call this before any is read."""

@@ -22,8 +22,9 @@ from ..backends.names import expand_cuda, split_names
 from ..errors import PerfguardError, UnsupportedModelError
 from ..log import logger
 from ..redaction import remember_environment
-from .items import BACKEND_FIXTURE, backend_of, has_lasting_fixture, place_in_grid
+from .items import BACKEND_FIXTURE, NO_BACKEND, backend_of, has_lasting_fixture, place_in_grid
 from .markers import PLAN, named_backends, plan_of
+from .recordings import RECORDINGS, Recordings
 from .report_files import remove_stale_reports
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS, path_from_flag, read_settings
 from .settings import pytest_addoption as pytest_addoption
@@ -116,6 +117,9 @@ def pytest_configure(config: pytest.Config) -> None:
     except PerfguardError as error:
         raise pytest.UsageError(f"perfguard: {error}") from None
     config.pluginmanager.register(Summary(config), "perfguard-summary")
+    config.stash[RECORDINGS] = recordings = Recordings(config)
+    if recordings.renews:
+        config.pluginmanager.register(recordings, "perfguard-recordings")
 
 
 def pytest_collection_finish() -> None:
@@ -152,7 +156,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
     settings = metafunc.config.stash[SETTINGS]
     names = expand_cuda(named or settings.default_backends)
     params: list[Any] = [name for name in names if settings.only_backends is None or name in settings.only_backends]
-    params = params or [pytest.param(None, id="no-backend", marks=pytest.mark.skip(reason=_FILTERED_OUT))]
+    params = params or [pytest.param(None, id=NO_BACKEND, marks=pytest.mark.skip(reason=_FILTERED_OUT))]
     is_lasting = has_lasting_fixture(metafunc.definition)
     metafunc.parametrize(BACKEND_FIXTURE, params, indirect=True, scope="session" if is_lasting else "module")
 

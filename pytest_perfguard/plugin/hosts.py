@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ import pytest
 from ..api.examples import in_example, is_searching
 from ..api.finishing import deliver, finish
 from ..api.host import Host
+from ..api.recording_places import RecordingPlace, file_in
+from ..api.recordings import with_recording
 from ..api.standalone import StandaloneHost
 from ..arrays.libraries import imported_libraries
 from ..backends.onnx.exports import take_export_seconds
@@ -31,6 +34,7 @@ from .items import callspec_of, place_in_grid
 from .markers import plan_of
 from .misplaced import refuse_misplaced_options
 from .progress import Progress
+from .recordings import RECORDINGS, folder_of_test
 from .settings import AGAINST, HELPER, REPLAY, SETTINGS
 from .summary import is_remote_worker
 
@@ -77,7 +81,8 @@ def host_outside_tests(config: pytest.Config) -> Host:
     """The host of a check at import time, or in a fixture that tests share. No test's marker applies to it."""
     refuse_misplaced_options(config)
     settings = config.stash[SETTINGS]
-    return StandaloneHost(settings.bundles, settings.flags, settings.ini, timing=not settings.timing_off_by)
+    place_of = config.stash[RECORDINGS].place_of
+    return StandaloneHost(settings.bundles, settings.flags, settings.ini, not settings.timing_off_by, None, place_of)
 
 
 class ItemHost:
@@ -117,7 +122,8 @@ class ItemHost:
                 assertion.cases.keep("the gate")
         with self._runtime() as runtime:
             if not (against and check.only_gates):
-                self._settle(assertion, check.run(assertion, runtime), origin)
+                with with_recording(assertion, self._recording_place) as ready:
+                    self._settle(ready, check.run(ready, runtime), origin)
             if against and check.candidate:
                 revisions = against.revisions(self._item, origin.position, plan.results)
                 conclusion = regression(assertion, revisions, runtime)
@@ -125,6 +131,10 @@ class ItemHost:
                     plan.skip_after = f"new: {new.reason}"
                 self._settle(assertion, conclusion, origin._replace(against=against.name))
         return plan.results[origin.position]
+
+    def _recording_place(self, folder: Path | None) -> RecordingPlace:
+        file = file_in(folder) if folder else file_in(folder_of_test(self._item), self._plan.recordings.next())
+        return self._item.config.stash[RECORDINGS].place_of(file, self._item, self._plan.positions.last)
 
     @contextlib.contextmanager
     def _runtime(self) -> Iterator[Runtime]:

@@ -8,6 +8,7 @@ import pytest
 from ..report.records import PlaceInGrid
 
 BACKEND_FIXTURE = "perfguard_backend"
+NO_BACKEND = "no-backend"  # This is the id of a test that is left with none.
 _NO_PARAMETERS = SimpleNamespace(id="", params={}, indices={}, marks=())
 
 
@@ -33,8 +34,8 @@ def place_in_grid(item: pytest.Item) -> PlaceInGrid:
     """The test's id as its function, and its parameters without the backend."""
     parameters = callspec_of(item).id
     function = item.nodeid.removesuffix(f"[{parameters}]")
-    if backend := backend_of(item):
-        parameters = parameters.removesuffix(backend).removesuffix("-")
+    if BACKEND_FIXTURE in callspec_of(item).params:
+        parameters = parameters.removesuffix(backend_of(item) or NO_BACKEND).removesuffix("-")
     return {"test": item.nodeid, "function": function, "parameters": parameters}
 
 

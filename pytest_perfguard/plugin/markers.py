@@ -51,6 +51,7 @@ class Plan:
         self.settings = item.config.stash[SETTINGS]
         self.backend, self.named = backend_of(item), named_backends(item)
         self.positions = Positions()
+        self.recordings = Positions()  # These checks have a recording in the test's own folder.
         self.uncompared: PerfguardError | None = None  # An example's outputs held no values.
         self.results: dict[int, Result] = {}  # The key is a check's position.
         self.records: list[CheckRecord] = []  # These have yet to be attached to a report of pytest's.

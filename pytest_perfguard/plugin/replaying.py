@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from ..backends.sides import Recorded
 from ..bundle.reader import open_bundle
-from ..bundle.restore import inputs_like, restore_random_state
+from ..bundle.restore import inputs_like, recording_in, restore_random_state
 from ..checks.catalog import CHECKS
 from ..checks.check import Assertion
 from ..checks.two_sides import VARIED
@@ -46,6 +47,8 @@ class Replaying:
         varied = {name: value for name, value in self._manifest["parameters"].items() if name == VARIED}
         saved = assertion.with_case(inputs_like(self._bundle, assertion))
         restore_random_state(self._bundle, trusted=True)
+        if isinstance(saved.callables.get("reference"), Recorded) and (recording := recording_in(self._bundle, True)):
+            saved = replace(saved, callables={**saved.callables, "reference": recording})
         return replace(saved, parameters={**assertion.parameters, **varied})
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -85,6 +85,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="BUNDLE",
         help="run the bundle's test, as it is today, on the saved inputs",
     )
+    add("--perfguard-record", action="store_true", help="make or renew the recordings of the tests that run")
     add("--perfguard-json", metavar="PATH", help="write every check, with its samples, as JSON")
     add("--perfguard-markdown", metavar="PATH", help="write a summary for a CI job or a pull request")
     add("--perfguard-html", metavar="PATH", help="write a report with plots, as one file")

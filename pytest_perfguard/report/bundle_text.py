@@ -1,9 +1,5 @@
 """What is said about a bundle: in the failure message, and in its own report.txt."""
 
-import os
-import re
-import shlex
-import subprocess
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +9,7 @@ from ..findings import Raised
 from ..own_code import is_our_file
 from ..redaction import without_secrets
 from ..results import labelled
-from ..wording import error_line
+from ..wording import error_line, quoted
 from .account import Account
 from .records import Omission
 
@@ -51,16 +47,10 @@ def _command(state: BundleState, quoted_path: str) -> str:
     return f"perfguard replay --trust {quoted_path}" if state.needs_trust else f"perfguard replay {quoted_path}"
 
 
-def _quoted(path: Path) -> str:
-    if os.name == "nt":
-        return subprocess.list2cmdline([path])
-    return shlex.quote(re.sub("^-", "./-", str(path)))  # The path must not be taken for a flag.
-
-
 def bundle_lines(state: BundleState, path: Path, seen_from: Path) -> list[str]:
     """The lines that end a failure's message."""
     shown = path.relative_to(seen_from) if path.is_relative_to(seen_from) else path
-    command = labelled("replay" if state.can_replay else "data", _command(state, _quoted(shown)))
+    command = labelled("replay" if state.can_replay else "data", _command(state, quoted(str(shown))))
     return [*_omission_lines(state), command]
 
 

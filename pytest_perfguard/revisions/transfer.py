@@ -16,6 +16,7 @@ from ..arrays.cases import Case, by_name, from_names
 from ..arrays.nested import map_leaves
 from ..arrays.parts import held_arrays
 from ..arrays.runs import OutputMemory, Run
+from ..bundle.array_files import arrays_in
 from ..bundle.decoding import Decoder
 from ..bundle.encoding import Encoder
 from ..bundle.restore import lookup_in
@@ -38,7 +39,7 @@ def sent_inputs(case: Case, folder: Path) -> Iterator[SentInputs]:
 
 def received_inputs(sent: SentInputs, own: Case) -> Case:
     """Classes, and objects that are not data, are taken from the helper's ``own`` inputs."""
-    decoder = Decoder(Path(sent.folder).joinpath, lookup_in(own), exact=True, reveal=Replacer({}))
+    decoder = Decoder(arrays_in(Path(sent.folder).joinpath), lookup_in(own), exact=True, reveal=Replacer({}))
     return from_names(decoder.decode(json.loads(sent.tree)))
 
 

@@ -35,6 +35,19 @@ class GradientPlan(NamedTuple):
     stacks: bool = False
 
 
+class Parameter(NamedTuple):
+    """Enough of a module's parameter to find its partner in another module."""
+
+    shape: Shape
+    values: Any  # A recording keeps only a sample of them.
+    is_trained: bool
+
+
+def parameter_label(name: str) -> str:
+    """A parameter goes by this if an input has its name."""
+    return f"parameter {name}"
+
+
 class Item(NamedTuple):
     """One call of a loop."""
 
@@ -172,7 +185,7 @@ class Differentiation:
         variables = [named[at][1] for at in places]
         run = differentiator.prepare(Backward(forward, pick, upstream), variables, list(parameters.values()))
         names = [named[at][0] for at in places]
-        names += [f"parameter {name}" if name in names else name for name in parameters]
+        names += [parameter_label(name) if name in names else name for name in parameters]
 
         def differentiate(*_: object, **__: object) -> tuple[Any, list[Any]]:
             try:

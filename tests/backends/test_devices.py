@@ -18,6 +18,7 @@ from pytest_perfguard.backends.runners import Call, Runner
 from pytest_perfguard.backends.torch import devices
 from pytest_perfguard.backends.torch.module import running_device
 from pytest_perfguard.backends.torch.settings import current_settings, tf32_hint, using_settings
+from pytest_perfguard.bundle.array_files import arrays_in
 from pytest_perfguard.bundle.decoding import Decoder
 from pytest_perfguard.cli import main
 from pytest_perfguard.running import waiting
@@ -109,7 +110,7 @@ def test_a_stored_tensor_whose_device_is_missing_comes_back_as_numpy(tmp_path, d
     np.save(tmp_path / "x.npy", X)
     host = {"type": "array", "file": "x.npy", "writeable": True}
     parts = {"host": host, "device": device, "dtype": "float32", "layout": "strided", "requires_grad": False}
-    value = Decoder(tmp_path.joinpath).decode({"type": "library", "library": "torch", "parts": parts})
+    value = Decoder(arrays_in(tmp_path.joinpath)).decode({"type": "library", "library": "torch", "parts": parts})
     assert type(value) is np.ndarray
     assert np.array_equal(value, X)
 

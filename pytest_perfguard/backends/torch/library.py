@@ -152,6 +152,9 @@ class TorchLibrary(Library):
     def arrays_of(self, value: Any, known: Mapping[int, str]) -> dict[str, Any]:
         return training.tensors_of(value, known)
 
+    def settings_of(self, value: Any) -> dict[str, Any]:
+        return training.settings_of(value)
+
     def replace_floats(self, models: Sequence[Any], change: Callable[[Array], Array]) -> None:
         training.replace_floats(list(filter(self.is_model, models)), lambda tensor: self.with_values(tensor, change))
 

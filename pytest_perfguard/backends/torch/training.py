@@ -51,6 +51,15 @@ def tensors_of(value: Any, known: Mapping[int, str]) -> dict[str, Any]:
     return found
 
 
+def settings_of(value: Any) -> dict[str, Any]:
+    """An optimiser's switches are left out, since they choose its kernels, and each release of torch adds some."""
+    if isinstance(value, torch.nn.Module):
+        return {"training": value.training}
+    groups = value.param_groups if isinstance(value, torch.optim.Optimizer) else []
+    settings = ((f"param_groups[{at}].{key}", each) for at, group in enumerate(groups) for key, each in group.items())
+    return {name: each for name, each in settings if type(each) in (int, float, tuple)}
+
+
 def replace_floats(models: Sequence[Any], change: Callable[[Any], Any]) -> None:
     """Each tensor stays the same object, so that an optimiser still finds its parameters."""
     held = (each for model in models for each in tensors_of(model, {}).items())
