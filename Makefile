@@ -23,10 +23,11 @@ $(VENV)/.demo: pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[torch,onnx,sklearn]' pandas polars pyarrow
 	touch $@
 
-# Some plugins change every run that finds them, so they lie apart, and only their own tests put them on the path.
+# Triton and some plugins change every run that finds them, so they lie apart, and only their own tests put them on the path.
 $(VENV)/.dev: $(VENV)/.demo requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -r requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt --no-deps --upgrade --target $(VENV)/plugins pytest-codspeed pytest-randomly
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt --no-deps --upgrade --target $(VENV)/triton/site-packages "triton; sys_platform == 'linux'"
 	touch $@
 
 demo: $(VENV)/.demo

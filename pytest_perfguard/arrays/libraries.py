@@ -296,6 +296,7 @@ _ADAPTERS = {
     "polars": "tables.polars",
     "pyarrow": "tables.pyarrow",
     "numba": "numba",
+    "triton": "triton",
 }
 
 _CONTAINERS = {"transformers.cache_utils": "transformers"}

@@ -88,8 +88,8 @@ class Backend:
             model: A function for the array API, a torch module, an ONNX path, bytes or ``ModelProto``, or a
                 fitted scikit-learn estimator's method.
             outputs: The names or positions of the outputs to keep.
-            dynamic: For a torch module that is exported, the axes of each argument that take any length, as in
-                ``{"input_ids": [0, 1]}``. One export then serves them all.
+            dynamic: For a torch module that is exported or compiled, the axes of each argument that take any
+                length, as in ``{"input_ids": [0, 1]}``. One export then serves them all.
             providers: For the onnxruntime backends, as ``InferenceSession`` takes them. Falling back is an error.
             session_options: For the onnxruntime backends, a ``SessionOptions``, or a dict of its attributes and
                 entries. For a backend with an ``Engine``, a dict of that runtime's settings.
@@ -128,7 +128,7 @@ class Backend:
                 f"{self.name} cannot run {kind.description}, which runs on: {kind.runs_on}. "
                 "List only those in backends=[...], or give each its own: load(numpy=f, onnxruntime='m.onnx').",
             )
-        if dynamic is not None and kind != TORCH_MODULE and not implementations:
+        if dynamic is not None and kind != TORCH_MODULE and not (implementations or runner.takes_dynamic):
             raise PerfguardError(f"dynamic= is for a torch module, and this is {kind.description}. Remove it.")
         runner.backend_name, runner.dynamic = self.name, _checked_dynamic(dynamic)
         return Loaded(self, runner, outputs)
@@ -138,8 +138,7 @@ class Backend:
 
     def _choose(self, implementations: Mapping[str, Any]) -> Any:
         given = {split_names(key, "in load()")[0]: model for key, model in implementations.items()}
-        shared = ("cuda", self.name.removesuffix("-cuda")) if self.name in CUDA_BACKENDS else ()
-        for name in (self.name, *shared):
+        for name in filter(None, (self.name, "cuda" * (self.name in CUDA_BACKENDS), library_behind(self.name))):
             if name in given:
                 return given[name]
         raise UnsupportedModelError(
@@ -207,7 +206,7 @@ class FunctionRunner(Runner):
         self.requires = ("array_api_compat",)
 
     def open(self, setup: Setup) -> Binder:
-        backend, synchronize = self._backend, self._backend._synchronizer()
+        backend, synchronize, model = self._backend, self._backend._synchronizer(), self._callable(self.model)
 
         def finish(raw: Any) -> Any:
             if synchronize:
@@ -217,14 +216,14 @@ class FunctionRunner(Runner):
         def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
             scope = backend._scope((args, kwargs))
             if setup.transfers and self.on_device:
-                fn = with_transfers(self.model, backend.asarray, backend.to_numpy)
+                fn = with_transfers(model, backend.asarray, backend.to_numpy)
                 args, kwargs = convert_arrays(leaf_to_host, (args, kwargs), backend._from_other)
                 return picking(Call(fn, args, kwargs, scope=scope), self._outputs)
             with scope():
                 args, kwargs = convert_arrays(backend.asarray, (args, kwargs), backend._from_other)
             # Only an added backend's own to_numpy can read its arrays.
             readable = unchanged if type(backend).to_numpy is Backend.to_numpy else finish
-            return picking(Call(self.model, args, kwargs, finish, scope, readable), self._outputs)
+            return picking(Call(model, args, kwargs, finish, scope, readable), self._outputs)
 
         return bind
 

@@ -1,11 +1,13 @@
-"""Watch torch.compile and jax compile, without importing either. All use of their counters and events is here."""
+"""Watch torch.compile and jax compile, without importing either. All use of jax's events is here."""
 
 import contextlib
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+from .dynamo import Compilation, Watch
 
 COMPILER_PACKAGES = ("torch._dynamo", "jax")
 _JAX_COMPILES = "/jax/core/compile/backend_compile_duration"
@@ -16,53 +18,11 @@ _JAX_EVENTS = (
 )
 
 
-class Compilation(NamedTuple):
-    function: str
-    reason: str | None = None
-
-
 @dataclass
 class CompilerActivity:
     compilations: list[Compilation] = field(default_factory=list)
     seconds: float = 0.0
     gave_up: bool = False  # True if the compiler hit its limit, and now runs the function eagerly.
-
-
-def _dynamo() -> Any:
-    return sys.modules.get("torch._dynamo.utils")
-
-
-def _dynamo_metrics() -> list[Any]:
-    return list(_dynamo().get_compilation_metrics()) if _dynamo() else []
-
-
-def _times_dynamo_gave_up() -> int:
-    refusals = _dynamo().counters["unimplemented"] if _dynamo() else {}
-    return sum(number for why, number in refusals.items() if _is_limit(why))
-
-
-def _is_limit(text: object) -> bool:
-    return any(words in str(text).lower().replace("_", " ") for words in ("recompile limit", "cache size limit"))
-
-
-def _add_metric(activity: CompilerActivity, metric: Any) -> None:
-    activity.seconds += (metric.duration_us or 0) / 1e6
-    if _is_limit(metric.fail_reason):
-        activity.gave_up = True
-    elif metric.co_name is not None and getattr(metric, "is_forward", True) is not False:
-        reason = getattr(metric, "recompile_reason", None)
-        activity.compilations.append(Compilation(metric.co_name, str(reason).splitlines()[0] if reason else None))
-
-
-@contextlib.contextmanager
-def _watching_dynamo(activity: CompilerActivity) -> Iterator[None]:
-    earlier, refusals = _dynamo_metrics(), _times_dynamo_gave_up()
-    yield
-    seen = set(map(id, earlier))
-    for metric in _dynamo_metrics():
-        if id(metric) not in seen:
-            _add_metric(activity, metric)
-    activity.gave_up |= _times_dynamo_gave_up() > refusals
 
 
 def _covered_seconds(spans: list[tuple[float, float]]) -> float:
@@ -122,6 +82,10 @@ def _watching_jax(activity: CompilerActivity) -> Iterator[None]:
 @contextlib.contextmanager
 def watching() -> Iterator[CompilerActivity]:
     """The activity is complete once the block has ended."""
-    activity = CompilerActivity()
-    with _watching_dynamo(activity), _watching_jax(activity):
+    activity, watch = CompilerActivity(), Watch()
+    with _watching_jax(activity):
         yield activity
+    work = watch.work()
+    activity.compilations += work.compilations
+    activity.seconds += work.seconds
+    activity.gave_up = work.gave_up

@@ -14,8 +14,10 @@ class ModelKind(NamedTuple):
     runs_on: str
 
 
-FUNCTION = ModelKind("a Python function", "numpy, torch, jax, cupy, torch-cuda")
-TORCH_MODULE = ModelKind("a torch module", "numpy, torch, onnxruntime, openvino, torch-cuda, onnxruntime-cuda")
+FUNCTION = ModelKind("a Python function", "numpy, torch, torch-compile, jax, cupy, torch-cuda")
+TORCH_MODULE = ModelKind(
+    "a torch module", "numpy, torch, torch-compile, onnxruntime, openvino, torch-cuda, onnxruntime-cuda"
+)
 ONNX_MODEL = ModelKind("an ONNX model", "numpy, onnxruntime, openvino, onnxruntime-cuda")
 SKLEARN_METHOD = ModelKind("a scikit-learn method", "numpy, onnxruntime, openvino, onnxruntime-cuda")
 

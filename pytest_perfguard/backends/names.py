@@ -28,6 +28,7 @@ class BuiltIn(NamedTuple):
 BUILT_IN = {
     "numpy": BuiltIn("numpy", "NumpyBackend", "numpy", "numpy"),
     "torch": BuiltIn("torch.backend", "TorchBackend", "torch", "torch"),
+    "torch-compile": BuiltIn("torch.compiling", "TorchCompileBackend", "torch", "torch"),
     "onnxruntime": BuiltIn("onnxruntime.backend", "OrtBackend", "onnxruntime", "onnxruntime onnx onnxscript"),
     "jax": BuiltIn("jax.backend", "JaxBackend", "jax", "jax"),
     "cupy": BuiltIn("cupy.backend", "CupyBackend", "cupy", "cupy-cuda13x (cupy-cuda12x for CUDA 12)"),
@@ -35,7 +36,7 @@ BUILT_IN = {
     "onnxruntime-cuda": BuiltIn("onnxruntime.backend", "OrtCudaBackend", "onnxruntime", "onnxruntime-gpu"),
     "openvino": BuiltIn("openvino", "OpenVinoEngine", "openvino", "openvino onnx onnxscript"),
 }
-_REPLACEABLE = {"openvino"}  # Other packages added a backend of this name before we had one.
+_REPLACEABLE = {"openvino", "torch-compile"}  # Other packages could add a backend of such a name before we had one.
 
 
 @cached()

@@ -64,7 +64,7 @@ def get_backend(name: str) -> Backend:
 
     Args:
         name: ``numpy``, ``torch``, ``onnxruntime``, ``jax``, ``cupy``, ``torch-cuda``, ``onnxruntime-cuda``,
-            ``openvino``, or one that another package adds.
+            ``openvino``, ``torch-compile``, or one that another package adds.
 
     Raises:
         PerfguardError: if it cannot run here, with the reason.

@@ -123,6 +123,7 @@ class Runner:
     on_device = False
     runs_graph = False  # True for a graph with fixed types and no gradients, as opposed to code.
     dynamic: Dynamic | None = None  # ``load`` was given these axes.
+    takes_dynamic = False  # True if those axes mean something for a function too.
     runtime_options = RuntimeOptions()  # These are the options that apply to this runner, as plain values.
     traced_on: Case | None = None  # The one export for all sizes was made from this case.
     is_opaque = False  # True if the result is not inspected: it is not awaited, waited for or refused.
@@ -135,6 +136,10 @@ class Runner:
     def open(self, setup: Setup) -> Binder:
         """Get ready for the model as it is now. The result turns arguments into a call."""
         return lambda args, kwargs: Call(self.model, args, kwargs)
+
+    def _callable(self, model: Any) -> Any:
+        """What is called in the model's place."""
+        return model
 
     def stamp(self) -> object:
         """A value that changes when ``open`` has to run again. It is cheap, and so misses some changes."""

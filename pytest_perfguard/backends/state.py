@@ -7,7 +7,7 @@ from typing import Any
 
 import threadpoolctl
 
-from ..arrays.libraries import imported_libraries
+from ..arrays.libraries import imported_libraries, library_named
 from ..caches import cached
 
 
@@ -71,7 +71,8 @@ def use_settings(settings: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
 
         def apply_to_libraries() -> None:
-            for library in imported_libraries():
+            # Triton reads its settings while it is imported.
+            for library in dict.fromkeys([*imported_libraries(), library_named("triton")]):
                 stack.enter_context(library.use_settings(settings.get(library.name, {})))
 
         # torch shares its thread count with OpenMP: it has to be saved before the pools change, and set after.

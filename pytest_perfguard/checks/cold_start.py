@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..arrays.cases import Case
-from ..backends.compilers import COMPILER_PACKAGES, Compilation, CompilerActivity, watching
+from ..backends.compilers import COMPILER_PACKAGES, CompilerActivity, watching
+from ..backends.dynamo import Compilation
 from ..errors import PerfguardError
 from ..findings import Fault, Finding
 from ..options import Options

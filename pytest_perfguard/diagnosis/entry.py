@@ -16,6 +16,7 @@ from ..running.runtime import Deadline, Runtime
 from ..running.side import Side
 from .allocations import lines_that_allocate
 from .causes import find_causes
+from .compiled import compiler_stage
 from .shrinking import on_smallest_variation
 from .slowness import why_slow
 
@@ -48,11 +49,14 @@ def _why_different(pair: SidePair[Side], comparison: OutputComparison, deadline:
     is_by_ratio = accuracy is not None and accuracy.limit is not None
     by_tolerances = comparison.objection is None and not is_by_ratio
     causes = find_causes(pair, comparison, deadline.share(_SHARE_FOR_CAUSES)) if by_tolerances else []
-    if first_of(Cause, causes):
+    stage = None if first_of(Cause, causes) else compiler_stage(pair, comparison, deadline)
+    if stage or first_of(Cause, causes):  # In float64 a compiled side runs eagerly, which would show nothing.
         yield replace(comparison, accuracy=accuracy and accuracy._replace(shown="another cause"))
     else:
         yield _with_float64(pair, comparison, deadline.share(_SHARE_FOR_CAUSES)) if by_tolerances else comparison
-    if deadline.seconds and not (first_of(Cause, causes) or isinstance(pair.reference, RecordedSide)):
+    if stage:
+        yield stage
+    elif deadline.seconds and not (first_of(Cause, causes) or isinstance(pair.reference, RecordedSide)):
         from .layers.locate import locate
 
         yield from locate(pair, comparison.case, comparison.score.outputs, by_tolerances, deadline)

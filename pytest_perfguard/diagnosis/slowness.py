@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..arrays.cases import Case
 from ..arrays.libraries import imported_libraries
+from ..backends import dynamo
 from ..backends.runners import OperatorSeconds
 from ..findings import Attachment, Finding, SideName
 from ..log import logger
@@ -40,6 +41,21 @@ class HotSpots(Finding):
         return Attachment("the profile", "profile.prof", self.profile)
 
 
+@dataclass(frozen=True)
+class CompilerTrouble(Finding):
+    """What torch.compile met in the functions that the side runs."""
+
+    breaks: tuple[dynamo.GraphBreak, ...]
+    recompilations: tuple[dynamo.Compilation, ...]
+
+
+def _compiler_trouble(profile: Profile) -> list[Finding]:
+    if not profile.mentions("torch._dynamo"):
+        return []
+    breaks, again = dynamo.graph_breaks_in(profile.stats), dynamo.recompilations_of(profile.stats)
+    return [CompilerTrouble(tuple(breaks), tuple(again))] if breaks or again else []
+
+
 def _hottest(profile: Profile) -> tuple[HotSpot, ...]:
     total = sum(own_seconds for _, _, own_seconds, _, _ in profile.stats.values()) or 1
     spots = []
@@ -56,7 +72,7 @@ def _hot_spots(side: Side, case: Case, seconds_per_call: float, deadline: Deadli
         return []
     try:
         profile = take_profile(side, case, min(_SECONDS, deadline.seconds))
-        return [HotSpots(_hottest(profile), marshal.dumps(profile.stats))]
+        return [*_compiler_trouble(profile), HotSpots(_hottest(profile), marshal.dumps(profile.stats))]
     except Exception:
         logger.warning("the %s could not be profiled", side.name.label, exc_info=True)
         return []

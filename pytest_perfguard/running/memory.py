@@ -73,7 +73,7 @@ def _unseen_allocator(side: Side, case: Case) -> str | None:
         *(name for name in _UNSEEN if profile.mentions(name)),
         "jax" if side.is_asynchronous else None,
         *(each.unmetered_device() for each in in_use),
-        None if backend in ("numpy", "torch", "torch-cuda", "cupy") else backend,
+        None if backend in ("numpy", "torch", "torch-compile", "torch-cuda", "cupy") else backend,
     ]
     return next(filter(None, unseen), None) or ("a child process" if _uses_a_child(side, case) else None)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ..arrays.cases import Case, SharedBuffers
-from ..backends.compilers import Compilation
+from ..backends.dynamo import Compilation
 from ..errors import PerfguardError
 from ..findings import SideName
 from ..options import Options

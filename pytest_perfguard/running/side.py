@@ -30,6 +30,7 @@ from ..timing.leftovers import Leftovers
 from ..timing.quiet import undisturbed
 from ..timing.starving import Load, own_load
 from .blame import blamed
+from .compiling import Compiling
 from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .timed_calls import CallTraits, TimedCalls, Timer
@@ -75,7 +76,7 @@ class Side:
         self._options, self._spread, self._gradients = options, spread, gradients
         self.differentiation = Differentiation(self.runner, gradients or GradientPlan()) if options.grad else None
         self._bind: Binder | None = None
-        self._traits = CallTraits()
+        self._traits, self._compiling = CallTraits(), Compiling(self.name)
         self._is_known = False  # True once we know how to wait for it. Finding that out must not show in a profile.
         self._narrowed: Doubt | None = None
         self._has_unknown_arrays = False  # True until they have been tried for laziness.
@@ -138,8 +139,7 @@ class Side:
         return self._traits.queues_work
 
     def findings(self) -> Iterator[Finding]:
-        if self._narrowed:
-            yield self._narrowed
+        yield from filter(None, [self._narrowed, *self._compiling.findings()])
         if self.adapter and self.adapter.conversions:
             where = "inside the clock, as grad=True needs" if self._options.grad else "outside the clock"
             names = " and ".join(f"{name}=" for name in self.adapter.conversions)
@@ -299,6 +299,15 @@ class Side:
         """
         if isinstance(case, Several):
             return self._run_each(case, keep, random_start)
+        compiled_before = self._compiling.seconds
+        with self._compiling.without_fallback():
+            run = self._run_one(case, keep, stale_sizes, random_start)
+        # Later steps go by these seconds to tell what another run would cost.
+        return run._replace(seconds=max(run.seconds - self._compiling.seconds + compiled_before, 0.0))
+
+    def _run_one(
+        self, case: Case, keep: bool, stale_sizes: Mapping[int, int] | None, random_start: RandomState | None
+    ) -> Run:
         forward = ForwardPass()
         with self._blamed():
             calls = self._calls_on(own := copy_inputs(case), forward)
@@ -386,6 +395,7 @@ class Side:
             self.setup, self._bind = setup, bind
 
     def timer(self, case: Case, shared: SharedBuffers | None = None) -> Timer:
+        self._compiling.refuse_timing()
         self._leftovers = self._leftovers or Leftovers()
         self._leftovers.let_children_rest()
         self.learn_how_to_wait(case)

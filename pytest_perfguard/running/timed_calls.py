@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from ..backends.compilers import Compilation, watching
+from ..backends.compilers import watching
+from ..backends.dynamo import Compilation
 from ..backends.runners import Call, Runner
 from ..timing.blocks import Block
 from ..timing.garbage import Sweeper

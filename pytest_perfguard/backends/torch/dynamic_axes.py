@@ -29,7 +29,7 @@ def dynamic_axes(module: Any, dynamic: Dynamic | None, case: Case) -> list[Array
         name = names[key] if isinstance(key, int) and 0 <= key < len(names) else key
         if name not in given:
             raise PerfguardError(
-                f"dynamic has {key!r}, but the module was given no such argument. {suggest(key, given)}"
+                f"dynamic has {key!r}, but the model was given no such argument. {suggest(key, given)}"
             )
         wanted[name] = axes
     found = []

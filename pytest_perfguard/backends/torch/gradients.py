@@ -39,6 +39,8 @@ class TorchDifferentiator:
     ) -> Callable[[], tuple[Any, list[Any]]]:
         with torch.inference_mode(False):
             variables = [(each.clone() if each.is_inference() else each.detach()).requires_grad_() for each in inputs]
+        for variable, given in zip(variables, inputs, strict=True):
+            vars(variable).update(vars(given))  # torch.compile's marks on dynamic axes are attributes.
         wanted = [*variables, *parameters]
         trainable = [each for each in wanted if each.requires_grad]
 

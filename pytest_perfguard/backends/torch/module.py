@@ -170,17 +170,17 @@ class ModuleRunner(Runner):
         module, device = self.model, self._device
         if device is not None and any(tensor.device.type != device.type for tensor in _tensors(module)):
             module = copy.deepcopy(module).to(device)
-        self._running = module
+        self._running, called = module, self._callable(module)
 
         def asarray(value: Any) -> Any:
             return on_device(value, device)
 
         def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
             if setup.transfers and self.on_device:
-                fn = with_transfers(module, asarray, leaf_to_host)
+                fn = with_transfers(called, asarray, leaf_to_host)
                 args, kwargs = convert_arrays(leaf_to_host, (args, kwargs))
             else:
-                fn = module
+                fn = called
                 args, kwargs = convert_arrays(asarray, (args, kwargs), lambda value: if_sparse(value, device))
             return picking(Call(fn, args, kwargs, scope=lambda: inference(module, setup.buffers)), self._outputs)
 

@@ -3,19 +3,21 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ...arrays.fingerprints import fingerprint
 from ...arrays.libraries import Array
 from ...arrays.nested import leaves, map_leaves
 from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Place, Step, Watcher
 from ...own_code import frames_of_the_call, source_line
+from ..triton import watching_launches
 from .compiled import uncompiled_path
 from .excerpt import Operation, Source
 from .tensors import to_tensor
@@ -50,6 +52,7 @@ class _Memory:
     writes: list[int] = field(default_factory=list)
     last_write: Place | None = None
     is_fixed: bool = False  # True for weights, and for memory that nothing has written to yet.
+    is_blank: bool = False  # True for the second of these.
     owner: Any = None  # This module holds the memory.
 
     def sources(self, tensor: Any) -> list[int]:
@@ -87,7 +90,7 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
                 self._learn(unknown[-1])
             # A module that is made during the call has no path.
             modules = [module for module in modules if id(module) in self._paths]
-        module, source = next(iter(modules), None), source_line(frames, ("torch", "array_api_compat"))
+        module, source = next(iter(modules), None), source_line(frames, ("torch", "triton", "array_api_compat"))
         # A script has no frames, but its weights tell which module is running.
         if isinstance(module, torch.jit.ScriptModule):
             known = (self._memory.get(tensor.untyped_storage()) for tensor in tensors)
@@ -121,7 +124,7 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
             else:  # Later views rely on the tensor's strides.
                 tensor = tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(value)
         memory = self._memory.setdefault(tensor.untyped_storage(), _Memory())
-        memory.views[_view_of(tensor)], memory.is_fixed = number, False
+        memory.views[_view_of(tensor)], memory.is_fixed, memory.is_blank = number, False, False
         if is_written:
             memory.writes.append(number)
             memory.last_write = step.place
@@ -135,6 +138,19 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
                 whole = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, strides)
                 step = Step(memory.last_write, memory.sources(whole), functools.partial(_read, whole))
                 self._show(whole, step, is_written=True)
+
+    def show_launch(self, name: str, arguments: Sequence[Any], launch: Callable[[], object]) -> object:
+        """Show what a kernel from outside torch has written. Blank memory may have held those values by chance."""
+        with _disable_current_modes():
+            tensors = list({id(each): each for each in leaves(arguments) if _is_plain(each) and each.numel()}.values())
+            place, before = self._place(name, tensors), list(map(fingerprint, tensors))
+            sources = list(dict.fromkeys(number for each in tensors for number in self._sources(each, place)))
+            are_blank = [self._memory[each.untyped_storage()].is_blank for each in tensors]
+            result = launch()
+            for tensor, was, is_blank in zip(tensors, before, are_blank, strict=True):
+                if is_blank or fingerprint(tensor) != was:
+                    self._show(tensor, Step(place, sources, functools.partial(_read, tensor)), is_written=True)
+        return result
 
     def __torch_dispatch__(
         self, function: Any, _: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -165,7 +181,7 @@ class _Watching(TorchDispatchMode):  # type: ignore[misc]
             if not _is_plain(tensor):
                 continue
             if "empty" in name:
-                self._memory.setdefault(tensor.untyped_storage(), _Memory(is_fixed=True))
+                self._memory.setdefault(tensor.untyped_storage(), _Memory(is_fixed=True, is_blank=True))
             is_written = is_mutable and id(tensor) in by_tensor
             is_fixed = getattr(self._memory.get(tensor.untyped_storage()), "is_fixed", False)
             if tensor.numel() and (is_written or not is_fixed):
@@ -180,6 +196,6 @@ def watching(watcher: Watcher, model: object) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.jit.optimized_execution(False))
-        with _Watching(watcher, model) as mode:
+        with _Watching(watcher, model) as mode, watching_launches(mode.show_launch):
             yield
         mode.show_what_views_wrote()

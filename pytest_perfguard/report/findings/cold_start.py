@@ -31,7 +31,7 @@ def _signature(args: tuple[Any, ...]) -> str:
 
 def _compiled_lines(compiled: Sequence[CompiledFor]) -> list[str]:
     lines = []
-    for (function, reason), call, args in compiled[:_MOST_SHOWN]:
+    for (function, reason, _), call, args in compiled[:_MOST_SHOWN]:
         text = f"{function} for call {call} ({_signature(args)})"
         lines.append(labelled("compiled", f"{text}: {reason}" if reason else text))
     if len(compiled) > _MOST_SHOWN:

@@ -1,6 +1,7 @@
 """Findings about the place at which two models part."""
 
 from ...backends.runners import StageName
+from ...diagnosis.compiled import InCompiler
 from ...diagnosis.layers.findings import (
     Between,
     BuildsUp,
@@ -156,6 +157,18 @@ def _stage_text(role: str, stage: StageName | None, earlier: tuple[StageName, ..
 @render.register
 def _in_stage(finding: InStage) -> Rendering:
     return Rendering([labelled("stage", _stage_text(finding.side.role, finding.stage, finding.earlier))])
+
+
+@render.register
+def _in_compiler(finding: InCompiler) -> Rendering:
+    role = finding.side.role
+    texts: dict[str | None, str] = {
+        "dynamo": f"dynamo, which traces the Python code: the {role} agrees uncompiled, and not with backend='eager'",
+        "AOTAutograd": f"AOTAutograd: the {role} agrees with backend='eager', and not with backend='aot_eager'",
+        "backend": f"inductor, or the backend that you chose: the {role} agrees with backend='aot_eager'",
+        None: f"torch.compile: the {role} agrees uncompiled; raise diagnosis_budget to learn which part of it differs",
+    }
+    return Rendering([labelled("stage", texts[finding.stage])])
 
 
 @render.register

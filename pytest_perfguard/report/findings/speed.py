@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from ...checks.scaling import Growth
 from ...checks.track import Duration
 from ...comparison.limits import Speedup
-from ...diagnosis.slowness import HotSpot, HotSpots, OperatorTime, OperatorTimes
+from ...diagnosis.slowness import CompilerTrouble, HotSpot, HotSpots, OperatorTime, OperatorTimes
 from ...results import labelled
 from ...running.sampling import PairedTiming, Recompiling
 from ...timing.affinity import usable_cores
@@ -19,7 +20,7 @@ from ...wording import confidence, count, duration, round_up, table, times
 from ..records import TimingRecord, json_number
 from ..rendering import Rendering, indented, limit_text, render
 
-_MOST_OPERATORS = 5
+_MOST_OPERATORS = _MOST_PLACES = 5
 _SPARE_CORES = 0.2  # Bookkeeping in other threads may keep this many cores busy beyond a limit.
 
 
@@ -85,10 +86,10 @@ def _doubts(paired: PairedTiming) -> list[str]:
 
 
 def _recompiling_text(found: Recompiling) -> str:
-    advice = found.last.reason or "is a jitted function made anew on each call?"
+    advice, place = found.last.reason or "is a jitted function made anew on each call?", found.last.place
     return (
         f"the {found.side.label} compiled {found.times:,} times while it was timed, "
-        f"last {found.last.function}: {advice}"
+        f"last {found.last.function}{f' at {place}' if place else ''}: {advice}"
     )
 
 
@@ -229,6 +230,26 @@ def _hot_spot_text(spot: HotSpot) -> str:
 def _hot_spots(finding: HotSpots) -> Rendering:
     texts = map(_hot_spot_text, finding.spots)
     return Rendering([labelled("" if index else "profile", text) for index, text in enumerate(texts)])
+
+
+def _some_lines(label: str, texts: Sequence[str]) -> list[str]:
+    more = [f"and {len(texts) - _MOST_PLACES:,} more"] * (len(texts) > _MOST_PLACES)
+    return [labelled("" if index else label, text) for index, text in enumerate([*texts[:_MOST_PLACES], *more])]
+
+
+@render.register
+def _compiler_trouble(finding: CompilerTrouble) -> Rendering:
+    breaks = [
+        f"graph break at {place}{', so all of that function runs eagerly' * skips_function}: {reason}"
+        for place, reason, skips_function in finding.breaks
+    ]
+    times_of = Counter((each.function, each.place) for each in finding.recompilations)
+    reasons = {(each.function, each.place): each.reason for each in finding.recompilations}
+    again = [
+        f"{count(number, 'recompilation')} of {function} at {place}, the last since {reasons[function, place]}"
+        for (function, place), number in times_of.most_common()
+    ]
+    return Rendering([*_some_lines("compiler", breaks), *_some_lines("" if breaks else "compiler", again)])
 
 
 def _operator_cells(operators: Sequence[OperatorTime]) -> list[list[str]]:
