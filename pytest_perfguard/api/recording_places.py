@@ -19,6 +19,7 @@ class RecordingPlace(NamedTuple):
     renews: bool
     remedy: str  # This sentence says how to record.
     tell: Callable[[str], None]  # This gets a line about what was recorded.
+    is_taken: bool = False  # True if another check of this run has recorded it, with which this one has to agree.
 
 
 def recordings_of(test_file: Path) -> Path:

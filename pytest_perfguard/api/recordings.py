@@ -51,25 +51,26 @@ def _nameless_file(folder: Path) -> Iterator[io.BufferedIOBase]:
         yield cast(io.BufferedIOBase, file)
 
 
-def _opened(recorded: Recorded, options: Options, place: RecordingPlace, stack: contextlib.ExitStack) -> Recording:
+def _opened(recorded: Recorded, assertion: Assertion, place: RecordingPlace, stack: contextlib.ExitStack) -> Recording:
     from ..bundle.recordings.playback import Playback, Wording
     from ..bundle.recordings.renewal import Renewal
     from ..comparison.recorder import Recorder
 
     words = Wording(shown(place.file, place.seen_from), place.remedy)
-    recorder = stack.enter_context(contextlib.closing(Recorder(recorded.make, options))) if place.renews else None
+    recorder = Recorder(recorded.make, assertion.options, assertion.cases is not None) if place.renews else None
     try:
         if recorder:
+            stack.callback(recorder.close)
             _make_folder(place.file.parent)
             scratch = stack.enter_context(_nameless_file(place.file.parent))
-            return Renewal(recorder, scratch, place.file, words, place.tell)
+            return Renewal(recorder, scratch, place.file, words, place.tell, place.is_taken)
         playback = Playback.verified(stack.enter_context(place.file.open("rb")), words)
     except FileNotFoundError:
         raise words.error("does not exist") from None
     except OSError as error:
-        advice = " path= names a folder." * bool(recorded.folder)
-        raise PerfguardError(f"the recording {words.path} cannot be opened: {error.strerror}.{advice}") from None
-    playback.refuse_other_options(options)
+        verb, advice = "written" if recorder else "read", " path= names a folder." * bool(recorded.folder)
+        raise PerfguardError(f"the recording {words.path} cannot be {verb}: {error.strerror}.{advice}") from None
+    playback.refuse_other_options(assertion.options)
     return playback
 
 
@@ -83,5 +84,5 @@ def with_recording(assertion: Assertion, place_in: Callable[[Path | None], Recor
     _refuse_what_needs_the_original(assertion.options)
     with contextlib.ExitStack() as stack:
         if isinstance(reference, Recorded):
-            reference = _opened(reference, assertion.options, place_in(reference.folder), stack)
+            reference = _opened(reference, assertion, place_in(reference.folder), stack)
         yield replace(assertion, callables={**assertion.callables, "reference": reference})

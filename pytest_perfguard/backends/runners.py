@@ -145,6 +145,13 @@ class Runner:
         """A value that changes when ``open`` has to run again. It is cheap, and so misses some changes."""
         return None
 
+    def own_state(self) -> object:
+        """A value that changes with what the model keeps between calls, but for its buffers. None if it is unknown."""
+        model = self.model
+        # A second one of these would share whatever the first keeps.
+        has_none = inspect.isbuiltin(model) or isinstance(model, np.ufunc) or getattr(model, "__closure__", 0) is None
+        return () if self.runs_graph or (has_none and not inspect.ismethod(model)) else None
+
     def synchronizer(self) -> Callable[[], object] | None:
         return None
 

@@ -26,7 +26,7 @@ from ..equivalence.chunks import chunks
 from ..equivalence.excuses import Evidence, NoTruth, Obstacle, distance_between, may_be_all_noise
 from ..equivalence.judge import Score, judge
 from ..equivalence.numeric import Compared
-from ..equivalence.tolerance import is_float, is_wide, sample, widened
+from ..equivalence.tolerance import is_float, is_wide, precision_of, sample, widened
 from ..inputs.nudged import nudged, widened_case
 from ..log import logger
 from ..running.any_side import AnySide
@@ -49,6 +49,7 @@ _FINE_BITS = 32  # In a narrower float, more than one ulp is a real change.
 _NEAR_WEIGHT, _NEAR_WEIGHT_IN_16_BITS = 0.7, 0.35
 _FEWEST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 1.0
 SAMPLED_VALUES = 8  # A recording knows an output by this many of its values.
+_STEADY_EPS = 16  # Sums in another order, as on a GPU, move an output by fewer eps on average.
 _SAME_OUTPUT = 0.01  # On another machine, ``post`` may round them otherwise.
 
 
@@ -220,15 +221,28 @@ def _recorded_movement(leaf: Compared, movements: Mapping[str, Movement]) -> Arr
     return None
 
 
+def _not_steady(again: Run, score: Score) -> set[str]:
+    """An original with state was further on when it gave the evidence, so there only the last bits may move."""
+    posted = score.as_reference(again)
+    names, arrays = score.not_repeated_in(posted), score.arrays_of((posted, score.posted[1]))
+    for leaf in score.in_doubt:
+        assert leaf.numeric
+        first, later = leaf.numeric[0], arrays.get(leaf.output.path)
+        is_alike = later is not None and later.shape == first.shape and is_float(first.dtype)
+        if is_alike and distance_between(first, np.asarray(later)) > _STEADY_EPS * precision_of(first.dtype).eps:
+            names.add(leaf.output.path)
+    return names
+
+
 def _recorded_evidence(reference: RecordedSide, score: Score) -> Evidence:
     answer = reference.answer
     truth = reference.as_given(answer.truth) if isinstance(answer.truth, Run) else answer.truth
     with unasked():
-        again = answer.again and score.not_repeated_in(score.as_reference(reference.as_given(answer.again)))
+        moving = _not_steady(reference.as_given(answer.again), score) if answer.again else ()
         by_name = {each.name: each for each in answer.movements}
         found = {leaf.output.path: _recorded_movement(leaf, by_name) for leaf in score.in_doubt}
     movement = {name: each for name, each in found.items() if each is not None}
-    return replace(evidence_from(truth, score), movement=movement, not_repeated=frozenset(again or ()))
+    return replace(evidence_from(truth, score), movement=movement, not_repeated=frozenset(moving))
 
 
 def with_evidence(pair: SidePair[AnySide], case: Case, score: Score) -> Score:

@@ -5,12 +5,10 @@ Nobody knows yet in which outputs a candidate will differ, so each case gets all
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.copies import copy_inputs
 from ..arrays.fingerprints import fingerprint
 from ..arrays.randomness import RandomState, changed_states, random_state, set_random_state
 from ..arrays.runs import OutputMemory, Run
@@ -31,6 +29,7 @@ from ..running.blame import SideRaisedError
 from ..running.differentiating import GradientPlan
 from ..running.recorded import Answer, Movement, Original
 from ..running.side import Side
+from ..wording import error_line
 from .evidence import SAMPLED_VALUES, nudged_rounds, run_of_truth, sought_truth, unasked, with_movement
 from .float64 import moved_in_float64
 from .gradients import parameters_of, sample_of
@@ -38,14 +37,6 @@ from .gradients import parameters_of, sample_of
 __tracebackhide__ = True
 
 _ROLE = "original"
-
-
-class _Unrepeated(NamedTuple):
-    """A case on which the original gave another result when it ran again."""
-
-    case: Case
-    start: RandomState
-    run: Run
 
 
 def _is_coarse(leaf: Compared, evidence: Evidence) -> bool:
@@ -68,16 +59,19 @@ def _movements(leaves: Sequence[Compared], evidence: Evidence) -> Iterator[Movem
 
 
 class Recorder:
-    def __init__(self, make: Callable[[], object], options: Options) -> None:
+    """One side gives the runs, with one call for each case. If those may move its state, a twin gives the evidence."""
+
+    def __init__(self, make: Callable[[], object], options: Options, has_cases: bool) -> None:
         self._make, self._options = make, replace(options, strict=("array",))  # A later check may be strict.
         self._side = self._new_side()
         runner = self._side.runner
         parameters = parameters_of(runner) if options.grad else {}
         parameters = {name: each._replace(values=sample_of(each)) for name, each in parameters.items()}
         self.original = Original(names_of(runner), parameters, options.grad, options.truth is not None)
+        self._first_state = runner.own_state() if has_cases else None
+        self._witness: Side | NoTruth | None = None if has_cases else self._side
         self._buffers: Buffers = {}
-        self._answered, self._gathers_evidence = 0, True
-        self._unrepeated: _Unrepeated | None = None
+        self._is_disturbed = False
 
     def _new_side(self) -> Side:
         before = random_state()
@@ -88,11 +82,14 @@ class Recorder:
             raise
         finally:
             set_random_state(before)  # A later run does not call it, and must draw the same inputs.
+        if target is None:
+            raise PerfguardError("the function in recorded() returns None. Have it return the original.")
         plan = GradientPlan(names_of(runner_for(target, "result of the function in recorded()")))
         return Side(_ROLE, target, self._options, gradients=plan)
 
     def close(self) -> None:
-        self._side.close()
+        for side in {self._side, self._witness if isinstance(self._witness, Side) else self._side}:
+            side.close()
 
     def findings(self) -> Iterator[Finding]:
         return self._side.findings()
@@ -110,19 +107,36 @@ class Recorder:
         finally:
             set_random_state(start)
 
+    def _find_witness(self) -> Side | NoTruth:
+        if self._first_state is not None and self._first_state == self._side.runner.own_state():
+            return self._side
+        try:
+            return self._new_side()
+        except Exception as error:  # Two large models may not fit.
+            logger.debug("there is no second original", exc_info=True)
+            return NoTruth("cannot widen", f"a second one could not be made: {error_line(error)}")
+
     def _answer_to(self, case: Case, start: RandomState) -> Answer:
-        if self._unrepeated:
-            self._start_anew(self._unrepeated)
+        if self._is_disturbed:
+            raise PerfguardError(
+                "the original gave another result when it ran again on the case before this one, and the function in "
+                "recorded() cannot make a second one with a state of its own. Have that function create the state or "
+                "the generator, as in a closure or an object, or pass it as an argument."
+            )
         self._side.start_from(start, self._buffers)
         run = self._side.run(case)._replace(memory=OutputMemory())
         shapes = self._side.differentiation.shapes if self._side.differentiation else ()
-        answer = Answer(run, changed_states(start, run.random_end or start), shapes, truth=NoTruth("not repeatable"))
-        if self._gathers_evidence:
+        answer = Answer(run, changed_states(start, run.random_end or start), shapes)
+        self._witness = witness = self._witness or self._find_witness()
+        if isinstance(witness, NoTruth):
+            answer = answer._replace(truth=witness)
+        else:
+            witness.start_from(start, self._buffers)
             with unasked():
-                answer = self._with_evidence(answer, case)
-            if answer.again and not self._repeats(run, answer.again):
-                self._unrepeated = _Unrepeated(copy_inputs(case), start, run)
-        self._buffers, self._answered = {**self._buffers, **run.new_buffers}, self._answered + 1
+                answer = self._with_evidence(witness, answer, case)
+            is_the_same = witness.runner.model is self._side.runner.model
+            self._is_disturbed = bool(is_the_same and answer.again and not self._repeats(run, answer.again))
+        self._buffers = {**self._buffers, **run.new_buffers}
         return answer
 
     def _against_itself(self, run: Run, options: Options) -> Score:
@@ -133,21 +147,6 @@ class Recorder:
         score = self._against_itself(run, self._options)
         return not score.not_repeated_in(score.as_reference(again))
 
-    def _start_anew(self, unrepeated: _Unrepeated) -> None:
-        """The calls for evidence may have moved some state that the next case depends on."""
-        if self._answered == 1:
-            self._side.close()
-            del self._side  # Two large models may not fit.
-            self._side, self._gathers_evidence, self._unrepeated = self._new_side(), False, None
-            self._side.start_from(unrepeated.start, {})
-            if self._repeats(unrepeated.run, self._side.run(unrepeated.case)):
-                return
-        raise PerfguardError(
-            "the original gave another result when it ran again on the case before this one, so a recording cannot "
-            "follow its state. Have the function in recorded() make that state or seed its generator anew on each "
-            "call, or keep the state in a module's buffers or in an argument."
-        )
-
     def _for_any_tolerances(self, run: Run) -> Score | None:
         """Tests with other tolerances share a recording."""
         options = self._options
@@ -157,10 +156,10 @@ class Recorder:
             logger.debug("the original's outputs cannot be compared by tolerances", exc_info=True)
             return None
 
-    def _with_evidence(self, answer: Answer, case: Case) -> Answer:
-        side, weights = self._side, Weights()
+    def _with_evidence(self, side: Side, answer: Answer, case: Case) -> Answer:
+        weights = Weights()
         if (score := self._for_any_tolerances(answer.run)) is None:
-            return answer._replace(truth=None)
+            return answer
         leaves = [leaf for leaf in score.leaves if leaf.numeric and is_float(leaf.numeric[0].dtype)]
         truth, evidence = sought_truth(side, case, score, leaves, weights)
         if any(_is_coarse(leaf, evidence) for leaf in leaves):

@@ -21,6 +21,7 @@ class _Message(TypedDict):
 
     lines: list[str]
     used: list[str]
+    renewed: list[str]
     file: str
     folder: str
     tests_in_file: int | None  # This is None unless the whole file was collected.
@@ -42,30 +43,33 @@ class Recordings:
         self._config, self._here = config, config.invocation_params.dir
         has_other_inputs = config.pluginmanager.has_plugin(REPLAY) or config.pluginmanager.has_plugin(HELPER)
         self.renews = bool(config.getoption("perfguard_record")) and not has_other_inputs
-        self._made_by: dict[Path, tuple[str, int] | None] = {}
+        self._made_by: dict[Path, tuple[object, pytest.Item | None]] = {}
         self._unsent_lines: list[str] = []
         self._unsent_files: list[str] = []
         self._collected = Counter[Path]()
         # The rest is filled from the reports.
         self._lines: list[str] = []
         self._used: set[str] = set()  # This also holds the folders of tests that may not have reached their checks.
+        self._renewed: set[str] = set()
+        self._failed: set[str] = set()  # These are the folders of tests that failed.
         self._tests_in_file: dict[str, int | None] = {}
         self._ended = defaultdict[str, set[str]](set)
 
     def place_of(self, file: Path, item: pytest.Item | None = None, position: int = 0) -> RecordingPlace:
-        """The first check that records it in this process does so for all, unless it is run again."""
-        check = (item.nodeid, position) if item else None
+        """The first check to record it in this process does so for the same check on other backends too."""
+        check = (folder_of_test(item), position) if item else None
         test = " " + quoted(f"{shown(item.path, self._here)}::{_function_of(item)}") if item else ""
         remedy = f"To record it, run this where the original can run: pytest --perfguard-record{test}"
-        if is_shared := self._made_by.get(file, check) != check:
-            remedy = "Another check of this run has just recorded it. Give each its own folder with recorded(path=)."
+        first_check, first_item = self._made_by.get(file, (check, item))
+        if is_shared := first_check == check and first_item is not item:
+            remedy = "The test has just recorded it on another backend. Give each its own folder with recorded(path=)."
 
         def tell(line: str) -> None:
-            self._made_by[file] = check
+            self._made_by[file] = check, item
             self._unsent_lines.append(line)
 
         self._unsent_files += [str(file)] * self.renews
-        return RecordingPlace(file, self._here, self.renews and not is_shared, remedy, tell)
+        return RecordingPlace(file, self._here, self.renews and not is_shared, remedy, tell, first_check != check)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected[item.path] += 1  # No plugin has deselected it yet.
@@ -81,6 +85,7 @@ class Recordings:
         message = _Message(
             lines=self._unsent_lines,
             used=self._unsent_files,
+            renewed=list(map(str, self._made_by.keys() & map(Path, self._unsent_files))),
             file=str(item.path),
             folder=str(folder_of_test(item)),
             tests_in_file=self._collected[item.path] if self._is_whole(item.path) else None,
@@ -95,6 +100,8 @@ class Recordings:
         message: _Message = json.loads(vars(report)[_PAYLOAD])
         self._lines += message["lines"]
         self._used.update(message["used"], [] if report.passed else [message["folder"]])
+        self._renewed.update(message["renewed"])
+        self._failed.update([message["folder"]] * report.failed)
         self._tests_in_file[message["file"]] = message["tests_in_file"]
         self._ended[message["file"]].update([report.nodeid] * (report.when == "teardown"))
 
@@ -110,6 +117,10 @@ class Recordings:
         lines = [*self._lines, *self._unsent_lines] or ["nothing was recorded, since no check got as far as that"]
         for line in lines:
             terminalreporter.write_line(line)
+        for path in sorted(each for folder in self._failed for each in Path(folder).glob(f"*{SUFFIX}")):
+            if str(path) not in self._renewed:
+                why = "since its test failed first; mend that, and record again"
+                terminalreporter.write_line(f"NOT RENEWED: {shown(path, self._here)}, {why}", red=True)
         for path in self._unused():
             terminalreporter.write_line(f"no test used {shown(path, self._here)}; you may delete it", yellow=True)
 

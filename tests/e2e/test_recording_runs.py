@@ -86,13 +86,25 @@ def test_{}(perfguard):
 def test_two_checks_with_one_path(run_tests):
     source = """
 from pytest_perfguard import recorded
-@pytest.mark.parametrize("x", [1.0, 1.0, 2.0])
-def test(perfguard, x):
-    perfguard.compare(recorded(lambda: np.sin, path="golden"), np.sin, x)
+@pytest.mark.parametrize(("original", "x"), [(np.sin, 1.0), (np.sin, 1.0), (np.sin, 2.0), (np.cos, 1.0)])
+def test(perfguard, original, x):
+    perfguard.compare(recorded(lambda: original, path="golden"), np.sin, x)
 """
     result = run_tests(source, "--perfguard-record")
-    result.assert_outcomes(passed=2, failed=1)
-    result.stdout.fnmatch_lines(["*Another check of this run has just recorded it*"])
+    result.assert_outcomes(passed=2, failed=2)
+    result.stdout.fnmatch_lines(["E*another check of this run has recorded golden*"] * 2)
+
+
+def test_a_recording_that_a_failure_has_kept_from_being_renewed_is_named(run_tests):
+    source = """
+from pytest_perfguard import recorded
+def test(perfguard):
+    for x in (1.0, 2.0):
+        perfguard.compare(recorded(lambda: np.{}), np.sin, x)
+"""
+    assert "NOT RENEWED" not in run_tests(source.format("sin"), "--perfguard-record").stdout.str()
+    lines = run_tests(source.format("cos"), "--perfguard-record").outlines
+    assert ["2.recording" in line for line in lines if line.startswith("NOT RENEWED")] == [True]
 
 
 def test_a_check_in_a_shared_fixture(run_tests):

@@ -120,7 +120,7 @@ def test_a_key_value_cache(studio):
         cache = model(torch.tensor([[1, 2]])).past_key_values
     cases = [case(torch.tensor([[3]]), cache=cache)]
     studio.record(model, cases=cases)
-    studio.passes(model, cases=cases, post=lambda output: output.logits)
+    studio.passes(model, cases=cases, post=lambda output: (output.logits, output[0]))
     model.transformer.wpe.weight.data[2, 0] += 0.01
     assert studio.check(model, cases=cases).failed
 

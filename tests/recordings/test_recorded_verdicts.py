@@ -3,6 +3,8 @@
 import dataclasses
 import datetime
 import enum
+import functools
+import itertools
 import random
 import threading
 from types import SimpleNamespace
@@ -173,14 +175,34 @@ def running_total():
     return lambda x: np.add(total, x, out=total, casting="unsafe").copy()
 
 
-def test_an_original_with_state_is_made_again_and_not_disturbed(studio):
+def test_an_original_with_state_gets_one_call_for_each_case(studio):
     cases = [normal(3, seed=seed) for seed in range(4)]
     assert not studio.record_from(running_total, running_total(), cases=cases).failed
     studio.passes(running_total(), cases=cases)
     assert studio.check(np.copy, cases=cases).case == 1
     shared = running_total()
-    with pytest.raises(PerfguardError, match="cannot follow its state"):
+    with pytest.raises(PerfguardError, match="cannot make a second one with a state of its own"):
         studio.record_from(lambda: shared, running_total(), cases=cases)
+
+
+def scheduled(rate_at):
+    steps = itertools.count(1)
+    return lambda x: x * x.dtype.type(rate_at(next(steps)))
+
+
+def test_state_that_shows_slowly_or_late_is_neither_moved_nor_taken_for_noise(studio):
+    for rate_at in (lambda step: 0.5 ** (step // 12), lambda step: 0.99999**step):
+        make = functools.partial(scheduled, rate_at)
+        assert not studio.record_from(make, make(), cases=[X] * 30).failed
+    assert studio.check(scheduled(lambda step: 0.9999**step), cases=[X] * 30).failed
+    assert studio.check(scheduled(lambda step: 0.99999**step * (1 + 3e-4 * (step == 1))), cases=[X] * 30).case == 0
+
+
+def test_a_second_original_that_does_not_fit_costs_only_the_evidence(studio):
+    makers = iter([lambda: scheduled(lambda _: 2), lambda: 1 / 0])
+    assert not studio.record_from(lambda: next(makers)(), lambda x: x + x, cases=[X, X]).failed
+    message = studio.check(lambda x: x + x, cases=[X, X], max_error_ratio=3).message
+    assert "a second one could not be made: ZeroDivisionError" in message
 
 
 def test_an_output_that_is_waived_may_move(studio):
@@ -227,6 +249,8 @@ def test_outputs_come_back_without_their_classes(studio):
 
     studio.record(original, X)
     studio.passes(original, X, post=lambda out: (out[0].scores, out[1].y, out[1]["y"]))
+    with pytest.raises(AttributeError, match="a recording keeps no methods or properties"):
+        studio.check(original, X, post=lambda out: out[0].best())
     assert studio.check(lambda x: (Found(x + 1, "b"), *original(x)[1:]), X).failed
 
 

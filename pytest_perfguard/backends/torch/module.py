@@ -205,6 +205,9 @@ class ModuleRunner(Runner):
         is_copied = self._device is not None and device_of(self.model) not in (None, self._device)
         return stamp(self.model) if is_copied else None
 
+    def own_state(self) -> object:
+        return stamp(self.model)
+
     def explain(self, error: Exception, call: Call) -> str | None:
         return dtype_misuse(self.model, (call.args, call.kwargs), error)
 

@@ -1,6 +1,7 @@
 """The original and its answers as plain values. The keys are part of the format, and have to stay."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -25,13 +26,30 @@ class Entry(NamedTuple):
     answer: Answer
 
 
-class _Fields(dict[Any, Any]):
-    """It stands for a mapping whose items were attributes too, such as the output of a transformers model."""
+def _no_such_field(name: str) -> AttributeError:
+    return AttributeError(
+        f"{name!r} is no field of the recorded output, and a recording keeps no methods or properties. Have the "
+        "function in recorded() return adapt(original, after=...), and read it there."
+    )
+
+
+class _Items(dict[Any, Any]):
+    """It stands for a mapping whose items go by attribute and by position too, as a transformers output's do."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
-            raise AttributeError(name)
+            raise _no_such_field(name)
         return self[name]
+
+    def __missing__(self, key: object) -> Any:
+        if not (isinstance(key, int) and all(isinstance(name, str) for name in self)):
+            raise KeyError(key)
+        return list(self.values())[key]
+
+
+class _Fields(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        raise _no_such_field(name)
 
 
 def stand_in_for(tree: Tree) -> Any:
@@ -41,7 +59,7 @@ def stand_in_for(tree: Tree) -> Any:
             f"the original returns a {tree['class']}, which a recording cannot hold. Have the function in recorded() "
             "return adapt(original, after=...), and turn that into arrays or plain values there."
         )
-    return _Fields() if tree["type"] == "dict" else None
+    return {"dict": _Items(), "SimpleNamespace": _Fields()}.get(tree["type"])
 
 
 def original_as_plain(original: Original) -> dict[str, object]:

@@ -100,7 +100,8 @@ class Playback(Recording):
         if difference := misfit(entry.inputs, today, self.original.argument_names):
             where = "" if name is None else f" in {case_text(name)},"
             unset = f"; it holds a mark for the secret in {some(self._unset)}, which is not set" * bool(self._unset)
-            raise self._words.error(f"is for other inputs:{where} {difference}{unset}")
+            advice = "If they were not meant to change, seed them, and give a file as a Path"
+            raise self._words.error(f"is for other inputs:{where} {difference}{unset}.\n{advice}")
         if name is not None and name != self._answered:
             self._positions[plain_name(name)] = self._answered
         fitted = with_stored_values(case, entry.inputs, today)

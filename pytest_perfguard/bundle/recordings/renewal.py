@@ -17,16 +17,16 @@ from ...arrays.fingerprints import fingerprint
 from ...comparison.recorder import Recorder
 from ...equivalence.changes import with_changes
 from ...equivalence.leaves import compare_values
-from ...equivalence.tolerance import EXACT
+from ...equivalence.tolerance import EXACT, GivenTolerances
 from ...errors import NotCapturedError, PerfguardError
 from ...findings import Finding
 from ...log import logger
-from ...results import difference_text
+from ...results import OutputDiff, difference_text
 from ...running.recorded import Answer
 from ...wording import count, size_in_bytes
 from .blocks import BlockWriter, size_of_file
 from .forms import Entry, entry_as_plain, original_as_plain
-from .inputs import inputs_of
+from .inputs import inputs_of, misfit
 from .playback import Playback, Wording
 
 __tracebackhide__ = True
@@ -34,15 +34,27 @@ __tracebackhide__ = True
 _ABANDONED_AFTER = 3600  # A copy that is this many seconds old was left by a run that was killed.
 
 
-def _largest_difference(old: Answer, new: Answer) -> float | None:
-    """Give None if the outputs have another form, or differ in what is no number."""
+def _differing(old: Answer, new: Answer, tolerances: GivenTolerances) -> list[OutputDiff]:
     one, other = (as_plain(with_changes(each.run, each.run, ())[0]) for each in (old, new))
     try:
-        differing = [leaf.output for leaf in compare_values(one, other, EXACT) if not leaf.output.ok]
-    except PerfguardError:
-        return None
-    sizes = [None if each.problem or each.misplaced else each.max_abs for each in differing]
+        return [leaf.output for leaf in compare_values(one, other, tolerances) if not leaf.output.ok]
+    except PerfguardError as error:
+        return [OutputDiff("", problem=str(error))]
+
+
+def _largest_difference(old: Answer, new: Answer) -> float | None:
+    """Give None if the outputs have another form, or differ in what is no number."""
+    sizes = [None if each.problem or each.misplaced else each.max_abs for each in _differing(old, new, EXACT)]
     return None if None in sizes else max(filter(None, sizes), default=0)
+
+
+def _agree(old: Playback, new: Playback) -> bool:
+    return old.original[2:] == new.original[2:] and all(
+        was
+        and now
+        and not (misfit(was.inputs, now.inputs, ()) or _differing(was.answer, now.answer, GivenTolerances()))
+        for was, now in itertools.zip_longest(old.entries(), new.entries())
+    )
 
 
 def _changes(old: Playback, new: Playback) -> list[str]:
@@ -84,15 +96,22 @@ def _replace(target: Path, source: io.BufferedIOBase) -> None:
 class Renewal(Playback):
     """Each answer is written to ``scratch`` and read back, so that this run is judged as later ones will be.
 
-    ``tell`` gets a line about what became of ``target``.
+    ``tell`` gets a line about what became of ``target``. One that ``is_taken`` stays, and has to agree.
     """
 
     is_being_made = True
 
     def __init__(
-        self, recorder: Recorder, scratch: io.BufferedIOBase, target: Path, words: Wording, tell: Callable[[str], None]
+        self,
+        recorder: Recorder,
+        scratch: io.BufferedIOBase,
+        target: Path,
+        words: Wording,
+        tell: Callable[[str], None],
+        is_taken: bool,
     ) -> None:
         self._recorder, self._writer, self._target, self._tell = recorder, BlockWriter(scratch), target, tell
+        self._is_taken = is_taken
         self._add(original_as_plain(recorder.original))
         super().__init__(scratch, words)
 
@@ -122,6 +141,14 @@ class Renewal(Playback):
 
     def end(self) -> None:
         self._writer.finish()
+        if self._is_taken:
+            with self._target.open("rb") as file:
+                if _agree(Playback.verified(file, self._words), self):
+                    return
+            raise PerfguardError(
+                f"another check of this run has recorded {self._words.path} from other inputs or another original. "
+                "Give each its own folder with recorded(path=)."
+            )
         verb, details = self._news()
         if verb != "kept":
             _replace(self._target, self._file)
