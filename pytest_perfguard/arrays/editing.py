@@ -36,6 +36,22 @@ def map_floats(change: Callable[[Array], Array], value: Any) -> Any:
     return map_arrays(lambda array: change(array) if has_floats(array) and array.size else array, value)
 
 
+def arrays_in(value: Any) -> list[Array]:
+    """Give those that ``map_arrays`` would change, but for the empty ones."""
+    found: list[Array] = []
+
+    def note(array: Array) -> Array:
+        found.extend([array] * (array.size > 0))
+        return array
+
+    map_arrays(note, value)
+    return found
+
+
+def floats_in(value: Any) -> list[Array]:
+    return list(filter(has_floats, arrays_in(value)))
+
+
 def take_rows(value: Any, index: RowIndex, axis: int = 0) -> Any:
     """Index a list, an array or a data frame along one axis. An int drops that axis."""
     if isinstance(value, list):

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -18,10 +18,24 @@ Array = NDArray[Any]
 RowIndex = int | slice | list[int] | Array
 # No adapter handles these.
 _COMMON_TYPES = frozenset({np.ndarray, bool, int, float, str, type(None), tuple, list, dict})
-Filler = Callable[[int, int], object]  # A filler allocates that many bytes, and sets each to the given value.
 # A profiler runs a function, and gives each operator's seconds and number of calls.
 Profiler = Callable[[Callable[[], object]], dict[str, tuple[float, int]]]
 Meter = Callable[[Callable[[], object]], int]  # A meter runs a function, and gives its peak extra bytes.
+
+
+class Filler(NamedTuple):
+    allocate: Callable[[int, int], object]  # This allocates that many bytes, and sets each to the given value.
+    cached_bytes: int | None = None  # A device's allocator keeps all that was freed, which is this much.
+
+
+class Packed:
+    """What ``pack`` gave for a value that can no longer be read. A bundle stores it as that value."""
+
+    def __init__(self, library: "Library", value: Any) -> None:
+        self._stored = library.name, library.pack(value)
+
+    def stored(self) -> tuple[str, dict[str, Any]]:
+        return self._stored
 
 
 class Span(NamedTuple):
@@ -210,8 +224,8 @@ class Library:
         """What waits for each device that is in use or holds one of these values, by a name such as ``cuda:0``."""
         return {}
 
-    def unmetered_device(self) -> str | None:
-        """A device in use whose memory no meter sees."""
+    def unmetered(self, functions: Collection[tuple[str, int, str]]) -> str | None:
+        """A device or an allocator whose memory no meter sees. A side has run these functions, as cProfile has them."""
         return None
 
     def limit_threads(self, threads: int) -> AbstractContextManager[object]:

@@ -15,7 +15,7 @@ from ..caches import cached
 from ..errors import NestingError
 from .cases import Case
 from .copies import copy_inputs, is_plain_function
-from .editing import map_floats
+from .editing import floats_in, map_floats
 from .libraries import Array, imported_libraries
 from .nested import MAX_DEPTH, SCALARS, Node, leaves, map_leaves, split
 from .to_numpy import dtype_name, is_array, is_dense_array, size_of
@@ -116,14 +116,7 @@ def _bits_of(dtype: object) -> tuple[int, ...]:
 def _bits_in(value: Any) -> Sequence[int]:
     if is_dense_array(value) or isinstance(value, np.generic):  # The values need not come to the host for this.
         return _bits_of(value.dtype if type(value) is np.ndarray else dtype_name(value))
-    widths: list[int] = []
-
-    def note(floats: Array) -> Array:
-        widths.append(8 * floats.real.itemsize)
-        return floats
-
-    map_floats(note, value)
-    return widths
+    return [8 * floats.real.itemsize for floats in floats_in(value)]
 
 
 def float_bits(case: Case) -> Iterator[int]:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..arrays.libraries import Array, library_of
+from ..arrays.libraries import Array, Packed, library_of
 from ..arrays.nested import Node, Outputs, check_depth, rebuild, refuse_endless, split
 from ..arrays.overlaps import has_plain_memory
 from ..errors import NotCapturedError
@@ -115,12 +115,14 @@ class Encoder:
             return self._opaque(value, inner)
         if library := library_of(value):
             try:
-                parts = library.pack(value)
+                value = Packed(library, value)
             except NotCapturedError:
                 return self._opaque(value, inner)
-            self.libraries.add(library.name)
+        if isinstance(value, Packed):
+            library_name, parts = value.stored()
+            self.libraries.add(library_name)
             packed = {name: inner(part, "" if name == "host" else name) for name, part in parts.items()}
-            return {"type": "library", "library": library.name, "parts": packed}
+            return {"type": "library", "library": library_name, "parts": packed}
         if kind is list and len(value) > _LONGEST_INLINE_LIST and set(map(type, value)) in ({float}, {int}, {bool}):
             array = np.array(value)
             if array.dtype.kind == {float: "f", int: "i", bool: "b"}[type(value[0])]:

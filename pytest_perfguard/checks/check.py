@@ -14,6 +14,7 @@ from ..inputs.given import GivenCases
 from ..options import Options
 from ..results import Result, Verdict
 from ..running.blame import SideRaisedError
+from ..running.broken_device import BrokenDevice, DeviceBrokenError, is_broken
 from ..running.runtime import Runtime
 from ..running.side import Side
 
@@ -137,6 +138,10 @@ def conclude(
                 findings.append(finding)  # one by one, so that those before an exception stay
     except SideRaisedError as raised:
         findings.append(Raised(raised.side, raised.error))
+    except DeviceBrokenError as broken:
+        findings += broken.findings
+        if broken.case and check.name == "compare":  # The sides of other checks get parts of their inputs.
+            case = broken.case
     except RuntimeError as error:
         if isinstance(error.__cause__, StopIteration):  # It may come from post=. Python lets none out of a generator.
             raise error.__cause__ from None
@@ -144,6 +149,8 @@ def conclude(
     finally:
         for side in sides:
             side.close()
+    if has_fault(findings) and not first_of(BrokenDevice, findings) and is_broken():  # Diagnosis may have done it.
+        findings.append(BrokenDevice())
     return Conclusion(
         assertion,
         case,

@@ -15,8 +15,9 @@ from ..diagnosis.causes import RunAgain
 from ..diagnosis.entry import diagnosed
 from ..equivalence.judge import Leeway
 from ..errors import PerfguardError
-from ..findings import Finding, Limit, SideName
+from ..findings import Finding, Limit, Raised, SideName
 from ..options import Options
+from ..running.broken_device import BrokenDevice
 from ..running.runtime import Runtime
 from ..running.side import Side
 from .check import Assertion, Check, Conclusion, conclude
@@ -91,7 +92,7 @@ def compare_sides(
     finally:
         if course.random_end:
             set_random_state(course.random_end)
-    if assertion.cases:
+    if assertion.cases and not (conclusion.find(Raised) and conclusion.find(BrokenDevice)):
         findings = (*conclusion.findings, *_state_not_stored(conclusion, pair))
         conclusion = replace(conclusion, case=course.to_replay, findings=findings)
     if (failing := conclusion.find(FailingInput)) is None:

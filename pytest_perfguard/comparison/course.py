@@ -15,6 +15,7 @@ from ..findings import Finding, Hint, Limit, Raised, has_fault
 from ..inputs.given import Buffers, GivenCase, GivenCases, Start, as_several, case_text
 from ..options import Options
 from ..running.blame import SideRaisedError
+from ..running.broken_device import DeviceBrokenError
 from ..running.runtime import CasesTried, Runtime
 from ..running.side import Side
 from .evidence import with_evidence
@@ -142,8 +143,11 @@ class Course:
             self.random_end = start.random
             try:
                 findings, score = self._compare(given._replace(start=start), pair)
-            except Exception as error:
-                add_note(error, f"perfguard: this was on {case_text(given.name)}")
+            except (Exception, DeviceBrokenError) as error:
+                add_note(
+                    error.error if isinstance(error, DeviceBrokenError) else error,
+                    f"perfguard: this was on {case_text(given.name)}",
+                )
                 raise
             has_drawn = any(side.has_drawn for side in pair.sides)
             given = given._replace(start=start if has_drawn else start._replace(random=None))

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..arrays.cases import Case, Several
 from ..arrays.copies import copy_inputs
@@ -28,7 +28,7 @@ class Distance(NamedTuple):
     """How far apart the sides are on one case. Larger is further."""
 
     size: float
-    unit: str  # This is "snr", "cosine" or "max_abs". The first two are negated.
+    unit: Literal["snr", "cosine", "max_abs"]  # The first two are negated.
     name: Hashable
 
     @property

@@ -26,6 +26,7 @@ from ..inputs.given import Buffers, case_text
 from ..log import logger
 from ..options import Options
 from ..running.blame import SideRaisedError
+from ..running.broken_device import DeviceBrokenError
 from ..running.differentiating import GradientPlan
 from ..running.recorded import Answer, Movement, Original
 from ..running.side import Side
@@ -100,7 +101,7 @@ class Recorder:
         try:
             with limit_threads(self._options.threads):
                 return self._answer_to(case, start)
-        except SideRaisedError as raised:
+        except (SideRaisedError, DeviceBrokenError) as raised:
             if name is not None:
                 add_note(raised.error, f"perfguard: this was on {case_text(name)}")
             raise raised.error from None

@@ -25,6 +25,7 @@ from ..inputs.kinds import KINDS, InputKind, kinds_for, variations_of
 from ..log import logger
 from ..own_code import named_in_a_crash
 from ..running.blame import SideRaisedError
+from ..running.broken_device import DeviceBrokenError
 from ..running.runtime import InputsTried, Runtime
 from ..running.side import Side
 from ..timing.blocks import Clock
@@ -183,8 +184,13 @@ def _mask_in(varied: VariedCase) -> Array | None:
 
 def attempt(pair: SidePair[Side], varied: VariedCase, clock: Clock) -> Attempt:
     pair = replace(pair, rules=replace(pair.rules, leeway=varied.leeway, mask=_mask_in(varied)))
-    with unasked():
-        found = named_in_a_crash(f"the varied input: {varied.words}", lambda: _attempt(pair, varied, clock))
+    try:
+        with unasked():
+            found = named_in_a_crash(f"the varied input: {varied.words}", lambda: _attempt(pair, varied, clock))
+    except DeviceBrokenError as broken:
+        advice = "If the sides need not take such an input, leave it out with constrain="
+        add_note(broken.error, f"perfguard: this was on a varied input: {varied.words}. {advice}")
+        raise
     failing = FailingInput(varied, was_constrained=pair.options.constrain is not None)
     return found._replace(findings=[*found.findings, failing]) if found.findings else found
 

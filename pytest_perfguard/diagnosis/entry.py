@@ -11,6 +11,7 @@ from ..comparison.outputs import OutputComparison
 from ..comparison.pair import SidePair
 from ..findings import Cause, Finding, Line, first_of
 from ..results import labelled
+from ..running.broken_device import BrokenDevice, DeviceBrokenError
 from ..running.recorded import RecordedSide
 from ..running.runtime import Deadline, Runtime
 from ..running.side import Side
@@ -89,6 +90,8 @@ def diagnosed(pair: SidePair[Side], case: Case, failure: list[Finding], runtime:
         try:
             failure = on_smallest_variation(pair, failure, deadline.share(_SHARE_FOR_SHRINKING), runtime.clock)
             explanations.extend(_explanations(pair, case, failure, deadline))
+        except DeviceBrokenError:  # The failure stands.
+            explanations.append(BrokenDevice())
         except KeyboardInterrupt:  # The host stops once it has reported the failure.
             runtime.diagnosis.was_interrupted = True
             explanations.append(Line(labelled("stopped", "Ctrl-C ended the search for the cause")))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.editing import map_arrays, map_floats
+from ..arrays.editing import arrays_in, floats_in
 from ..arrays.libraries import Array
 from ..arrays.nested import is_flat_list, map_leaves
 from ..arrays.parts import held_arrays
@@ -39,26 +39,8 @@ class Variation(NamedTuple):
     growth: tuple[object, float] | None = None
 
 
-def _float_arrays(leaf: Any) -> list[Array]:
-    found: list[Array] = []
-
-    def collect(array: Array) -> Array:
-        found.append(array)
-        return array
-
-    map_floats(collect, leaf)
-    return found
-
-
-def _integer_arrays(leaf: Any) -> list[Array]:
-    found: list[Array] = []
-
-    def collect(array: Array) -> Array:
-        found.extend([array] * (array.dtype.kind in "iu" and array.size > 0))
-        return array
-
-    map_arrays(collect, leaf)
-    return found
+def integers_in(leaf: Any) -> list[Array]:
+    return [array for array in arrays_in(leaf) if array.dtype.kind in "iu"]
 
 
 def _is_mask_of_places(leaf: Any) -> bool:
@@ -101,7 +83,7 @@ class Example:
             [None if id(leaf) in held else leaf for _, leaf in named],
         )
         self.arrays = tuple(at for at, leaf in enumerate(self.leaves) if shape_of(leaf) and 0 not in shape_of(leaf))
-        floats = {at: arrays for at, leaf in enumerate(self.leaves) if (arrays := _float_arrays(leaf))}
+        floats = {at: arrays for at, leaf in enumerate(self.leaves) if (arrays := floats_in(leaf))}
         # Code may rely on what a mask holds, or on a matrix being positive definite.
         masks = {at for at, arrays in floats.items() if all(map(_is_mask, arrays)) and len(self.arrays) > 1}
         self.symmetric = {at for at, arrays in floats.items() if all(map(is_symmetric, arrays))}
@@ -118,14 +100,14 @@ class Example:
     @functools.cached_property
     def integers(self) -> tuple[int, ...]:
         return tuple(
-            at for at in self.arrays if _integer_arrays(self.leaves[at]) and not _is_mask_of_places(self.leaves[at])
+            at for at in self.arrays if integers_in(self.leaves[at]) and not _is_mask_of_places(self.leaves[at])
         )
 
     def names(self, positions: Collection[int]) -> str:
         return some([self._names[at] for at in sorted(positions)], 3)
 
     def float_arrays(self, positions: Collection[int]) -> list[Array]:
-        return [array for at in positions for array in _float_arrays(self.leaves[at])]
+        return [array for at in positions for array in floats_in(self.leaves[at])]
 
     def host(self, position: int) -> Any:
         return leaf_to_host(self.leaves[position])

@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays.cases import Case
 from ..arrays.editing import map_floats, take_rows
 from ..arrays.to_numpy import has_floats, is_dense_array, size_of
-from .example import Example, Variation, shape_of
+from .example import Example, Variation, integers_in, shape_of
 from .values import redrawn, rng_for
 
 _MOST_GROUPS, _MOST_APART = 4, 4  # These keep the number of varied inputs near 50, however many axes there are.
@@ -34,6 +34,12 @@ def _picked(example: Example, axes: Sequence[Axis], was: int, length: int) -> li
             host = np.moveaxis(np.asarray(example.host(leaf)), number, 0)
             filled += np.count_nonzero(host.reshape(was, -1), axis=1)
     return [int(filled.argmax())]
+
+
+def _may_point_past(example: Example, changed: Collection[int], length: int, was: int) -> bool:
+    """Integers that fit the old length and not the new one may be indices into it, as labels are into classes."""
+    others = (each for at in example.integers if at not in changed for each in integers_in(example.leaves[at]))
+    return any(length <= each.max() <= was for each in others)
 
 
 def _variation(example: Example, axes: Sequence[Axis], was: int, target: int) -> Variation:
@@ -67,6 +73,7 @@ def _variation(example: Example, axes: Sequence[Axis], was: int, target: int) ->
         is_divisible=False,
         reuses_values=not draws_values,
         growth=(tuple(axes), target / was),
+        may_break_a_device=target < was and _may_point_past(example, parts, target, was),
     )
 
 

@@ -29,6 +29,7 @@ from ..report.account import Account
 from ..report.records import CheckRecord, Environment, json_number
 from ..report.summary import name_suffix
 from ..results import Result
+from ..running.broken_device import BrokenDevice
 from ..running.runtime import DiagnosisTime, Runtime
 from .items import callspec_of, place_in_grid
 from .markers import plan_of
@@ -155,6 +156,8 @@ class ItemHost:
         is_replay = self._item.config.pluginmanager.has_plugin(REPLAY)  # A replay leaves its bundle as it is.
         account = finish(conclusion, origin, None if is_replay else plan.settings.bundles)
         self._record(assertion.check, account, origin)
+        if conclusion.find(BrokenDevice):  # Each later test on it would fail for this one's fault.
+            self._item.session.shouldfail = f"{self._item.name} has broken the GPU for this process"
         if not origin.against or CHECKS[assertion.check].only_gates:  # Of two results, the test gets the check's own.
             plan.results[origin.position] = account.result
         has_own_limit = bool(conclusion.limits) and not origin.against

@@ -7,6 +7,7 @@ from ..backends.runners import Call, Runner
 from ..errors import PerfguardError, add_note
 from ..findings import SideName
 from ..wording import error_line
+from .broken_device import DeviceBrokenError, is_broken
 
 __tracebackhide__ = True
 
@@ -31,7 +32,8 @@ def blamed(side: SideName, runner: Runner, call: Call | None = None) -> Iterator
             add_note(error, note)
         raise
     except Exception as error:
-        if call and (cause := runner.explain(error, call)):
+        has_broken = is_broken(error)
+        if not has_broken and call and (cause := runner.explain(error, call)):
             raise PerfguardError(f"the {side.label} cannot take its inputs: {cause}") from error
         add_note(error, f"perfguard: the {side.label} raised this")
-        raise SideRaisedError(side, error) from None
+        raise (DeviceBrokenError if has_broken else SideRaisedError)(side, error) from None

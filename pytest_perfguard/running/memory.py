@@ -6,8 +6,10 @@ import tracemalloc
 from collections.abc import Callable
 
 from ..arrays.cases import Case
-from ..arrays.libraries import imported_libraries
+from ..arrays.libraries import imported_libraries, library_of
+from ..arrays.nested import leaves
 from ..arrays.to_numpy import size_of
+from ..backends.names import library_behind
 from ..errors import PerfguardError
 from ..timing.workers import ChildrenWork, Worker, descendants
 from .profiling import take_profile
@@ -64,15 +66,19 @@ def _unseen_allocator(side: Side, case: Case) -> str | None:
     if side.runner.runs_graph:
         return None
     profile, backend = take_profile(side, case), side.runner.backend_name
-    in_use = (
+    libraries = imported_libraries()
+    # cProfile does not see the operators of arrays. Work that is queued is of the side's own arrays, or of anyone's.
+    names = {library_behind(backend or ""), *(each.name for leaf in leaves(case) if (each := library_of(leaf)))}
+    queuing = ([each for each in libraries if each.name in names] or libraries) if side.queues_work else []
+    in_use = [
         each
-        for each in imported_libraries()
-        if side.queues_work or profile.mentions(each.name) or profile.calls_compiled_code_of(each.name)
-    )
+        for each in libraries
+        if each in queuing or profile.mentions(each.name) or profile.calls_compiled_code_of(each.name)
+    ]
     unseen = [
         *(name for name in _UNSEEN if profile.mentions(name)),
         "jax" if side.is_asynchronous else None,
-        *(each.unmetered_device() for each in in_use),
+        *(each.unmetered(profile.stats) for each in in_use),
         None if backend in ("numpy", "torch", "torch-compile", "torch-cuda", "cupy") else backend,
     ]
     return next(filter(None, unseen), None) or ("a child process" if _uses_a_child(side, case) else None)

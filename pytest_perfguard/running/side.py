@@ -30,6 +30,7 @@ from ..timing.leftovers import Leftovers
 from ..timing.quiet import undisturbed
 from ..timing.starving import Load, own_load
 from .blame import blamed
+from .broken_device import keeping_inputs
 from .compiling import Compiling
 from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
@@ -300,7 +301,7 @@ class Side:
         if isinstance(case, Several):
             return self._run_each(case, keep, random_start)
         compiled_before = self._compiling.seconds
-        with self._compiling.without_fallback():
+        with self._compiling.without_fallback(), keeping_inputs(case):
             run = self._run_one(case, keep, stale_sizes, random_start)
         # Later steps go by these seconds to tell what another run would cost.
         return run._replace(seconds=max(run.seconds - self._compiling.seconds + compiled_before, 0.0))

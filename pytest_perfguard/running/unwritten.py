@@ -7,19 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.libraries import imported_libraries
+from ..arrays.libraries import Filler, imported_libraries
 from ..arrays.nested import leaves
 from ..log import logger
 
 # Huge as any float, and no likely label. A NaN could pass for the reference's own.
 FILL_BYTE = 0x7B
 _MOST_SPARES, _MEDIUM = 15, 2**22
+_MOST_ON_A_DEVICE = 64  # Each costs the launch of a kernel.
 _FLOAT32_BYTES = 4
 
 
-def _spares(size: int) -> int:
+def _spares(size: int, cached_bytes: int | None) -> int:
     """Allocators keep several free blocks of a size, and temporaries may have left the answer in any of them."""
-    return min(_MOST_SPARES, max(3, 2 * _MEDIUM // size)) if size <= _MEDIUM else 0
+    if cached_bytes is not None:
+        return min(cached_bytes // size, _MOST_ON_A_DEVICE)
+    return (
+        min(_MOST_SPARES, max(3, 2 * _MEDIUM // size)) if size <= _MEDIUM else 0
+    )  # Larger ones go back to the system.
 
 
 def block_sizes(output: Any, repeats: int = 1) -> Counter[int]:
@@ -41,9 +46,11 @@ def _filled_by_numpy(size: int, byte: int) -> object:
 
 def _fill_free_memory(sizes: Mapping[int, int]) -> None:
     """Take free blocks of these sizes, fill them, and free them again."""
-    for filler in (_filled_by_numpy, *(each for library in imported_libraries() for each in library.fillers())):
+    fillers = (each for library in imported_libraries() for each in library.fillers())
+    for allocate, cached_bytes in (Filler(_filled_by_numpy), *fillers):
         try:
-            blocks = [filler(size, FILL_BYTE) for size, number in sizes.items() for _ in range(number + _spares(size))]
+            counts = ((size, number + _spares(size, cached_bytes)) for size, number in sizes.items())
+            blocks = [allocate(size, FILL_BYTE) for size, number in counts for _ in range(number)]
             blocks.clear()
         except Exception:  # a full device, say
             logger.debug("free memory could not be filled", exc_info=True)

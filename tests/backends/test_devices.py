@@ -66,9 +66,13 @@ def test_under_a_pluggable_allocator_the_current_device_and_those_of_the_values_
 
 
 def test_a_module_on_the_second_gpu_gets_its_inputs_there():
+    def module_on(*places):
+        return SimpleNamespace(parameters=lambda: [SimpleNamespace(device=each) for each in places], buffers=list)
+
     first, second, cpu = map(torch.device, ("cuda:0", "cuda:1", "cpu"))
-    assert [running_device(own, first) for own in (second, cpu, None)] == [second, first, first]
-    assert [running_device(second, wanted) for wanted in (None, cpu)] == [second, cpu]
+    modules = module_on(second), module_on(cpu), module_on(), module_on(cpu, second)
+    assert [running_device(module, first) for module in modules] == [second, first, first, second]
+    assert [running_device(module_on(second), wanted) for wanted in (None, cpu)] == [second, cpu]
 
 
 def test_memory_on_a_device_without_counters_is_refused_for_the_sides_that_may_use_it(accelerator, monkeypatch):
@@ -165,6 +169,11 @@ def test_cupys_copies_keep_their_strides(view):
     assert np.array_equal(clone, view)
     assert not np.shares_memory(clone, view)
     assert clone.strides == view.strides or not view.size
+
+
+def test_cupys_copy_of_a_view_starts_as_far_from_an_aligned_address():
+    clone = cupy_library.copy_with_strides(X[0], np, skipped=3)
+    assert np.array_equal(clone, X[0]) and clone.ctypes.data % 16 == 12
 
 
 def test_cupys_sparse_arrays_are_recognised():

@@ -3,9 +3,11 @@
 from typing import Any
 
 import cupy
+import numpy as np
 
 from ...arrays.to_numpy import leaf_to_host
 from ..base import Backend
+from .library import copy_with_strides
 
 
 class CupyBackend(Backend):
@@ -20,7 +22,7 @@ class CupyBackend(Backend):
         return None
 
     def asarray(self, x: Any) -> Any:
-        return x if isinstance(x, cupy.ndarray) else cupy.asarray(leaf_to_host(x))
+        return x if isinstance(x, cupy.ndarray) else copy_with_strides(np.asarray(leaf_to_host(x)))
 
     def synchronize(self) -> None:
         cupy.cuda.runtime.deviceSynchronize()

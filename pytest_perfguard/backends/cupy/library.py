@@ -2,12 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import cupy
 
+from ...arrays.copies import with_strides
 from ...arrays.libraries import Filler, Library, Meter, RowIndex, Span, index_along, library_named, sparse_library_of
+from ...arrays.overlaps import CACHE_LINE
 from ...caches import cached
 from ...errors import PerfguardError
 from ...log import logger
@@ -31,21 +33,20 @@ def _device_of(value: Any) -> Any:
     return (value if isinstance(value, cupy.ndarray) else value.data).device
 
 
-def copy_with_strides(array: Any, xp: Any = cupy) -> Any:
-    """``copy(order="K")`` closes the gaps of a view, and layout changes both speed and bugs."""
+def copy_with_strides(array: Any, xp: Any = cupy, skipped: int = 0) -> Any:
+    """``copy`` and ``asarray`` close the gaps of a view and align it, and both change speed and bugs.
+
+    The array may be numpy's. The copy starts ``skipped`` elements after an aligned address.
+    """
     reaches = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
-    if (
-        not array.size
-        or array.flags.c_contiguous
-        or array.flags.f_contiguous
-        or any(each % array.itemsize for each in reaches)
-    ):
-        return array.copy(order="K")
+    is_packed = (array.flags.c_contiguous or array.flags.f_contiguous) and not skipped
+    if is_packed or not array.size or any(each % array.itemsize for each in reaches):
+        return xp.array(array, order="K")
     first = -sum(reach for reach in reaches if reach < 0) // array.itemsize
     # Code that ignores strides reads on from the first element, and must not crash there.
-    buffer = xp.zeros(max(sum(map(abs, reaches)) // array.itemsize + 1, first + array.size), array.dtype)
-    clone = xp.lib.stride_tricks.as_strided(buffer[first:], array.shape, array.strides)
-    clone[...] = array
+    buffer = xp.zeros(skipped + max(sum(map(abs, reaches)) // array.itemsize + 1, first + array.size), array.dtype)
+    clone = xp.lib.stride_tricks.as_strided(buffer[skipped + first :], array.shape, array.strides)
+    clone[...] = xp.asarray(array)
     return clone
 
 
@@ -73,9 +74,11 @@ class PeakHook(cupy.cuda.MemoryHook):  # type: ignore[misc]
         self.held -= mem_size
 
 
+def _has_default_pool() -> bool:
+    return getattr(cupy.cuda.get_allocator(), "__self__", None) is cupy.get_default_memory_pool()
+
+
 def _pool_peak(run: Callable[[], object]) -> int:
-    if getattr(cupy.cuda.get_allocator(), "__self__", None) is not cupy.get_default_memory_pool():
-        raise PerfguardError("max_memory_ratio sees only CuPy's default memory pool, and another allocator is set.")
     hook = PeakHook()
     with hook:
         run()
@@ -85,6 +88,7 @@ def _pool_peak(run: Callable[[], object]) -> int:
 class CupyLibrary(Library):
     name = "cupy"
     types = (_CupyValue,)
+    layouts = ("fortran", "strided", "reversed", "contiguous")
 
     def to_host(self, value: Any) -> Any:
         _device_of(value).synchronize()  # get() waits only for the current stream.
@@ -93,12 +97,17 @@ class CupyLibrary(Library):
         library_named("scipy.sparse")  # Without scipy, this says what to install.
         return value.get()
 
+    def pack(self, value: Any) -> dict[str, Any]:
+        host = self.to_host(value)
+        has_gaps = self.is_dense(value) and value.size and host.strides != value.strides
+        return {"host": with_strides(host, value.strides) if has_gaps else host}
+
     def unpack(self, parts: Mapping[str, Any]) -> Any:
         value = parts["host"]
         if not has_device():
             raise PerfguardError("an array was on a GPU, and CuPy finds no CUDA device here")
         if not sparse_library_of(value):
-            return cupy.asarray(value)
+            return copy_with_strides(value)
         import cupyx.scipy.sparse
 
         sparse = cupyx.scipy.sparse  # CuPy before 14.2 has only matrices.
@@ -106,7 +115,9 @@ class CupyLibrary(Library):
 
     def copy(self, value: Any) -> Any:
         with _device_of(value):
-            return copy_with_strides(value) if self.is_dense(value) else value.copy()
+            if not self.is_dense(value):
+                return value.copy()
+            return copy_with_strides(value, skipped=value.data.ptr % CACHE_LINE // value.itemsize)
 
     def is_dense(self, value: Any) -> bool:
         return isinstance(value, cupy.ndarray)
@@ -121,9 +132,8 @@ class CupyLibrary(Library):
         return Span(owner, owner.data.ptr, owner.data.ptr + owner.nbytes, frees_it=True)
 
     def fillers(self) -> list[Filler]:
-        if not (_has_started() and cupy.get_default_memory_pool().free_bytes()):
-            return []
-        return [lambda size, byte: cupy.full(size, byte, cupy.uint8)]
+        cached_bytes = cupy.get_default_memory_pool().free_bytes() if _has_started() else 0
+        return [Filler(lambda size, byte: cupy.full(size, byte, cupy.uint8), cached_bytes)] if cached_bytes else []
 
     def contiguous(self, value: Any) -> Any:
         with _device_of(value):
@@ -142,7 +152,12 @@ class CupyLibrary(Library):
         return {f"cuda:{number}": cupy.cuda.Device(number).synchronize for number in sorted(numbers)}
 
     def memory_meters(self) -> list[Meter]:
-        return [_pool_peak] if has_device() else []
+        return [_pool_peak] if has_device() and _has_default_pool() else []
+
+    def unmetered(self, functions: Collection[tuple[str, int, str]]) -> str | None:
+        if any("'launch' of 'cupy.cuda.graph.Graph'" in name for _, _, name in functions):
+            return "a CUDA graph"  # It got its memory when it was captured.
+        return None if not has_device() or _has_default_pool() else "CuPy with another allocator than its default pool"
 
     def settings(self) -> dict[str, Any]:
         return {"CUPY_TF32": os.environ.get("CUPY_TF32", "0")}

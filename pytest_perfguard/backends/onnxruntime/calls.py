@@ -65,3 +65,44 @@ def bound_call(session: Any, feed: Mapping[str, Any], names: list[str], device: 
     if any(map(narrow_dtype, types)):
         return Call(run, finish=lambda _: _from_ort_values(binding.get_outputs()))
     return Call(run, finish=lambda _: binding.copy_outputs_to_cpu())
+
+
+class FixedBinding:
+    """A CUDA graph replays its first run on the same addresses, so all calls of its session share one binding."""
+
+    def __init__(self, device: str, device_id: int) -> None:
+        self._place = device, device_id
+        self._binding: Any = None
+        self._inputs: dict[str, Any] = {}
+        self._signature: object = None
+        self._filled_from: object = None
+
+    def _bind(self, session: Any, feed: Mapping[str, Any], names: list[str]) -> None:
+        self._binding = session.io_binding()
+        for name, value in feed.items():
+            self._inputs[name] = onnxruntime.OrtValue.ortvalue_from_numpy(value.copy(), *self._place)
+            self._binding.bind_ortvalue_input(name, self._inputs[name])
+        for name in names:  # The first run allocates each, and later ones write to the same place.
+            self._binding.bind_output(name, *self._place)
+
+    def call(self, session: Any, feed: Mapping[str, Any], names: list[str], transfers: bool) -> Call:
+        signature = names, {name: (np.shape(value), getattr(value, "dtype", None)) for name, value in feed.items()}
+        if self._binding is None:
+            self._bind(session, feed, names)
+            self._signature = signature
+        if signature != self._signature:
+            raise PerfguardError(
+                "a session with a CUDA graph takes only the shapes and the outputs of its first run. Make a session "
+                "for each shape, and leave the kind 'shapes' out of vary."
+            )
+
+        def run() -> Any:
+            if transfers or self._filled_from is not feed:
+                for name, value in feed.items():
+                    self._inputs[name].update_inplace(np.ascontiguousarray(value))
+                self._filled_from = feed
+            session.run_with_iobinding(self._binding)
+            self._binding.synchronize_outputs()
+            return self._binding.copy_outputs_to_cpu() if transfers else None
+
+        return Call(run, finish=lambda copied: copied or self._binding.copy_outputs_to_cpu())

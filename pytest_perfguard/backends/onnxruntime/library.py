@@ -1,6 +1,8 @@
 """onnxruntime's own values, including the narrow types (such as bfloat16) that it cannot convert to or from numpy."""
 
 import ctypes
+import math
+import re
 from typing import Any
 
 import ml_dtypes
@@ -33,6 +35,13 @@ def is_narrow(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.type.__module__ == ml_dtypes.__name__
 
 
+def _size_of(value: Any) -> int:
+    """In bytes, for a narrow type. onnxruntime itself tells this only from 1.23 on."""
+    bits = re.search(r"\d+", value.data_type())
+    assert bits
+    return (math.prod(value.shape()) * int(bits[0]) + 7) // 8
+
+
 def to_ort_value(array: Any) -> Any:
     """The array as an ``OrtValue`` on the host."""
     if not is_narrow(array):
@@ -42,7 +51,7 @@ def to_ort_value(array: Any) -> Any:
     tensor = onnx.numpy_helper.from_array(array)  # This packs types of less than a byte.
     value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
     data = tensor.raw_data
-    assert len(data) == value.tensor_size_in_bytes()
+    assert len(data) == _size_of(value)
     ctypes.memmove(value.data_ptr(), data, len(data))
     return value
 
@@ -53,7 +62,7 @@ def from_ort_value(value: Any) -> Any:
         return value.numpy()
     import onnx
 
-    data = ctypes.string_at(value.data_ptr(), size) if (size := value.tensor_size_in_bytes()) else b""
+    data = ctypes.string_at(value.data_ptr(), size) if (size := _size_of(value)) else b""
     return onnx.numpy_helper.to_array(
         onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data)
     )

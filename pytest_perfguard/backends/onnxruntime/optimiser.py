@@ -11,7 +11,7 @@ import onnxruntime
 
 from ..onnx.executor import Executor, Form, Optimisation
 from ..onnx_model import OnnxModel
-from .settings import SessionDescription, build_session, with_options
+from .settings import CPU, CUDA, SessionDescription, build_session, with_options
 
 _LEVELS = onnxruntime.GraphOptimizationLevel.__members__
 
@@ -34,6 +34,8 @@ def forms_of(
 
     unoptimised = functools.partial(executor_at, "ORT_DISABLE_ALL")
     yield Form(lambda: model, unoptimised)
+    if any(name not in (CPU, CUDA) for name, _ in description["providers"]):
+        return  # Other providers compile nodes, and onnxruntime refuses to save a model that has such nodes.
     entries = [(name, str(value)) for name, value in description["options"].items() if "." in name]
     highest = _LEVELS[description["options"]["graph_optimization_level"]].value
     for level in sorted(

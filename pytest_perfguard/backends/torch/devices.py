@@ -36,6 +36,20 @@ def in_use() -> list[Any]:
     return [device for kind in sorted(kinds) for device in _started_devices(kind)]
 
 
+def able_to_hold(dtype: Any, device: Any) -> Any:
+    """MPS has no float64, so a run in that width takes place on the CPU."""
+    is_too_wide = device is not None and device.type == "mps" and dtype in (torch.float64, torch.complex128)
+    return torch.device("cpu") if is_too_wide else device
+
+
+def cached_bytes(device: Any) -> int | None:
+    try:
+        module = getattr(torch, device.type)
+        return int(module.memory_reserved(device) - module.memory_allocated(device))
+    except (RuntimeError, AttributeError):  # MPS and pluggable allocators keep no such count.
+        return None
+
+
 def random_states() -> dict[str, Array]:
     states = {"cpu": torch.get_rng_state().numpy()}
     # A side may be the first to put anything on the current CUDA device.

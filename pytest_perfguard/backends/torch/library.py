@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,22 @@ from .gradients import TorchDifferentiator
 from .junk import filling_new_memory, junk_switch
 from .profiling import cpu_peak, operator_seconds
 from .settings import current_settings, tf32_hint, using_settings
-from .tensors import copies_in_one_block, is_narrow_float, is_plain, name_of, reduce_tensor, span_of, to_tensor
+from .tensors import (
+    copied_as_it_lies,
+    copies_in_one_block,
+    is_narrow_float,
+    is_plain,
+    misalignment,
+    moved,
+    name_of,
+    reduce_tensor,
+    span_of,
+    to_tensor,
+)
 from .tracing import watching
 from .widening import in_float64
 
+_MOST_OFFSET = 2**12  # A stranger's bundle must not ask for much memory in this way.
 _DENSE_LAYOUTS = ("strided", "_mkldnn")
 _SPARSE_LAYOUTS = {"sparse_csr": "to_sparse_csr", "sparse_csc": "to_sparse_csc"}
 _COMMON_DTYPES = frozenset({torch.float32, torch.float64, torch.int64, torch.bool})  # numpy has these as they are.
@@ -96,7 +108,8 @@ class TorchLibrary(Library):
         if value.is_nested or value.is_quantized or value.is_meta:
             raise NotCapturedError("a nested, quantised or meta tensor has no plain form")
         return {
-            "host": self.to_host(value),
+            "host": self.to_host(moved(value.detach(), "cpu")),
+            **({"offset": offset} if (offset := misalignment(value)) else {}),
             "device": str(value.device),
             "dtype": name_of(value.dtype),
             "layout": name_of(value.layout),
@@ -119,17 +132,14 @@ class TorchLibrary(Library):
         host, dtype = parts["host"], getattr(torch, parts["dtype"])
         is_as_packed = isinstance(host, np.ndarray) if parts["layout"] in _DENSE_LAYOUTS else host.format == "coo"
         expect(is_as_packed and dtype.itemsize <= host.dtype.itemsize, "a host value of the tensor's layout and dtype")
-        tensor = to_tensor(host).to(parts["device"], dtype)
+        expect(0 <= (offset := parts.get("offset", 0)) < _MOST_OFFSET, "a small offset")
+        tensor = copied_as_it_lies(to_tensor(host), lambda line: line.to(parts["device"], dtype), offset).detach()
         if parts["layout"] in _SPARSE_LAYOUTS:
             tensor = getattr(tensor, _SPARSE_LAYOUTS[parts["layout"]])()
         return tensor.requires_grad_(parts["requires_grad"])
 
     def copy(self, value: Any) -> Any:
-        source = value.detach()
-        clone = source.clone()
-        if is_plain(source) and source.numel() and clone.stride() != source.stride():
-            # clone() packs a view with gaps or repeats, and layout changes both speed and bugs.
-            clone = source.as_strided((span_of(source),), (1,)).clone().as_strided(source.shape, source.stride())
+        clone = copied_as_it_lies(value.detach(), torch.clone).detach()
         if type(value) is torch.nn.Parameter:
             clone = torch.nn.Parameter(clone, value.requires_grad)
         elif value.requires_grad:
@@ -202,11 +212,8 @@ class TorchLibrary(Library):
         if host is parts["host"]:
             return value
         source = to_tensor(host)
-        if value.device.type != "cpu":  # to() would close the gaps of a strided view.
-            source = torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device=value.device).copy_(
-                source
-            )
-        return source.requires_grad_(value.requires_grad)
+        device = devices.able_to_hold(source.dtype, value.device)
+        return moved(source, device).requires_grad_(value.requires_grad)
 
     def has_no_reversed_arrays(self, error: Exception) -> bool:
         return "negative strides are not currently supported" in str(error)
@@ -233,8 +240,11 @@ class TorchLibrary(Library):
         return Span(storage, start, start + size, frees_it=storage.resizable())
 
     def fillers(self) -> list[Filler]:
-        on_cpu = [_filled_on_cpu] if junk_switch() is None else []
-        return [*on_cpu, *(functools.partial(_filled_on, device) for device in devices.in_use())]
+        on_cpu = [Filler(_filled_on_cpu)] if junk_switch() is None else []
+        on_devices = (
+            Filler(functools.partial(_filled_on, each), devices.cached_bytes(each)) for each in devices.in_use()
+        )
+        return [*on_cpu, *on_devices]
 
     def filling_new_memory(self) -> contextlib.AbstractContextManager[int | None]:
         return filling_new_memory()
@@ -250,7 +260,9 @@ class TorchLibrary(Library):
             [*devices.in_use(), *(each.device for each in values if not self.is_on_host(each))]
         )
 
-    def unmetered_device(self) -> str | None:
+    def unmetered(self, functions: Collection[tuple[str, int, str]]) -> str | None:
+        if any(file == torch.cuda.graphs.__file__ and name == "replay" for file, _, name in functions):
+            return "a CUDA graph"  # It got its memory when it was captured.
         return next((each.type for each in devices.in_use() if each.type != "cuda"), None)
 
     @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Run a torch module under ``no_grad``, and leave it as it was."""
 
 import contextlib
-import copy
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,9 +15,10 @@ from ...arrays.nested import leaves
 from ...arrays.to_numpy import leaf_to_host
 from ..runners import Binder, Call, OwnChanges, Runner, Setup, WantedOutputs, convert_arrays, picking, with_transfers
 from .compiled import uncompiled_path
+from .devices import able_to_hold
 from .surroundings import surroundings
-from .tensors import to_tensor
-from .widening import loose_tensors, widened_copy
+from .tensors import moved, to_tensor
+from .widening import copy_of, loose_tensors, widened_copy
 
 
 def _tensors(module: Any) -> Iterator[Any]:
@@ -26,7 +26,7 @@ def _tensors(module: Any) -> Iterator[Any]:
 
 
 def on_device(value: Any, device: Any) -> Any:
-    return (value if isinstance(value, torch.Tensor) else to_tensor(leaf_to_host(value))).to(device)
+    return moved(value if isinstance(value, torch.Tensor) else to_tensor(leaf_to_host(value)), device)
 
 
 def if_sparse(value: Any, device: Any) -> Any:
@@ -38,9 +38,23 @@ def device_of(module: Any) -> Any:
     return next((tensor.device for tensor in _tensors(module)), None)
 
 
-def running_device(own: Any, wanted: Any) -> Any:
-    """A module on the second GPU stays there, and gets its inputs there."""
-    return own if wanted is None or (own is not None and own.type == wanted.type) else wanted
+def running_device(module: Any, wanted: Any) -> Any:
+    """A module on the second GPU stays there, and gets its inputs there. So does one that is partly on the CPU."""
+    own = [tensor.device for tensor in _tensors(module)]
+    if wanted is None:
+        return next((each for each in own if each.type != "cpu"), next(iter(own), None))
+    return next((each for each in own if each.type == wanted.type), wanted)
+
+
+def _has_to_move(module: Any, device: Any) -> bool:
+    are_there = [tensor.device.type == device.type for tensor in _tensors(module)] if device is not None else []
+    return not all(are_there) and (device.type == "cpu" or not any(are_there))
+
+
+def _is_placed(inputs: Any, device: Any) -> bool:
+    """If the user has put a tensor on the device, the others are on the CPU on purpose, as the lengths of rows are."""
+    tensors = (leaf for leaf in leaves(inputs) if isinstance(leaf, torch.Tensor))
+    return device is not None and device.type != "cpu" and any(each.device.type == device.type for each in tensors)
 
 
 def _attributes(module: Any) -> list[Any]:
@@ -161,33 +175,36 @@ class ModuleRunner(Runner):
 
     def __init__(self, model: Any, device: Any = None, outputs: WantedOutputs = None) -> None:
         super().__init__(model)
-        self._device = running_device(device_of(model), device)
+        self._device = running_device(model, device)
         self._outputs, self._running = outputs, model
         self.on_device = self._device is not None and self._device.type != "cpu"
         self.backend_name = "torch-cuda" if self.on_device and self._device.type == "cuda" else "torch"
 
     def open(self, setup: Setup) -> Binder:
         module, device = self.model, self._device
-        if device is not None and any(tensor.device.type != device.type for tensor in _tensors(module)):
-            module = copy.deepcopy(module).to(device)
+        if _has_to_move(module, device):
+            module = copy_of(module, lambda tensor: tensor.to(device)).to(device)
         self._running, called = module, self._callable(module)
 
         def asarray(value: Any) -> Any:
             return on_device(value, device)
+
+        def unless_tensor(value: Any) -> Any:
+            return value if isinstance(value, torch.Tensor) else asarray(value)
 
         def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
             if setup.transfers and self.on_device:
                 fn = with_transfers(called, asarray, leaf_to_host)
                 args, kwargs = convert_arrays(leaf_to_host, (args, kwargs))
             else:
-                fn = called
-                args, kwargs = convert_arrays(asarray, (args, kwargs), lambda value: if_sparse(value, device))
+                fn, convert = called, unless_tensor if _is_placed((args, kwargs), device) else asarray
+                args, kwargs = convert_arrays(convert, (args, kwargs), lambda value: if_sparse(value, device))
             return picking(Call(fn, args, kwargs, scope=lambda: inference(module, setup.buffers)), self._outputs)
 
         return bind
 
     def widened(self) -> Runner:
-        return ModuleRunner(widened_copy(self.model), self._device, self._outputs)
+        return ModuleRunner(widened_copy(self.model), able_to_hold(torch.float64, self._device), self._outputs)
 
     def weights(self) -> list[Any]:
         return [*_tensors(self.model), *loose_tensors(self.model)]
@@ -202,8 +219,7 @@ class ModuleRunner(Runner):
         return torch.zeros(1, device=self._device)
 
     def stamp(self) -> object:
-        is_copied = self._device is not None and device_of(self.model) not in (None, self._device)
-        return stamp(self.model) if is_copied else None
+        return stamp(self.model) if _has_to_move(self.model, self._device) else None
 
     def own_state(self) -> object:
         return stamp(self.model)

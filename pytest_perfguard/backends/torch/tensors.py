@@ -11,6 +11,7 @@ import torch
 from ...arrays.libraries import sparse_library_of
 from ...errors import PerfguardError
 
+_ALIGNMENT = 64  # No vector load needs an address that is a multiple of more bytes than this.
 _MOST_SPAN_PER_ELEMENT = 2  # A view that is mostly gaps is packed before it is pickled.
 
 
@@ -42,6 +43,26 @@ def span_of(tensor: Any) -> int:
 
 def is_plain(tensor: Any) -> bool:
     return bool(tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized))
+
+
+def misalignment(tensor: Any) -> int:
+    """The number of elements by which a view, such as ``x[1:]``, starts after an aligned address of its storage."""
+    return int(tensor.storage_offset() % max(_ALIGNMENT // tensor.element_size(), 1)) if is_plain(tensor) else 0
+
+
+def copied_as_it_lies(tensor: Any, copy: Callable[[Any], Any], skipped: int | None = None) -> Any:
+    """``clone`` and ``to`` pack a view and align it, and both change speed and bugs. ``copy`` gets a flat tensor."""
+    skipped = misalignment(tensor) if skipped is None else skipped
+    if not (is_plain(tensor) and tensor.numel()) or (not skipped and tensor.is_contiguous()):
+        return copy(tensor)
+    line = copy(tensor.as_strided((span_of(tensor),), (1,)))
+    line = torch.cat([line.new_zeros(skipped), line]) if skipped else line
+    return line.as_strided(tensor.shape, tensor.stride(), skipped)
+
+
+def moved(tensor: Any, device: Any) -> Any:
+    is_there = device is None or tensor.device == torch.device(device)
+    return tensor if is_there else copied_as_it_lies(tensor, lambda line: line.to(device))
 
 
 def copies_in_one_block(tensors: Sequence[Any], offsets: Sequence[int]) -> list[Any]:

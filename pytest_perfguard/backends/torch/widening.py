@@ -10,6 +10,7 @@ import torch
 
 from ...arrays.nested import leaves, map_leaves
 from ...arrays.weights import refuse_if_too_large
+from .devices import able_to_hold
 
 _WIDE = (torch.float64, torch.complex128)
 _IN_PLACE_OPERATORS = frozenset({"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__"})
@@ -29,11 +30,19 @@ def loose_tensors(module: Any) -> list[Any]:
     return [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
 
 
+def copy_of(module: Any, change: Callable[[Any], Any]) -> Any:
+    """Hooks such as weight_norm's keep computed tensors, which deepcopy refuses. These go through ``change``."""
+    return copy.deepcopy(module, {id(tensor): change(tensor.detach()).clone() for tensor in loose_tensors(module)})
+
+
 def widened_copy(module: Any) -> Any:
+    def within_reach(tensor: Any) -> Any:
+        return tensor.to(able_to_hold(torch.float64, tensor.device))
+
     refuse_if_too_large(sum(weight.numel() for weight in module.parameters()))
-    # Hooks such as weight_norm's keep computed tensors, which deepcopy refuses.
-    memo = {id(tensor): _wide(tensor.detach()).clone() for tensor in loose_tensors(module)}
-    return copy.deepcopy(module, memo).double()
+    clone = copy_of(module, lambda tensor: _wide(within_reach(tensor)))
+    is_within_reach = all(able_to_hold(torch.float64, each.device) == each.device for each in clone.parameters())
+    return (clone if is_within_reach else clone.cpu()).double()
 
 
 def _is_input(tensor: torch.Tensor) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays.cases import Case, arguments_of, name_of
 from ...arrays.changes import Place, watched_parts
 from ...arrays.copies import in_layout_of
-from ...arrays.editing import map_floats
+from ...arrays.editing import floats_in
 from ...arrays.fingerprints import checksum, fingerprint
 from ...arrays.libraries import Array, imported_libraries
 from ...arrays.nested import SCALARS
@@ -81,24 +81,13 @@ def _key(array: Array) -> object:
     return array.shape, array.dtype, checksum(np.asarray(array))
 
 
-def _floats_in(value: Any) -> list[Array]:
-    found: list[Array] = []
-
-    def note(array: Array) -> Array:
-        found.append(array)
-        return array
-
-    map_floats(note, value)
-    return found
-
-
 def with_stored_values(case: Case, stored: Inputs, today: Inputs) -> Case:
     """The inputs fit. Give the case itself if its arrays have the stored bits."""
     replacements = {
         _key(now): was
         for place in stored
         if fingerprint(stored[place]) != fingerprint(today[place])
-        for was, now in zip(_floats_in(stored[place]), _floats_in(today[place]), strict=False)
+        for was, now in zip(floats_in(stored[place]), floats_in(today[place]), strict=False)
         if _key(was) != _key(now) and (was.shape, was.dtype) == (now.shape, now.dtype)
     }
 

@@ -11,6 +11,7 @@ from ...diagnosis.causes import RunAgain
 from ...findings import Finding, Raised
 from ...inputs.given import case_text
 from ...results import difference_text, labelled
+from ...running.broken_device import BrokenDevice
 from ...wording import brief, count, error_line, size_in_bytes, times
 from ..records import Figures
 from ..rendering import Rendering, limit_text, render
@@ -26,6 +27,12 @@ _AS_ARGUMENTS: dict[type, str] = {
 def _raised(finding: Raised) -> Rendering:
     line = f"{finding.side.label} raised {error_line(finding.error)}"
     return Rendering([line], figures={"error": type(finding.error).__name__})
+
+
+@render.register
+def _broken_device(finding: BrokenDevice) -> Rendering:
+    text = "it refuses all further work of this process; CUDA_LAUNCH_BLOCKING=1 shows which kernel has broken it"
+    return Rendering([labelled("device", text)], error_notes=[labelled("device", text)])
 
 
 @render.register(ExportedModel)
