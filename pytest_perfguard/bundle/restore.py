@@ -6,10 +6,13 @@ import os
 import pickle
 import platform
 import posixpath
+import sys
+import uuid
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
+from types import CodeType, ModuleType
 from typing import Any
 
 from ..arrays.cases import Case, Several, from_names
@@ -57,6 +60,16 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(file)
         self._bundle, self._reveal = bundle, bundle.secrets(trusted=True).reveal
         self._models: dict[str, Any] = {}
+        self._scopes: dict[int, dict[str, Any]] = {}  # The key is the id of the stored globals.
+
+    def _function(self, make: Callable[..., object], code: CodeType, scope: dict[str, Any], *rest: object) -> object:
+        """torch.compile imports a function's module to read its globals, so one that is not here gets a stand-in."""
+        name = scope.get("__name__")
+        if id(scope) not in self._scopes and isinstance(name, str) and (name == "__main__" or name not in sys.modules):
+            module = ModuleType(f"{name.replace('.', '_')}_{uuid.uuid4().hex[:8]}")
+            vars(module).update(scope, __name__=module.__name__)
+            sys.modules[module.__name__], self._scopes[id(scope)] = module, vars(module)
+        return make(code, self._scopes.get(id(scope), scope), *rest)
 
     def find_class(self, module: str, name: str) -> Any:
         if was_in_0_2_0(module, name):
@@ -64,6 +77,8 @@ class _Unpickler(pickle.Unpickler):
             return functools.reduce(getattr, attributes, our_object(first))
         if (module.partition(".")[0], name) == ("cloudpickle", "subimport"):
             return import_stored_module
+        if (module.partition(".")[0], name) == ("cloudpickle", "_make_function"):
+            return functools.partial(self._function, super().find_class(module, name))
         return super().find_class(module, name)
 
     def persistent_load(self, pid: Any) -> Any:

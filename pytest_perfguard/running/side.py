@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,7 +35,7 @@ from .differentiating import Differentiation, GradientPlan, Item
 from .lazy_arrays import defers_its_work, read_unknown_arrays, unknown_arrays
 from .timed_calls import CallTraits, TimedCalls, Timer
 from .unwritten import memory_filled, to_our_filling
-from .waiting import Awaiter, devices_of, waits_for
+from .waiting import devices_of
 from .watching import Aftermath, ForwardPass, SharedArguments, Watched, fingerprints_of, with_changes
 
 __tracebackhide__ = True
@@ -114,13 +113,9 @@ class Side:
             self._traits.awaiter.close()
 
     @property
-    def _is_lazy(self) -> bool:
-        return self._traits.wait is read_unknown_arrays
-
-    @property
     def is_asynchronous(self) -> bool:
         """Whether each result has to be waited for, as jax's do."""
-        return self._traits.wait is not None and not self._is_lazy
+        return self._traits.wait is not None and not self._traits.is_lazy
 
     @property
     def has_drawn(self) -> bool:
@@ -145,7 +140,7 @@ class Side:
             where = "inside the clock, as grad=True needs" if self._options.grad else "outside the clock"
             names = " and ".join(f"{name}=" for name in self.adapter.conversions)
             yield Note(f"the {self.name.role} is adapted: its {names} ran {where}")
-        if self._is_lazy:
+        if self._traits.is_lazy:
             yield Note(f"the {self.name.role} returns a lazy array, so reading it with numpy was timed too")
         elif self._leftovers and self._leftovers.is_habitual:
             yield Note(
@@ -170,20 +165,7 @@ class Side:
         return list(self._calls_on(shared.copy_of(case) if shared else copy_inputs(case)))
 
     def _call_and_wait(self, call: Call) -> Any:
-        traits, raw = self._traits, call.fn(*call.args, **call.kwargs)
-        if self.runner.is_opaque:
-            return raw
-        if inspect.isawaitable(raw):
-            traits.awaiter = traits.awaiter or Awaiter()
-            raw = traits.awaiter.run(raw)
-        if not self._is_known:
-            for library in imported_libraries():
-                traits.wait = traits.wait or library.waiter(raw)
-        if traits.wait:
-            traits.wait(raw)
-        for synchronize in traits.devices.waits if self._is_known else waits_for(self.runner):
-            synchronize()
-        return raw
+        return self._traits.call_and_wait(call, self.runner, self._is_known)
 
     @contextlib.contextmanager
     def ready(self, case: Case) -> Iterator[Callable[[], object]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from ..arrays.libraries import imported_libraries
 from ..backends.compilers import watching
 from ..backends.dynamo import Compilation
 from ..backends.runners import Call, Runner
@@ -16,7 +18,8 @@ from ..timing.blocks import Block
 from ..timing.garbage import Sweeper
 from ..timing.leftovers import Leftovers
 from ..timing.stopwatch import make_loop, time_work
-from .waiting import Awaiter, Devices, Waited
+from .lazy_arrays import read_unknown_arrays
+from .waiting import Awaiter, Devices, Waited, waits_for
 from .watching import fingerprints_of
 
 __tracebackhide__ = True
@@ -39,6 +42,26 @@ class CallTraits:
     def queues_work(self) -> bool:
         """True if work may still be queued when the call returns."""
         return self.devices.ending != "finished" and self.wait is None
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.wait is read_unknown_arrays
+
+    def call_and_wait(self, call: Call, runner: Runner, is_known: bool) -> Any:
+        """Unless the way to wait for it ``is_known``, this finds it out."""
+        raw = call.fn(*call.args, **call.kwargs)
+        if runner.is_opaque:
+            return raw
+        if inspect.isawaitable(raw):
+            self.awaiter = self.awaiter or Awaiter()
+            raw = self.awaiter.run(raw)
+        for library in () if is_known else imported_libraries():
+            self.wait = self.wait or library.waiter(raw)
+        if self.wait:
+            self.wait(raw)
+        for synchronize in self.devices.waits if is_known else waits_for(runner):
+            synchronize()
+        return raw
 
     def is_local(self, runner: Runner) -> bool:
         """True if nothing works for the side while its thread waits for a core."""

@@ -6,12 +6,13 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import compare, load, normal, passes
+from helpers import bundle_of, compare, compare_assertion, load, normal, passes
 from torch._dynamo.testing import CompileCounter
 
 from pytest_perfguard import PerfguardError
 from pytest_perfguard.backends import registry
 from pytest_perfguard.backends.torch import compiling
+from pytest_perfguard.cli import main
 
 X = torch.from_numpy(normal(4, 6))
 SLOW = {"min_speedup": 1000, "budget": 0.2, "threads": 1}
@@ -207,6 +208,11 @@ def traced_otherwise(x):
     return x + torch.compiler.is_dynamo_compiling()
 
 
+class TracedOtherwise(torch.nn.Module):
+    def forward(self, x):
+        return traced_otherwise(x)
+
+
 @torch.library.custom_op("perfguard_tests::doubled", mutates_args=())
 def doubled(x: torch.Tensor) -> torch.Tensor:
     return x.numpy().__imul__(2).sum() * torch.ones(1)  # It changes x, and does not declare that.
@@ -240,11 +246,12 @@ def test_the_stage_of_a_loaded_side_and_none_for_a_bug_of_its_own(graphs):
     assert "stage" not in message and "where" in message
 
 
-def test_a_bundle_of_a_loaded_side_replays(graphs, tmp_path, capsys):
-    from helpers import bundle_of, compare_assertion
-
-    from pytest_perfguard.cli import main
-
-    loaded = load("torch-compile", traced_otherwise, dynamic={"x": [0]})
-    path = bundle_of(compare_assertion(traced_otherwise, loaded, X), tmp_path).path
+def test_a_bundle_replays_without_the_tests_module(tmp_path, capsys, monkeypatch, graphs):
+    model = torch.nn.Sequential(torch.nn.Linear(6, 2), TracedOtherwise())
+    loaded = load("torch-compile", model, dynamic={0: [0]})
+    path = bundle_of(compare_assertion(model, loaded, X), tmp_path).path
+    torch.compiler.reset()
+    torch._dynamo.symbolic_convert._import_module.cache_clear()
+    monkeypatch.delitem(sys.modules, __name__)
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if not each.endswith("backends")])
     assert main(["replay", "--trust", str(path)]) == 1 and "stage     dynamo" in capsys.readouterr().out
