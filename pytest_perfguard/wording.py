@@ -37,6 +37,17 @@ def quoted(path: str) -> str:
     return shlex.quote(re.sub("^-", "./-", path))  # It must not be taken for a flag.
 
 
+def readable(test: str) -> str:
+    """Give a test's id as the user wrote it. pytest escapes all but ASCII in its parameters."""
+
+    def unescaped(match: re.Match[str]) -> str:
+        letter = chr(int(match[0][2:], 16)) if len(match[0]) > 2 else "\\"
+        return letter if letter.isprintable() else match[0]
+
+    name, bracket, parameters = test.partition("[")
+    return name + bracket + re.sub(r"\\(\\|x[89a-f][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5})", unescaped, parameters)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -59,6 +59,7 @@ class Origin(NamedTuple):
     position: int  # The test's checks are counted from 1.
     backend: str | None
     against: str | None = None  # This is the other revision, if the failure is relative to one.
+    is_pytests: bool = False  # True if pytest selects the test by that name.
 
     @property
     def bundle_name(self) -> str:

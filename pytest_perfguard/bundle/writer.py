@@ -21,7 +21,7 @@ from ..options import PLAIN_OPTIONS
 from ..redaction import Secrets
 from ..report.account import Account
 from ..report.bundle_text import BundleState, bundle_lines, failure_text, how_to_run
-from ..report.failure_page import failure_page
+from ..report.failure_page import Whereabouts, failure_page
 from .capture import Contents
 from .environment import describe_environment, requirements
 from .file_names import CORE, FORMAT, MANIFEST, Origin, manifest_digest
@@ -143,9 +143,10 @@ def _stage(staging: Staging, account: Account, origin: Origin) -> Manifest:
         warnings.simplefilter("ignore")  # pickling wakes deprecated corners of other libraries
         manifest = _capture(staging, account, origin)
         state, environment = _state_of(manifest), manifest["environment"]
+        where = Whereabouts(origin.test, origin.is_pytests, origin.against, origin.bundle_name, how_to_run(state))
         texts = {
             "report.txt": staging.secrets.hide(failure_text(origin.test, account, state)),
-            "report.html": failure_page(origin.test, account, environment, how_to_run(state)),
+            "report.html": failure_page(where, account, environment),
             "repro.py": _REPRO,
             "requirements.txt": requirements(environment),
         }

@@ -18,7 +18,7 @@ from ..running.differentiating import named_inputs
 from ..running.runtime import Runtime
 from ..running.side import Side
 from .check import Assertion, Check, Conclusion
-from .two_sides import SAME_AND_FAST, compare_sides
+from .two_sides import compare_sides
 
 __tracebackhide__ = True
 
@@ -59,7 +59,8 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
 BATCH_VS_LOOP = Check(
     name="batch_vs_loop",
     run=_run,
-    purpose=SAME_AND_FAST,
+    purpose="calls a function once on a whole batch, and once on each of its items. It requires the same answer from "
+    "both and, where it sets a limit, that the batch is faster.",
     limits=("min_batch_speedup", "max_memory_ratio"),
     is_comparison=True,
     candidate=lambda assertion: assertion.callables["fn"],

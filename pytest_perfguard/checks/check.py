@@ -15,6 +15,7 @@ from ..options import Options
 from ..results import Result, Verdict
 from ..running.blame import SideRaisedError
 from ..running.broken_device import BrokenDevice, DeviceBrokenError, is_broken
+from ..running.recorded import RecordedSide
 from ..running.runtime import Runtime
 from ..running.side import Side
 
@@ -52,6 +53,7 @@ class Conclusion:
     limits: tuple[Limit, ...]
     is_comparison: bool
     findings: tuple[Finding, ...]
+    purpose: str
 
     @property
     def fault(self) -> Fault | None:
@@ -117,11 +119,22 @@ class RandomStart(Finding):
         return Attachment("the random state", "random", self.state.by_library)
 
 
+@dataclass(frozen=True)
+class Marked(Finding):
+    """A side is not simply the user's own callable."""
+
+    text: str
+
+
 def _about_sides(sides: Sequence[Side], has_failed: bool) -> Iterator[Finding]:
     if has_failed and (start := next((side.random_start for side in sides if side.has_drawn), None)):
         yield RandomStart(start)
     for side in sides[-2:]:  # scaling has one for each size
         yield from side.findings()
+        if isinstance(side, RecordedSide):
+            yield Marked(side.name.role)
+        elif side.adapter and side.adapter.conversions:
+            yield Marked(f"adapted {side.name.role}")
         if exported := side.runner.exported():
             yield ExportedModel("candidate" if side is sides[-1] else "reference", exported)
 
@@ -159,4 +172,5 @@ def conclude(
         limits=check.limits_in(assertion.options),
         is_comparison=check.is_comparison,
         findings=(*findings, *_about_sides(sides, has_fault(findings))),
+        purpose=check.purpose,
     )

@@ -19,7 +19,7 @@ from ..running.recorded import RecordedSide, Recording
 from ..running.runtime import Runtime
 from ..running.side import Side
 from .check import Assertion, Check, Conclusion
-from .two_sides import SAME_AND_FAST, compare_sides, strictest_speed_limit
+from .two_sides import compare_sides, strictest_speed_limit
 
 __tracebackhide__ = True
 
@@ -92,7 +92,8 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
 COMPARE = Check(
     name="compare",
     run=_run,
-    purpose=SAME_AND_FAST,
+    purpose="runs two implementations on the same inputs. It requires the same answer from both and, where it sets a "
+    "limit, a certain speed or use of memory.",
     limits=(*_SPEED_LIMITS, "max_memory_ratio"),
     is_comparison=True,
     candidate=lambda assertion: assertion.callables["candidate"],

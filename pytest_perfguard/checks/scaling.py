@@ -93,6 +93,12 @@ class Growth(TimedFinding):
         return self.exponent > math.log(1 / self.paired.timing.ratio, largest / self.middle) + _NOTICEABLE_EXPONENT
 
     @property
+    def allowed_by_size(self) -> tuple[tuple[float, float], ...] | None:
+        """The time of the middle size, and the most that the largest may take."""
+        seconds, least_ratio = dict(self.seconds_by_size)[self.middle], self.paired.timing.limit
+        return ((self.middle, seconds), (self.seconds_by_size[-1][0], seconds / least_ratio)) if least_ratio else None
+
+    @property
     def result_fields(self) -> Mapping[str, object]:
         return {"exponent": self.exponent, "interval": self.interval} if self.paired.is_measurable else {}
 

@@ -10,7 +10,6 @@ from ..running.sampling import time_as_it_is
 from ..running.side import Side
 from ..timing.result import Timing
 from .check import Assertion, Check, Conclusion, conclude
-from .two_sides import SAME_AND_FAST
 
 __tracebackhide__ = True
 
@@ -42,7 +41,7 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
 TRACK = Check(
     name="track",
     run=_run,
-    purpose=SAME_AND_FAST,
+    purpose="measures a function, which must give the same answer as at another revision, and take no longer.",
     always_times=True,
     candidate=lambda assertion: assertion.callables["fn"],
     only_gates=True,

@@ -16,7 +16,6 @@ from ..running.tournament import Tournament
 from ..wording import brief, error_line
 from .check import Assertion, Check, Conclusion, conclude
 from .compare import COMPARE
-from .two_sides import SAME_AND_FAST
 
 __tracebackhide__ = True
 
@@ -110,7 +109,7 @@ def _rematch(searched: Conclusion, tournament: Tournament, space: Space, chosen:
         searched = replace(searched, findings=tuple(found))
     else:
         findings.insert(0, Line(f"the chosen setting is the candidate, and {space.text(best)} the reference"))
-    return replace(compared, limits=searched.limits, findings=(*findings, *searched.findings))
+    return replace(compared, limits=searched.limits, purpose=searched.purpose, findings=(*findings, *searched.findings))
 
 
 def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
@@ -135,5 +134,10 @@ def _run(assertion: Assertion, runtime: Runtime) -> Conclusion:
 
 
 TUNE = Check(
-    name="tune", run=_run, purpose=SAME_AND_FAST, limits=("max_regret",), always_times=True, bundled_as=COMPARE.name
+    name="tune",
+    run=_run,
+    purpose="tries many settings. It requires that no setting with the right answer is far faster than the chosen one.",
+    limits=("max_regret",),
+    always_times=True,
+    bundled_as=COMPARE.name,
 )

@@ -24,10 +24,6 @@ from .check import Assertion, Check, Conclusion, conclude
 
 __tracebackhide__ = True
 
-SAME_AND_FAST = (
-    "runs two implementations on the same inputs. It requires the same answer from both and, where it sets a "
-    "limit, a certain speed or use of memory."
-)
 VARIED = "varied"  # In a bundle's parameters, this says that its case is a varied one, and how to judge it.
 
 

@@ -49,9 +49,13 @@ class Speedup(TimedFinding):
         return self.paired.timing.seconds[1]
 
 
-def least_speedup(limit: Limit) -> float:
+def in_terms_of(limit: Limit, speedup: float) -> float:
     """Each limit on a ratio is either a least speedup or a largest slowdown."""
-    return limit.value if limit.name in ("min_speedup", "min_batch_speedup") else 1 / limit.value
+    return speedup if limit.name in ("min_speedup", "min_batch_speedup") else 1 / speedup
+
+
+def least_speedup(limit: Limit) -> float:
+    return in_terms_of(limit, limit.value)
 
 
 def judge_speed(

@@ -21,6 +21,7 @@ from .outputs import OutputComparison, findings_of
 __tracebackhide__ = True
 
 MOST_NAMED = 5
+_MOST_POINTS = 150
 _MOST_STORED, _MOST_STORED_BYTES = 1000, 2**28  # Of the cases that missed, a bundle gets no more.
 
 
@@ -44,14 +45,35 @@ class CasesCompared(Finding):
     by_share: bool  # True if no single case has failed, but a share of them all.
     missed: int
     first_missed: tuple[Hashable, ...]
-    furthest: tuple[Distance, ...]  # These are known only where a rule lets cases differ.
+    furthest: tuple[Distance, ...]
     max_abs: float | None
     excused: int
     was_bare: type | None = None
+    curve: tuple[tuple[int, float], ...] = ()  # Each stretch of cases has the position and the size of its furthest.
+    first_differing: int | None = None  # This is a position.
+    is_loose: bool = False  # True if a rule lets cases differ.
 
     @property
     def result_fields(self) -> Mapping[str, object]:
         return {"case": self.name}
+
+
+class _Curve:
+    """Neighbours merge as the cases go on, so that any number of them takes the same room."""
+
+    def __init__(self) -> None:
+        self.points: list[tuple[int, float]] = []
+        self._width = 1
+
+    def add(self, position: int, size: float) -> None:
+        if self.points and self.points[-1][0] // self._width == position // self._width:
+            self.points[-1] = max(self.points[-1], (position, size), key=lambda point: point[1])
+        else:
+            self.points.append((position, size))
+        if len(self.points) > _MOST_POINTS:
+            earlier, self.points, self._width = self.points, [], 2 * self._width
+            for point in earlier:
+                self.add(*point)
 
 
 class _Missed(NamedTuple):
@@ -98,7 +120,8 @@ class OverCases:
         self._of_furthest: OutputComparison | None = None
         self._remarks: dict[Finding, None] = {}
         self._blind: Score | None = None
-        self._is_loose = False
+        self._is_loose, self._curve = False, _Curve()
+        self._first_differing: int | None = None
         self.failing: GivenCase | None = None
         self._by_share: str | None = None
 
@@ -110,6 +133,8 @@ class OverCases:
             self._blind = score
         elif score:
             self._count(given, score, findings)
+        if self._first_differing is None and (has_fault(findings) or self._missing_cases):
+            self._first_differing = self._compared - 1
         if has_fault(findings):
             self.failing = given
             return [*findings, self._summary(given.name)]
@@ -118,6 +143,7 @@ class OverCases:
 
     def _count(self, given: GivenCase, score: Score, findings: list[Finding]) -> None:
         distance, outputs = _distance(given.name, score), [leaf.output for leaf in score.leaves]
+        self._curve.add(self._compared - 1, distance.size)
         self._excused += sum(output.excused for output in outputs)
         sizes = [self._max_abs, *(output.max_abs for output in outputs)]
         self._max_abs = max((size for size in sizes if size is not None), default=None)
@@ -155,12 +181,13 @@ class OverCases:
             by_share=self._by_share is not None,
             missed=self._missing_cases,
             first_missed=tuple(self._first_missed),
-            furthest=tuple(
-                each for each in self._furthest if self._is_loose and self._compared > 1 and not each.is_none
-            ),
+            furthest=tuple(self._furthest),
             max_abs=self._max_abs,
             excused=self._excused,
             was_bare=self.failing and self.failing.was_bare,
+            curve=tuple(self._curve.points),
+            first_differing=self._first_differing,
+            is_loose=self._is_loose,
         )
 
     def _failure_of_shares(self, names: list[str]) -> list[Finding]:

@@ -295,7 +295,9 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
                 skip = {**place_in_grid(item), "backend": plan.backend, "reason": reason}
     if plan.records or skip:
         for record in plan.records:
-            record["expected_to_fail"] = is_expected
+            # A failure that is not caught ends the test, and so is its last check.
+            is_the_end = record is plan.records[-1] and not report.passed
+            record["expected_to_fail"], record["caught"] = is_expected, record["kind"] != "pass" and not is_the_end
         attach(report, plan.records, skip, plan.packed_bundles)
         plan.records, plan.packed_bundles = [], {}
     return report

@@ -102,7 +102,8 @@ class ItemHost:
 
     def run(self, assertion: Assertion) -> Result:
         try:
-            return self._run(assertion, Origin(self._item.nodeid, self._plan.positions.next(), self.backend))
+            origin = Origin(self._item.nodeid, self._plan.positions.next(), self.backend, is_pytests=True)
+            return self._run(assertion, origin)
         except NoValuesError as error:
             if not in_example():
                 raise
@@ -192,7 +193,8 @@ class ItemHost:
             **account.record,
             "note": "; ".join(account.notes) or None,
             "bundle": str(account.bundle) if account.bundle else None,
-            "expected_to_fail": False,  # pytest tells only once the test has ended.
+            "expected_to_fail": False,  # pytest tells this and the next only once the test has ended.
+            "caught": False,
             "export_seconds": take_export_seconds(),
             "examples": int(in_example()),
             "group": None,

@@ -7,7 +7,7 @@ import json
 import os
 import platform
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,10 @@ import pytest
 from ..backends.names import expand_cuda
 from ..log import logger
 from ..redaction import Secrets
-from ..report.records import OWN_WORDS
+from ..report.records import OWN_WORDS, OtherTest, PlaceInGrid
 from ..wording import error_line
 from .report_files import runs_no_tests, write_report
-from .settings import SETTINGS
+from .settings import AGAINST, SETTINGS
 
 if TYPE_CHECKING:
     from ..report.records import CheckRecord, SkipRecord
@@ -51,6 +51,8 @@ class Summary:
         self._is_worker = hasattr(config, "workerinput")
         self._records: list[CheckRecord] = []
         self._skips: list[SkipRecord] = []
+        self._failed: dict[str, str] = {}  # This and the next have the reason of each test, by its id.
+        self._skipped: dict[str, str] = {}
         self._lines: list[str] = []
         self._failures: list[str] = []
         self._run: RunRecords | None = None
@@ -72,7 +74,14 @@ class Summary:
         self._settings.bundles.room.share_through(ledger := Path(folder.name, "ledger"))
         return ledger
 
+    def pytest_collectreport(self, report: pytest.CollectReport | pytest.TestReport) -> None:
+        if report.failed:
+            self._failed.setdefault(report.nodeid, f"failed in its {report.when} phase")
+        elif report.skipped and isinstance(report.longrepr, tuple) and not hasattr(report, "wasxfail"):
+            self._skipped[report.nodeid] = report.longrepr[2].removeprefix("Skipped: ")
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.pytest_collectreport(report)
         self._passed_over_benchmarks += report.when == "setup" and hasattr(report, UNGATED_BENCHMARK)
         if str(report.outcome) == "rerun":  # Under pytest-rerunfailures, only the last attempt counts.
             self._records = [record for record in self._records if record["test"] != report.nodeid]
@@ -104,9 +113,16 @@ class Summary:
         yield
 
     def _finish(self, session: pytest.Session) -> None:
-        from ..report.summary import RunRecords
+        from ..report.summary import RunRecords, status_of
 
         settings, secrets = self._settings, Secrets()
+
+        def others(reasons: Mapping[str, str], explained: Iterable[PlaceInGrid]) -> list[OtherTest]:
+            known = {each["test"] for each in explained}
+            return [
+                secrets.hide_in(OtherTest(test=test, reason=why)) for test, why in reasons.items() if test not in known
+            ]
+
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
         self._run = run = RunRecords(
             records=[secrets.hide_in(record, keeping=OWN_WORDS) for record in self._records],  # An id may hold one.
@@ -117,6 +133,9 @@ class Summary:
             against=secrets.hide_in(settings.gate.name),
             requires_gate=settings.gate.is_required,
             passed_over_benchmarks=self._passed_over_benchmarks,
+            against_commit=getattr(self._config.pluginmanager.get_plugin(AGAINST), "commit", None),
+            other_failures=others(self._failed, (each for each in self._records if status_of(each) == "failed")),
+            other_skips=others(self._skipped, [*self._skips, *(each for each in self._records if each["new"])]),
         )
         looks_clean = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if looks_clean and run.is_unmet:

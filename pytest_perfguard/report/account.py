@@ -8,7 +8,7 @@ from typing import cast
 
 from ..checks.catalog import CHECKS
 from ..checks.check import Conclusion
-from ..comparison.limits import TimedFinding
+from ..comparison.limits import TimedFinding, limit_named
 from ..comparison.outputs import OutputComparison
 from ..redaction import Secrets
 from ..results import Result, labelled, with_hints
@@ -78,6 +78,8 @@ class Account:
         figures = cast(Figures, {**dict.fromkeys(Figures.__annotations__), "excused": 0, "together": False})
         for rendering in self._renderings:
             figures.update(rendering.figures)
+        judged = {name: text for each in reversed(self._renderings) for name, text in each.judged.items()}
+        limits = filter(None, [*conclusion.limits, limit_named("max_error_ratio", conclusion.assertion.options)])
         record: ResultRecord = {
             "verdict": conclusion.verdict,
             "kind": conclusion.fault or "pass",
@@ -88,6 +90,8 @@ class Account:
             "backends": list(conclusion.backends),
             "limit": ", ".join(map(limit_text, conclusion.limits)),
             "found": ", ".join(text for each in self._renderings for text in each.measured),
+            "judged": [{"limit": limit_text(each), "figure": judged.get(each.name)} for each in limits],
+            "marks": [mark for each in self._renderings for mark in each.marks],
             **figures,
         }
         return self._secrets.hide_in(record, keeping=OWN_WORDS)

@@ -62,7 +62,7 @@ def how_to_run(state: BundleState) -> list[str]:
     lines = _omission_lines(state)
     if state.can_replay:
         lines += ["In the bundle's folder:", "  pip install -r requirements.txt", "  python repro.py"]
-        lines.append(f"or, with pytest-perfguard installed: {_command(state, '.')}")
+        lines += ["or, with pytest-perfguard installed:", f"  {_command(state, '.')}"]
     return lines
 
 

@@ -4,25 +4,27 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays.libraries import Array
-from ..checks.catalog import CHECKS
 from ..checks.scaling import Growth
-from ..comparison.limits import TimedFinding
+from ..comparison.limits import TimedFinding, in_terms_of
 from ..comparison.outputs import OutputComparison
 from ..diagnosis.layers.findings import ErrorByLayer
 from ..equivalence.overview import overview
-from ..findings import Finding, Raised
+from ..findings import Finding, Limit, Raised
 from ..results import diff_lines, diff_remarks, diff_rows
-from ..running.sampling import PairedTiming
 from ..wording import count
+from . import review
 from .account import Account
 from .bundle_text import user_traceback
 from .html import Section, Table, render_page
 from .records import Environment
-from .svg import Figure, Plot, growth_plot, heat_map
+from .rendering import limit_text
+from .sections import sections_of
+from .svg import Figure, Plot, heat_map
 
 _MOST_PLOTTED_OUTPUTS = 3
 _MOST_DOTS = 300
@@ -47,7 +49,9 @@ def _sorted_plot(ranked: Array, size: int) -> Figure:
 
 def _difference_plots(finding: OutputComparison) -> Iterator[Section]:
     differing = (each for each in finding.score.leaves if not each.output.ok) if finding.score else ()
-    for each in itertools.islice((each for each in differing if each.numeric), _MOST_PLOTTED_OUTPUTS):
+    for each in itertools.islice(
+        (each for each in differing if each.numeric and each.numeric[0].size > 1), _MOST_PLOTTED_OUTPUTS
+    ):
         assert each.numeric is not None
         view, name = overview(*each.numeric), each.output.path
         size = view.rows * view.columns
@@ -65,20 +69,22 @@ def _difference_plots(finding: OutputComparison) -> Iterator[Section]:
         yield Section("Where they are in", name, places, figure=heat_map(view.cells.tolist(), view.rows, view.columns))
 
 
-def _timing_plot(paired: PairedTiming) -> Section:
-    timing = paired.timing
-    step = math.ceil(len(timing.pairs) / _MOST_DOTS)
-    points = [(index + 1, one / other) for index, (one, other) in enumerate(timing.pairs)][::step]
-    limit = timing.limit or timing.ratio
-    ratios = [limit, *(ratio for _, ratio in points)]
-    plot = Plot((1, len(timing.pairs)), (min(ratios), max(ratios)), "pair, in the order timed", "speedup")
-    plot.dots([point for point in points if point[1] >= limit], "good")
-    plot.dots([point for point in points if point[1] < limit], "bad")
-    plot.level(limit, f"required: {limit:.3g}x")
-    reference, candidate = (side.label for side in paired.sides)
+def _timing_plot(finding: TimedFinding) -> Section:
+    """It is drawn in the terms of the limit, so that the line lies at the number that the user gave."""
+    timing, limit = finding.paired.timing, finding.limit or Limit("min_speedup", finding.paired.timing.ratio)
+    is_speedup, step = in_terms_of(limit, 2) > 1, math.ceil(len(timing.pairs) / _MOST_DOTS)
+    points = [(index + 1, in_terms_of(limit, one / other)) for index, (one, other) in enumerate(timing.pairs)][::step]
+    ratios, title = [limit.value, *(ratio for _, ratio in points)], "speedup" if is_speedup else "slowdown"
+    plot = Plot((1, len(timing.pairs)), (min(ratios), max(ratios)), "pair, in the order timed", title)
+    misses = {point for point in points if finding.limit and (point[1] < limit.value) == is_speedup}
+    plot.dots([point for point in points if point not in misses], "good")
+    plot.dots(sorted(misses), "bad")
+    if finding.limit:
+        plot.level(limit.value, limit_text(limit))
+    over, under = (side.label for side in finding.paired.sides[:: 1 if is_speedup else -1])
     text = (
-        f"The two sides were timed back to back, in pairs. Each dot is the time of the {reference} divided by that of "
-        f"the {candidate} in one pair. Red dots miss the required speedup."
+        f"The two sides were timed back to back, in pairs. Each dot is the time of the {over} divided by that of the "
+        f"{under} in one pair. Red dots miss the limit."
     )
     return Section("Timing", text=text, figure=plot.figure())
 
@@ -91,19 +97,13 @@ def _section(finding: Finding, account: Account) -> list[Section]:
 
 @_section.register
 def _traceback_section(finding: Raised, account: Account) -> list[Section]:
-    return [Section("Traceback", lines=[user_traceback(finding.error)])]
+    return [Section("Traceback", lines=user_traceback(finding.error).splitlines())]
 
 
 @_section.register
 def _timing_section(finding: TimedFinding, account: Account) -> list[Section]:
-    return [_timing_plot(finding.paired)] if finding.paired.is_measurable else []
-
-
-@_section.register
-def _growth_section(finding: Growth, account: Account) -> list[Section]:
-    text = "The steeper the line, the higher the exponent."
-    section = Section("Time by size", text=text, figure=growth_plot(finding.seconds_by_size))
-    return [section] if finding.paired.is_measurable else []
+    is_drawn = finding.paired.is_measurable and len(finding.paired.timing.pairs) > 1
+    return [_timing_plot(finding)] if is_drawn and not isinstance(finding, Growth) else []
 
 
 @_section.register
@@ -112,7 +112,10 @@ def _outputs_section(finding: OutputComparison, account: Account) -> list[Sectio
         return []
     header, *rows = diff_rows(diff)
     heading = "Outputs agree" if diff.ok else "Outputs"
-    return [Section(heading, table=Table(header, rows), lines=diff_remarks(diff)), *_difference_plots(finding)]
+    return [
+        Section(heading, table=Table(header, rows), lines=diff_remarks(diff) if diff.ok else ()),
+        *_difference_plots(finding),
+    ]
 
 
 @_section.register
@@ -129,21 +132,32 @@ def _layers_section(finding: ErrorByLayer, account: Account) -> list[Section]:
         "Each dot is a value that both sides compute, and shows how far apart they are. Point at one for its layer. "
         "Red dots lie at or after the place where the sides part."
     )
-    return [Section("Error by layer", text=text, figure=plot.figure())]
+    return [Section("Error by layer", text=text, figure=plot.figure())] if len(errors) > 1 else []
 
 
-def failure_page(test: str, account: Account, environment: Environment, how_to_run: Sequence[str]) -> str:
+class Whereabouts(NamedTuple):
+    test: str
+    is_pytests: bool
+    against: str | None
+    folder: str  # The bundle's name begins with this.
+    how_to_run: Sequence[str]
+
+
+def failure_page(origin: Whereabouts, account: Account, environment: Environment) -> str:
     conclusion, (title, *details) = account.conclusion, account.lines
     diff = account.result.diff
-    shown_below = diff_lines(diff) if diff is not None and not diff.ok else []
+    table = diff_lines(diff)[: len(diff_rows(diff))] if diff is not None and not diff.ok else []
     # A check stops at its fault, which the page begins with.
     sections = [each for finding in reversed(conclusion.findings) for each in _section(finding, account)]
     return render_page(
         "failure.html",
-        test=test,
+        origin=origin,
         title=title,
-        purpose=CHECKS[conclusion.assertion.check].purpose,
-        details=[line for line in details if line not in shown_below],
-        sections=[*sections, Section("Reproduce it", lines=how_to_run)],
+        purpose=conclusion.purpose,
+        details=[line for line in details if line not in table],
+        limits=review.limits_of(account.record),
+        particulars=list(review.particulars(account.record)),
+        command=review.command_for(origin.test) if origin.is_pytests else None,
+        sections=[*sections_of(account.record), *sections],
         environment=environment,
     )

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..caches import cached
 from ..redaction import without_secrets
+from ..results import labelled
+from ..wording import readable
 from .svg import Figure
 
 if TYPE_CHECKING:
     import jinja2
+
+_LABEL_WIDTH = len(labelled("", ""))
 
 
 class Table(NamedTuple):
@@ -26,9 +32,9 @@ class Section(NamedTuple):
     heading: str
     subject: str = ""  # The heading ends with this name of the user's.
     text: str = ""
+    figure: Figure | None = None
     table: Table | None = None
     lines: Sequence[str] = ()
-    figure: Figure | None = None
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
@@ -37,6 +43,15 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield from flattened(value, f"{prefix}{name} / ")
         elif value not in (None, []):
             yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def in_blocks(lines: Iterable[str]) -> Iterator[tuple[bool, list[str]]]:
+    """Tell a message's tables, whose columns must stay aligned, from its sentences, which may wrap."""
+
+    def is_tabular(line: str) -> bool:
+        return bool(re.search(r"\S  +\S", line[_LABEL_WIDTH:]))
+
+    return ((is_table, list(block)) for is_table, block in itertools.groupby(lines, is_tabular))
 
 
 def _digest(text: str) -> str:
@@ -54,7 +69,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(digest=_digest, flattened=flattened)
+    templates.filters.update(digest=_digest, flattened=flattened, in_blocks=in_blocks, readable=readable)
     return templates
 
 

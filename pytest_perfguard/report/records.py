@@ -49,6 +49,20 @@ class VariedRecord(TypedDict):
     excused: int  # This one counts elements.
 
 
+class ByCase(TypedDict):
+    """How far apart the sides are, over the cases."""
+
+    unit: str  # This is "max_abs", "snr" or "cosine".
+    points: list[tuple[int, JsonNumber]]  # Each is the position and the value of the furthest in a stretch of cases.
+    first_differing: int | None
+    furthest: list[tuple[int | str, JsonNumber]]
+
+
+class Judged(TypedDict):
+    limit: str
+    figure: str | None  # It is in the limit's own terms, or None if it was not measured.
+
+
 class RankingRow(NamedTuple):
     """JSON holds it as a list."""
 
@@ -68,6 +82,7 @@ class Figures(TypedDict, total=False):
     memory: tuple[int, int] | None
     exponent: list[JsonNumber] | None  # The estimate comes first, and then its interval.
     by_size: Sequence[tuple[float, float]] | None
+    allowed_by_size: Sequence[tuple[float, float]] | None  # These are the ends of the line that max_exponent draws.
     compiles: int | None
     cold_pass: ColdPassRecord | None
     ranking: Sequence[RankingRow] | None
@@ -77,6 +92,10 @@ class Figures(TypedDict, total=False):
     layer: str | None
     case: int | str | None  # This is the failing or worst case, and the next how many were compared.
     cases: int | None
+    by_case: ByCase | None
+    changes: int | None  # This many changes were compared.
+    waived: list[str] | None
+    advice: str | None  # This says why a timing is undecided, and what would settle it.
     varied: VariedRecord | None
     process_speedups: list[float] | None
     imported: Mapping[str, Mapping[str, str]] | None
@@ -96,6 +115,8 @@ class ResultRecord(Figures):
     backends: list[str]
     limit: str
     found: str
+    judged: list[Judged]
+    marks: list[str]  # These say which sides are recorded or adapted.
 
 
 class PlaceInGrid(TypedDict):
@@ -117,6 +138,7 @@ class CheckRecord(PlaceInGrid, ResultRecord):
     note: str | None
     bundle: str | None
     expected_to_fail: bool
+    caught: bool  # True if the test went on after the check had failed, as under pytest.raises.
     export_seconds: list[float]  # Each export that was made for the check has an entry.
     examples: int  # The record stands for this many of Hypothesis's examples, or for none.
     group: str | None  # Only a benchmark sets this and the next.
@@ -131,6 +153,13 @@ OWN_WORDS = frozenset({"verdict", "kind", "roles", "backends", "backend", "check
 
 class SkipRecord(PlaceInGrid):
     backend: str
+    reason: str
+
+
+class OtherTest(TypedDict):
+    """A test that failed or skipped, and not through a check or a backend."""
+
+    test: str
     reason: str
 
 

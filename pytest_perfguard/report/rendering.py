@@ -1,7 +1,7 @@
 """What one finding adds to the messages and the reports."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..findings import Doubt, Finding, Hint, Limit, Note, Remark
@@ -17,6 +17,8 @@ class Rendering:
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()  # for the summary and the reports, and a failure's message
     measured: Sequence[str] = ()  # for the summary's column of that name
+    judged: Mapping[str, str] = field(default_factory=dict)  # This is the figure for each limit, by the limit's name.
+    marks: Sequence[str] = ()
     figures: Figures = field(default_factory=lambda: Figures())
 
 

@@ -1,16 +1,18 @@
 """A run as Markdown, for a job summary or a pull request."""
 
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from ..wording import times
+from ..wording import readable
+from . import review
 from .records import CheckRecord
+from .review import Item
 from .summary import HEADER, PLAIN, RunRecords, cells, status_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_ROWS, _MOST_MESSAGES, _LONGEST_MESSAGE = 150, 10, 2000
-_MOST_ITEMS, _LONGEST_HEADLINE = 15, 200
-_PROCESS_BIAS = 1.05  # The same code can differ by a few percent between two processes.
+_MOST_ITEMS, _LONGEST_TEXT, _MOST_CHARACTERS = 15, 300, 65_000
 
 
 def _fence(text: str, shortest: int) -> str:
@@ -28,44 +30,55 @@ def _row(values: Sequence[str]) -> str:
 
 
 def _cells(record: CheckRecord) -> list[str]:
-    name, backend, *figures, verdict = cells(record)
-    is_plain = status_of(record) in PLAIN
-    return [_code(name), _code(backend), *figures, verdict if is_plain else f"**{_code(verdict)}**"]
+    row = cells(record)
+    particulars = _code(", ".join(review.particulars(record))[:_LONGEST_TEXT])
+    return list(
+        row._replace(
+            check=_code(readable(row.check)),
+            backend=_code(row.backend),
+            measured=" ".join(filter(None, [row.measured, particulars])),
+            limit=", ".join(f"{figure} for {limit}" for figure, limit in review.limits_of(record)),
+            verdict=row.verdict if status_of(record) in PLAIN else f"**{_code(row.verdict)}**",
+        )
+    )
 
 
-def _clear_changes(records: Sequence[CheckRecord]) -> Iterator[tuple[float, str]]:
-    """The speedup and the name of each gate that passed, and whose interval lies clear of 1."""
-    for record in records:
-        timing = record["timing"]
-        if record["against"] and record["kind"] == "pass" and timing and timing["interval"] and timing["speedup"]:
-            low, high = map(float, timing["interval"])
-            if low > _PROCESS_BIAS or high < 1 / _PROCESS_BIAS:
-                yield timing["speedup"], _code(record["name"])
+def _section(title: str, items: Sequence[Item]) -> list[str]:
+    lines = [
+        f"- {_code(name[:_LONGEST_TEXT])} {words} {_code(quote[:_LONGEST_TEXT])}".rstrip()
+        for name, words, quote in items[:_MOST_ITEMS]
+    ]
+    lines += [f"- and {len(items) - _MOST_ITEMS:,} more"] * (len(items) > _MOST_ITEMS)
+    return ["", f"#### {title}", "", *lines] if items else []
 
 
-def _failure(record: CheckRecord) -> str:
-    headline = record["message"].partition("\n")[0][:_LONGEST_HEADLINE]
-    return f"{_code(record['name'])} **failed**: {_code(headline)}"
+def _message(record: CheckRecord) -> list[str]:
+    text = record["message"][:_LONGEST_MESSAGE] + (f"\n  bundle    {record['bundle']}" if record["bundle"] else "")
+    return ["", _code(readable(record["test"])), "", _fence(text, 3) + "text", text, _fence(text, 3)]
 
 
-def _section(title: str, items: Sequence[str]) -> list[str]:
-    shown = [*items[:_MOST_ITEMS], *([f"and {len(items) - _MOST_ITEMS:,} more"] if len(items) > _MOST_ITEMS else [])]
-    return ["", f"#### {title}", "", *(f"- {item}" for item in shown)] if items else []
+def _table(records: Sequence[CheckRecord], room: int) -> list[str]:
+    rows = [_row(_cells(each)) for each in records[:_MOST_ROWS]]
+    rows = [
+        row for row, used in zip(rows, itertools.accumulate(len(row) + 1 for row in rows), strict=True) if used < room
+    ]
+    left_out = ["", f"{len(records) - len(rows):,} more rows are left out; failures come first."]
+    return ["", _row(HEADER), _row(["---"] * len(HEADER)), *rows, *left_out * (len(records) > len(rows))]
 
 
 def run_as_markdown(run: RunRecords) -> str:
-    failed = [each for each in run.named_apart if status_of(each) == "failed"]
-    changes = sorted(_clear_changes(run.named_apart), key=lambda each: each[0])
-    slower = [f"{name} is {times(1 / speedup)} slower, and passed" for speedup, name in changes if speedup < 1]
-    faster = [f"{name} is {times(speedup)} faster" for speedup, name in reversed(changes) if speedup > 1]
-    lines = [f"### perfguard: {run.headline()}", "", *(f"- {_code(line)}" for line in run.remarks())]
-    lines += [*_section("Regressions", [*map(_failure, failed), *slower]), *_section("Improvements", faster)]
-    records = sorted(run.named_apart, key=lambda record: {"failed": 0, "passed": 2}.get(status_of(record), 1))
-    if records:
-        lines += ["", _row(HEADER), _row(["---"] * len(HEADER)), *(_row(_cells(each)) for each in records[:_MOST_ROWS])]
-    if len(records) > _MOST_ROWS:
-        lines += ["", f"{len(records) - _MOST_ROWS:,} more rows are left out; failures come first."]
-    for record in failed[:_MOST_MESSAGES]:
-        text = record["message"][:_LONGEST_MESSAGE] + (f"\n  bundle    {record['bundle']}" if record["bundle"] else "")
-        lines += ["", _code(record["test"]), "", _fence(text, 3) + "text", text, _fence(text, 3)]
-    return "\n".join(lines) + "\n"
+    records = review.by_urgency(run.named_apart)
+    failed = [each for each in records if status_of(each) == "failed"]
+    failures = [Item(readable(each["name"]), "**failed**:", each["message"].partition("\n")[0]) for each in failed]
+    notes = [Item(readable(each["name"]), "notes:", each["note"]) for each in records if each["note"]]
+    above = [f"### perfguard: {run.headline()}", "", *(f"- {_code(line)}" for line in run.remarks())]
+    above += [f"- against {_code(review.revision_of(run))}"] * bool(run.against)
+    above += _section("Regressions", [*failures, *review.slower(run)])
+    above += _section("Undecided", review.undecided(run))
+    above += _section("Warnings", review.warned(run))
+    above += _section("Improvements", review.faster(run))
+    above += _section("New", review.new_checks(run))
+    below = [*_section("Notes", notes), *_section("Skipped", review.skipped(run))]
+    below += [line for record in failed[:_MOST_MESSAGES] for line in _message(record)]
+    table = _table(records, _MOST_CHARACTERS - len("\n".join([*above, *below]))) if records else []
+    return "\n".join([*above, *table, *below]) + "\n"

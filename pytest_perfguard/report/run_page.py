@@ -1,16 +1,18 @@
 """A run as one HTML page."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..wording import readable
+from . import review
 from .html import Section, Table, render_page
-from .records import CheckRecord
+from .records import CheckRecord, Environment
+from .sections import sections_of
 from .summary import Row, RunRecords, cells, status_of
-from .svg import growth_plot
-from .tables import RANKING_HEADER, rematch_remark
 
-_BY_URGENCY = ("failed", "inconclusive", "new", "xfailed", "measured", "passed")
+_MOST_SECTIONS = 30  # Each has a plot or a table, and the page has to stay small.
 # A bar's scale is linear within 5% of the limit, and ends at a factor of 10.
 _FARTHEST, _EVEN_UP_TO = math.log(10), 0.05
 
@@ -28,16 +30,23 @@ class Entry(NamedTuple):
     record: CheckRecord
     row: Row
     status: str
-    label: str  # This tells the check from the others of its test function.
     bar: Bar | None
     link: str | None
+
+    @property
+    def name(self) -> str:
+        return readable(self.record["test"]) + self.record["suffix"]
+
+    @property
+    def details(self) -> str:
+        return "; ".join(filter(None, [self.row.measured, *review.particulars(self.record), self.record["note"]]))
 
     @property
     def keys(self) -> dict[str, object]:
         """What the columns are sorted by."""
         timing, difference = self.record["timing"], self.record["max_abs"]
         return {
-            "verdict": _BY_URGENCY.index(self.status),
+            "verdict": review.BY_URGENCY.index(self.status),
             "speedup": timing and timing["speedup"],
             "margin": timing["speedup"] / timing["required"]
             if timing and timing["speedup"] and timing["required"]
@@ -63,17 +72,8 @@ def _bar(record: CheckRecord) -> Bar | None:
 
 
 def _entry(record: CheckRecord, link: Callable[[str], str]) -> Entry:
-    label = (record["test"].removeprefix(record["function"])[1:-1] + record["suffix"]).strip()
     url = link(record["bundle"]) if record["bundle"] else None
-    return Entry(record, cells(record), status_of(record), label, _bar(record), url)
-
-
-def _by_test(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """What needs attention comes first, among the tests and within each."""
-    groups: dict[str, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: min(_BY_URGENCY.index(entry.status), _BY_URGENCY.index("xfailed"))):
-        groups.setdefault(entry.record["function"], []).append(entry)
-    return groups
+    return Entry(record, cells(record), status_of(record), _bar(record), url)
 
 
 def _grid(function: str, entries: Sequence[Entry], run: RunRecords) -> Iterator[Section]:
@@ -88,32 +88,44 @@ def _grid(function: str, entries: Sequence[Entry], run: RunRecords) -> Iterator[
         parameters, backends = (list(dict.fromkeys(each)) for each in zip(*found, *skipped, strict=True))
         if len(backends) > 1 and len(found) > 1:
             texts = skipped | found
-            rows = [[row or "all", *(texts.get((row, backend), "") for backend in backends)] for row in parameters]
+            rows = [
+                [readable(f"[{row}")[1:] or "all", *(texts.get((row, backend), "") for backend in backends)]
+                for row in parameters
+            ]
             yield Section("Parameters by backend for", function + suffix, table=Table(["parameters", *backends], rows))
 
 
-def _details(record: CheckRecord) -> Iterator[Section]:
-    if record["by_size"]:
-        yield Section("Time by size for", record["name"], record["found"], figure=growth_plot(record["by_size"]))
-    if record["ranking"]:
-        text = f"It {record['found']}. {rematch_remark(record)}"
-        yield Section("Settings for", record["name"], text, Table(RANKING_HEADER, record["ranking"]))
+def _environment(records: Sequence[CheckRecord]) -> Environment | None:
+    """A library shows only from the first check after its import on."""
+    if not (found := [each["environment"] for each in records if each["environment"]]):
+        return None
+    return {
+        **found[0],
+        "devices": sorted({device for each in found for device in each["devices"]}),
+        "packages": dict(sorted(item for each in found for item in each["packages"].items())),
+        "settings": {name: values for each in reversed(found) for name, values in each["settings"].items()},
+    }
 
 
 def run_as_page(run: RunRecords, link: Callable[[str], str]) -> str:
     """``link`` gives the URL of a bundle's report."""
-    entries = [_entry(record, link) for record in run.records]
-    groups = _by_test(entries)
+    entries = [_entry(record, link) for record in review.by_urgency(run.named_apart)]
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(entry.record["function"], []).append(entry)
+    plots = (section for record, *_ in entries for section in sections_of(record, readable(record["name"])))
     return render_page(
         "run.html",
         run=run,
+        review=review,
         failures=[entry for entry in entries if entry.status == "failed"],
-        groups=groups,
-        columns={name for entry in entries for name, text in entry.row._asdict().items() if text},
-        statuses=sorted({entry.status for entry in entries}, key=_BY_URGENCY.index),
+        entries=entries,
+        columns={name for entry in entries for name, text in entry.row._asdict().items() if text}
+        | {"limit" for entry in entries if entry.record["judged"]},
+        statuses=sorted({entry.status for entry in entries}, key=review.BY_URGENCY.index),
         sections=[
-            *(section for record in run.named_apart for section in _details(record)),
+            *itertools.islice(plots, _MOST_SECTIONS),
             *(section for function, group in groups.items() for section in _grid(function, group, run)),
         ],
-        environment=run.records[0]["environment"] if run.records else None,
+        environment=_environment(run.records),
     )

@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..results import difference_text
-from ..wording import count, duration, some, times
-from .records import CheckRecord, SkipRecord
+from ..wording import count, duration, readable, some, times
+from .records import CheckRecord, OtherTest, SkipRecord
 
 _JSON_FORMAT = 1
+_FAILURES = {"failed": "FAIL", "xfailed": "xfail", "caught": "caught"}
 
 
 class Row(NamedTuple):
@@ -35,7 +36,7 @@ PLAIN = ("passed", "measured")  # A check with any other status needs the reader
 
 def status_of(record: CheckRecord) -> str:
     if record["kind"] != "pass":
-        return "xfailed" if record["expected_to_fail"] else "failed"
+        return "xfailed" if record["expected_to_fail"] else "caught" if record["caught"] else "failed"
     if record["new"]:
         return "new"
     if record["verdict"] == "inconclusive":
@@ -57,11 +58,11 @@ def namesakes(records: Iterable[CheckRecord]) -> set[str]:
 
 def _verdict(record: CheckRecord) -> str:
     status = status_of(record)
-    if status not in ("failed", "xfailed"):
+    if record["kind"] == "pass":
         return "pass" if status == "passed" else status
     fault = {"mismatch": "outputs", "error": record["error"]}.get(record["kind"], record["kind"])
     why = "inconclusive" if record["verdict"] == "inconclusive" else fault
-    return f"{'FAIL' if status == 'failed' else 'xfail'} ({why})"
+    return f"{_FAILURES[status]} ({why})"
 
 
 def cells(record: CheckRecord) -> Row:
@@ -98,6 +99,9 @@ class RunRecords:
     against: str | None = None
     requires_gate: bool = False
     passed_over_benchmarks: int = 0  # --perfguard-benchmarks would have gated this many tests.
+    against_commit: str | None = None
+    other_failures: Sequence[OtherTest] = ()
+    other_skips: Sequence[OtherTest] = ()
 
     @cached_property
     def named_apart(self) -> list[CheckRecord]:
@@ -135,7 +139,7 @@ class RunRecords:
 
     def headline(self) -> str:
         counts = Counter(map(status_of, self.records))
-        order = ("passed", "failed", "inconclusive", "new", "measured", "xfailed")
+        order = ("passed", "failed", "inconclusive", "new", "measured", "xfailed", "caught")
         found = ", ".join(f"{counts[status]:,} {status}" for status in order if counts[status])
         skipped = f"; {count(len(self.skips), 'test')} skipped on a backend" if self.skips else ""
         return count(len(self.records), "check") + (f": {found}" if found else "") + skipped
@@ -144,9 +148,13 @@ class RunRecords:
         seconds = [each for record in self.records for each in record["export_seconds"]]
         return [f"{count(len(seconds), 'export')} to ONNX took {duration(sum(seconds))}"] if seconds else []
 
+    @property
+    def _untimed(self) -> list[str]:
+        return [f"speed limits were not checked: {self.timing_off_by}"] if self.timing_off_by else []
+
     def caveats(self) -> list[str]:
-        """Whatever was not checked."""
-        lines = [f"speed limits were not checked: {self.timing_off_by}"] if self.timing_off_by else []
+        """Whatever was not checked, for the terminal."""
+        lines = self._untimed
         skips = Counter((skip["backend"], skip["reason"]) for skip in self.skips)
         lines += [f"skipped {count(number, 'test')} on {name}: {why}" for (name, why), number in skips.items()]
         new = Counter(record["new"] for record in self.records if record["new"])
@@ -179,9 +187,12 @@ class RunRecords:
         return lines + self._nothing_gated()
 
     def remarks(self) -> list[str]:
-        """All that a stored report says above its table. It must not look clean when the run was not."""
-        lines = [*self.caveats(), *self.unmet_requirements()]
-        if self.exit_status and not (self.is_unmet or "failed" in map(status_of, self.records)):
+        """What a stored report says at its top. It must not look clean when the run was not."""
+        lines, has_failed_check = [*self._untimed, *self.unmet_requirements()], "failed" in map(status_of, self.records)
+        if others := [readable(each["test"]) for each in self.other_failures]:
+            too = " too" * has_failed_check
+            lines.insert(0, f"{count(len(others), 'other test')} failed{too} (see pytest's output): {some(others, 3)}")
+        elif self.exit_status and not (self.is_unmet or has_failed_check):
             lines.insert(0, f"pytest exited with status {self.exit_status}, for a reason that its own output gives")
         return lines
 
@@ -198,9 +209,12 @@ class RunRecords:
             "timing_off_by": self.timing_off_by,
             "required_but_never_ran": self.never_ran,
             "against": self.against,
+            "against_commit": self.against_commit,
             "gated": self.gated,
             "environment": environment,
             "skipped": self.skips,
+            "other_failures": self.other_failures,
+            "other_skips": self.other_skips,
             "checks": checks,
         }
         return json.dumps(report, allow_nan=False) + "\n"

@@ -7,6 +7,14 @@ from typing import NamedTuple
 WIDTH, HEIGHT = 720, 260
 _LEFT, _RIGHT, _TOP, _BOTTOM = 72, 16, 12, 44  # These margins hold the labels.
 _DECADES_FOR_POWERS = 2  # A y axis that spans more is labelled with powers of ten.
+# A page whose style sheet is blocked still has these colours. Where it is not, the class gives those of the theme.
+_STYLES: dict[str, dict[str, object]] = {
+    "good": {"class": "good", "fill": "#1570ef"},
+    "bad": {"class": "bad", "fill": "#b42318"},
+    "trend": {"class": "trend", "fill": "none", "stroke": "#1570ef"},
+    "grid": {"class": "grid", "stroke": "#d8dce2"},
+    "limit": {"class": "limit", "stroke": "gray", "stroke-dasharray": "5 4"},
+}
 
 
 class Shape(NamedTuple):
@@ -28,7 +36,7 @@ def _text(x: float, y: float, text: str, anchor: str = "middle") -> Shape:
 
 
 def _path(style: str, *points: tuple[float, float]) -> Shape:
-    return Shape("path", {"class": style, "d": "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points)})
+    return Shape("path", {**_STYLES[style], "d": "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points)})
 
 
 class Plot:
@@ -82,7 +90,7 @@ class Plot:
         self._parts += [
             Shape(
                 "circle",
-                {"class": style, "cx": round(self._x(x), 1), "cy": round(self._y(y), 1), "r": 3},
+                {**_STYLES[style], "cx": round(self._x(x), 1), "cy": round(self._y(y), 1), "r": 3},
                 tooltip=title,
             )
             for x, y in points
@@ -99,25 +107,29 @@ class Plot:
     def line(self, points: Sequence[tuple[float, float]], style: str) -> None:
         self._parts.append(_path(style, *((self._x(x), self._y(y)) for x, y in points)))
 
+    def bound(self, points: Sequence[tuple[float, float]], label: str) -> None:
+        """Draw a limit that ends at the right edge."""
+        y = self._y(points[-1][1])
+        self.line(points, "limit")
+        self._parts.append(_text(WIDTH - _RIGHT - 8, y + 15 if y < 30 else y - 5, label, "end"))
+
     def level(self, value: float, label: str) -> None:
-        y = self._y(value)
-        self._parts += [
-            _path("limit", (_LEFT, y), (WIDTH - _RIGHT, y)),
-            _text(WIDTH - _RIGHT, y + 15 if y < 30 else y - 5, label, "end"),
-        ]
+        self.bound([(self._x_low, value), (self._x_low + self._x_span, value)], label)
 
     def figure(self) -> Figure:
         return Figure(self._title, HEIGHT, self._parts)
 
 
-def growth_plot(by_size: Sequence[Sequence[float]]) -> Figure:
+def growth_plot(by_size: Sequence[Sequence[float]], allowed: Sequence[Sequence[float]], limit: str) -> Figure:
     """Time by size, with both axes logarithmic, so that a power is a straight line."""
-    points = [(math.log10(size), seconds) for size, seconds in by_size]
-    times = [seconds for _, seconds in points]
+    points, line = ([(math.log10(size), seconds) for size, seconds in each] for each in (by_size, allowed))
+    times = [seconds for _, seconds in (*points, *line)]
     ticks = {math.log10(size): f"{size:,}" for size, _ in by_size[::-1][:: math.ceil(len(by_size) / 8)]}
     plot = Plot((points[0][0], points[-1][0]), (min(times), max(times)), "size", "seconds per call", ticks)
     plot.line(points, "trend")
     plot.dots(points, "good")
+    if line:
+        plot.bound(line, limit)
     return plot.figure()
 
 
@@ -128,7 +140,7 @@ def heat_map(cells: Sequence[Sequence[float]], rows: int, columns: int) -> Figur
 
     def square(row: int, column: int, cell: float) -> Shape:
         place = {"x": _LEFT + column * width, "y": _TOP + row * height, "width": width, "height": height}
-        look = {"class": "bad", "opacity": 1} if cell > 1 else {"class": "good", "opacity": round(0.15 + 0.5 * cell, 2)}
+        look = _STYLES["bad"] if cell > 1 else {**_STYLES["good"], "opacity": round(0.15 + 0.5 * cell, 2)}
         return Shape("rect", {**{name: round(value, 1) for name, value in place.items()}, **look})
 
     parts = [square(row, column, cell) for row, line in enumerate(cells) for column, cell in enumerate(line)]

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Collection, Iterable, Sequence
 
 from ..wording import times
-from .records import CheckRecord, RankingRow
+from .records import RankingRow, ResultRecord
 
 RANKING_HEADER = ("rank", "setting", "time", "vs best", "note")
 NO_RANK = "-"
@@ -76,7 +76,7 @@ def rematch_text(speedup: float) -> str:
     )
 
 
-def rematch_remark(record: CheckRecord) -> str:
+def rematch_remark(record: ResultRecord) -> str:
     """The remark is empty if no settings were timed again."""
     timing = record["timing"]
     return rematch_text(timing["speedup"]) if timing and timing["speedup"] else ""

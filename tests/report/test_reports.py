@@ -47,6 +47,8 @@ def test_the_report_of_0_3_0_has_no_key_that_is_gone(project, released_bundles):
 
 def test_a_report_does_not_look_clean_when_the_run_was_not(run_tests, pytester):
     run_tests("def test(perfguard):\n    perfguard.compare(1, 2)", "--perfguard-markdown=report.md")
+    assert "1 other test failed (see pytest's output): test_it.py::test" in (pytester.path / "report.md").read_text()
+    run_tests("def test():\n    pytest.exit('enough', 1)", "--perfguard-markdown=report.md")
     assert "pytest exited with status 1" in (pytester.path / "report.md").read_text()
 
 

@@ -20,7 +20,9 @@ RECORD = {
     "max_abs": 1e-6,
     "examples": 0,
     "export_seconds": [],
+    **dict.fromkeys(("judged", "marks", "warnings"), ()),
     **dict.fromkeys(("error", "new", "measured_only", "expected_to_fail", "ranking", "note", "bundle")),
+    **dict.fromkeys(("caught", "changes", "waived", "excused", "advice")),
 }
 
 
@@ -89,7 +91,7 @@ def test_tests_of_one_name_are_told_apart_by_their_files(passes, row):
     names = [line.split("  ")[0] for line in lines_of(records, 200)[1:4]]
     assert names == [f"a.py::test_export{row}", "test_other[a-onnxruntime]", failing]
     markdown = run_as_markdown(RunRecords(records, [], [], None, 1))
-    for text in (f"` {failing}: a remark `", f"` {failing} ` **failed**", f"| ` {failing} ` |"):
+    for text in (f"` {failing} ` notes: ` a remark `", f"` {failing} ` **failed**", f"| ` {failing} ` |"):
         assert text in markdown
     assert records[-1]["name"] == "test_export[0-onnxruntime]", "the JSON report keeps the short name"
 

@@ -32,6 +32,7 @@ from .timing import on_one_core, time_round
 
 __tracebackhide__ = True
 
+_PURPOSE = "runs today's code and that of another revision. It requires the same answer from both, in no more time."
 _WAIVER = "To waive the gate for this test, give max_regression=None to its check or its perfguard marker."
 
 
@@ -155,7 +156,7 @@ class _Gate:
 
 
 def regression(assertion: Assertion, revisions: Revisions, runtime: Runtime) -> Conclusion:
-    as_gate = replace(CHECKS[assertion.check], limits=("max_regression",), is_comparison=True)
+    as_gate = replace(CHECKS[assertion.check], limits=("max_regression",), is_comparison=True, purpose=_PURPOSE)
     new = gated_side(assertion, "current code")
     try:
         conclusion = conclude(as_gate, assertion, [new], _Gate(assertion, new, revisions, runtime).find)

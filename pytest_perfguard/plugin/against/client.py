@@ -47,6 +47,7 @@ class Against:
         self._gate = gate = settings.gate
         self.name = gate.name or ""
         commit = None if gate.ref is None else find_commit(config.rootpath, gate.ref)
+        self.commit = commit.sha if commit else None
         python = None if gate.python is None else _find_python(config, gate.python)
         build = None
         if commit and gate.build:

@@ -58,7 +58,9 @@ def _first_pass(finding: FirstPass) -> Rendering:
     measured = [] if compiles is None else [compilations]
     details: list[str] = []
     figures: Figures = {"compiles": compiles}
+    judged = {} if compiles is None else {"max_compiles": str(compiles)}
     if passes := finding.times:
+        judged["max_cold_ratio"] = times(passes.ratio)
         measured.append(f"cold {times(passes.ratio)} (one pass)")
         details.append(
             f"first pass {duration(passes.first)} = compiling {duration(passes.compiling)} + "
@@ -76,4 +78,4 @@ def _first_pass(finding: FirstPass) -> Rendering:
     if finding.compiles_too_often:
         details.append(labelled("hint", "pad inputs to a few shapes, and give every call the same structure"))
     headlines = list(_headlines(finding, compilations)) or [", ".join(measured)]
-    return Rendering([*headlines, *details], measured=measured, figures=figures)
+    return Rendering([*headlines, *details], measured=measured, judged=judged, figures=figures)

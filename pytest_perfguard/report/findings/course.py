@@ -1,6 +1,6 @@
 """Findings about the course of a check: exceptions, memory and varied inputs."""
 
-from ...checks.check import ExportedModel, RandomStart
+from ...checks.check import ExportedModel, Marked, RandomStart
 from ...checks.two_sides import StateNotStored
 from ...comparison.course import NotRun
 from ...comparison.limits import MemoryPeaks
@@ -9,11 +9,11 @@ from ...comparison.varied import FailingInput, VariedInputs
 from ...diagnosis.allocations import Allocations
 from ...diagnosis.causes import RunAgain
 from ...findings import Finding, Raised
-from ...inputs.given import case_text
+from ...inputs.given import case_text, plain_name
 from ...results import difference_text, labelled
 from ...running.broken_device import BrokenDevice
 from ...wording import brief, count, error_line, size_in_bytes, times
-from ..records import Figures
+from ..records import ByCase, Figures, json_number
 from ..rendering import Rendering, limit_text, render
 
 _LONGEST_LIST = 90
@@ -33,6 +33,11 @@ def _raised(finding: Raised) -> Rendering:
 def _broken_device(finding: BrokenDevice) -> Rendering:
     text = "it refuses all further work of this process; CUDA_LAUNCH_BLOCKING=1 shows which kernel has broken it"
     return Rendering([labelled("device", text)], error_notes=[labelled("device", text)])
+
+
+@render.register
+def _marked(finding: Marked) -> Rendering:
+    return Rendering(marks=[finding.text])
 
 
 @render.register(ExportedModel)
@@ -63,17 +68,33 @@ def _place_of_failure(finding: CasesCompared) -> str:
     return f"on {name}; the {f'{before:,} before it agree' if before > 1 else 'one before it agrees'}"
 
 
+def _by_case(finding: CasesCompared) -> ByCase | None:
+    if not finding.furthest:
+        return None
+    unit = finding.furthest[0].unit
+    sign = 1 if unit == "max_abs" else -1
+    return ByCase(
+        unit=unit,
+        points=[(position, json_number(sign * size)) for position, size in finding.curve],
+        first_differing=finding.first_differing,
+        furthest=[
+            (plain_name(each.name), json_number(sign * each.size)) for each in finding.furthest if not each.is_none
+        ],
+    )
+
+
 @render.register
 def _cases_compared(finding: CasesCompared) -> Rendering:
-    name = finding.name if finding.name is None or type(finding.name) in (int, str) else str(finding.name)
-    figures = Figures(case=name, cases=finding.compared)  # type: ignore[typeddict-item]
+    name = None if finding.name is None else plain_name(finding.name)
+    figures = Figures(case=name, cases=finding.compared, by_case=_by_case(finding))
     if not finding.has_failed:
         figures["excused"] = finding.excused
         missed = f" ({finding.missed:,} missed)" * bool(finding.missed)
         return Rendering(measured=[count(finding.compared, "case") + missed], figures=figures)
     more = [f"and {finding.missed - len(finding.first_missed):,} more"] * (finding.missed > len(finding.first_missed))
     lines = _listed("missed", [*map(brief, finding.first_missed), *more] if finding.compared > 1 else [])
-    lines += _listed("furthest", list(map(_distance_text, finding.furthest)))
+    is_ranked = finding.is_loose and finding.compared > 1
+    lines += _listed("furthest", [_distance_text(each) for each in finding.furthest if is_ranked and not each.is_none])
     notes = [place := _place_of_failure(finding)]
     notes += [_AS_ARGUMENTS[finding.was_bare]] if finding.was_bare and finding.compared == 1 else []
     return Rendering(lines, circumstance=place, error_notes=notes, figures=figures)
@@ -89,7 +110,10 @@ def _memory_peaks(finding: MemoryPeaks) -> Rendering:
         f"{candidate.role} {size_in_bytes(peak)}, which is {size_in_bytes(finding.excess)} over the limit",
     ]
     return Rendering(
-        lines if finding.fault else [], measured=[f"memory {times(finding.ratio)}"], figures={"memory": finding.peaks}
+        lines if finding.fault else [],
+        measured=[f"memory {times(finding.ratio)}"],
+        judged={finding.limit.name: times(finding.ratio)},
+        figures={"memory": finding.peaks},
     )
 
 

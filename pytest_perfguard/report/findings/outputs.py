@@ -156,13 +156,17 @@ def _output_comparison(finding: OutputComparison) -> Rendering:
     if excused and diff:
         notes.append(_excuse_note(excused, finding.accuracy))
     figures = Figures(max_abs=max_abs, excused=sum(output.excused for output in excused))
-    measured = []
+    outputs = outputs_of(diff) if diff is not None else ()
+    figures["changes"] = sum(output.changed_by is not None and output.is_checked for output in outputs)
+    figures["waived"] = [output.path for output in outputs if not output.is_checked]
+    measured, judged = [], {}
     if finding.accuracy and not finding.accuracy.passes:
         lines += _cause_lines(finding.accuracy, reference)
     lines += [*_narrowing_lines(finding.narrowing, candidate), *waiver]
     if (ratio := finding.error_ratio) is not None:
         measured, figures["error_ratio"] = [f"error ratio {_ratio_text(ratio)}"], json_number(ratio)
-    return Rendering(lines, notes=notes, measured=measured, figures=figures)
+        judged["max_error_ratio"] = _ratio_text(ratio)
+    return Rendering(lines, notes=notes, measured=measured, judged=judged, figures=figures)
 
 
 @render.register

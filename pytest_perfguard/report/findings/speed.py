@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...checks.scaling import Growth
 from ...checks.track import Duration
-from ...comparison.limits import Speedup
+from ...comparison.limits import Speedup, TimedFinding, in_terms_of
 from ...diagnosis.slowness import CompilerTrouble, HotSpot, HotSpots, OperatorTime, OperatorTimes
 from ...results import labelled
 from ...running.sampling import PairedTiming, Recompiling
@@ -147,6 +147,7 @@ def _with_caveats(paired: PairedTiming, rendering: Rendering) -> Rendering:
         )
     if not paired.is_decided:
         lines.append(_undecided_line(paired))
+        rendering = replace(rendering, figures={**rendering.figures, "advice": lines[-1].partition(" ")[2].strip()})
     if paired.is_doubtful and paired.policy != "skip":
         warnings.append(f"inconclusive: {indented(lines)}")
     return replace(rendering, lines=lines, warnings=warnings, notes=notes)
@@ -156,8 +157,8 @@ def _not_measurable(paired: PairedTiming, what: str) -> Rendering:
     return _with_caveats(paired, Rendering([f"{what} is not measurable here"], measured=["not measurable"]))
 
 
-def speedup_rendering(paired: PairedTiming, headline: str, roles: Sequence[str]) -> Rendering:
-    timing = paired.timing
+def speedup_rendering(finding: TimedFinding, headline: str, roles: Sequence[str]) -> Rendering:
+    paired, timing, limit = finding.paired, finding.paired.timing, finding.limit
     if not paired.is_measurable:
         reference, candidate = paired.sides
         return _not_measurable(paired, f"the speed of the {candidate.label} against the {reference.label}")
@@ -166,6 +167,7 @@ def speedup_rendering(paired: PairedTiming, headline: str, roles: Sequence[str])
         lines.append(labelled("hint", "a few calls take far longer than the rest, so this is the ratio of total times"))
     rendering = Rendering(
         lines,
+        judged={limit.name: _ratio_text(in_terms_of(limit, timing.ratio), limit.value)} if limit else {},
         figures={"timing": _timing_record(timing, is_speedup=True)},
     )
     return _with_caveats(paired, rendering)
@@ -181,7 +183,7 @@ def _speedup(finding: Speedup) -> Rendering:
     headline = f"{candidate.label} is {change} than the {reference.label}"
     if finding.limit:
         headline += f", {limit_text(finding.limit)} required"
-    return speedup_rendering(finding.paired, headline, (reference.role, candidate.role))
+    return speedup_rendering(finding, headline, (reference.role, candidate.role))
 
 
 @render.register
@@ -203,7 +205,9 @@ def _growth(finding: Growth) -> Rendering:
     rendering = Rendering(
         lines,
         measured=[f"exponent {finding.exponent:.2f} ({interval})"],
+        judged={"max_exponent": f"{finding.exponent:.2f}"},
         figures={
+            "allowed_by_size": finding.allowed_by_size,
             "exponent": [json_number(each) for each in (finding.exponent, low, high)],
             "by_size": by_size,
             "timing": _timing_record(timing, is_speedup=False),

@@ -27,7 +27,9 @@ def _ranking(finding: Ranking) -> Rendering:
     lines = [labelled("search", tried), *ranking_lines(rows)]
     if finding.rematch_speedup:
         lines.append(rematch_text(finding.rematch_speedup))
-    return Rendering(lines, measured=[tried], figures={"ranking": rows})
+    best = f"best {rows[0].time}"
+    judged = {"max_regret": rows[0].against_best} if finding.ranked[0].is_chosen else {}
+    return Rendering(lines, measured=[tried, best], judged=judged, figures={"ranking": rows})
 
 
 @render.register
@@ -35,4 +37,4 @@ def _regret(finding: Regret) -> Rendering:
     headline = f"{finding.best} is {times(1 / finding.paired.timing.ratio)} as fast as the chosen {finding.chosen}"
     if finding.limit:
         headline += f", {limit_text(finding.limit)} allowed"
-    return speedup_rendering(finding.paired, headline, ("best", "chosen"))
+    return speedup_rendering(finding, headline, ("best", "chosen"))

@@ -1,22 +1,18 @@
 const table = document.getElementById("checks");
 const [filter, verdict, shown] = ["filter", "status", "shown"].map((id) => document.getElementById(id));
-const groups = [...table.tBodies].map((body) => ({ body, rows: [...body.querySelectorAll("tr[data-name]")] }));
+const rows = [...table.tBodies[0].rows];
+const plain = (text) => text.normalize("NFKC").toLowerCase();
 
 function showMatches() {
-  const words = filter.value.toLowerCase().split(" ");
-  let matches = 0;
-  for (const { body, rows } of groups) {
-    for (const row of rows) {
-      const name = row.dataset.name.toLowerCase();
-      row.hidden = !words.every((word) => name.includes(word)) || !["", row.dataset.status].includes(verdict.value);
-      matches += !row.hidden;
-    }
-    body.hidden = rows.every((row) => row.hidden);
+  const words = plain(filter.value).split(" ");
+  for (const row of rows) {
+    const name = plain(`${row.dataset.name} ${row.dataset.id ?? ""}`);
+    row.hidden = !words.every((word) => name.includes(word)) || !["", row.dataset.status].includes(verdict.value);
   }
-  shown.value = filter.value || verdict.value ? `${matches} shown` : "";
+  shown.value = filter.value || verdict.value ? `${rows.filter((row) => !row.hidden).length} shown` : "";
 }
 
-// Rows stay with their test, and tests go by their first row. Rows without a value come last.
+// Rows without a value come last.
 function sortBy(heading) {
   const key = heading.dataset.sort;
   const sign = heading.ariaSort === "ascending" ? -1 : 1;
@@ -27,8 +23,7 @@ function sortBy(heading) {
   };
   for (const each of table.tHead.rows[0].cells) each.ariaSort = null;
   heading.ariaSort = sign > 0 ? "ascending" : "descending";
-  for (const { body, rows } of groups) body.append(...rows.sort(compare));
-  table.append(...groups.sort((one, other) => compare(one.rows[0], other.rows[0])).map(({ body }) => body));
+  table.tBodies[0].append(...rows.sort(compare));
 }
 
 for (const heading of table.querySelectorAll("[data-sort]")) {
@@ -37,4 +32,6 @@ for (const heading of table.querySelectorAll("[data-sort]")) {
   heading.replaceChildren(button);
 }
 for (const control of [filter, verdict]) control.addEventListener("input", showMatches);
+// After Back, the browser puts the old values into the controls, and fires no event for that.
+addEventListener("pageshow", () => setTimeout(showMatches));
 document.getElementById("controls").hidden = false;
