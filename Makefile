@@ -62,6 +62,7 @@ test-onnx-nodes: $(VENV)/.dev
 
 test-models: $(VENV)/.dev
 	$(BIN)/pytest examples/minilm.py examples/decoders.py examples/many_cases.py --perfguard-require=onnxruntime,openvino
+	$(BIN)/pytest tests/e2e/downloading_tutorial.py
 
 bench: $(VENV)/.dev
 	for script in verdicts identical stalls children loops ratios costs bundles recordings diffs rounding varied fresh outside layers revisions tuning startup; do $(BIN)/python benchmarks/$$script.py || exit 1; done

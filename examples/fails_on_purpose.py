@@ -32,8 +32,8 @@ class Classifier(nn.Module):
 @pytest.mark.perfguard(backends=["onnxruntime"])
 def test_export(perfguard, tmp_path):
     torch.manual_seed(0)
-    model, x = Classifier().eval(), torch.randn(8, 32)
+    model, batches = Classifier().eval(), [torch.randn(8, 32) for _ in range(20)]
     shipped = copy.deepcopy(model)
     shipped.blocks[2].norm.eps = 1e-2  # The bug: the file was made from a model with another epsilon.
-    torch.onnx.export(shipped, (x,), tmp_path / "model.onnx", dynamo=True, verbose=False)
-    perfguard.compare(model, perfguard.backend.load(tmp_path / "model.onnx"), x)
+    torch.onnx.export(shipped, (batches[0],), tmp_path / "model.onnx", dynamo=True, verbose=False)
+    perfguard.compare(model, perfguard.backend.load(tmp_path / "model.onnx"), cases=batches)

@@ -1,45 +1,11 @@
-"""Each tutorial is followed block by block, and prints what it says that it does."""
-
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
+"""Each tutorial passes, fails, and passes after its fix."""
 
 import pytest
-from projects import OTHER_PLUGINS
-
-TUTORIALS = sorted(Path(__file__).parents[2].glob("docs/tutorials/*.md"))
+from tutorials import DOWNLOADING, follow
 
 
-def apply(diff, folder):
-    header, *lines = diff.splitlines()
-    path = folder / header.removeprefix("--- ")
-    old, new = ("".join(f"{line[1:]}\n" for line in lines if line[0] == sign) for sign in "-+")
-    assert path.read_text().count(old) == 1
-    path.write_text(path.read_text().replace(old, new))
-
-
-@pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "tutorial", sorted({*DOWNLOADING.parent.iterdir()} - {DOWNLOADING}), ids=lambda path: path.stem
+)
 def test_it(tutorial, tmp_path):
-    people = {f"GIT_{role}_{key}": "test@example.com" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
-    environment = {
-        **os.environ,
-        **people,
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PYTEST_ADDOPTS": " ".join(OTHER_PLUGINS),
-        "PYTHONDONTWRITEBYTECODE": "1",  # an edit within one second may keep a file's size
-    }
-    statuses = []
-    for language, text in re.findall(r"```(\w+)\n(.*?)```", tutorial.read_text(), re.S):
-        if language == "py":
-            (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text)
-        elif language == "diff":
-            apply(text, tmp_path)
-        elif language == "sh":
-            done = subprocess.run(["sh", "-ec", text], cwd=tmp_path, env=environment, capture_output=True, text=True)
-            statuses.append(done.returncode)
-        else:
-            for line in text.splitlines():
-                assert re.search(re.sub(r"[\d\\.]+x", r"[\\d.,]+x", re.escape(line)), done.stdout), done.stdout
-    assert statuses == [0, 1, 0]
+    assert follow(tutorial, tmp_path) == [0, 1, 0]
