@@ -2,8 +2,8 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -290,6 +290,15 @@ def expect(holds: object, what: str) -> None:
     """Refuse stored parts that ``pack`` did not make. Libraries convert freely, so those could grow to any size."""
     if not holds:
         raise ValueError(f"expected {what}")
+
+
+@contextmanager
+def with_threads(set_threads: Callable[[int], object], threads: int, afterwards: int) -> Iterator[None]:
+    set_threads(threads)
+    try:
+        yield
+    finally:
+        set_threads(afterwards)
 
 
 def index_along(value: Any, index: RowIndex, axis: int) -> Any:

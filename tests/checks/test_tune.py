@@ -85,12 +85,12 @@ def test_a_large_space_is_searched_within_the_budget(pretend):
     best = outcome.best
     assert (best["kind"], abs(best["a"] - 20) <= 3, abs(best["b"] - 7) <= 3) == ("x", True, True)
     assert len(outcome.ranking) < 400
-    assert outcome.found == f"tried {len(outcome.ranking)} of 1,800 settings"
+    assert outcome.found == f"tried {len(outcome.ranking)} of 1,800 settings, best {outcome.ranking[0].time}"
 
 
 def test_a_large_space_that_fits_the_budget_is_tried_in_full_and_needs_optuna(pretend, monkeypatch):
     space = {"cost": range(40, 0, -1)}
-    assert tune(lambda cost: pretend(cost / 1e4), space, budget=1e6).found == "tried 40 of 40 settings"
+    assert tune(lambda cost: pretend(cost / 1e4), space, budget=1e6).found == "tried 40 of 40 settings, best 100 us"
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(PerfguardError, match="pip install optuna"):
         tune(lambda cost: abs, space)

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -353,6 +354,15 @@ class TestFrameworks:
 
         outcome = compare(net, torch.compile(net, backend=careless), X)
         assert outcome.layer is None
+        assert re.search("stage     .* chose: the candidate agrees with backend='aot_eager'", outcome.message)
+
+    def test_a_fault_that_only_jit_shows_is_a_stage(self):
+        import jax
+
+        def careless(x):
+            return jax.numpy.tanh(x) * (1.1 if isinstance(x, jax.core.Tracer) else 1)
+
+        outcome = compare(jax.numpy.tanh, jax.jit(careless), jax.numpy.asarray(X))
         assert "stage     compiling or fusing: the candidate agrees when it runs one operation" in outcome.message
 
     def test_plain_functions_part_at_an_operation_and_a_line(self, torch):

@@ -164,7 +164,6 @@ def test(x):
     run_tests(source, "--perfguard-record", subprocess=True).stdout.fnmatch_lines(["*Hypothesis draws new ones*"])
 
 
-@pytest.mark.gate
 def test_the_gate_still_judges_the_candidate(project):
     test = """
     import numpy as np

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from helpers import Page
 from markdown_it import MarkdownIt
-from samples import FOR_REPORTS
+from samples import FOR_REPORTS, NASTY
 
 HEADLINE = "4 checks: 2 passed, 1 failed, 1 inconclusive; 2 tests skipped on a backend"
 
@@ -30,9 +30,9 @@ def test_every_report_is_complete(run_tests, pytester, workers):
     html = Page((out / "report.html").read_text())
     for page in (markdown, html):
         assert HEADLINE in page.text
-        assert "skipped 2 tests on onnxruntime: not today" in page.text
-        assert name in page.text
-        assert page.text.count(name.partition("[")[2][:-1]) >= 2  # among the failures, and in its test's rows
+        assert "test_grid[2-onnxruntime] skipped: onnxruntime: not today" in page.text
+        assert f"test_wrong[{NASTY}]" in page.text
+        assert page.text.count(NASTY) >= 2  # among the failures, and in its test's rows
         assert "img" not in page.tags
     assert (markdown.tags.count("td"), "a" in markdown.tags) == (4 * 9, False)
     assert html.tags.count("style") == 2 + 3  # the sheet, the columns, and the bar of each timed check

@@ -159,9 +159,9 @@ def test_results_failures_and_the_summary(run_tests):
             "E * replay    perfguard replay --trust .perfguard/bundles/test_wrong-*",
             "check *time *speedup *interval *limit *max abs diff *verdict",
             "test_fast *x *x to *x *min_speedup=2 *0 *pass",
-            "test_wrong *2.0e+00 *FAIL (outputs)",
+            "test_wrong *2.0e+00 *caught (outputs)",
             "test_wrong #2 *max_slowdown=2 *FAIL (speed)",
-            "3 checks: 1 passed, 2 failed",
+            "3 checks: 1 passed, 1 failed, 1 caught",
         ]
     )
 

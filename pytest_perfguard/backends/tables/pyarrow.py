@@ -2,14 +2,14 @@
 
 import contextlib
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow
 
-from ...arrays.libraries import Array, Meter, RowIndex, expect, is_instance
+from ...arrays.libraries import Array, Meter, RowIndex, expect, is_instance, with_threads
 from ...arrays.tables import Columns
 from ...errors import PerfguardError
 from .base import NarwhalsLibrary, by_name, code_of
@@ -167,14 +167,8 @@ class ArrowLibrary(NarwhalsLibrary):
     def memory_meters(self) -> list[Meter]:
         return [_peak]
 
-    @contextlib.contextmanager
-    def limit_threads(self, threads: int) -> Iterator[None]:
-        before = pyarrow.cpu_count()
-        pyarrow.set_cpu_count(threads)
-        try:
-            yield
-        finally:
-            pyarrow.set_cpu_count(before)
+    def limit_threads(self, threads: int) -> contextlib.AbstractContextManager[object]:
+        return with_threads(pyarrow.set_cpu_count, threads, afterwards=pyarrow.cpu_count())
 
 
 LIBRARY = ArrowLibrary()

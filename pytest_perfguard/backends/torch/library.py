@@ -9,7 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...arrays.libraries import Array, Filler, Library, Meter, Profiler, RowIndex, Span, expect, library_named
+from ...arrays.libraries import (
+    Array,
+    Filler,
+    Library,
+    Meter,
+    Profiler,
+    RowIndex,
+    Span,
+    expect,
+    library_named,
+    with_threads,
+)
 from ...arrays.to_numpy import leaf_to_host
 from ...arrays.tracing import Watcher
 from ...errors import NotCapturedError, PerfguardError
@@ -265,14 +276,8 @@ class TorchLibrary(Library):
             return "a CUDA graph"  # It got its memory when it was captured.
         return next((each.type for each in devices.in_use() if each.type != "cuda"), None)
 
-    @contextlib.contextmanager
-    def limit_threads(self, threads: int) -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+    def limit_threads(self, threads: int) -> contextlib.AbstractContextManager[object]:
+        return with_threads(torch.set_num_threads, threads, afterwards=torch.get_num_threads())
 
     def memory_meters(self) -> list[Meter]:
         return [cpu_peak, devices.cuda_peak] if torch.cuda.is_initialized() else [cpu_peak]
