@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from systems import LACKS_GIT, skip_without_git
+
 # Each costs start-up time in every inner run; the tests that need one ask for it.
 OTHER_PLUGINS = ["-pno:benchmark", "-pno:hypothesispytest", "-pno:anyio", "-pno:cacheprovider"]
 PLUGINS_APART = Path(sys.prefix, "plugins")  # The Makefile puts pytest-codspeed and pytest-randomly there.
@@ -37,7 +39,7 @@ sys.meta_path.append(Finder)
 
 
 class Project:
-    """A src layout whose first commit has no tests yet."""
+    """A src layout whose first commit has no tests yet. Where git is missing, a test is skipped once it needs git."""
 
     def __init__(self, home):
         self.root, self.temp = home / "project", home / "temp"
@@ -46,10 +48,11 @@ class Project:
         self.environment["OPENBLAS_NUM_THREADS"] = "1"  # its idle pool spins in each of the many processes
         self.write_library()
         self.write(".gitignore", "__pycache__\nreport.json")
-        self.git("init", "-qb", "main")
-        self.git("config", "user.name", "test")
-        self.git("config", "user.email", "test@example.com")
-        self.commit()
+        if not LACKS_GIT:
+            self.git("init", "-qb", "main")
+            self.git("config", "user.name", "test")
+            self.git("config", "user.email", "test@example.com")
+            self.commit()
         self.plugins = OTHER_PLUGINS
         # These save a fifth of each process's time. Tests of warnings, and the tutorials, run without them.
         self.shortcuts = ["--assert=plain", "-pno:unraisableexception"]
@@ -58,6 +61,7 @@ class Project:
         self.write("tests/test_it.py", TEST)
 
     def git(self, *arguments):
+        skip_without_git()
         return subprocess.run(["git", *arguments], cwd=self.root, check=True, capture_output=True, text=True).stdout
 
     def commit(self):
@@ -97,6 +101,8 @@ class Project:
         )
 
     def run(self, *arguments, against="main"):
+        if against:
+            skip_without_git()
         with self.start(*arguments, *[f"--perfguard-against={against}"] * bool(against)) as process:
             self.output = process.communicate()[0]
         assert not list(self.temp.glob("perfguard-against-*"))

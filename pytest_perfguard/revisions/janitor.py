@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..timing.workers import OUR_PROCESSES
 
 PACKAGE_PARENT = Path(__file__).parents[2]
 _MARK = "PERFGUARD_STARTED_BY"
+_SECONDS_TO_END = 5
 _START = f"import sys; sys.path[:0] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
 
 
@@ -39,6 +40,9 @@ def _end(mark: str, child: int | None = None) -> None:
     for process in found:
         with contextlib.suppress(psutil.Error):
             process.kill()
+    if sys.platform == "win32":  # Their files cannot be removed until they are gone.
+        with contextlib.suppress(psutil.Error, OSError):
+            psutil.wait_procs(found, _SECONDS_TO_END)
 
 
 def main(folder: str) -> None:
@@ -57,6 +61,7 @@ class Janitor:
     def __init__(self, folder: Path) -> None:
         libraries = PACKAGE_PARENT, Path(psutil.__file__).parents[1]
         self._marks: dict[int, str] = {}
+        self._job_enders: dict[int, Callable[[], None]] = {}
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-B", "-c", _START, folder, *libraries],
             stdin=subprocess.PIPE,
@@ -64,6 +69,7 @@ class Janitor:
             stderr=subprocess.DEVNULL,
             bufsize=0,
             start_new_session=True,  # A signal to the run's whole group must not reach the janitor.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # This does the same on Windows.
         )
         OUR_PROCESSES.add(self._process.pid)
 
@@ -78,7 +84,14 @@ class Janitor:
     ) -> subprocess.Popen[bytes]:
         """``options`` are ``Popen``'s."""
         mark = secrets.token_hex(8)
-        process = subprocess.Popen(command, env={**environment, _MARK: mark}, **options)
+        options["env"] = {**environment, _MARK: mark}
+        if sys.platform == "win32":
+            from .jobs import Job
+
+            process = (job := Job()).start(command, **options)
+            self._job_enders[process.pid] = job.end
+        else:
+            process = subprocess.Popen(command, **options)
         self._marks[process.pid] = mark
         OUR_PROCESSES.add(process.pid)
         self._tell(mark)
@@ -86,6 +99,8 @@ class Janitor:
 
     def end(self, process: subprocess.Popen[bytes]) -> None:
         if (mark := self._marks.pop(process.pid, None)) is not None:
+            if end_job := self._job_enders.pop(process.pid, None):
+                end_job()
             _end(mark, process.pid if process.returncode is None else None)
             process.wait()
             OUR_PROCESSES.discard(process.pid)

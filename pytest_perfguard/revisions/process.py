@@ -1,6 +1,7 @@
 """A helper process, as the run that started it sees it."""
 
 import contextlib
+import io
 import json
 import os
 import pickle
@@ -10,9 +11,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from ..wording import duration
 from .janitor import Janitor
@@ -28,12 +29,28 @@ _SECONDS_TO_EXIT = 5  # A process's pipes close a moment before it has a status.
 _POLL_SECONDS = 0.2
 _SHOWN_LINES = 12
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")  # A process brings these on itself.
+_FIRST_FAULT_STATUS = 0x80000000  # Windows has no such signals, and tells a fault by a status from here on.
 
 
 class HelperError(Exception):
     def __init__(self, kind: Trouble, reason: str) -> None:
         super().__init__(reason)
         self.kind = kind
+
+
+def _watch(pipe: IO[bytes]) -> Callable[[], bool]:
+    """Give a function that waits a moment, and says whether the pipe has data or has ended."""
+    if sys.platform != "win32":
+        return lambda: bool(select.select([pipe], [], [], _POLL_SECONDS)[0])
+    has_news = threading.Event()
+
+    def peek() -> None:
+        with contextlib.suppress(OSError, ValueError):  # Reading it will fail too.
+            cast(io.BufferedReader, pipe).peek(1)
+        has_news.set()
+
+    threading.Thread(target=peek, daemon=True).start()  # Windows can wait on a pipe only without a limit.
+    return lambda: has_news.wait(_POLL_SECONDS)
 
 
 class HelperProcess:
@@ -92,6 +109,8 @@ class HelperProcess:
             self._process.wait(_SECONDS_TO_EXIT)
         self._process.kill()
         status = self._process.wait()
+        if status >= _FIRST_FAULT_STATUS:
+            return HelperError("crashed", f"the helper process ended with status 0x{status:X}")
         name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
         if status < 0 and name not in _FAULTS:
             cause = ", as happens when memory runs out" if name == "SIGKILL" else ""
@@ -103,23 +122,14 @@ class HelperProcess:
         )
 
     def _read_reply(self, replies: IO[bytes], patience: float) -> Any:
-        deadline = time.monotonic() + patience
-        with contextlib.ExitStack() as stack:
-            if sys.platform == "win32":  # Windows cannot wait on a pipe.
-                watchdog = threading.Timer(patience, self._janitor.end, [self._process])
-                stack.callback(watchdog.cancel)
-                watchdog.start()
-            try:
-                while sys.platform != "win32" and not select.select([replies], [], [], _POLL_SECONDS)[0]:
-                    # A child of its own may keep the pipe open.
-                    if self._process.poll() is not None or time.monotonic() >= deadline:
-                        raise EOFError
-                return pickle.load(replies)
-            except EOFError:
-                if time.monotonic() < deadline:
-                    raise
+        deadline, has_news = time.monotonic() + patience, _watch(replies)
+        while not has_news():
+            if self._process.poll() is not None:  # A child of its own may keep the pipe open.
+                raise EOFError
+            if time.monotonic() >= deadline:
                 self._janitor.end(self._process)
-                raise HelperError("hung", f"the helper process gave no answer in {duration(patience)}") from None
+                raise HelperError("hung", f"the helper process gave no answer in {duration(patience)}")
+        return pickle.load(replies)
 
     def tell(self, *request: object) -> None:
         """``answer`` has to follow."""

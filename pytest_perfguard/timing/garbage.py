@@ -8,9 +8,10 @@ from collections.abc import Iterator
 _GROWTH_BEFORE_FULL_COLLECTION = 64 * 2**20
 
 if sys.platform == "win32":
+    import psutil
 
     def peak_bytes() -> int:
-        return 0
+        return int(psutil.Process().memory_info().peak_wset)
 else:
     import resource
 
