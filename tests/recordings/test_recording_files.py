@@ -1,5 +1,6 @@
 """The file of a recording: its bytes, its secrets, its damage, and its place in a bundle."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -7,15 +8,18 @@ import pickle
 import shutil
 import struct
 import subprocess
+import threading
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import load, matmul_model, normal
+from systems import IS_WINDOWS
 
 from pytest_perfguard import PerfguardError, load_bundle
 from pytest_perfguard.api.recording_places import folder_of
+from pytest_perfguard.bundle.recordings import renewal
 from pytest_perfguard.cli import main
 
 X = normal(6, 5)
@@ -164,6 +168,25 @@ def test_git_leaves_its_line_ends_alone(studio, tmp_path):
     studio.file.unlink()
     subprocess.run("git checkout -q -- .", shell=True, cwd=tmp_path, check=True)
     studio.passes(np.copy, x)
+
+
+def test_it_is_replaced_though_another_worker_reads_the_old_one(studio):
+    studio.record(np.sin, X)
+    closing = threading.Timer(1, studio.file.open("rb").close)
+    closing.start()
+    studio.record(np.cos, X)
+    closing.join()
+    studio.passes(np.cos, X)
+
+
+def test_one_that_stays_open_is_whole_either_way(studio, monkeypatch):
+    monkeypatch.setattr(renewal, "_SECONDS_TO_WAIT", 0)
+    studio.record(np.sin, X)
+    refusal = pytest.raises(PerfguardError, match="another program has it open")
+    with studio.file.open("rb"), refusal if IS_WINDOWS else contextlib.nullcontext():
+        studio.record(np.cos, X)
+    studio.passes(np.sin if IS_WINDOWS else np.cos, X)
+    assert not list(studio.file.parent.glob("*.partial"))
 
 
 def test_the_users_own_attributes_stay(studio):

@@ -5,6 +5,7 @@ import glob
 import io
 import itertools
 import os
+import random
 import shutil
 import time
 import uuid
@@ -32,6 +33,8 @@ from .playback import Playback, Wording
 __tracebackhide__ = True
 
 _ABANDONED_AFTER = 3600  # A copy that is this many seconds old was left by a run that was killed.
+_SECONDS_TO_WAIT = 30
+_PAUSES = 0.05, 0.5  # They vary, or two workers could keep getting in each other's way.
 
 
 def _largest_difference(old: Answer, new: Answer) -> float | None:
@@ -120,11 +123,28 @@ class Renewal(Playback):
             return "replaced", ["the old one could not be read"]
         return ("changed", changes) if changes else ("kept", ["nothing has changed"])
 
+    def _publish(self) -> tuple[str, list[str]]:
+        """Windows replaces no file that is open, as it may be in another worker of pytest-xdist."""
+        deadline = time.monotonic() + _SECONDS_TO_WAIT
+        while True:
+            try:
+                verb, details = self._news()  # That worker may have written the same meanwhile.
+                if verb != "kept":
+                    _replace(self._target, self._file)
+                return verb, details
+            except PermissionError as error:
+                if os.name != "nt":
+                    raise
+                if time.monotonic() >= deadline:
+                    raise PerfguardError(
+                        f"the recording {self._words.path} cannot be replaced: {error.strerror}. "
+                        "It is read-only, or another program has it open."
+                    ) from None
+            time.sleep(random.SystemRandom().uniform(*_PAUSES))
+
     def end(self) -> None:
         self._writer.finish()
-        verb, details = self._news()
-        if verb != "kept":
-            _replace(self._target, self._file)
+        verb, details = self._publish()
         size = f"{count(self._answered, 'case')}, {size_in_bytes(size_of_file(self._file))}"
         self._tell(f"{verb} {self._words.path} ({size}){': ' * bool(details)}{'; '.join(details)}")
 
