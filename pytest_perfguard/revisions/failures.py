@@ -15,6 +15,7 @@ _WRONG_SIGNATURE = re.compile(
 )
 # Many loaders of models and tables raise an error of their own.
 _NO_FILE = re.compile(r"NO_SUCHFILE|No such file or directory|\bfile\b.* does(n't| not) exist", re.IGNORECASE)
+_PATH_AT_END = re.compile(r" \((/|[A-Za-z]:\\).*")  # An ImportError ends in a path.
 
 
 class Missing:
@@ -79,4 +80,4 @@ def failure_of(error: BaseException) -> Failure:
     if not lacks_a_file(error):
         error = _why_missing(error) or error
         kind = "no name" if _lacks_a_name(error) else "raised"
-    return Failure(kind, error_line(error).partition(" (/")[0])  # An ImportError ends in a path.
+    return Failure(kind, _PATH_AT_END.sub("", error_line(error)))
