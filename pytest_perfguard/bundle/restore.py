@@ -10,6 +10,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from ..arrays.cases import Case, Several, from_names
@@ -64,6 +65,8 @@ class _Unpickler(pickle.Unpickler):
             return functools.reduce(getattr, attributes, our_object(first))
         if (module.partition(".")[0], name) == ("cloudpickle", "subimport"):
             return import_stored_module
+        if module.partition(".")[0] == "pathlib" and name in ("PosixPath", "WindowsPath"):
+            return Path  # Each system can make only its own kind.
         return super().find_class(module, name)
 
     def persistent_load(self, pid: Any) -> Any:
