@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-fast test-versions test-floors test-gpu test-onnx-nodes test-models lint bench
+.PHONY: demo test test-fast test-versions test-windows test-floors test-gpu test-onnx-nodes test-models lint bench
 
 # torch goes in first, alone: asked for by range, pip would fetch its newest build instead.
 $(VENV)/.demo: pyproject.toml constraints.txt
@@ -50,6 +50,9 @@ test-fast: $(VENV)/.dev
 test-versions:
 	bash .ci/other-versions oldest
 	bash .ci/other-versions newest
+
+test-windows:
+	bash .ci/windows
 
 test-floors:
 	bash .ci/floors

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import pkgutil
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from packaging.requirements import Requirement
+from systems import IS_WINDOWS
 
 import pytest_perfguard
 from pytest_perfguard.api.finishing import finish
@@ -121,9 +123,16 @@ def command(*arguments, cwd=None, python=sys.executable):
     return subprocess.run([python, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
 
 
+def _link(source, target):
+    if IS_WINDOWS:  # A link takes a privilege there.
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
+    else:
+        target.symlink_to(source)
+
+
 def environment_with(folder, requirements):
     """A venv that holds the listed distributions and what they depend on, linked from this one."""
-    venv.create(folder, symlinks=True)
+    venv.create(folder, symlinks=not IS_WINDOWS)
     site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     pending, seen = [Requirement(line.partition("#")[0]) for line in requirements if line[0] != "#"], set()
     while pending:
@@ -135,8 +144,16 @@ def environment_with(folder, requirements):
         pending += map(Requirement, found.requires or ())
         for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
             if not (site / top).exists():
-                (site / top).symlink_to(found.locate_file(top))
-    return folder / "bin/python"
+                _link(found.locate_file(top), site / top)
+    return folder / ("Scripts/python.exe" if IS_WINDOWS else "bin/python")
+
+
+def environment_beside(folder):
+    """A venv that sees this one's libraries. Return its own site-packages."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    (site / "libraries.pth").write_text(str(Path(np.__file__).parents[1]))
+    return site
 
 
 class Page(HTMLParser):
@@ -153,8 +170,9 @@ class Page(HTMLParser):
 
 
 def spin(seconds):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
+    clock = time.perf_counter if IS_WINDOWS else time.thread_time  # The CPU clock there has steps of 10 ms or more.
+    end = clock() + seconds
+    while clock() < end:
         pass
     return 1
 

@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 from helpers import normal
 from samples import Box, Moments
+from systems import IS_WINDOWS
 
 from pytest_perfguard import diff
 
@@ -20,7 +21,8 @@ X = normal(4, 6)
 @pytest.mark.parametrize(
     "array",
     [
-        *(X.astype(dtype) for dtype in ("?", "i1", "u8", "f2", ">f8", "c8", "g", "U5", "S5")),
+        *(X.astype(dtype) for dtype in ("?", "i1", "u8", "f2", ">f8", "c8", "U5", "S5")),
+        pytest.param(X.astype("g"), marks=pytest.mark.skipif(IS_WINDOWS, reason="Windows' long double is a double")),
         *(X.astype(dtype) for dtype in (ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.int4)),
         np.array(["2030-01-01", "NaT"], "M8[ms]"),
         np.array([(1, 2.5)], [("a", "i2"), ("b", "f8")]),

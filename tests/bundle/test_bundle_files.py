@@ -11,6 +11,7 @@ import pytest
 from forging import edit_manifest, forge
 from helpers import Page, bundle_of, compare_assertion, load, matmul_model, normal, save_with_external_data
 from samples import FAILING
+from systems import needs_symlinks
 
 from pytest_perfguard import PerfguardError, load_bundle
 from pytest_perfguard.bundle import archive
@@ -60,7 +61,7 @@ def link_outside(bundle):
             "models/model-0.onnx keeps weights",
         ),
         (lambda b: forge(b, "inputs/tree.json", b"inputs/args", b"../args"), "points outside"),
-        (link_outside, "points outside"),
+        pytest.param(link_outside, "points outside", marks=needs_symlinks),
         (shutil.rmtree, "does not exist"),
     ],
 )

@@ -136,6 +136,8 @@ ENVIRONMENTS = {
 
 @pytest.mark.parametrize("make", ENVIRONMENTS.values(), ids=ENVIRONMENTS)
 def test_the_environment_is_never_stored(make, tmp_path, capsys, monkeypatch):
+    if make is ENVIRONMENTS["as bytes"] and not os.supports_bytes_environ:
+        pytest.skip("Windows has no os.environb")
     monkeypatch.setenv("PLAIN_SETTING", private := os.urandom(12).hex())
     written = bundle_of(compare_assertion(lambda x: x, make(), X), tmp_path)
     assert not leaks(tmp_path, private) and replay(written.path, capsys)[0] == 1

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from helpers import environment_with
 from projects import FINDER, LIBRARY, TEST
+from systems import IS_WINDOWS
 
 from pytest_perfguard import load_bundle
 
@@ -35,6 +36,7 @@ def test_the_plugin_may_be_loaded_by_name(project):
     assert project.checks[0]["against"] == "main"
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="a file's name is never bytes on Windows")
 def test_file_names_in_any_encoding_and_room_on_a_gpu(project):
     source = """
     import os, pathlib
@@ -245,7 +247,8 @@ def test_an_unknown_ref_gets_the_command_that_mends_it(project, tmp_path):
     assert "Did you mean 'origin/main'?" in project.output
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no such signals")
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_nothing_is_left_after_an_interruption(project, tmp_path, how):
     source = f"""
     import os, pathlib, subprocess, sys
@@ -271,7 +274,7 @@ def test_nothing_is_left_after_an_interruption(project, tmp_path, how):
     with project.start("--perfguard-against=main") as process:
         signal.signal(signal.SIGINT, before)
         (marker,) = soon(lambda: list(tmp_path.glob("pid-*")))
-        process.send_signal(how)
+        process.send_signal(signal.Signals[how])
         process.communicate()
 
     def is_running():

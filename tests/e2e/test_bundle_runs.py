@@ -20,6 +20,7 @@ from helpers import (
 )
 from projects import OTHER_PLUGINS
 from samples import FAILING
+from systems import needs_git
 
 from pytest_perfguard import load_bundle
 
@@ -39,6 +40,7 @@ def test_a_kill_leaves_no_half_bundle(run_tests, pytester):
     assert not list((pytester.path / ".perfguard/bundles").iterdir())
 
 
+@needs_git
 def test_output_stays_out_of_git_and_collection(run_tests, pytester):
     pytester.run("git", "init", "-q")
     pytester.mkdir("existing")

@@ -1,14 +1,10 @@
 """A check is new only by the old code's doing. Everything else that keeps it from being gated is an error."""
 
 import json
-import os
-import subprocess
-import sys
-import sysconfig
 from pathlib import Path
 
-import numpy as np
 import pytest
+from helpers import environment_beside
 from projects import FINDER, LIBRARY, TEST
 
 pytestmark = pytest.mark.gate
@@ -155,10 +151,7 @@ def test_a_submodule_is_exported_at_its_old_commit(project, tmp_path):
 
 @pytest.fixture
 def other_site(tmp_path):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
-    site = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "other"}))
-    (site / "libraries.pth").write_text(os.fspath(Path(np.__file__).parents[1]))
-    return site
+    return environment_beside(tmp_path / "other")
 
 
 def test_another_environments_own_copy_wins_over_the_checkout(project, tmp_path, other_site):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from systems import needs_symlinks
 
 from pytest_perfguard.plugin.report_files import write_report
 
@@ -29,6 +30,7 @@ def test_a_run_of_no_tests_keeps_the_reports(run_tests, pytester, flag):
     assert json.loads((pytester.path / "out/report.json").read_text())["checks"]
 
 
+@needs_symlinks
 def test_a_link_to_a_report_stays_a_link(run_tests, pytester):
     (pytester.path / "real.json").write_text("old")
     (pytester.path / "link.json").symlink_to("real.json")

@@ -6,8 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import torch
+import pytest
 
 from pytest_perfguard import case
 
@@ -28,6 +27,8 @@ def plain(x, total, *, label, table, rate=1.0):
 
 
 def plain_cases():
+    import pandas as pd
+
     table = pd.DataFrame({"name": ["a", None], "size": [0.5, np.nan]})
     return [case(waves(64, dtype), waves(4), label="é", table=table) for dtype in (np.float32, np.float16)]
 
@@ -38,15 +39,20 @@ def steep(x, way=1):
 
 
 def module(slope=0.1):
+    import torch
+
     layers = torch.nn.Linear(4, 3), torch.nn.BatchNorm1d(3), torch.nn.Dropout(0.25), torch.nn.LeakyReLU(slope)
     layers[0].weight.data, layers[0].bias.data = torch.tensor(waves(12)).reshape(3, 4), torch.tensor(waves(3))
     return torch.nn.Sequential(*layers)
 
 
 def module_cases():
+    import torch
+
     return [torch.tensor(waves(24)).reshape(6, 4) ** power for power in (2, 3)]
 
 
+@pytest.mark.full_install
 def test_changes_draws_text_and_a_table(studio):
     def off_in_16_bits(x, *args, **kwargs):
         return plain(x, *args, **kwargs) | {"y": np.tanh(x * (1 if x.dtype == np.float32 else 1.002))}
@@ -63,6 +69,7 @@ def test_movement(studio):
     assert studio.passes(functools.partial(steep, way=2), waves(64, np.float64)).excused
 
 
+@pytest.mark.full_install
 def test_gradients_buffers_and_dropout(studio):
     with_sample(studio, "module")
     studio.passes(module(), cases=module_cases(), grad=True)

@@ -94,7 +94,9 @@ def test_an_exit_is_no_hang_while_a_child_holds_the_pipe(helper):
 
 @pytest.mark.parametrize("ending", ["None", "os._exit(9)", "time.sleep(100)"])
 def test_children_end_with_their_helper(helper, ending):
-    children = list(map(psutil.Process, helper.ask("child(True), child(False)", patience=60)))
+    # Outside Windows, the children of a helper that has gone are known only by their environment.
+    starts = "[child(True)]" if "exit" in ending and not IS_WINDOWS else "child(True), child(False)"
+    children = list(map(psutil.Process, helper.ask(starts, patience=60)))
     with contextlib.suppress(HelperError):
         helper.ask(ending, patience=0.5)
     helper.close()

@@ -1,6 +1,7 @@
 """Which pairs count as starved, from made-up counters."""
 
 import pytest
+from systems import IS_WINDOWS
 
 from pytest_perfguard.timing import starving
 from pytest_perfguard.timing.starving import CoreWatch, Load, _quota_files
@@ -53,6 +54,7 @@ def test_a_child_counts_as_a_neighbour_only_if_it_computes_between_the_calls(mon
     assert process.watched_pair().pair_was_starved() == goes_on
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no control groups")
 @pytest.mark.parametrize(
     ("entry", "files"),
     [
