@@ -103,7 +103,7 @@ class Decoder:
                 return self._from_library(tree)
             case "environment":
                 copy = EnvironmentCopy(*self.decode(tree["parts"]))
-                return copy.restored() if self._reveal else exactly(dict, copy.additions)
+                return exactly(dict, copy.additions) if self._reveal is None else copy.restored()
             case "object":
                 found = self._lookup(tree) if self._lookup else None
                 if found is None and self._exact:

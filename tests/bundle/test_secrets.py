@@ -143,7 +143,10 @@ def test_the_environment_is_never_stored(make, tmp_path, capsys, monkeypatch):
     assert not leaks(tmp_path, private) and replay(written.path, capsys)[0] == 1
 
 
-def test_the_environment_as_an_argument(tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize("has_a_secret", [True, False])
+def test_the_environment_as_an_argument(tmp_path, capsys, monkeypatch, has_a_secret):
+    if not has_a_secret:  # Otherwise the bundle has a mark, since this file holds the token.
+        monkeypatch.delenv("DEPLOY_TOKEN")
     monkeypatch.setenv("PLAIN_SETTING", private := os.urandom(12).hex())
     written = bundle_of(compare_assertion(lambda env: False, lambda env: "PLAIN_SETTING" in env, os.environ), tmp_path)
     assert not leaks(tmp_path, private) and replay(written.path, capsys)[0] == 1
