@@ -15,18 +15,15 @@ from ..diagnosis.causes import RunAgain
 from ..diagnosis.entry import diagnosed
 from ..equivalence.judge import Leeway
 from ..errors import PerfguardError
-from ..findings import Finding, Limit, SideName
+from ..findings import Finding, Limit, Raised, SideName
 from ..options import Options
+from ..running.broken_device import BrokenDevice
 from ..running.runtime import Runtime
 from ..running.side import Side
 from .check import Assertion, Check, Conclusion, conclude
 
 __tracebackhide__ = True
 
-SAME_AND_FAST = (
-    "runs two implementations on the same inputs. It requires the same answer from both and, where it sets a "
-    "limit, a certain speed or use of memory."
-)
 VARIED = "varied"  # In a bundle's parameters, this says that its case is a varied one, and how to judge it.
 
 
@@ -91,7 +88,7 @@ def compare_sides(
     finally:
         if course.random_end:
             set_random_state(course.random_end)
-    if assertion.cases:
+    if assertion.cases and not (conclusion.find(Raised) and conclusion.find(BrokenDevice)):
         findings = (*conclusion.findings, *_state_not_stored(conclusion, pair))
         conclusion = replace(conclusion, case=course.to_replay, findings=findings)
     if (failing := conclusion.find(FailingInput)) is None:
