@@ -12,6 +12,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from importlib import import_module
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -77,6 +78,8 @@ class _Unpickler(pickle.Unpickler):
             return functools.reduce(getattr, attributes, our_object(first))
         if (module.partition(".")[0], name) == ("cloudpickle", "subimport"):
             return import_stored_module
+        if module.partition(".")[0] == "pathlib" and name in ("PosixPath", "WindowsPath"):
+            return Path  # Each system can make only its own kind.
         if (module.partition(".")[0], name) == ("cloudpickle", "_make_function"):
             return functools.partial(self._function, super().find_class(module, name))
         return super().find_class(module, name)
