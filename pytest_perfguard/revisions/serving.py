@@ -15,6 +15,7 @@ from ..checks.gate.regression import gated_side
 from ..log import logger
 from ..own_code import is_our_file
 from ..running.blame import SideRaisedError
+from ..running.broken_device import DeviceBrokenError
 from ..running.profiling import take_profile
 from ..running.runtime import Runtime
 from ..running.side import Side
@@ -123,7 +124,7 @@ class Server:
                     answer = commands[command](*arguments)
                 except BaseException as error:  # pytest.skip and sys.exit too
                     logger.debug("the helper cannot answer %s", command, exc_info=True)
-                    self._error = error.error if isinstance(error, SideRaisedError) else error
+                    self._error = error.error if isinstance(error, SideRaisedError | DeviceBrokenError) else error
                     channel.reply(*failure_of(self._error))
                 else:
                     channel.reply("ok", answer)
