@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 from packaging.requirements import Requirement
-from systems import IS_WINDOWS
 
 import pytest_perfguard
 from pytest_perfguard.api.finishing import finish
@@ -124,7 +123,7 @@ def command(*arguments, cwd=None, python=sys.executable):
 
 
 def _link(source, target):
-    if IS_WINDOWS:  # A link takes a privilege there.
+    if sys.platform == "win32":  # A link takes a privilege there.
         (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
     else:
         target.symlink_to(source)
@@ -132,7 +131,7 @@ def _link(source, target):
 
 def environment_with(folder, requirements):
     """A venv that holds the listed distributions and what they depend on, linked from this one."""
-    venv.create(folder, symlinks=not IS_WINDOWS)
+    venv.create(folder, symlinks=sys.platform != "win32")
     site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     pending, seen = [Requirement(line.partition("#")[0]) for line in requirements if line[0] != "#"], set()
     while pending:
@@ -145,7 +144,7 @@ def environment_with(folder, requirements):
         for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
             if not (site / top).exists():
                 _link(found.locate_file(top), site / top)
-    return folder / ("Scripts/python.exe" if IS_WINDOWS else "bin/python")
+    return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
 def environment_beside(folder):
@@ -170,7 +169,8 @@ class Page(HTMLParser):
 
 
 def spin(seconds):
-    clock = time.perf_counter if IS_WINDOWS else time.thread_time  # The CPU clock there has steps of 10 ms or more.
+    # The CPU clock of Windows has steps of 10 ms or more.
+    clock = time.perf_counter if sys.platform == "win32" else time.thread_time
     end = clock() + seconds
     while clock() < end:
         pass

@@ -296,7 +296,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     if plan.records or skip:
         for record in plan.records:
             # A failure that is not caught ends the test, and so is its last check.
-            is_the_end = record is plan.records[-1] and not report.passed
+            is_the_end = record is plan.records[-1] and (report.failed or is_expected)
             record["expected_to_fail"], record["caught"] = is_expected, record["kind"] != "pass" and not is_the_end
         attach(report, plan.records, skip, plan.packed_bundles)
         plan.records, plan.packed_bundles = [], {}

@@ -183,6 +183,10 @@ def test_a_failure_that_a_test_catches_leaves_the_page_green(open_report):
     def test_caught(perfguard):
         with pytest.raises(PerfguardFailure):
             perfguard.compare(abs, lambda x: 2, 1)
+
+    def test_skipped_afterwards(perfguard):
+        test_caught(perfguard)
+        pytest.skip("the rest needs a licence")
     """)
     assert (page.get_attribute("h1", "class"), page.locator(".failed, .failure").count()) == ("passed", 0)
     assert "caught" in row_of(page, "test_caught")
