@@ -2,10 +2,11 @@
 
 import os
 import pickle
+import signal
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from ..results import Result
 from .places import Identity, Place
@@ -60,6 +61,15 @@ class CheckRequest(NamedTuple):
     inputs: SentInputs
 
 
+def _end_with_children() -> NoReturn:
+    """The run has gone. Once this process has too, the janitor cannot tell that a child was ours."""
+    try:
+        if sys.platform != "win32":
+            os.killpg(os.getpid(), signal.SIGKILL)
+    finally:
+        os._exit(1)
+
+
 class Channel:
     """The helper's line to the run that started it, on what were its standard input and output."""
 
@@ -75,14 +85,14 @@ class Channel:
             self._replies.write(pickle.dumps((kind, value), protocol=4))
             self._replies.flush()
         except OSError:  # The run was killed.
-            os._exit(1)
+            _end_with_children()
 
     def requests_until(self, last_command: str) -> Iterator[tuple[str, list[Any]]]:
         while True:
             try:
                 command, *arguments = pickle.load(self._requests)
             except EOFError:
-                os._exit(1)
+                _end_with_children()
             if command == last_command:
                 return
             yield command, arguments

@@ -39,7 +39,7 @@ from pytest_perfguard.revisions.process import HelperProcess
 folder = pathlib.Path(sys.argv[1])
 helper = HelperProcess(Janitor(folder), folder / "scratch", "obeying", [], [folder, PACKAGE_PARENT], "1")
 print(*helper.ask("os.getpid(), child(True), child(False)", patience=60), flush=True)
-helper.ask("time.sleep(100)", patience=100)
+exec(sys.argv[2])
 """
 
 
@@ -103,9 +103,10 @@ def test_children_end_with_their_helper(helper, ending):
     assert soon(lambda: all(map(has_ended, children)))
 
 
-def test_nothing_outlives_a_killed_run(folder):
+@pytest.mark.parametrize("then", ["time.sleep(100)", "helper.ask('time.sleep(99)', patience=99)"], ids=["idle", "busy"])
+def test_nothing_outlives_a_killed_run(folder, then):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-c", RUN, folder], **pipes) as run:
+    with subprocess.Popen([sys.executable, "-c", RUN, folder, then], **pipes) as run:
         processes = [psutil.Process(int(pid)) for pid in run.stdout.readline().split()]
         run.kill()
     assert len(processes) == 3
