@@ -56,7 +56,8 @@ def open_file(browser):
 def open_report(open_file, run_tests, pytester):
     def open_it(source=FOR_REPORTS, *flags, **settings):
         reports = [f"--perfguard-{kind}=out/report.{kind}" for kind in ("html", "markdown", "json")]
-        open_it.terminal = run_tests(source, *reports, *flags).stdout.str()
+        # Chromium is a child of this process, and its work would be timed as if a side had started it.
+        open_it.terminal = run_tests(source, *reports, *flags, subprocess=True).stdout.str()
         open_it.markdown = (pytester.path / "out/report.markdown").read_text(encoding="utf-8")
         open_it.json = json.loads((pytester.path / "out/report.json").read_text())
         return open_file(pytester.path / "out/report.html", **settings)
@@ -287,7 +288,7 @@ def test_each_limit_stands_beside_its_figure(open_report):
     assert "two implementations" not in text
 
 
-def test_pages_read_when_a_server_blocks_inline_styles_and_scripts(open_report, browser, pytester):
+def test_pages_read_when_a_server_blocks_inline_styles_and_scripts(open_report, browser, pytester, request):
     class Strict(http.server.SimpleHTTPRequestHandler):
         def end_headers(self):
             self.send_header("Content-Security-Policy", "default-src 'none'; img-src 'self'; style-src 'self'")
@@ -295,8 +296,11 @@ def test_pages_read_when_a_server_blocks_inline_styles_and_scripts(open_report, 
 
     open_report(FOR_REPORTS + WRONG)
     handler = functools.partial(Strict, directory=pytester.path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, browser.new_page() as page:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    request.addfinalizer(server.server_close)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    request.addfinalizer(server.shutdown)
+    with browser.new_page() as page:
         page.goto(f"http://127.0.0.1:{server.server_port}/out/report.html")
         assert page.evaluate("getComputedStyle(document.querySelector('#checks')).display") == "table", "it is blocked"
         assert (len(visible(page)), page.is_visible("#filter")) == (6, False)
@@ -305,7 +309,6 @@ def test_pages_read_when_a_server_blocks_inline_styles_and_scripts(open_report, 
         assert "not rounding" in page.inner_text("body")
         fill = page.locator("rect.bad").first.evaluate("each => getComputedStyle(each).fill")
         assert fill == "rgb(180, 35, 24)"
-        server.shutdown()
 
 
 def test_ten_thousand_cases_make_a_small_page_that_marks_the_first_to_differ(open_report, pytester):
