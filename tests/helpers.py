@@ -16,6 +16,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
+import psutil
 from packaging.requirements import Requirement
 
 import pytest_perfguard
@@ -175,6 +176,21 @@ def spin(seconds):
     while clock() < end:
         pass
     return 1
+
+
+def soon(condition, seconds=60):
+    """Give the condition's value once it holds, or when the time is up."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or (sys.platform != "win32" and process.status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True
 
 
 def onnx_model(nodes, inputs, outputs, weights=None):

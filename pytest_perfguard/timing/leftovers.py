@@ -17,6 +17,7 @@ _LONGEST_WAIT = 10.0  # Work that goes on for longer may never end.
 _CLEAN_BLOCKS = 3  # Looking costs time, so it stops once this many blocks in a row have left nothing.
 _UNCLEAN_BLOCKS = 2  # Work counts from this many blocks in a row on. Once may be a bystander that woke up just then.
 _PATIENCE, _LONGEST_PATIENCE = 0.2, 2.0  # A child gets this much CPU time, and this much wall time, to come to rest.
+_PAUSE_STEPS, _BYSTANDER_SHARE = 5, 0.05  # A bystander computes in each step of a pause, and for this share of it.
 
 
 @cached()
@@ -36,7 +37,7 @@ class Leftovers:
         self._bystanders = self._busy_threads()
         self._before: dict[Worker, Reading | None] = {}
         self._clean_in_a_row = self._unclean_in_a_row = 0
-        self._blocks = self._counted_blocks = 0
+        self._blocks = self._counted_blocks = self._suspect_blocks = 0
 
     @property
     def is_habitual(self) -> bool:
@@ -86,7 +87,13 @@ class Leftovers:
         # A child may be done before we look, or take the caller's core and be done when the call returns.
         was_not_awaited = by_child - block.wall >= least or (block.only_computed and by_child >= max(least, block.cpu))
         has_left_work = was_not_awaited or min(cpu, wall) >= least
-        if (taken := min(by_child, block.queued)) >= least:  # The child had the core then, and not a neighbour.
+        taken = min(by_child, block.queued)
+        if has_left_work or taken >= least:
+            self._suspect_blocks += 1
+            if self._suspect_blocks == _UNCLEAN_BLOCKS and (bystanders := self._working_without_calls()):
+                self._bystanders |= bystanders
+                return block
+        if taken >= least:  # The child had the core then, and not a neighbour.
             block = block._replace(only_computed=False, queued=block.queued - taken)
         if not has_left_work:
             self._unclean_in_a_row = 0
@@ -101,6 +108,17 @@ class Leftovers:
         self._counted_blocks += 1
         # This time includes waiting for a core, which then counts for the other side too.
         return block._replace(wall=max(block.wall + wall, by_child), only_computed=False)
+
+    def _working_without_calls(self) -> set[Worker]:
+        """Pause the calls. What a side has handed over runs out then, but a bystander goes on, if only in bursts."""
+        at_first = latest = {worker: cpu_seconds(worker) or 0.0 for worker in self._workers()}
+        for _ in range(_PAUSE_STEPS):
+            if latest:
+                time.sleep(_PATIENCE)
+            now = {worker: cpu_seconds(worker) or 0.0 for worker in latest}
+            latest = {worker: cpu for worker, cpu in now.items() if cpu - latest[worker] >= _LEAST_SECONDS}
+        least = _BYSTANDER_SHARE * _PAUSE_STEPS * _PATIENCE
+        return {worker for worker, cpu in latest.items() if cpu - at_first[worker] >= least}
 
     def _work_of_busiest_child(self) -> float:
         """Return the most CPU time that a child has used since the calls began, of those at rest then."""

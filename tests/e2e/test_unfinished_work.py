@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from helpers import compare, normal, passes, spin
+from helpers import compare, normal, passes, soon, spin
 
 from pytest_perfguard.running.lazy_arrays import defers_its_work
 from pytest_perfguard.timing import blocks, leftovers, stopwatch
@@ -127,6 +127,9 @@ class Job:
     cpu: float = 0.0
     needs_gil: bool = False
     ends_when_done: bool = False
+    burst: float = 0.0  # It gives itself this much work at the start of each period.
+    period: float = math.inf
+    next_burst: float = math.inf
 
 
 class Machine:
@@ -144,6 +147,8 @@ class Machine:
     def _advance(self, seconds, gil_is_free):
         self.now += seconds
         for worker, job in list(self.jobs.items()):
+            while job.next_burst <= self.now:
+                job.left, job.next_burst = job.left + job.burst, job.next_burst + job.period
             done = min(job.left, seconds) if gil_is_free or not job.needs_gil else 0.0
             job.left, job.cpu = job.left - done, job.cpu + done
             self.threads_cpu += done if worker.is_thread else 0.0
@@ -264,12 +269,19 @@ def test_a_child_that_was_busy_before_the_check_is_not_waited_for(machine):
     assert not passes(lambda: machine.compute(0.003), lambda: machine.compute(0.003), **LOOSE).notes
 
 
-def wait_until(condition):
-    """The limit is only there so that a broken test ends."""
-    limit = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < limit
-        time.sleep(0.001)
+@pytest.mark.parametrize("is_thread", [True, False], ids=["threads", "child processes"])
+def test_bystanders_that_work_in_bursts_are_not_charged_to_a_side(machine, is_thread):
+    for period in np.linspace(0.03, 0.06, 20):
+        machine.start(is_thread, burst=0.006, period=period, next_burst=period - 0.029)
+    outcome = compare(lambda: machine.compute(0.003), lambda: machine.compute(0.002), min_speedup=1.4)
+    assert outcome.timing.verdict == "pass" and not outcome.notes
+    np.testing.assert_allclose(np.max(outcome.timing.pairs, axis=0), (0.003, 0.002))
+
+
+def test_a_child_with_a_little_work_of_its_own_is_no_bystander(machine):
+    child = machine.start(is_thread=False, burst=0.002, period=0.1, next_burst=0.1)
+    outcome = compare(lambda: machine.compute(0.025), lambda: machine.hand_over(child, 0.025), min_speedup=3)
+    assert outcome.kind == "speed" and "leaves work to threads or processes" in outcome.message
 
 
 @linux_only
@@ -279,10 +291,10 @@ def test_a_real_thread_is_seen_to_compute_to_rest_and_to_end():
     thread.start()
     worker = Worker(thread.native_id, is_thread=True)
     computed.wait()
-    wait_until(lambda: not read(worker).is_runnable)
+    assert soon(lambda: not read(worker).is_runnable)
     assert worker in python_threads() and read(worker).cpu >= 0.005
     may_end.set()
-    wait_until(lambda: read(worker) is None)
+    assert soon(lambda: read(worker) is None)
 
 
 SERVER = """
@@ -302,7 +314,7 @@ def test_the_work_of_a_real_child_process_is_waited_for_and_counted():
         child.stdout.readline()
         worker, left_behind = Worker(child.pid, is_thread=False), Leftovers()
         for _ in range(2):  # The first time may be chance, and does not count.
-            wait_until(lambda: not read(worker).is_runnable)
+            assert soon(lambda: not read(worker).is_runnable)
             left_behind.before_calls()
             child.stdin.write("0.025\n")
             block = left_behind.after_calls(Block(calls=1, wall=1e-5))
