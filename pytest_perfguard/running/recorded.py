@@ -27,6 +27,11 @@ class Original(NamedTuple):
     has_gradients: bool
     is_truth_given: bool
 
+    @property
+    def options(self) -> tuple[bool, bool]:
+        """Whether it was recorded with ``grad``, and whether with ``truth``."""
+        return self.has_gradients, self.is_truth_given
+
 
 class Movement(NamedTuple):
     """How far each element of one output moves, when the original runs again or on nudged inputs."""

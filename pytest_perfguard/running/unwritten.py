@@ -22,9 +22,9 @@ def _spares(size: int, cached_bytes: int | None) -> int:
     """Allocators keep several free blocks of a size, and temporaries may have left the answer in any of them."""
     if cached_bytes is not None:
         return min(cached_bytes // size, _MOST_ON_A_DEVICE)
-    return (
-        min(_MOST_SPARES, max(3, 2 * _MEDIUM // size)) if size <= _MEDIUM else 0
-    )  # Larger ones go back to the system.
+    if size > _MEDIUM:  # Such a block goes back to the system.
+        return 0
+    return min(_MOST_SPARES, max(3, 2 * _MEDIUM // size))
 
 
 def block_sizes(output: Any, repeats: int = 1) -> Counter[int]:

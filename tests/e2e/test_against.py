@@ -5,12 +5,11 @@ import re
 import signal
 import subprocess
 import sysconfig
-import time
 from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
-from helpers import environment_with
+from helpers import environment_with, soon
 from projects import FINDER, LIBRARY, TEST
 from systems import IS_WINDOWS
 
@@ -262,12 +261,6 @@ def test_nothing_is_left_after_an_interruption(project, tmp_path, how):
         perfguard.track(work)
     """
     project.write("tests/test_it.py", source)
-
-    def soon(condition):
-        deadline = time.monotonic() + 60
-        while not condition() and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return condition()
 
     # A shell starts background jobs with SIGINT ignored, and children inherit that.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

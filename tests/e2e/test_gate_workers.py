@@ -1,10 +1,11 @@
 """Each side's child processes run that side's code, and none outlives the run."""
 
+import contextlib
 import sys
-import time
 
 import psutil
 import pytest
+from helpers import has_ended, soon
 from projects import FINDER
 
 pytestmark = pytest.mark.gate
@@ -75,20 +76,6 @@ def test_an_installed_copy_that_only_a_child_imports(project, tmp_path):
     assert "lib was imported from an installed copy" in project.output
 
 
-def soon(condition):
-    deadline = time.monotonic() + 60
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_a_child_in_a_session_of_its_own_ends_with_its_helper(project, tmp_path):
     source = f"""
     import pathlib, subprocess, sys
@@ -100,7 +87,9 @@ def test_a_child_in_a_session_of_its_own_ends_with_its_helper(project, tmp_path)
     """
     project.write("tests/test_it.py", source)
     assert project.run(UNTIMED) == 0, project.output
-    assert soon(lambda: has_ended(int((tmp_path / "pid").read_text())))
+    with contextlib.suppress(psutil.NoSuchProcess):
+        child = psutil.Process(int((tmp_path / "pid").read_text()))
+        assert soon(lambda: has_ended(child))
 
 
 def test_a_build_ends_with_a_pytest_that_is_killed(project, tmp_path):
@@ -111,5 +100,6 @@ def test_a_build_ends_with_a_pytest_that_is_killed(project, tmp_path):
         "--perfguard-against=main", f"--perfguard-build={sys.executable} {tmp_path}/build.py; true"
     ) as run:
         (marker,) = soon(lambda: list(tmp_path.glob("pid-*")))
+        build = psutil.Process(int(marker.name.removeprefix("pid-")))
         run.kill()
-    assert soon(lambda: has_ended(int(marker.name.removeprefix("pid-"))))
+    assert soon(lambda: has_ended(build))

@@ -3,10 +3,10 @@
 import contextlib
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
+from helpers import has_ended, soon
 from systems import IS_WINDOWS
 
 from pytest_perfguard.revisions.janitor import PACKAGE_PARENT, Janitor
@@ -59,20 +59,6 @@ def helper(folder):
             yield started
 
 
-def soon(condition):
-    deadline = time.monotonic() + 10
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
-
-
-def has_ended(process):
-    try:
-        return not process.is_running() or (not IS_WINDOWS and process.status() == psutil.STATUS_ZOMBIE)
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_a_hang_is_told_as_one(helper):
     with pytest.raises(HelperError, match="gave no answer in") as caught:
         helper.ask("time.sleep(100)", patience=0.3)
@@ -100,7 +86,7 @@ def test_children_end_with_their_helper(helper, ending):
     with contextlib.suppress(HelperError):
         helper.ask(ending, patience=0.5)
     helper.close()
-    assert soon(lambda: all(map(has_ended, children)))
+    assert soon(lambda: all(map(has_ended, children)), seconds=10)
 
 
 @pytest.mark.parametrize("then", ["time.sleep(100)", "helper.ask('time.sleep(99)', patience=99)"], ids=["idle", "busy"])
@@ -110,5 +96,5 @@ def test_nothing_outlives_a_killed_run(folder, then):
         processes = [psutil.Process(int(pid)) for pid in run.stdout.readline().split()]
         run.kill()
     assert len(processes) == 3
-    assert soon(lambda: all(map(has_ended, processes)))
-    assert soon(lambda: not folder.exists())
+    assert soon(lambda: all(map(has_ended, processes)), seconds=10)
+    assert soon(lambda: not folder.exists(), seconds=10)

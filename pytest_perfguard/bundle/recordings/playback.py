@@ -84,7 +84,7 @@ class Playback(Recording):
 
     def refuse_other_options(self, options: Options) -> None:
         asked = {"grad=True": options.grad, "truth=": options.truth is not None}
-        for (name, is_asked), was_asked in zip(asked.items(), self.original[2:], strict=True):
+        for (name, is_asked), was_asked in zip(asked.items(), self.original.options, strict=True):
             if is_asked != was_asked:
                 raise self._words.error(f"was made {'with' if was_asked else 'without'} {name}, unlike this check")
 

@@ -52,7 +52,7 @@ def _largest_difference(old: Answer, new: Answer) -> float | None:
 
 
 def _agree(old: Playback, new: Playback) -> bool:
-    return old.original[2:] == new.original[2:] and all(
+    return old.original.options == new.original.options and all(
         was
         and now
         and not (misfit(was.inputs, now.inputs, ()) or _differing(was.answer, now.answer, GivenTolerances()))
