@@ -128,11 +128,18 @@ def without_padding(leaf: Compared, mask: Array) -> Compared:
     return _with_excuses(leaf, ~kept & is_harmless & ~are_same(reference, candidate))
 
 
+def _underflow(dtype: np.dtype[np.generic]) -> float:
+    """Give the smallest value that the type can hold, below which a difference is no error."""
+    return (precision_of(dtype).smallest or float(np.finfo(dtype).smallest_subnormal)) if is_float(dtype) else 0.0
+
+
 def distance_between(one: Array, other: Array) -> float:
     """Give the mean difference as a share of the values, from a sample. No element counts for more than 1."""
+    underflow = _underflow(one.dtype)
     one, other = widened(sample(one)), widened(sample(other))
-    counts = np.isfinite(one) & ((one != 0) | (other != 0))  # Zeros on both sides say nothing.
-    shares = np.abs(one - other)[counts] / np.maximum(np.abs(other[counts]), typical_magnitude(other))
+    counts = np.isfinite(one) & ~((one == 0) & (np.abs(other) <= underflow))  # Zeros on both sides say nothing.
+    differences = np.maximum(np.abs(one - other)[counts] - underflow, 0)
+    shares = differences / np.maximum(np.abs(other[counts]), typical_magnitude(other))
     return float(np.fmin(shares, 1).mean()) if shares.size else 0.0
 
 

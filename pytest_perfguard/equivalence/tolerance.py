@@ -270,5 +270,7 @@ def tolerance_at(precision: Precision, reference: Array, given: GivenTolerances)
             by_row = np.full((*reference.shape[:-1], 1), np.inf)
             by_row[..., 0][small[0]] = np.maximum(per_scale * small[1], least)
             atol, by = np.minimum(atol, by_row), ["row", *by]
-    text = f"{np.min(atol):.2g} to {np.max(atol):.2g} by {' and '.join(by)}" if by else ""
-    return Tolerance(rtol, atol, origin, text)
+    if not by:
+        return Tolerance(rtol, atol, origin)
+    low, high = f"{np.min(atol):.2g}", f"{np.max(atol):.2g}"
+    return Tolerance(rtol, atol, origin, low if low == high else f"{low} to {high} by {' and '.join(by)}")

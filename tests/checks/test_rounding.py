@@ -311,3 +311,13 @@ def test_the_gradient_of_a_key_bias_is_all_rounding():
 def test_a_small_difference_that_the_reference_gets_right_is_no_noise(wrong, options):
     times = np.float32(1.7e9 + np.arange(1000) * 1e3)
     fails(lambda a, b: b - a, wrong, times, times + 128, **options)
+
+
+def test_a_reference_whose_small_values_underflow_is_not_called_unstable():
+    def softmax(x):
+        powers = np.exp(x - x.max(axis=1, keepdims=True))
+        return powers / powers.sum(axis=1, keepdims=True)
+
+    message = fails(softmax, lambda x: softmax(x / 2), 100 * normal(200, 10))
+    assert "not rounding" in message and "unstable" not in message
+    assert "atol=9.5e-07 (defaults" in message
