@@ -13,7 +13,7 @@ from ..backends.names import DEFAULT_BACKENDS, backend_list, expand_cuda
 from ..bundle.run_room import RunRoom
 from ..errors import PerfguardError
 from ..options import PLAIN_OPTIONS, POLICIES, RULES, Level, to_switch, value_from_text
-from ..wording import suggest
+from ..wording import quoted, suggest
 
 # Optional parts of the plugin are registered under these names.
 AGAINST, HELPER, REPLAY = "perfguard-against", "perfguard-helper", "perfguard-replay"
@@ -44,6 +44,22 @@ class GateSettings(NamedTuple):
         if self.ref is None and self.python is None:
             return None
         return " in ".join(filter(None, [self.ref, self.python]))
+
+    def flags_for(self, commit: str | None) -> list[str]:
+        """Give the flags that repeat this gate in a shell, where a name such as HEAD may mean another commit.
+
+        The build's command is left out, since it may hold a password.
+        """
+        if self.name is None:
+            return []
+        values = {"against": commit or self.ref, "against-python": self.python}
+        switches = {
+            "benchmarks": self.takes_benchmarks,
+            "together": self.may_overlap,
+            "on-new=fail": self.new_checks_fail,
+        }
+        flags = [f"--perfguard-{name}={quoted(value)}" for name, value in values.items() if value]
+        return flags + [f"--perfguard-{name}" for name, is_on in switches.items() if is_on]
 
 
 class Settings(NamedTuple):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..backends.names import expand_cuda
+from ..errors import PerfguardError
 from ..log import logger
 from ..redaction import Secrets
 from ..report.records import OWN_WORDS, OtherTest, PlaceInGrid
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
     from ..report.summary import RunRecords
 
 _HOME, _LEDGER = "perfguard_home", "perfguard_ledger"  # The controller tells its workers these.
-_PAYLOAD, UNGATED_BENCHMARK = "perfguard", "perfguard_ungated_benchmark"  # These are attributes of a test's report.
+# These are attributes of a test's report.
+_PAYLOAD, _ERROR, UNGATED_BENCHMARK = "perfguard", "perfguard_error", "perfguard_ungated_benchmark"
 
 
 def attach(
@@ -74,9 +76,19 @@ class Summary:
         self._settings.bundles.room.share_through(ledger := Path(folder.name, "ledger"))
         return ledger
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        # Only our own errors are quoted. pytest shortens the values in others, so a part of a secret could remain.
+        if call.excinfo and isinstance(error := call.excinfo.value, PerfguardError):
+            setattr(report, _ERROR, error_line(PerfguardError(error)))
+        return report
+
     def pytest_collectreport(self, report: pytest.CollectReport | pytest.TestReport) -> None:
         if report.failed:
-            self._failed.setdefault(report.nodeid, f"failed in its {report.when} phase")
+            self._failed.setdefault(report.nodeid, getattr(report, _ERROR, f"failed in its {report.when} phase"))
         elif report.skipped and isinstance(report.longrepr, tuple) and not hasattr(report, "wasxfail"):
             self._skipped[report.nodeid] = report.longrepr[2].removeprefix("Skipped: ")
 
@@ -123,6 +135,7 @@ class Summary:
                 secrets.hide_in(OtherTest(test=test, reason=why)) for test, why in reasons.items() if test not in known
             ]
 
+        commit = getattr(self._config.pluginmanager.get_plugin(AGAINST), "commit", None)
         ran = {name for record in self._records for name in (record["backend"], *record["backends"])}
         self._run = run = RunRecords(
             records=[secrets.hide_in(record, keeping=OWN_WORDS) for record in self._records],  # An id may hold one.
@@ -133,7 +146,8 @@ class Summary:
             against=secrets.hide_in(settings.gate.name),
             requires_gate=settings.gate.is_required,
             passed_over_benchmarks=self._passed_over_benchmarks,
-            against_commit=getattr(self._config.pluginmanager.get_plugin(AGAINST), "commit", None),
+            against_commit=commit,
+            gate_flags=secrets.hide_in(settings.gate.flags_for(commit)),
             other_failures=others(self._failed, (each for each in self._records if status_of(each) == "failed")),
             other_skips=others(self._skipped, [*self._skips, *(each for each in self._records if each["new"])]),
         )

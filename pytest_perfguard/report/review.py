@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ..errors import PerfguardError
 from ..results import difference_text
 from ..wording import brief, count, quoted, readable, some, times
 from .records import ByCase, CheckRecord, JsonNumber, ResultRecord
@@ -48,6 +49,12 @@ def slower(run: RunRecords) -> list[Item]:
 
 def faster(run: RunRecords) -> list[Item]:
     return [Item(name, f"is {times(by)} faster") for by, name in reversed(_clear_changes(run)) if by > 1]
+
+
+def errors(run: RunRecords) -> list[Item]:
+    """The tests in which a check could not run. They have no row, or only those of their earlier checks."""
+    failures = (each for each in run.other_failures if each["reason"].startswith(PerfguardError.__name__))
+    return [Item(readable(each["test"]), "could not be checked:", each["reason"]) for each in failures]
 
 
 def undecided(run: RunRecords) -> list[Item]:
@@ -98,6 +105,6 @@ def furthest_cases(by_case: ByCase) -> list[list[str]]:
     return [[brief(name), _distance_text(by_case["unit"], value)] for name, value in by_case["furthest"]]
 
 
-def command_for(test: str) -> str:
+def command_for(test: str, flags: Iterable[str] = ()) -> str:
     """pytest takes the id only as it has escaped it."""
-    return f"pytest {quoted(test)}"
+    return " ".join(["pytest", quoted(test), *flags])

@@ -73,10 +73,12 @@ def run_as_markdown(run: RunRecords) -> str:
     notes = [Item(readable(each["name"]), "notes:", each["note"]) for each in records if each["note"]]
     above = [f"### perfguard: {run.headline()}", "", *(f"- {_code(line)}" for line in run.remarks())]
     above += [f"- against {_code(review.revision_of(run))}"] * bool(run.against)
-    above += _section("Regressions", [*failures, *review.slower(run)])
+    above += _section("Failures", failures)
+    above += _section("Errors", review.errors(run))
     above += _section("Undecided", review.undecided(run))
     above += _section("Warnings", review.warned(run))
-    above += _section("Improvements", review.faster(run))
+    above += _section("Slower", review.slower(run))
+    above += _section("Faster", review.faster(run))
     above += _section("New", review.new_checks(run))
     below = [*_section("Notes", notes), *_section("Skipped", review.skipped(run))]
     below += [line for record in failed[:_MOST_MESSAGES] for line in _message(record)]

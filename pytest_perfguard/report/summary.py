@@ -100,6 +100,7 @@ class RunRecords:
     requires_gate: bool = False
     passed_over_benchmarks: int = 0  # --perfguard-benchmarks would have gated this many tests.
     against_commit: str | None = None
+    gate_flags: Sequence[str] = ()  # These repeat the run's gate.
     other_failures: Sequence[OtherTest] = ()
     other_skips: Sequence[OtherTest] = ()
 
@@ -149,12 +150,19 @@ class RunRecords:
         return [f"{count(len(seconds), 'export')} to ONNX took {duration(sum(seconds))}"] if seconds else []
 
     @property
-    def _untimed(self) -> list[str]:
-        return [f"speed limits were not checked: {self.timing_off_by}"] if self.timing_off_by else []
+    def _left_out(self) -> list[str]:
+        lines = [f"speed limits were not checked: {self.timing_off_by}"] if self.timing_off_by else []
+        if self.gated and self.passed_over_benchmarks:  # A run that gated nothing has a line of its own.
+            lines.append(f"not all was gated: {self._advice_on_benchmarks}")
+        return lines
+
+    @property
+    def _advice_on_benchmarks(self) -> str:
+        return f"add --perfguard-benchmarks to gate the {count(self.passed_over_benchmarks, 'benchmark test')}"
 
     def caveats(self) -> list[str]:
         """Whatever was not checked, for the terminal."""
-        lines = self._untimed
+        lines = self._left_out
         skips = Counter((skip["backend"], skip["reason"]) for skip in self.skips)
         lines += [f"skipped {count(number, 'test')} on {name}: {why}" for (name, why), number in skips.items()]
         new = Counter(record["new"] for record in self.records if record["new"])
@@ -173,7 +181,7 @@ class RunRecords:
         if self._is_untimed_by_the_way:
             advice = f"{self.timing_off_by} switched timing off"
         elif self.passed_over_benchmarks:
-            advice = f"add --perfguard-benchmarks to gate the {count(self.passed_over_benchmarks, 'benchmark test')}"
+            advice = self._advice_on_benchmarks
         elif any(record["new"] for record in self.records):
             advice = "see above for why the old code cannot run these checks"
         else:
@@ -188,7 +196,8 @@ class RunRecords:
 
     def remarks(self) -> list[str]:
         """What a stored report says at its top. It must not look clean when the run was not."""
-        lines, has_failed_check = [*self._untimed, *self.unmet_requirements()], "failed" in map(status_of, self.records)
+        lines = [*self._left_out, *self.unmet_requirements()]
+        has_failed_check = "failed" in map(status_of, self.records)
         if others := [readable(each["test"]) for each in self.other_failures]:
             too = " too" * has_failed_check
             lines.insert(0, f"{count(len(others), 'other test')} failed{too} (see pytest's output): {some(others, 3)}")

@@ -144,7 +144,7 @@ class CheckRevisions:
         if kind == "killed":
             return "A process that was killed says nothing about the code, so the check does not count as new."
         if kind == "no file":
-            return "A missing file does not make a check new. Keep a test's data in its folder of tests."
+            return "A missing file does not make a check new. Commit it, or keep it in the test's folder of tests."
         if kind == "not in loop":  # The old code had no trouble, and does not list this value.
             return None
         if not self._workspace.commit:

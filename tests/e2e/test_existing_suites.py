@@ -95,6 +95,23 @@ def test_without_the_flag_the_run_fails_and_says_what_it_missed(project):
     )
 
 
+def test_one_gated_check_does_not_hide_the_benchmarks_that_were_left_out(project):
+    source = "import pytest\n@pytest.mark.benchmark\ndef test(): pass\ndef test_other(perfguard): perfguard.track(int)"
+    project.write("tests/test_it.py", source)
+    assert project.run("--perfguard-no-timing", "--perfguard-markdown=report.md") == 0
+    for text in (project.output, (project.root / "report.md").read_text()):
+        assert "not all was gated: add --perfguard-benchmarks to gate the 1 benchmark test" in text
+
+
+def test_the_command_on_the_page_fails_as_the_run_did(project):
+    project.write("tests/test_it.py", "import lib\ndef test(benchmark): benchmark(lib.work, 1)")
+    project.write_library(seconds=0.012)
+    assert project.run("--perfguard-benchmarks", "--perfguard-html=run.html") == 1
+    (command,) = re.findall(r"<code>pytest (.*)</code>", (project.root / "run.html").read_text(encoding="utf-8"))
+    assert project.run(*command.split(), against=None) == 1
+    assert [check["kind"] for check in project.checks] == ["speed"]
+
+
 def test_a_changed_result_is_a_note_and_setup_is_not_timed(project):
     source = """
     import lib, time

@@ -179,6 +179,22 @@ def test_the_page_tells_of_other_failures_and_skips(open_report):
     assert open_report.json["other_skips"] == [{"test": "test_it.py::test_licensed", "reason": "no licence"}]
 
 
+def test_a_check_that_cannot_run_is_listed_with_its_cause(open_report):
+    source = """
+    def test_misuse(perfguard):
+        perfguard.compare(abs, abs, 1)
+        perfguard.compare(abs, 2, 1)
+
+    def test_plain():
+        assert 1 == 2
+    """
+    page = open_report(source)
+    (error,) = listed_under(page, "Errors")
+    assert "test_misuse could not be checked" in error and "is not callable" in error
+    assert "is not callable" in open_report.markdown.partition("#### Errors")[2]
+    assert open_report.json["other_failures"][1]["reason"] == "failed in its call phase"
+
+
 def test_a_failure_that_a_test_catches_leaves_the_page_green(open_report):
     page = open_report(f"""{SLEEPS}
     def test_caught(perfguard):
@@ -191,7 +207,7 @@ def test_a_failure_that_a_test_catches_leaves_the_page_green(open_report):
     """)
     assert (page.get_attribute("h1", "class"), page.locator(".failed, .failure").count()) == ("passed", 0)
     assert "caught" in row_of(page, "test_caught")
-    assert "Regressions" not in open_report.markdown
+    assert "Failures" not in open_report.markdown
 
 
 def test_the_environment_has_the_packages_of_later_checks(project, open_file):
@@ -223,6 +239,7 @@ def test_a_gates_pages(project, open_file):
     assert re.fullmatch(r"test_better.* is [\d.]+x faster", *listed_under(page, "Faster"))
     assert re.fullmatch(r"test_added.* The old revision cannot run it: .*'added'.*", *listed_under(page, "New"))
     assert re.search(r"[\d.]+x for max_regression=1.1", row_of(page, "test_worse"))
+    assert page.inner_text(".command") == f"pytest tests/test_it.py::test_worse --perfguard-against={commit}"
     page.get_by_text("how to reproduce it").click()
     assert "max_regression=1.1" in page.text_content("svg")
     assert "0.909" not in page.inner_text("body")

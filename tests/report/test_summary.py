@@ -122,16 +122,17 @@ def test_a_ranking_says_what_the_verdict_rests_on():
     )
 
 
-def test_markdown_leads_with_regressions_and_improvements():
+def test_markdown_leads_with_failures_and_changes_of_speed():
     speedups = {"same": 1.03, "better": 1.5, "best": 3.0, "worse": 0.9}
     records = [record(name, speedup=speedup, against="main") for name, speedup in speedups.items()]
     records += [record("ungated", speedup=9), record("broken", kind="mismatch", message="outputs differ\n  detail")]
     lead = run_as_markdown(RunRecords(records, [], [], None, 1)).partition("| check")[0]
     assert [line for line in lead.splitlines()[1:] if line] == [
-        "#### Regressions",
+        "#### Failures",
         "- ` broken[a-onnxruntime] ` **failed**: ` outputs differ `",
+        "#### Slower",
         "- ` worse[a-onnxruntime] ` is 1.11x slower, and passed",
-        "#### Improvements",
+        "#### Faster",
         "- ` best[a-onnxruntime] ` is 3.00x faster",
         "- ` better[a-onnxruntime] ` is 1.50x faster",
     ]
