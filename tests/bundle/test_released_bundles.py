@@ -60,6 +60,40 @@ OF_0_3_0_WITH_FRAMEWORKS = {
     "test_table-af9a3ab2": "candidate differs from reference",
 }
 
+OF_0_4_0 = {
+    "test_adapted-ca709764": "the reference times 5,",
+    "test_batch-92a99b2e": "rows depend on their batch-mates",
+    "test_change-75732288": "it changes x, which the reference leaves alone",
+    "test_cold-fb446efd": "callable raised IndexError",
+    "test_constrained-13fa9b70": "all values times 10, after constrain=",
+    "test_gated_outputs-12eeead1": "current code differs from code at main",
+    "test_gated_speed-caec7ec3": "slower than the code at main",
+    "test_growth-9826a223": "max_exponent=0.8 allowed",
+    "test_memory_limit-7d51528a": "max_memory_ratio=2 allowed",
+    "test_named_cases-3f74fbe9": "on case 'large'",
+    "test_overlap-860e024a": "candidate differs from reference",
+    "test_random_state-781a7fc4": "candidate differs from reference",
+    "test_recorded-f29b6167": "the reference times 7,",
+    "test_secret-d281a199": "the secret in SAMPLE_TOKEN",
+    "test_settings-aa02d8b3": "max_slowdown=2 required",
+    "test_share_of_cases-5d172a20": "of which the worst is case 7",
+    "test_snr-f92b5e58": "min_snr=60",
+    "test_speed_of_cases-2686875f": "max_slowdown=2 required",
+}
+OF_0_4_0_WITH_FRAMEWORKS = {
+    "test_buffers-d6ade793": "only 1 row of 9 differs: 3",
+    "test_exported_cases-d0500a19": "candidate (onnxruntime) differs from reference (torch) on case 0",
+    "test_frames-5799e452": "city='Rome'",
+    "test_training-48ddd7e7": "model.0.weight.grad: the candidate is the reference times 2,",
+}
+
+
+def samples(release, plain, with_frameworks):
+    return [
+        *(pytest.param(release, *each, id=each[0]) for each in plain.items()),
+        *(pytest.param(release, *each, id=each[0], marks=pytest.mark.full_install) for each in with_frameworks.items()),
+    ]
+
 
 def assert_replays(bundle, release, expected, capsys):
     data = load_bundle(bundle)
@@ -78,14 +112,11 @@ def test_one_of_0_2_0(released_bundles, capsys, name, expected):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        *OF_0_3_0.items(),
-        *(pytest.param(*each, marks=pytest.mark.full_install) for each in OF_0_3_0_WITH_FRAMEWORKS.items()),
-    ],
+    ("release", "name", "expected"),
+    [*samples("0.3.0", OF_0_3_0, OF_0_3_0_WITH_FRAMEWORKS), *samples("0.4.0", OF_0_4_0, OF_0_4_0_WITH_FRAMEWORKS)],
 )
-def test_one_of_0_3_0(released_bundles, capsys, name, expected):
-    data, output = assert_replays(released_bundles / name, "0.3.0", expected, capsys)
+def test_one_of_a_later_release(released_bundles, capsys, release, name, expected):
+    data, output = assert_replays(released_bundles / name, release, expected, capsys)
     # A model's sums may be rounded in another way on another processor.
     agreeing = output.count("equals the saved one") + output.count("is within tolerance of the saved one")
     assert agreeing == (0 if data.reference is None else 2)

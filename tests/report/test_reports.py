@@ -45,6 +45,21 @@ def test_the_report_of_0_3_0_has_no_key_that_is_gone(project, released_bundles):
     assert keys_of(stored) - keys_of(json.loads((project.root / "report.json").read_text())) == set()
 
 
+@pytest.mark.full_install
+def test_the_report_of_0_4_0_has_no_key_that_is_gone(project, released_bundles):
+    stored = json.loads((Path(__file__).parents[1] / "data/report-0.4.0.json").read_text())
+    gate = released_bundles / "test_gated_speed-caec7ec3"
+    shutil.copytree(gate / "old/code/modules", project.root / "src", dirs_exist_ok=True)
+    (project.root / "tests/test_it.py").unlink()
+    project.commit()
+    shutil.copytree(gate / "code/modules", project.root / "src", dirs_exist_ok=True)
+    for bundle, name in [("test_snr-*", "test_plain.py"), ("test_training-*", "test_frameworks.py")]:
+        (source,) = released_bundles.glob(f"{bundle}/code/sources/*")
+        shutil.copy(source, project.root / "tests" / name)
+    project.run("-k", "not exported and not training and not frames", "--perfguard-budget=0.2")
+    assert keys_of(stored) - keys_of(json.loads((project.root / "report.json").read_text())) == set()
+
+
 def test_a_report_does_not_look_clean_when_the_run_was_not(run_tests, pytester):
     run_tests("def test(perfguard):\n    perfguard.compare(1, 2)", "--perfguard-markdown=report.md")
     assert "1 other test failed (see pytest's output): test_it.py::test" in (pytester.path / "report.md").read_text()
