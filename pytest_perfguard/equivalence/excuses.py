@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -128,7 +128,7 @@ def without_padding(leaf: Compared, mask: Array) -> Compared:
     return _with_excuses(leaf, ~kept & is_harmless & ~are_same(reference, candidate))
 
 
-def _underflow(dtype: np.dtype[np.generic]) -> float:
+def _underflow(dtype: np.dtype[Any]) -> float:
     """Give the smallest value that the type can hold, below which a difference is no error."""
     return (precision_of(dtype).smallest or float(np.finfo(dtype).smallest_subnormal)) if is_float(dtype) else 0.0
 
