@@ -24,6 +24,7 @@ from ..inputs.nudged import nudged, widened_case
 from ..log import logger
 from ..results import diff_lines, labelled
 from ..running.recorded import RecordedSide
+from ..running.runtime import Deadline
 from ..running.side import Side
 from ..wording import round_up
 from .evidence import run_in_float64
@@ -64,7 +65,7 @@ def moved_in_float64(case: Case) -> Case:
     return nudged(widened_case(case), _TINY_NUDGE, seed=0)
 
 
-def _wide_runs(side: Side, truth: object, stack: contextlib.ExitStack) -> WideRuns | None:
+def _wide_runs(side: Side, truth: object, stack: contextlib.ExitStack, deadline: Deadline | None) -> WideRuns | None:
     if isinstance(side, RecordedSide):
         answer, as_given = side.answer, side.as_given
         runs = [as_given(each) if isinstance(each, Run) else None for each in (answer.truth, answer.moved_truth)]
@@ -74,6 +75,8 @@ def _wide_runs(side: Side, truth: object, stack: contextlib.ExitStack) -> WideRu
     stack.callback(wide.close)
 
     def run(case: Case, is_moved: bool) -> tuple[Run, int]:
+        if deadline and deadline.has_passed():  # Many small operations take far longer in float64.
+            raise TimeoutError
         weights = Weights()
         found = run_in_float64(wide, moved_in_float64(case) if is_moved else case, weights.add)
         weights.add_all((wide if truth else side).runner.weights())
@@ -142,13 +145,16 @@ def _outcome(
     return InFloat64(agreeing, differing, arrays.have_same_weights)
 
 
-def in_float64(pair: SidePair[Side], case: Case, score: Score, leaves: Sequence[Compared]) -> InFloat64:
+def in_float64(
+    pair: SidePair[Side], case: Case, score: Score, leaves: Sequence[Compared], deadline: Deadline | None = None
+) -> InFloat64:
     """Call each side once, and once more if they differ. This raises ``MemoryError`` if their weights do not fit."""
     if not leaves or pair.candidate.runner.runs_graph:
         return InFloat64()
     try:
         with contextlib.ExitStack() as stack:
-            one, other = _wide_runs(pair.reference, pair.options.truth, stack), _wide_runs(pair.candidate, None, stack)
+            one = _wide_runs(pair.reference, pair.options.truth, stack, deadline)
+            other = _wide_runs(pair.candidate, None, stack, deadline)
             return _outcome(pair, (one, other), case, score, leaves) if one and other else InFloat64()
     except MemoryError:
         raise

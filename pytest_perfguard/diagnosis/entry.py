@@ -35,7 +35,7 @@ def _with_float64(pair: SidePair[Side], comparison: OutputComparison, deadline: 
         return comparison
     leaves = [leaf for leaf in score.leaves if leaf.output.path == accuracy.output and not leaf.output.ok]
     try:
-        found = in_float64(pair, comparison.case, score, leaves)
+        found = in_float64(pair, comparison.case, score, leaves, deadline)
     except MemoryError:
         return comparison
     if found.have_same_weights and (found.agreeing or found.differing):

@@ -9,6 +9,8 @@ import torch
 from helpers import compare, load, normal
 from torch import nn
 
+from pytest_perfguard.timing.blocks import SystemClock
+
 X = normal(30, 40)
 
 
@@ -23,6 +25,21 @@ def test_not_rounding_takes_a_run_of_both_sides_in_float64():
     assert "not rounding" in message(np.tanh, lambda x: np.tanh(x) * np.float32(1.01), X)
     assert "not rounding" in message(np.tanh, lambda x: -x, X)
     assert "not rounding" not in message(np.tanh, lambda x: np.tanh(x) * np.float32(1.01), X, diagnosis_budget=0)
+
+
+def test_the_runs_in_float64_end_with_the_budget(monkeypatch):
+    wide_calls = []
+    monkeypatch.setattr(SystemClock, "now", lambda _: 100.0 * len(wide_calls))
+
+    def times(factor):
+        def call(x):
+            wide_calls.extend([factor] * (x.dtype == np.float64))
+            return np.tanh(x) * np.float32(factor)
+
+        return call
+
+    assert "not rounding" not in message(times(1), times(1.01), X)
+    assert wide_calls == [1, 1]  # The first is for the verdict, and the second uses up the budget.
 
 
 @pytest.mark.parametrize("offset", [100, 10_000])
