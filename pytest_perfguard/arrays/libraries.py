@@ -93,6 +93,10 @@ class Library:
         """Whether the value is a plain block of elements, which any backend's ``asarray`` takes."""
         return True
 
+    def is_resizable(self, value: Any) -> bool:
+        """Whether ``vary`` can give each of its axes another length."""
+        return self.is_dense(value)
+
     def dtype_name(self, value: Any) -> str:
         """The name of the dtype, as numpy spells it."""
         return str(getattr(value, "dtype", ""))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.editing import arrays_in, floats_in
-from ..arrays.libraries import Array
+from ..arrays.libraries import Array, library_of
 from ..arrays.nested import is_flat_list, map_leaves
 from ..arrays.parts import held_arrays
 from ..arrays.tables import table_library_of
@@ -69,7 +69,8 @@ def shape_of(leaf: Any) -> tuple[int, ...]:
         return (len(leaf),)
     if is_flat_list(leaf):
         return (len(leaf),) if len(leaf) >= _SHORTEST_LIST else ()
-    return tuple(leaf.shape) if is_dense_array(leaf) else ()
+    is_resizable = library.is_resizable(leaf) if (library := library_of(leaf)) else isinstance(leaf, np.ndarray)
+    return tuple(leaf.shape) if is_resizable else ()
 
 
 class Example:

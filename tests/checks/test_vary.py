@@ -187,3 +187,22 @@ def test_the_summary_and_an_exception_say_which_input(run_tests, pytester):
 def test_a_sorted_vector_stays_sorted_and_a_positive_definite_matrix_stays_one():
     assert all((np.diff(x) >= 0).all() for (x,) in seen_by(np.sort(X[:, 0])))
     assert all(np.linalg.eigvalsh(x).min() > 0 for (x,) in seen_by(X.T @ X))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        torch.Tensor.to_sparse,
+        torch.Tensor.to_sparse_csr,
+        torch.Tensor.to_mkldnn,
+        lambda x: (x > 0).long().to_sparse(),
+        lambda x: torch.nested.nested_tensor([x[:3], x[:5]]),
+        lambda x: torch.nested.nested_tensor([x[:3], x[:5]], layout=torch.jagged),
+        lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8),
+    ],
+)
+def test_the_inputs_beside_a_tensor_of_another_layout_are_varied(make):
+    args = make(torch.from_numpy(X)), POSITIVE
+    assert not compare(lambda kept, x: (kept, 2 * x), lambda kept, x: (kept, x + x), *args, vary="wide").failed
+    assert "negative" in headline(lambda kept, x: (kept, x), lambda kept, x: (kept, abs(x)), *args)

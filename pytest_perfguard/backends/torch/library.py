@@ -203,6 +203,9 @@ class TorchLibrary(Library):
     def evaluation_mode(self, model: Any) -> contextlib.AbstractContextManager[object] | None:
         return _not_training(model) if isinstance(model, torch.nn.Module) else None
 
+    def is_resizable(self, value: Any) -> bool:
+        return is_plain(value)
+
     def dtype_name(self, value: Any) -> str:
         return name_of(value.dtype)
 
@@ -216,11 +219,10 @@ class TorchLibrary(Library):
         return [weights, list(value.buffers()), [part.training for part in value.modules()]]
 
     def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
-        parts = self.pack(value)
-        if not isinstance(parts["host"], np.ndarray):
+        if not is_plain(value):
             return value
-        host = change(parts["host"])
-        if host is parts["host"]:
+        before = self.pack(value)["host"]
+        if (host := change(before)) is before:
             return value
         source = to_tensor(host)
         device = devices.able_to_hold(source.dtype, value.device)
