@@ -115,10 +115,10 @@ def main() -> None:
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         if options.checks:
-            header = ["Workload", "Failed", "Undecided", "Mean seconds", "Failed by `timeit`"]
+            header = ["Workload", "Failed", "Inconclusive", "Mean seconds", "Failed by `timeit`"]
             print_table("Identical sides, quiet / busy", header, quiet_and_busy(failures))
         if options.lengths:
-            header = ["Sides", "Ratio over the truth", "Intervals that miss the truth"]
+            header = ["Sides", "Ratio over the true speedup", "Intervals that miss the true speedup"]
             print_table("Calls from 0.1 to 5 ms, quiet / busy", header, quiet_and_busy(sweeps))
 
 
