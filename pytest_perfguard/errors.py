@@ -1,5 +1,6 @@
 """What the package raises and warns."""
 
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -52,3 +53,15 @@ class NotCapturedError(Exception):
 def add_note(error: BaseException, note: str) -> None:
     """``error.add_note``, which Python 3.10 lacks; pytest prints notes there too."""
     vars(error).setdefault("__notes__", []).append(note)
+
+
+def with_causes(error: BaseException) -> Iterator[BaseException]:
+    """Give the error and those that its traceback shows with it: its causes, and the members of a group."""
+    seen: set[int] = set()
+    pending = [error]
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            yield each
+            cause = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
+            pending += filter(None, [cause, *getattr(each, "exceptions", ())])

@@ -60,6 +60,7 @@ class Origin(NamedTuple):
     backend: str | None
     against: str | None = None  # This is the other revision, if the failure is relative to one.
     is_pytests: bool = False  # True if pytest selects the test by that name.
+    gate_flags: tuple[str, ...] = ()  # With these, pytest repeats the gate against that revision.
 
     @property
     def bundle_name(self) -> str:

@@ -143,7 +143,7 @@ def _stage(staging: Staging, account: Account, origin: Origin) -> Manifest:
         warnings.simplefilter("ignore")  # pickling wakes deprecated corners of other libraries
         manifest = _capture(staging, account, origin)
         state, environment = _state_of(manifest), manifest["environment"]
-        where = Whereabouts(origin.test, origin.is_pytests, origin.against, origin.bundle_name, how_to_run(state))
+        where = Whereabouts(origin.test, origin.is_pytests, origin.gate_flags, origin.bundle_name, how_to_run(state))
         texts = {
             "report.txt": staging.secrets.hide(failure_text(origin.test, account, state)),
             "report.html": failure_page(where, account, environment),

@@ -52,6 +52,7 @@ class CasesCompared(Finding):
     curve: tuple[tuple[int, float], ...] = ()  # Each stretch of cases has the position and the size of its furthest.
     first_differing: int | None = None  # This is a position.
     is_loose: bool = False  # True if a rule lets cases differ.
+    is_excerpt: bool = False  # True if the cases are a bundle's, which has only a count of the others.
 
     @property
     def result_fields(self) -> Mapping[str, object]:
@@ -112,6 +113,7 @@ class OverCases:
         self._compared = self._missing_cases = self._excused = self._stored_bytes = 0
         self._max_abs: float | None = None
         self._missed, self._totals = Counter[str](), Counter(agreed)
+        self._is_excerpt = any(agreed.values())
         self._rules: dict[str, GivenTolerances] = {}
         self._first_missed: list[Hashable] = []
         self._stored: list[_Missed] = []
@@ -188,6 +190,7 @@ class OverCases:
             curve=tuple(self._curve.points),
             first_differing=self._first_differing,
             is_loose=self._is_loose,
+            is_excerpt=self._is_excerpt,
         )
 
     def _failure_of_shares(self, names: list[str]) -> list[Finding]:

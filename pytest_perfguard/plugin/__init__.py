@@ -19,7 +19,7 @@ from .. import caches
 from ..api.host import Host, hosting
 from ..backends import registry
 from ..backends.names import expand_cuda, split_names
-from ..errors import PerfguardError, UnsupportedModelError
+from ..errors import PerfguardError, UnsupportedModelError, with_causes
 from ..log import logger
 from ..redaction import remember_environment
 from .items import BACKEND_FIXTURE, NO_BACKEND, backend_of, has_lasting_fixture, place_in_grid
@@ -273,7 +273,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     plan = item.stash.get(PLAN, None)
     if plan is None:
@@ -294,10 +296,12 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
             else:
                 skip = {**place_in_grid(item), "backend": plan.backend, "reason": reason}
     if plan.records or skip:
+        errors = with_causes(call.excinfo.value) if call.excinfo and (report.failed or is_expected) else ()
+        ended_by_a_check = any(error is plan.raised for error in errors)
+        failed = [record for record in plan.records if record["kind"] != "pass"]
         for record in plan.records:
-            # A failure that is not caught ends the test, and so is its last check.
-            is_the_end = record is plan.records[-1] and (report.failed or is_expected)
+            is_the_end = ended_by_a_check and any(record is last for last in failed[-1:])
             record["expected_to_fail"], record["caught"] = is_expected, record["kind"] != "pass" and not is_the_end
         attach(report, plan.records, skip, plan.packed_bundles)
-        plan.records, plan.packed_bundles = [], {}
+        plan.records, plan.packed_bundles, plan.raised = [], {}, None
     return report

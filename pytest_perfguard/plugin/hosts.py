@@ -131,7 +131,8 @@ class ItemHost:
                 conclusion = regression(assertion, revisions, runtime)
                 if check.only_gates and (new := conclusion.find(NewCheck)) and not new.fault:
                     plan.skip_after = f"new: {new.reason}"
-                self._settle(assertion, conclusion, origin._replace(against=against.name))
+                flags = tuple(plan.settings.gate.flags_for(against.commit))
+                self._settle(assertion, conclusion, origin._replace(against=against.name, gate_flags=flags))
         return plan.results[origin.position]
 
     def _recording_place(self, folder: Path | None) -> RecordingPlace:
@@ -167,8 +168,10 @@ class ItemHost:
             plan.skip_after = "outputs were checked, but not speed (--benchmark-skip)"
         try:
             deliver(account, pytest.skip)
-        except PerfguardWarning as warning:  # Under -W error, a warning fails the test, and so the check.
-            plan.records[-1].update({"kind": "warning", "message": str(warning)})
+        except Exception as error:
+            plan.raised = error
+            if isinstance(error, PerfguardWarning):  # Under -W error, a warning fails the test, and so the check.
+                plan.records[-1].update({"kind": "warning", "message": str(error)})
             raise
 
     def _environment(self) -> Environment | None:

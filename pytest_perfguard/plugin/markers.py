@@ -55,6 +55,7 @@ class Plan:
         self.uncompared: PerfguardError | None = None  # An example's outputs held no values.
         self.results: dict[int, Result] = {}  # The key is a check's position.
         self.records: list[CheckRecord] = []  # These have yet to be attached to a report of pytest's.
+        self.raised: Exception | None = None  # The latest of those checks to fail has raised this.
         self.packed_bundles: dict[str, str] = {}  # A remote worker sends these to the controller, by path.
         self.uses_fixture = False
         self.cannot_take_model = False  # The test skipped because its backend cannot run the model.

@@ -138,7 +138,7 @@ def _layers_section(finding: ErrorByLayer, account: Account) -> list[Section]:
 class Whereabouts(NamedTuple):
     test: str
     is_pytests: bool
-    against: str | None
+    gate_flags: Sequence[str]
     folder: str  # The bundle's name begins with this.
     how_to_run: Sequence[str]
 
@@ -157,7 +157,7 @@ def failure_page(origin: Whereabouts, account: Account, environment: Environment
         details=[line for line in details if line not in table],
         limits=review.limits_of(account.record),
         particulars=list(review.particulars(account.record)),
-        command=review.command_for(origin.test) if origin.is_pytests else None,
+        command=review.command_for(origin.test, origin.gate_flags) if origin.is_pytests else None,
         sections=[*sections_of(account.record), *sections],
         environment=environment,
     )

@@ -105,6 +105,6 @@ def furthest_cases(by_case: ByCase) -> list[list[str]]:
     return [[brief(name), _distance_text(by_case["unit"], value)] for name, value in by_case["furthest"]]
 
 
-def command_for(test: str, flags: Iterable[str] = ()) -> str:
+def command_for(test: str, flags: Iterable[str]) -> str:
     """pytest takes the id only as it has escaped it."""
     return " ".join(["pytest", quoted(test), *flags])

@@ -2,9 +2,9 @@
 
 import re
 import traceback
-from collections.abc import Iterator
 from typing import NoReturn
 
+from ..errors import with_causes
 from ..wording import error_line
 from .messages import Failure, ReplyKind
 
@@ -50,19 +50,8 @@ def _why_missing(error: BaseException) -> BaseException | None:
     return None
 
 
-def _with_causes(error: BaseException) -> Iterator[BaseException]:
-    seen: set[int] = set()
-    pending = [error]
-    while pending:
-        if id(each := pending.pop()) not in seen:
-            seen.add(id(each))
-            yield each
-            cause = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
-            pending += filter(None, [cause, *getattr(each, "exceptions", ())])
-
-
 def lacks_a_file(error: BaseException) -> bool:
-    return any(isinstance(each, FileNotFoundError) or _NO_FILE.search(error_line(each)) for each in _with_causes(error))
+    return any(isinstance(each, FileNotFoundError) or _NO_FILE.search(error_line(each)) for each in with_causes(error))
 
 
 def _lacks_a_name(error: BaseException) -> bool:

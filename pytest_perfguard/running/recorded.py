@@ -28,9 +28,9 @@ class Original(NamedTuple):
     is_truth_given: bool
 
     @property
-    def options(self) -> tuple[bool, bool]:
-        """Whether it was recorded with ``grad``, and whether with ``truth``."""
-        return self.has_gradients, self.is_truth_given
+    def options(self) -> dict[str, bool]:
+        """Whether it was recorded with each option that a check of it has to share."""
+        return {"grad=True": self.has_gradients, "truth=": self.is_truth_given}
 
 
 class Movement(NamedTuple):

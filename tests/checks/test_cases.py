@@ -193,7 +193,7 @@ def test_a_pooled_failure_lists_the_missed_and_the_furthest_and_replays():
     assert "over all cases, top-1 agrees on 18 of 20 rows" in text
     assert "missed    's2', 's5'" in text and "furthest  's7' (1.0e+00)" in text
     assert list(load_bundle(failure.result.bundle).cases) == ["s2", "s5"]
-    assert "18 of 20 rows" in replayed(failure)
+    assert "18 of 20 rows" in (again := replayed(failure)) and "on 2 of 2 stored cases" in again
 
 
 def test_a_bundle_without_room_for_all_that_missed_keeps_the_share(monkeypatch):

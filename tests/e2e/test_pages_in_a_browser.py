@@ -210,6 +210,29 @@ def test_a_failure_that_a_test_catches_leaves_the_page_green(open_report):
     assert "Failures" not in open_report.markdown
 
 
+def test_only_the_failure_that_ends_a_test_counts_as_failed(open_report):
+    page = open_report(f"""{SLEEPS}
+    def test_caught(perfguard):
+        with pytest.raises(PerfguardFailure):
+            perfguard.compare(abs, lambda x: 2, 1)
+        assert 0
+
+    def test_wrapped(perfguard):
+        try:
+            perfguard.compare(abs, lambda x: 2, 1)
+        except PerfguardFailure as failure:
+            raise RuntimeError from failure
+
+    def test_followed(perfguard):
+        try:
+            perfguard.compare(abs, lambda x: 1 / 0, 1)
+        finally:
+            perfguard.compare(abs, abs, 1)
+    """)
+    assert [each["caught"] for each in open_report.json["checks"]] == [True, False, False, False]
+    assert page.inner_text(".caveat") == "1 other test failed too (see pytest's output): test_it.py::test_caught"
+
+
 def test_the_environment_has_the_packages_of_later_checks(project, open_file):
     checks = "def test_first(perfguard): perfguard.compare(abs, abs, 1)\n"
     checks += "def test_second(perfguard):\n    import onnx\n    perfguard.compare(abs, abs, 1)"
@@ -242,6 +265,7 @@ def test_a_gates_pages(project, open_file):
     assert page.inner_text(".command") == f"pytest tests/test_it.py::test_worse --perfguard-against={commit}"
     page.get_by_text("how to reproduce it").click()
     assert "max_regression=1.1" in page.text_content("svg")
+    assert page.locator(".command").last.inner_text().endswith(f"test_worse --perfguard-against={commit}")
     assert "0.909" not in page.inner_text("body")
 
 

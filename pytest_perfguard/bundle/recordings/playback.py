@@ -83,9 +83,9 @@ class Playback(Recording):
                 yield entry_from(self._values(block))
 
     def refuse_other_options(self, options: Options) -> None:
-        asked = {"grad=True": options.grad, "truth=": options.truth is not None}
-        for (name, is_asked), was_asked in zip(asked.items(), self.original.options, strict=True):
-            if is_asked != was_asked:
+        asked = self.original._replace(has_gradients=options.grad, is_truth_given=options.truth is not None).options
+        for name, was_asked in self.original.options.items():
+            if asked[name] != was_asked:
                 raise self._words.error(f"was made {'with' if was_asked else 'without'} {name}, unlike this check")
 
     def answer_to(self, name: object, case: Case) -> tuple[Case, Answer]:

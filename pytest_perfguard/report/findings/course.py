@@ -62,7 +62,8 @@ def _listed(label: str, texts: list[str]) -> list[str]:
 def _place_of_failure(finding: CasesCompared) -> str:
     name, before = case_text(finding.name), finding.compared - 1
     if finding.by_share:
-        return f"on {finding.missed:,} of {count(finding.compared, 'case')}, of which the worst is {name}"
+        compared = count(finding.compared, "stored case" if finding.is_excerpt else "case")
+        return f"on {finding.missed:,} of {compared}, of which the worst is {name}"
     if not before or finding.missed:
         return f"on {name}"
     return f"on {name}; the {f'{before:,} before it agree' if before > 1 else 'one before it agrees'}"
