@@ -254,6 +254,10 @@ class Library:
         """A setting in force that lowers the precision of float32."""
         return None
 
+    def full_precision(self) -> AbstractContextManager[object] | None:
+        """A context in which that setting is off, if a running process can change it."""
+        return None
+
     def narrowing(self, inputs: Any, output: Any) -> str | None:
         """A warning, if the library computed ``output`` with less precision than ``inputs`` have."""
         return None

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.libraries import imported_libraries, library_of
+from ..arrays.fingerprints import fingerprint
+from ..arrays.libraries import Library, imported_libraries, library_of
 from ..arrays.nested import map_leaves
 from ..arrays.randomness import are_same_state
 from ..comparison.outputs import OutputComparison
@@ -82,12 +83,26 @@ def _could_be_tf32(output: OutputDiff) -> bool:
     return bool(narrowest) and narrowest <= _SINGLE and _FLOAT32_REACH < output.share_of_range <= _TF32_REACH
 
 
-def _low_precision(pair: SidePair[Side], diff: Diff) -> list[Finding]:
+def _with_full_precision(pair: SidePair[Side], comparison: OutputComparison, library: Library) -> Finding | None:
+    """A setting is the cause if the check passes without it, and no suspect if the outputs stay the same."""
+    assert comparison.score
+    if not (advice := library.precision_hint()):
+        return None
+    if (switch := library.full_precision()) is None:
+        return Hint(advice)
+    with switch:
+        score = pair.score(comparison.case)
+    if score.ok:
+        return Cause(f"it passes in full float32. {advice}")
+    return Hint(advice) if fingerprint(score.posted) != fingerprint(comparison.score.posted) else None
+
+
+def _low_precision(pair: SidePair[Side], comparison: OutputComparison, diff: Diff) -> list[Finding]:
     if not all(output.ok or _could_be_tf32(output) for output in outputs_of(diff)):
         return []
-    advice = [side.runner.precision_hint() for side in pair.sides]
-    advice += [library.precision_hint() for library in imported_libraries()]
-    return [Hint(each) for each in dict.fromkeys(advice) if each]
+    found: list[Finding | None] = [Hint(advice) for side in pair.sides if (advice := side.runner.precision_hint())]
+    found += [_with_full_precision(pair, comparison, library) for library in imported_libraries()]
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _training_advice(side: Side, options: Options, shows_symptom: Callable[[Side], bool]) -> str | None:
@@ -114,6 +129,8 @@ def _unstable_sides(pair: SidePair[Side], score: Score, case: Case) -> dict[Side
 
     def cause(side: Side, is_global: bool) -> Cause:
         advice = "seed it or look for state that it keeps, or compare what matters with check="
+        if side.runner.on_device or side.queues_work:
+            advice += ". A GPU may also add in another order each time, unless you ask for deterministic algorithms"
         if is_global:
             advice = "the sides draw different random numbers, so draw those beforehand and pass them as an argument"
         advice = _training_advice(side, pair.options, is_unstable) or advice
@@ -204,9 +221,11 @@ def find_causes(pair: SidePair[Side], comparison: OutputComparison, deadline: De
     causes: list[Finding] = []
     again: list[Finding] = []
     try:
-        causes += _low_precision(pair, diff)
         if not deadline.allows(seconds):
-            return causes
+            return []
+        causes += _low_precision(pair, comparison, diff)
+        if cause := first_of(Cause, causes):
+            return [cause]
         unstable = _unstable_sides(pair, comparison.score, case)
         again, causes = [RunAgain(tuple(unstable))], list(unstable.values()) or causes
         if isinstance(pair.reference, RecordedSide) or any(output.problem for output in outputs_of(diff)):

@@ -63,7 +63,8 @@ def _hottest(profile: Profile) -> tuple[HotSpot, ...]:
         is_built_in = file == BUILT_IN
         is_users = ("_lsprof" not in name and bool(callers)) if is_built_in else not is_our_file(file)
         if is_users and own_seconds >= _LEAST_SHARE * total:
-            spots.append(HotSpot(own_seconds / total, calls / profile.runs, name, None if is_built_in else file, line))
+            shown = "a wait for the device" if is_built_in and "synchronize" in name else name
+            spots.append(HotSpot(own_seconds / total, calls / profile.runs, shown, None if is_built_in else file, line))
     return tuple(sorted(spots, key=lambda spot: -spot.share)[:_MOST_SPOTS])
 
 

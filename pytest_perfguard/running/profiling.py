@@ -1,6 +1,7 @@
 """A short profile of one side, taken apart from timing."""
 
 import cProfile
+import gc
 import os
 import sys
 import time
@@ -65,4 +66,6 @@ def take_profile(side: Side, case: Case, seconds: float = 0) -> Profile:
         with side.ready(case) as run:
             undisturbed(lambda: profiler.runcall(run))
         runs += 1
-    return Profile(_stats_of(profiler), runs)
+    # jax has a callback that runs at each garbage collection, whichever code sets that off.
+    callbacks = {_key(each.__code__) for each in gc.callbacks if hasattr(each, "__code__")}
+    return Profile({key: each for key, each in _stats_of(profiler).items() if key not in callbacks}, runs)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays.libraries import imported_libraries, library_of
 from ..arrays.nested import SCALARS, leaves
+from ..backends import cuda_driver
 from ..backends.runners import Call, Runner
 from ..errors import NestingError
 from ..timing.blocks import Block
@@ -34,7 +35,7 @@ def waits_for(runner: Runner, values: Sequence[Any] = ()) -> list[Callable[[], o
     by_device = {}
     for library in imported_libraries():
         by_device.update(library.synchronizers([each for each in values if library_of(each) is library]))
-    return list(filter(None, [runner.synchronizer(), *by_device.values()]))
+    return list(filter(None, [runner.synchronizer(), *by_device.values()])) or cuda_driver.synchronizers()
 
 
 def _ending_by(leaf: Any, runner: Runner) -> Ending:

@@ -12,7 +12,7 @@ from ..arrays.nested import leaves, map_leaves
 from ..arrays.parts import is_model, models_in, objects_in, parts_of
 from ..arrays.randomness import RandomState, set_random_state
 from ..arrays.runs import Run
-from ..arrays.to_numpy import is_array
+from ..arrays.to_numpy import is_array, leaf_to_host
 from ..backends.runners import Call, OwnChanges
 from ..errors import PerfguardError
 
@@ -144,4 +144,6 @@ class SharedArguments:
 
 
 def _arrays_in(value: object) -> object:
+    if hasattr(type(value), "__cuda_array_interface__"):  # An array such as numba's has only an address to show.
+        return fingerprint(leaf_to_host(value)) if hasattr(type(value), "__array__") else None
     return fingerprint([part.value for part in parts_of(value) if is_array(part.value) or is_model(part.value)])

@@ -105,11 +105,20 @@ def test_io_binding_gives_the_same_outputs_on_every_run():
 
 def test_tf32_is_recorded_and_named_only_where_it_could_be_the_cause(monkeypatch):
     assert current_settings()["torch"]["cudnn.conv.fp32_precision"] == "tf32"
+
+    def times(with_tf32, without):
+        return lambda x: (with_tf32 if torch.backends.cudnn.allow_tf32 else without) * abs(x)
+
     if not torch.cuda.is_initialized():
-        assert "TF32" not in compare(abs, lambda x: 1.001 * abs(x), X).message
+        assert "TF32" not in compare(abs, times(1.001, 1), X).message
         monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    assert "TF32" in compare(abs, lambda x: 1.001 * abs(x), X).message
-    assert "TF32" not in compare(abs, lambda x: 2 * abs(x), X).message
+    message = compare(abs, times(1.001, 1), X).message
+    assert "it passes in full float32. TF32" in message and "not rounding" not in message
+    message = compare(abs, times(1.002, 1.001), X).message
+    assert "TF32" in message and "it passes" not in message
+    assert "TF32" not in compare(abs, times(1.001, 1.001), X).message
+    assert "TF32" not in compare(abs, times(2, 1), X).message
+    assert current_settings()["torch"]["cudnn.conv.fp32_precision"] == "tf32"
 
 
 def test_a_bare_session_and_a_bare_module():

@@ -1,5 +1,11 @@
 """Rules for devices, as far as torch's meta device, the CPU and a stand-in for a missing GPU can show them."""
 
+import gc
+import pickle
+import threading
+import time
+from types import SimpleNamespace
+
 import cupy
 import numpy as np
 import onnxruntime
@@ -9,6 +15,7 @@ from helpers import bundle_of, compare, compare_assertion, load, matmul_model, n
 
 from pytest_perfguard import PerfguardError, load_bundle
 from pytest_perfguard.arrays.libraries import Filler, library_named
+from pytest_perfguard.backends import cuda_driver
 from pytest_perfguard.backends.cupy import library as cupy_library
 from pytest_perfguard.backends.onnx_model import OnnxModel
 from pytest_perfguard.backends.onnxruntime import executor
@@ -16,10 +23,11 @@ from pytest_perfguard.backends.onnxruntime.calls import FixedBinding
 from pytest_perfguard.backends.onnxruntime.optimiser import forms_of
 from pytest_perfguard.backends.onnxruntime.settings import CPU, CUDA, describe_settings
 from pytest_perfguard.backends.runners import Setup
+from pytest_perfguard.backends.torch import devices
 from pytest_perfguard.backends.torch.devices import able_to_hold
 from pytest_perfguard.backends.torch.module import ModuleRunner, on_device
 from pytest_perfguard.cli import main
-from pytest_perfguard.errors import UnsupportedModelError
+from pytest_perfguard.errors import NotCapturedError, UnsupportedModelError
 
 X = torch.from_numpy(normal(6, 4))
 TORCH, META = library_named("torch"), torch.device("meta")
@@ -83,6 +91,17 @@ def test_the_bundle_still_gets_the_inputs_that_broke_it(gpu, tmp_path):
     path = bundle_of(compare_assertion(torch.sin, kernel, X, vary=True), tmp_path).path
     gpu.is_broken = False
     assert load_bundle(path).args[0].shape == (1, 4)
+
+
+def test_its_failure_stands_though_the_random_state_cannot_be_put_back(gpu, monkeypatch):
+    def set_rng_state(*_):
+        if gpu.is_broken:
+            raise torch.AcceleratorError(ASSERT)
+
+    monkeypatch.setattr(devices, "random_states", lambda: {"cuda:0": np.zeros(16, np.uint8)})
+    monkeypatch.setattr(devices, "require", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "set_rng_state", set_rng_state)
+    assert "refuses all further work" in compare(torch.sin, gpu.breaking(torch.sin, lambda _: True), X).message
 
 
 def test_no_test_runs_after_it(run_tests):
@@ -168,6 +187,54 @@ def test_another_allocator_of_cupys_concerns_only_the_sides_that_use_cupy(monkey
     passes(np.sin, np.sin, X.numpy(), max_memory_ratio=2)
     with pytest.raises(PerfguardError, match="uses CuPy with another allocator"):
         compare(np.sin, lambda x: cupy.get_array_module(x).sin(x), X.numpy(), max_memory_ratio=2)
+
+
+def test_a_garbage_collection_is_no_use_of_jax():
+    import jax  # noqa: F401 (it adds a callback to the collector)
+
+    passes(np.sin, lambda x: np.sin(x) + 0 * gc.collect(0), X.numpy(), max_memory_ratio=100)
+
+
+def test_kernels_that_no_known_library_launches_are_waited_for(monkeypatch):
+    queue = []
+
+    def get_current(context):
+        context._obj.value = 1
+
+    def synchronize():
+        time.sleep(sum(queue))
+        queue.clear()
+
+    driver = SimpleNamespace(cuCtxGetCurrent=get_current, cuCtxSynchronize=synchronize)
+    monkeypatch.setattr(cuda_driver, "_loaded_driver", lambda: driver)
+    outcome = compare(lambda: queue.append(0.001), lambda: queue.append(0.02), check=False, max_slowdown=2, budget=1)
+    assert outcome.kind == "speed"
+
+
+def test_a_device_array_that_cannot_be_copied_must_not_carry_the_answer_over():
+    class DeviceArray:
+        __cuda_array_interface__ = property(lambda _: {})
+
+        def __init__(self):
+            self._lock, self._memory = threading.Lock(), np.zeros(3)
+
+        def __array__(self, dtype=None, copy=None):
+            return self._memory.copy()
+
+    with pytest.raises(PerfguardError, match="a DeviceArray among the arguments cannot be copied"):
+        compare(lambda out: out._memory.fill(1) or out, lambda out: out, DeviceArray())
+
+
+def test_cupys_kernels_are_stored_without_their_compiled_code():
+    reduce, compiled = library_named("cupy").reduce, cupy.cuda.function.Module()
+    kernel, fused = cupy.ElementwiseKernel("T x", "T y", "y = 2 * x", "double"), cupy.fuse(np.sin)
+    kernel._elementwise_kernel_memo[0] = fused._memo[0] = compiled
+    make, arguments, state = reduce(kernel)
+    (restored := make(*arguments)).__setstate__(state)
+    assert (restored.operation, restored._elementwise_kernel_memo) == ("y = 2 * x", {})
+    assert b"Module" not in pickle.dumps(reduce(fused))
+    with pytest.raises(NotCapturedError, match="lasts only in this process"):
+        reduce(compiled)
 
 
 @pytest.fixture

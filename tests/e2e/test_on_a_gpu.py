@@ -1,10 +1,13 @@
 """What only a real GPU can show. `make test-gpu` runs these, and elsewhere their backends skip."""
 
+import copy
+
 import numpy as np
 import pytest
-from helpers import bundle_of, compare, compare_assertion, matmul_model, normal, passes
+from helpers import bundle_of, command, compare, compare_assertion, matmul_model, normal, passes
 
 from pytest_perfguard import PerfguardError, load_bundle
+from pytest_perfguard.arrays import libraries
 
 torch = pytest.importorskip("torch")
 X = normal(64, 32)
@@ -81,6 +84,78 @@ def test_lengths_on_the_cpu_and_a_compiled_module(perfguard_backend):
     packing, linear = Packing(4, 2).cuda(), torch.nn.Linear(32, 4).cuda()
     passes(packing, packing, torch.ones(3, 2, 4, device="cuda"), torch.tensor([3, 2]))
     assert not compare(linear, get_backend("torch-compile").load(linear), X, grad=True).failed
+
+
+@pytest.mark.perfguard(backends=["torch-cuda"])
+def test_tf32_is_shown_to_be_the_cause_in_torch(perfguard_backend):
+    torch.manual_seed(0)
+    convolution, images = torch.nn.Conv2d(64, 64, 3), normal(8, 64, 32, 32)
+    assert "it passes in full float32" in compare(convolution, perfguard_backend.load(convolution), images).message
+    wrong = copy.deepcopy(convolution)
+    wrong.bias.data += 0.01
+    outcome = compare(convolution, perfguard_backend.load(wrong), images)
+    assert outcome.failed and "it passes" not in outcome.message
+
+
+@pytest.fixture
+def jax(perfguard_backend):
+    """CuPy's backend stands for the GPU, since jax's also runs without one."""
+    import jax
+
+    assert jax.default_backend() == "gpu"
+    return jax
+
+
+@pytest.mark.perfguard(backends=["cupy"])
+def test_tf32_is_shown_to_be_the_cause_in_jax(jax):
+    message = compare(lambda x: x @ x.T, lambda x: jax.numpy.matmul(x, x.T), normal(48, 200)).message
+    assert "it passes in full float32" in message and "jax_default_matmul_precision" in message
+
+
+@pytest.mark.perfguard(backends=["cupy"])
+def test_a_varied_array_stays_where_the_user_has_put_it(jax):
+    on_the_cpu = jax.device_put(X, jax.devices("cpu")[0])
+    passes(lambda x: x, lambda x: x * (x.device.platform == "cpu"), on_the_cpu, vary=True)
+
+
+@pytest.mark.perfguard(backends=["torch-cuda"])
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_pinned_input_stays_pinned(perfguard_backend, start):
+    passes(torch.clone, lambda x: x * x.is_pinned(), torch.ones(9).pin_memory()[start:])
+
+
+@pytest.mark.perfguard(backends=["cupy"])
+@pytest.mark.parametrize("kind", ["ufunc", "elementwise", "fused", "stream"])
+def test_cupys_kernels_replay(perfguard_backend, kind, tmp_path):
+    import cupy
+
+    stream = cupy.cuda.Stream(non_blocking=True)
+
+    def on_a_stream(x):
+        with stream:
+            return x + 1
+
+    kernel = {
+        "ufunc": cupy.sin,
+        "elementwise": cupy.ElementwiseKernel("T x", "T y", "y = x + 1", "plus_one"),
+        "fused": cupy.fuse(lambda x: x + 1),
+        "stream": on_a_stream,
+    }[kind]
+    bundle = bundle_of(compare_assertion(abs, kernel, cupy.asarray(X)), tmp_path)
+    assert "The failure reproduces" in command("-m", "pytest_perfguard", "replay", "--trust", bundle.path).stdout
+
+
+@pytest.mark.perfguard(backends=["torch-cuda"])
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_kernel_is_waited_for_whoever_launches_it(perfguard_backend, monkeypatch, is_known):
+    def spinning(cycles):
+        return lambda: torch.cuda._sleep(cycles)
+
+    for name in () if is_known else ("torch", "cupy"):
+        monkeypatch.setattr(type(libraries.library_named(name)), "synchronizers", lambda *_: {})
+    outcome = compare(spinning(10**6), spinning(10**8), check=False, max_slowdown=4)
+    assert outcome.kind == "speed" and "cudaDeviceSynchronize" not in outcome.message
+    assert "a wait for the device" in outcome.message
 
 
 @pytest.mark.perfguard(backends=["onnxruntime-cuda"])

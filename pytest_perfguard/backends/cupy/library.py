@@ -1,5 +1,6 @@
 """CuPy's arrays and device."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +12,7 @@ from ...arrays.copies import with_strides
 from ...arrays.libraries import Filler, Library, Meter, RowIndex, Span, index_along, library_named, sparse_library_of
 from ...arrays.overlaps import CACHE_LINE
 from ...caches import cached
-from ...errors import PerfguardError
+from ...errors import NotCapturedError, PerfguardError
 from ...log import logger
 
 
@@ -171,6 +172,23 @@ class CupyLibrary(Library):
         if not has_device() or self.settings()["CUPY_TF32"] == "0":
             return None
         return "CUPY_TF32 is set, which keeps about 3 digits; to rule it out, unset it"
+
+    def reduce(self, value: Any) -> tuple[Any, ...] | None:
+        """CuPy pickles its compiled kernels and its handles with their addresses, which crash another process."""
+        kind = type(value)
+        if not kind.__module__.startswith("cupy."):
+            return None
+        if kind.__name__ == "Fusion":
+            return kind, (value.func, value.name)
+        if kind in (cupy.ufunc, cupy.ElementwiseKernel):
+            make, arguments, state = value.__reduce__()
+            compiled = [getattr(value, name) for name in dir(value) if name.endswith("_memo")]
+            return make, arguments, tuple({} if any(part is each for each in compiled) else part for part in state)
+        if kind is cupy.cuda.Stream:
+            return (functools.partial(kind, non_blocking=value.is_non_blocking), ()) if value.ptr else None
+        if kind.__module__.startswith("cupy.cuda.") and kind is not cupy.cuda.Device:
+            raise NotCapturedError(f"it refers to a {kind.__name__} of CuPy's, which lasts only in this process")
+        return None
 
 
 has_device()  # This loads the driver, which must not count as part of a first call.

@@ -72,11 +72,15 @@ def _wait_for_output(output: Any) -> None:
         array.block_until_ready()
 
 
-def _live_arrays() -> list[Any]:
-    # Asking for live arrays would start jax's runtime; none exists before that. The getter is private.
-    from jax._src.xla_bridge import backends_are_initialized
+def _has_started() -> bool:
+    """Asking for arrays or devices would start jax's runtime."""
+    from jax._src.xla_bridge import backends_are_initialized  # It has no public form.
 
-    return list(jax.live_arrays()) if backends_are_initialized() else []
+    return bool(backends_are_initialized())
+
+
+def _live_arrays() -> list[Any]:
+    return list(jax.live_arrays()) if _has_started() else []
 
 
 def wait_for_all(_output: object = None) -> None:
@@ -112,7 +116,13 @@ class JaxLibrary(Library):
             return jax.device_put(value, may_alias=False).block_until_ready()
 
     def with_values(self, value: Any, change: Callable[[Array], Array]) -> Any:
-        return value if _is_key(value) else super().with_values(value, change)
+        if _is_key(value):
+            return value
+        # An array that the user has placed, as on the CPU beside a GPU, decides where the call runs.
+        if not value.committed:
+            return super().with_values(value, change)
+        with x64_scope():
+            return jax.device_put(change(self.to_host(value)), value.sharding)
 
     def in_float64(self, on_weight: Callable[[Any], None]) -> Any:
         return x64_scope()
@@ -147,13 +157,15 @@ class JaxLibrary(Library):
             yield
 
     def devices(self) -> list[str]:
-        in_use = {device for array in _live_arrays() for device in array.devices()}
-        return sorted(device.device_kind for device in in_use if device.platform != "cpu")
+        return [device.device_kind for device in jax.devices() if device.platform != "cpu"] if _has_started() else []
 
     def precision_hint(self) -> str | None:
         if not self.devices() or jax.config.jax_default_matmul_precision in ("highest", "float32"):
             return None
-        return "jax may multiply matrices in TF32; to rule it out, set jax_default_matmul_precision to 'highest'"
+        return "TF32, which keeps about 3 digits, is on; to turn it off, set jax_default_matmul_precision to 'highest'"
+
+    def full_precision(self) -> contextlib.AbstractContextManager[object]:
+        return self.use_settings({"jax_default_matmul_precision": "highest"})
 
     def narrowing(self, inputs: Any, output: Any) -> str | None:
         arrays = _arrays_in(output)

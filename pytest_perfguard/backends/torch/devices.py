@@ -67,7 +67,9 @@ def set_random_states(states: Mapping[str, Array]) -> None:
             torch.set_rng_state(torch.from_numpy(state))
         else:
             require(name)
-            getattr(torch, torch.device(name).type).set_rng_state(torch.from_numpy(state), torch.device(name))
+            # A broken device refuses even this, which must not replace the failure of the side that broke it.
+            with contextlib.suppress(getattr(torch, "AcceleratorError", RuntimeError)):
+                getattr(torch, torch.device(name).type).set_rng_state(torch.from_numpy(state), torch.device(name))
 
 
 def synchronizers(devices: Collection[Any]) -> dict[str, Callable[[], object]]:

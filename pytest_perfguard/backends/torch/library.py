@@ -29,8 +29,9 @@ from .compiled import reduce_compiled
 from .gradients import TorchDifferentiator
 from .junk import filling_new_memory, junk_switch
 from .profiling import cpu_peak, operator_seconds
-from .settings import current_settings, tf32_hint, using_settings
+from .settings import current_settings, tf32_hint, using_settings, without_tf32
 from .tensors import (
+    cloned,
     copied_as_it_lies,
     copies_in_one_block,
     is_narrow_float,
@@ -150,7 +151,7 @@ class TorchLibrary(Library):
         return tensor.requires_grad_(parts["requires_grad"])
 
     def copy(self, value: Any) -> Any:
-        clone = copied_as_it_lies(value.detach(), torch.clone).detach()
+        clone = cloned(value.detach()).detach()
         if type(value) is torch.nn.Parameter:
             clone = torch.nn.Parameter(clone, value.requires_grad)
         elif value.requires_grad:
@@ -297,6 +298,9 @@ class TorchLibrary(Library):
 
     def precision_hint(self) -> str | None:
         return tf32_hint() if torch.cuda.is_initialized() else None
+
+    def full_precision(self) -> contextlib.AbstractContextManager[object]:
+        return without_tf32()
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
         # An enum such as SDPBackend names a module that knows it by another name.

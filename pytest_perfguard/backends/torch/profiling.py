@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 _STANDARD_ERROR = 2
+_CALL_OF_CUDA = re.compile("cu(da)?[A-Z]")  # Launches and waits, our own among them, are no operators.
 
 
 @contextlib.contextmanager
@@ -39,7 +41,7 @@ def _profiled(**options: object) -> Iterator[Any]:
 
 def _outermost_operators(events: Iterable[Any]) -> Iterator[Any]:
     """The user called ``linear``, and not the ``addmm`` in it. A compiled region that holds none counts as one."""
-    for event in events:
+    for event in (each for each in events if not _CALL_OF_CUDA.match(each.name)):
         inner = [] if "::" in event.name else list(_outermost_operators(event.cpu_children))
         yield from inner or [event]
 

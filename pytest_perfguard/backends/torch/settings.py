@@ -62,7 +62,11 @@ def tf32_hint() -> str | None:
     cudnn = "set torch.backends.cudnn.allow_tf32 = False"
     fixes = {_MATMUL: "call torch.set_float32_matmul_precision('highest')", _CONV: cudnn, _RNN: cudnn}
     needed = dict.fromkeys(fix for name, fix in fixes.items() if precisions.get(name) == "tf32")
-    return f"TF32, which keeps about 3 digits, is on; to rule it out, {' and '.join(needed)}" if needed else None
+    return f"TF32, which keeps about 3 digits, is on; to turn it off, {' and '.join(needed)}" if needed else None
+
+
+def without_tf32() -> contextlib.AbstractContextManager[None]:
+    return using_settings({name: "ieee" for name, precision in _precisions().items() if precision == "tf32"})
 
 
 def current_settings() -> dict[str, Any]:

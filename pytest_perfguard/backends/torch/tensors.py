@@ -55,9 +55,15 @@ def copied_as_it_lies(tensor: Any, copy: Callable[[Any], Any], skipped: int | No
     skipped = misalignment(tensor) if skipped is None else skipped
     if not (is_plain(tensor) and tensor.numel()) or (not skipped and tensor.is_contiguous()):
         return copy(tensor)
-    line = copy(tensor.as_strided((span_of(tensor),), (1,)))
-    line = torch.cat([line.new_zeros(skipped), line]) if skipped else line
+    line = tensor.as_strided((span_of(tensor),), (1,))
+    line = copy(torch.cat([line.new_zeros(skipped), line]) if skipped else line)
     return line.as_strided(tensor.shape, tensor.stride(), skipped)
+
+
+def cloned(tensor: Any) -> Any:
+    """Only from pinned memory does a copy to a GPU overlap with other work, and ``clone`` gives up the pin."""
+    is_pinned = is_plain(tensor) and tensor.is_pinned()
+    return copied_as_it_lies(tensor, lambda line: line.clone().pin_memory() if is_pinned else line.clone())
 
 
 def moved(tensor: Any, device: Any) -> Any:
