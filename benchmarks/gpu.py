@@ -119,7 +119,7 @@ def measure(pair: Pair) -> list[str]:
     for limit in [pair.speedup / MARGIN, pair.speedup * MARGIN] * CHECKS:
         start = time.perf_counter()
         try:
-            result = compare(*pair[:2], check=False, min_speedup=limit, budget=1, diagnosis_budget=0)
+            result = compare(*pair[:2], check=False, min_speedup=limit, diagnosis_budget=0)
             wrong += limit > pair.speedup
             seconds.append(time.perf_counter() - start)
         except PerfguardFailure as failure:

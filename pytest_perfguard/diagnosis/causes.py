@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.cases import Case
-from ..arrays.fingerprints import fingerprint
-from ..arrays.libraries import Library, imported_libraries, library_of
+from ..arrays.libraries import imported_libraries, library_of
 from ..arrays.nested import map_leaves
 from ..arrays.randomness import are_same_state
 from ..comparison.outputs import OutputComparison
@@ -18,18 +17,16 @@ from ..errors import PerfguardError
 from ..findings import Cause, Finding, Hint, SideName, first_of
 from ..log import logger
 from ..options import Options
-from ..results import Diff, OutputDiff, outputs_of
+from ..results import Diff, outputs_of
 from ..running.any_side import AnySide
 from ..running.recorded import RecordedSide
 from ..running.runtime import Deadline
 from ..running.side import Side
 from .movement import NEGLIGIBLE, Movement, has_rows, movement_between, rows_of
+from .precision import low_precision
 from .shrinking import BatchFailure, shrink_rows
 
-_TF32_REACH = 0.02  # TF32 keeps 10 bits, and errors add up over a few layers.
-_FLOAT32_REACH = 1e-6  # Plain rounding explains this much.
 _CLEARLY_MORE = 2  # A side is blamed only if its row moves this many times as far as the other's.
-_SINGLE, _DOUBLE = {"float32", "complex64"}, {"float64", "complex128"}
 # A side that fails now and then could pass one round by luck.
 _LAYOUT_ROUNDS, _LAYOUT_SECONDS = 5, 2.0
 
@@ -76,33 +73,6 @@ def _layout_cause(pair: SidePair[AnySide], first: tuple[Any, Any], case: Case, d
     roles = " and the ".join(name.role for name, before, now in changes if movement_between(pair, before, now).shows)
     where = f": in the {roles}, the result depends on their memory layout" if roles else ""
     return Cause(f"it passes once the inputs are made contiguous{where}")
-
-
-def _could_be_tf32(output: OutputDiff) -> bool:
-    narrowest = set(output.dtypes) - _DOUBLE
-    return bool(narrowest) and narrowest <= _SINGLE and _FLOAT32_REACH < output.share_of_range <= _TF32_REACH
-
-
-def _with_full_precision(pair: SidePair[Side], comparison: OutputComparison, library: Library) -> Finding | None:
-    """A setting is the cause if the check passes without it, and no suspect if the outputs stay the same."""
-    assert comparison.score
-    if not (advice := library.precision_hint()):
-        return None
-    if (switch := library.full_precision()) is None:
-        return Hint(advice)
-    with switch:
-        score = pair.score(comparison.case)
-    if score.ok:
-        return Cause(f"it passes in full float32. {advice}")
-    return Hint(advice) if fingerprint(score.posted) != fingerprint(comparison.score.posted) else None
-
-
-def _low_precision(pair: SidePair[Side], comparison: OutputComparison, diff: Diff) -> list[Finding]:
-    if not all(output.ok or _could_be_tf32(output) for output in outputs_of(diff)):
-        return []
-    found: list[Finding | None] = [Hint(advice) for side in pair.sides if (advice := side.runner.precision_hint())]
-    found += [_with_full_precision(pair, comparison, library) for library in imported_libraries()]
-    return list(dict.fromkeys(filter(None, found)))
 
 
 def _training_advice(side: Side, options: Options, shows_symptom: Callable[[Side], bool]) -> str | None:
@@ -223,7 +193,7 @@ def find_causes(pair: SidePair[Side], comparison: OutputComparison, deadline: De
     try:
         if not deadline.allows(seconds):
             return []
-        causes += _low_precision(pair, comparison, diff)
+        causes += low_precision(pair, comparison)
         if cause := first_of(Cause, causes):
             return [cause]
         unstable = _unstable_sides(pair, comparison.score, case)

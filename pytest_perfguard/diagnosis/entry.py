@@ -60,7 +60,7 @@ def _why_different(pair: SidePair[Side], comparison: OutputComparison, deadline:
     elif deadline.seconds and not (first_of(Cause, causes) or isinstance(pair.reference, RecordedSide)):
         from .layers.locate import locate
 
-        yield from locate(pair, comparison.case, comparison.score.outputs, by_tolerances, deadline)
+        yield from locate(pair, comparison, by_tolerances, deadline)
     yield from causes
 
 

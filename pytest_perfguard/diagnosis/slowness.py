@@ -62,9 +62,10 @@ def _hottest(profile: Profile) -> tuple[HotSpot, ...]:
     for (file, line, name), (_, calls, own_seconds, _, callers) in profile.stats.items():
         is_built_in = file == BUILT_IN
         is_users = ("_lsprof" not in name and bool(callers)) if is_built_in else not is_our_file(file)
-        if is_users and own_seconds >= _LEAST_SHARE * total:
-            shown = "a wait for the device" if is_built_in and "synchronize" in name else name
-            spots.append(HotSpot(own_seconds / total, calls / profile.runs, shown, None if is_built_in else file, line))
+        is_a_wait = "synchronize" in name and (is_built_in or not is_users)
+        if (is_users or is_a_wait) and own_seconds >= _LEAST_SHARE * total:
+            shown = ("a wait for the device", None) if is_a_wait else (name, None if is_built_in else file)
+            spots.append(HotSpot(own_seconds / total, calls / profile.runs, *shown, line))
     return tuple(sorted(spots, key=lambda spot: -spot.share)[:_MOST_SPOTS])
 
 

@@ -29,7 +29,7 @@ from ..report.account import Account
 from ..report.records import CheckRecord, Environment, json_number
 from ..report.summary import name_suffix
 from ..results import Result
-from ..running.broken_device import BrokenDevice
+from ..running.broken_device import BrokenDevice, is_broken
 from ..running.runtime import DiagnosisTime, Runtime
 from .items import callspec_of, place_in_grid
 from .markers import plan_of
@@ -109,6 +109,14 @@ class ItemHost:
                 raise
             self._plan.uncompared = error
             return Result("pass")
+        except Exception as error:
+            if is_broken(error):  # The original of a recording raises outside any conclusion.
+                self._stop_for_broken_device()
+            raise
+
+    def _stop_for_broken_device(self) -> None:
+        """Each later test on it would fail for this one's fault."""
+        self._item.session.shouldfail = f"{self._item.name} has broken the GPU for this process"
 
     def _run(self, assertion: Assertion, origin: Origin) -> Result:
         plan, plugins = self._plan, self._item.config.pluginmanager
@@ -158,8 +166,8 @@ class ItemHost:
         is_replay = self._item.config.pluginmanager.has_plugin(REPLAY)  # A replay leaves its bundle as it is.
         account = finish(conclusion, origin, None if is_replay else plan.settings.bundles)
         self._record(assertion.check, account, origin)
-        if conclusion.find(BrokenDevice):  # Each later test on it would fail for this one's fault.
-            self._item.session.shouldfail = f"{self._item.name} has broken the GPU for this process"
+        if conclusion.find(BrokenDevice):
+            self._stop_for_broken_device()
         if not origin.against or CHECKS[assertion.check].only_gates:  # Of two results, the test gets the check's own.
             plan.results[origin.position] = account.result
         has_own_limit = bool(conclusion.limits) and not origin.against

@@ -14,6 +14,7 @@ import torch
 from helpers import batch_vs_loop, compare, load, matmul_model, normal, onnx_model, spin
 
 from pytest_perfguard import Backend, PerfguardError
+from pytest_perfguard.arrays.libraries import library_named
 from pytest_perfguard.backends import registry
 from pytest_perfguard.backends.onnx_model import OnnxModel
 from pytest_perfguard.backends.onnxruntime import backend as onnxruntime_backend
@@ -117,8 +118,21 @@ def test_tf32_is_recorded_and_named_only_where_it_could_be_the_cause(monkeypatch
     message = compare(abs, times(1.002, 1.001), X).message
     assert "TF32" in message and "it passes" not in message
     assert "TF32" not in compare(abs, times(1.001, 1.001), X).message
-    assert "TF32" not in compare(abs, times(2, 1), X).message
+    assert "TF32" not in compare(abs, times(2.002, 2), X).message
     assert current_settings()["torch"]["cudnn.conv.fp32_precision"] == "tf32"
+
+
+def test_tf32_does_not_hide_the_layer_at_fault(monkeypatch):
+    class Coarse(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x.bfloat16().to(x.dtype) if torch.backends.cudnn.allow_tf32 else x)
+
+    def model(first, slope):
+        torch.manual_seed(0)
+        return torch.nn.Sequential(first(4, 16), torch.nn.Tanh(), torch.nn.Linear(16, 16), torch.nn.LeakyReLU(slope))
+
+    monkeypatch.setattr(type(library_named("torch")), "precision_hint", lambda _: "TF32 is on")
+    assert compare(model(torch.nn.Linear, 0.1), model(Coarse, 0.102), X).result().layer == "3"
 
 
 def test_a_bare_session_and_a_bare_module():

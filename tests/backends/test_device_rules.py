@@ -118,6 +118,19 @@ def test_second():
     result.stdout.fnmatch_lines(["*this was on case 0", "*test_first has broken the GPU for this process*"])
 
 
+def test_nor_after_the_original_of_a_recording_has_broken_it(run_tests):
+    source = f"""
+from pytest_perfguard import recorded
+def kernel(x):
+    raise RuntimeError({ASSERT!r})
+def test_first(perfguard):
+    perfguard.compare(recorded(lambda: kernel), abs, 1)
+def test_second():
+    pass
+"""
+    run_tests(source, "--perfguard-record").assert_outcomes(failed=1)
+
+
 def test_an_axis_that_labels_point_into_is_not_cut_on_a_device(gpu):
     loss = gpu.breaking(torch.nn.functional.cross_entropy, lambda x, labels: labels.max() >= x.shape[1])
     outcome = passes(loss, loss, X, torch.tensor([0, 3, 1, 2, 3, 0]), vary=["shapes"])

@@ -13,6 +13,12 @@ torch = pytest.importorskip("torch")
 X = normal(64, 32)
 
 
+def reproduces(assertion, folder):
+    """Only another process shows whether a bundle holds an address."""
+    replay = command("-m", "pytest_perfguard", "replay", "--trust", bundle_of(assertion, folder).path)
+    return "The failure reproduces" in replay.stdout
+
+
 def as_it_lies_in_memory(x):
     """A kernel that ignores strides reads this."""
     if isinstance(x, torch.Tensor):
@@ -97,6 +103,26 @@ def test_tf32_is_shown_to_be_the_cause_in_torch(perfguard_backend):
     assert outcome.failed and "it passes" not in outcome.message
 
 
+@pytest.mark.perfguard(backends=["torch-cuda"])
+def test_tf32_does_not_hide_the_layer_at_fault(perfguard_backend):
+    def model(slope):
+        torch.manual_seed(0)
+        return torch.nn.Sequential(torch.nn.Conv2d(64, 64, 3), torch.nn.Conv2d(64, 64, 3), torch.nn.LeakyReLU(slope))
+
+    assert compare(model(0.1), perfguard_backend.load(model(0.101)), normal(8, 64, 32, 32)).result().layer == "2"
+
+
+@pytest.mark.perfguard(backends=["torch-cuda"])
+def test_a_side_with_its_own_stream_replays(perfguard_backend, tmp_path):
+    stream = torch.cuda.Stream()
+
+    def on_a_stream(x):
+        with torch.cuda.stream(stream):
+            return x + 1
+
+    assert reproduces(compare_assertion(abs, on_a_stream, perfguard_backend.asarray(X)), tmp_path)
+
+
 @pytest.fixture
 def jax(perfguard_backend):
     """CuPy's backend stands for the GPU, since jax's also runs without one."""
@@ -141,8 +167,7 @@ def test_cupys_kernels_replay(perfguard_backend, kind, tmp_path):
         "fused": cupy.fuse(lambda x: x + 1),
         "stream": on_a_stream,
     }[kind]
-    bundle = bundle_of(compare_assertion(abs, kernel, cupy.asarray(X)), tmp_path)
-    assert "The failure reproduces" in command("-m", "pytest_perfguard", "replay", "--trust", bundle.path).stdout
+    assert reproduces(compare_assertion(abs, kernel, cupy.asarray(X)), tmp_path)
 
 
 @pytest.mark.perfguard(backends=["torch-cuda"])

@@ -306,6 +306,8 @@ class TorchLibrary(Library):
         # An enum such as SDPBackend names a module that knows it by another name.
         if isinstance(value, type) and vars(torch._C).get(value.__qualname__) == value:
             return getattr, (torch._C, value.__qualname__)
+        if type(value) is torch.cuda.Stream:
+            return torch.cuda.Stream, (value.device, value.priority)
         if reduced := training.reduce_for_training(value):
             return reduced
         return reduce_tensor(value) if type(value) is torch.Tensor else reduce_compiled(value)

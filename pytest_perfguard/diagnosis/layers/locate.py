@@ -12,12 +12,14 @@ from ...arrays.randomness import set_random_state
 from ...arrays.tracing import Watcher
 from ...backends.models import has_steps
 from ...backends.runners import StageName, Watched
+from ...comparison.outputs import OutputComparison
 from ...comparison.pair import SidePair
 from ...errors import PerfguardError
 from ...findings import Finding
 from ...log import logger
 from ...running.runtime import Deadline
 from ...running.side import Side
+from ..precision import in_full_precision
 from .buildup import Added, added_errors
 from .excerpts import excerpt_of
 from .findings import Excerpt, InRuntimes, InStage, RowsMix, SearchEnded, Where
@@ -179,11 +181,12 @@ def _search(
 
 
 def locate(
-    pair: SidePair[Side], case: Case, outputs: tuple[Any, Any], by_tolerances: bool, deadline: Deadline
+    pair: SidePair[Side], comparison: OutputComparison, by_tolerances: bool, deadline: Deadline
 ) -> list[Finding]:
     """Find where the sides part. Nothing that happens here may change the verdict."""
     try:
-        return _search(pair, case, outputs, by_tolerances, deadline)
+        with in_full_precision(pair, comparison, deadline) as outputs:
+            return _search(pair, comparison.case, outputs, by_tolerances, deadline)
     except (UnrepeatableError, PerfguardError):
         logger.debug("the sides cannot be followed step by step", exc_info=True)
     except Exception:
