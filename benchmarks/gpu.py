@@ -90,7 +90,7 @@ def pairs() -> dict[str, Pair]:
         "a copy to the host that is not waited for": Pair(
             usual, in_torch(longer, returns=lambda output: output.to("cpu", non_blocking=True)), 0.5
         ),
-        "jax, twice the matrix products": Pair(products(jax.numpy, in_jax, 8), products(jax.numpy, in_jax, 16), 0.5),
+        "jax, twice the matrix products": Pair(products(jax.numpy, in_jax, 40), products(jax.numpy, in_jax, 80), 0.5),
         "torch, one tiny kernel on both sides": Pair(small.sin, small.sin, 1.0),
     }
 

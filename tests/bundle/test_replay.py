@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from helpers import bundle_of, compare_assertion
+from helpers import bundle_of, command, compare_assertion
 
 from pytest_perfguard import load_bundle
 from pytest_perfguard.cli import main
@@ -76,3 +76,13 @@ def test_todays_code_runs_on_the_saved_inputs(run_tests, pytester):
     assert without_the_check.ret == 1
     without_the_check.stdout.fnmatch_lines(["*the saved inputs were not used*"])
     run_tests("def test_renamed(): pass", flag).stderr.fnmatch_lines(["*not among the collected tests*"])
+
+
+@pytest.mark.full_install
+def test_a_module_with_a_parametrized_weight_replays(tmp_path):
+    import torch
+
+    module = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 4))
+    bundle = bundle_of(compare_assertion(module, abs, torch.ones(3, 4)), tmp_path)
+    replay = command("-m", "pytest_perfguard", "replay", "--trust", bundle.path).stdout
+    assert "the output of the reference (torch) equals the saved one" in replay and "The failure reproduces" in replay

@@ -93,3 +93,11 @@ def test_a_graph_that_both_sides_run_is_not_blamed():
     model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 18]>' + graph)
     text = message(load("onnxruntime", model), load("openvino", model), np.array([1001, 333]), np.array([3, 3]))
     assert "stage     the runtimes: both run the same ONNX model" in text
+
+
+def test_a_gradient_that_jumps_at_a_kink_comes_with_a_rule_that_allows_it():
+    x = torch.from_numpy(normal(200, 200)).abs() + 1
+    x[0, 0] = 1e-9  # Adding 1 rounds this away.
+    sides = torch.relu, lambda x: torch.relu(x + 1 - 1)
+    assert 'per_output={"grad of *": {"min_snr": 30}}' in message(*sides, x, grad=True)
+    assert not compare(*sides, x, grad=True, per_output={"grad of *": {"min_snr": 30}}).failed

@@ -308,6 +308,9 @@ class TorchLibrary(Library):
             return getattr, (torch._C, value.__qualname__)
         if type(value) is torch.cuda.Stream:
             return torch.cuda.Stream, (value.device, value.priority)
+        if isinstance(value, torch.nn.Module) and torch.nn.utils.parametrize.is_parametrized(value):
+            # It refuses plain pickle, which could not store the class that torch has made for it.
+            return object.__new__, (type(value),), vars(value)
         if reduced := training.reduce_for_training(value):
             return reduced
         return reduce_tensor(value) if type(value) is torch.Tensor else reduce_compiled(value)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from ...arrays import gradients
 from ...arrays.changes import PREFIX
 from ...comparison.outputs import Accuracy, Narrowing, OutputComparison
 from ...diagnosis.shrinking import FewestRows
@@ -19,6 +20,10 @@ from ..rendering import Rendering, render
 _AS_ACCURATE = 3  # Up to this ratio the candidate's error is of the reference's size, so the ratio explains nothing.
 _LESS_ACCURATE = 30  # A plain sum is about this much worse than a pairwise one.
 _ALSO_IN_FLOAT64 = "the sides differ in float64 too"
+_AT_A_KINK = (
+    "a gradient also jumps where a value rounds to the other side of a kink, as of ReLU; "
+    'per_output={"grad of *": {"min_snr": 30}} allows a few such jumps'
+)
 
 
 def _ratio_text(ratio: float) -> str:
@@ -88,6 +93,7 @@ def _cause_lines(accuracy: Accuracy, reference: SideName) -> list[str]:
         advice.append(labelled("hint", "if the candidate is only a less accurate method, max_error_ratio can allow it"))
     if accuracy.shown == "agrees":
         cause = "the sides agree in float64, so look for cancellation, an overflow, or code that only this dtype takes"
+        advice += [labelled("hint", _AT_A_KINK)] * accuracy.output.startswith(gradients.PREFIX)
         return [labelled("cause", cause), labelled("accuracy", text), *advice]
     return [labelled("accuracy", text), *advice]
 
