@@ -36,7 +36,10 @@ def _tried_without(library: Library, pair: SidePair[Side], comparison: OutputCom
         if fingerprint(score.posted) == fingerprint(comparison.score.posted):
             return None
         passes = with_evidence(pair, comparison.case, score).ok
-    return Cause(f"it passes in full float32. {advice}") if passes else Hint(advice)
+    if not passes:
+        return Hint(advice)
+    # A side that fails only at first, or now and then, passes with the setting too.
+    return None if pair.score(comparison.case).ok else Cause(f"it passes in full float32. {advice}")
 
 
 def low_precision(pair: SidePair[Side], comparison: OutputComparison) -> list[Finding]:

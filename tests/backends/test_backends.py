@@ -118,6 +118,8 @@ def test_tf32_is_recorded_and_named_only_where_it_could_be_the_cause(monkeypatch
     message = compare(abs, times(1.002, 1.001), X).message
     assert "TF32" in message and "it passes" not in message
     assert "TF32" not in compare(abs, times(1.001, 1.001), X).message
+    at_first = [1.001]
+    assert "TF32" not in compare(abs, lambda x: abs(x) * (at_first.pop() if at_first else 1), X).message
     assert "TF32" not in compare(abs, times(2.002, 2), X).message
     assert current_settings()["torch"]["cudnn.conv.fp32_precision"] == "tf32"
 

@@ -164,8 +164,10 @@ class JaxLibrary(Library):
             return None
         return "TF32, which keeps about 3 digits, is on; to turn it off, set jax_default_matmul_precision to 'highest'"
 
-    def full_precision(self) -> contextlib.AbstractContextManager[object]:
-        return self.use_settings({"jax_default_matmul_precision": "highest"})
+    @contextlib.contextmanager
+    def full_precision(self) -> Iterator[None]:
+        with jax.default_matmul_precision("highest"):
+            yield
 
     def narrowing(self, inputs: Any, output: Any) -> str | None:
         arrays = _arrays_in(output)
