@@ -12,7 +12,7 @@ from ..arrays.libraries import Array, library_of
 from ..arrays.nested import is_flat_list, map_leaves
 from ..arrays.parts import held_arrays
 from ..arrays.tables import table_library_of
-from ..arrays.to_numpy import dtype_name, is_dense_array, leaf_to_host
+from ..arrays.to_numpy import dtype_name, leaf_to_host
 from ..equivalence.tolerance import sample, widened
 from ..running.differentiating import named_inputs
 from ..wording import some
@@ -46,9 +46,8 @@ def integers_in(leaf: Any) -> list[Array]:
 def _is_mask_of_places(leaf: Any) -> bool:
     """True for what may be an attention mask: a matrix of booleans, or of the integers 0 and 1."""
     is_whole = dtype_name(leaf).startswith(("int", "uint", "bool"))
-    return (
-        is_whole and is_dense_array(leaf) and len(leaf.shape) == 2 and bool(np.isin(leaf_to_host(leaf), (0, 1)).all())
-    )
+    host = leaf_to_host(leaf) if is_whole and len(shape_of(leaf)) == 2 else None
+    return isinstance(host, np.ndarray) and bool(np.isin(host, (0, 1)).all())
 
 
 def _is_mask(array: Array) -> bool:

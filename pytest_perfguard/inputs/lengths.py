@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays.cases import Case
 from ..arrays.editing import map_floats, take_rows
-from ..arrays.to_numpy import has_floats, is_dense_array, size_of
+from ..arrays.to_numpy import has_floats, size_of
 from .example import Example, Variation, integers_in, shape_of
 from .values import redrawn, rng_for
 
@@ -30,9 +30,8 @@ def _picked(example: Example, axes: Sequence[Axis], was: int, length: int) -> li
         return [int(index) for index in np.linspace(0, was - 1, length).round()]
     filled = np.zeros(was)
     for leaf, number in axes:  # a single token must not be padding
-        if is_dense_array(example.leaves[leaf]) and leaf not in example.floats:
-            host = np.moveaxis(np.asarray(example.host(leaf)), number, 0)
-            filled += np.count_nonzero(host.reshape(was, -1), axis=1)
+        if leaf not in example.floats and isinstance(host := example.host(leaf), np.ndarray):
+            filled += np.count_nonzero(np.moveaxis(np.asarray(host), number, 0).reshape(was, -1), axis=1)
     return [int(filled.argmax())]
 
 

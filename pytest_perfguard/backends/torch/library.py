@@ -205,7 +205,7 @@ class TorchLibrary(Library):
         return _not_training(model) if isinstance(model, torch.nn.Module) else None
 
     def is_resizable(self, value: Any) -> bool:
-        return is_plain(value)
+        return not (value.is_nested or value.is_mkldnn)
 
     def dtype_name(self, value: Any) -> str:
         return name_of(value.dtype)
