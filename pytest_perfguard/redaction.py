@@ -144,7 +144,8 @@ class Secrets:
         elif isinstance(value, dict):
             hidden = {key: each if key in keeping else self.hide_in(each) for key, each in value.items()}
         elif isinstance(value, list | tuple):
-            hidden = (list if isinstance(value, list) else tuple)(map(self.hide_in, value))
+            make = list if isinstance(value, list) else getattr(value, "_make", tuple)  # A named tuple stays one.
+            hidden = make(map(self.hide_in, value))
         return cast(Plain, hidden)
 
     def marks_used(self) -> dict[str, str]:

@@ -77,7 +77,9 @@ def test_luck_in_the_search_cannot_fail_a_test(pretend):
     assert tune(build, {"name": ["shipped", "lucky"]}, {"name": "shipped"}, max_regret=1.1).verdict == "pass"
 
 
-def test_a_large_space_is_searched_within_the_budget(pretend):
+def test_a_large_space_is_searched_within_the_budget(pretend, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "a-secret-that-the-rows-are-searched-for")
+
     def build(a, b, kind):
         return pretend((1 + ((a - 20) ** 2 + (b - 7) ** 2) / 200 + (kind == "y")) / 1000)
 
