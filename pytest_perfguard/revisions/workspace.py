@@ -62,6 +62,11 @@ def needing_room() -> Iterator[None]:
         raise _no_room(error.strerror or str(error)) from None
 
 
+def copy_package(package: Path, target: Path) -> None:
+    """Another process may be writing bytecode there, through temporary files that are gone a moment later."""
+    shutil.copytree(package, target, ignore=shutil.ignore_patterns("*.pyc.*"))
+
+
 class Workspace:
     """The run is against ``commit``, or the environment of ``python``, or both."""
 
@@ -113,7 +118,7 @@ class Workspace:
     @cached_property
     def _filled(self) -> Path:
         folder, _, package = self._folder, self._janitor, Path(__file__).parents[1]
-        shutil.copytree(package, folder / "plugin" / package.name)
+        copy_package(package, folder / "plugin" / package.name)
         if self.commit:
             self._exported("old")
         return folder
