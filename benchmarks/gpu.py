@@ -66,17 +66,14 @@ def in_a_graph(cycles: int) -> Side:
     return lambda: graph.replay() or output
 
 
-def products(library: Any, matrix: Any, times: int) -> Side:
-    def chain(x: Any) -> Any:
-        return functools.reduce(library.matmul, [x] * (times + 1))
-
-    return functools.partial(jax.jit(chain) if library is jax.numpy else chain, matrix)
+def in_jax(products: int) -> Side:
+    chain = jax.jit(lambda x: functools.reduce(jax.numpy.matmul, [x] * (products + 1)))
+    return functools.partial(chain, jax.numpy.eye(4096))
 
 
 def pairs() -> dict[str, Pair]:
     usual, longer = in_torch(CYCLES), 2 * CYCLES
     stream, small = cupy.cuda.Stream(non_blocking=True), torch.zeros(64, device="cuda")
-    in_jax = jax.numpy.eye(4096)
     return {
         "torch, 10% more cycles": Pair(usual, in_torch(round(1.1 * CYCLES)), 1 / 1.1),
         "torch against CuPy": Pair(usual, in_cupy(longer), 0.5),
@@ -90,7 +87,7 @@ def pairs() -> dict[str, Pair]:
         "a copy to the host that is not waited for": Pair(
             usual, in_torch(longer, returns=lambda output: output.to("cpu", non_blocking=True)), 0.5
         ),
-        "jax, twice the matrix products": Pair(products(jax.numpy, in_jax, 40), products(jax.numpy, in_jax, 80), 0.5),
+        "jax, twice the matrix products": Pair(in_jax(40), in_jax(80), 0.5),
         "torch, one tiny kernel on both sides": Pair(small.sin, small.sin, 1.0),
     }
 
